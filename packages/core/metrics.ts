@@ -1,0 +1,24 @@
+export const METRIC_NAMESPACE = "walhouse";
+
+/** The one dimension of every metric. Tables are no dimension, since each series costs money. */
+export const METRIC_DIMENSION = "service";
+
+/** Every metric that the functions emit, with its unit. Gauges come from the poller, once per invocation. */
+export const METRICS = {
+  /** Gauge: the age of the newest point in the stream that ClickHouse is known to have reached. */
+  LagSeconds: "Seconds",
+  /** Gauge: WAL that the slot keeps Postgres from removing. */
+  SlotBytes: "Bytes",
+  /** Gauge. */
+  PausedTables: "Count",
+  /** Gauge: tables that differ from Postgres until someone asks for a refresh. */
+  RefreshesNeeded: "Count",
+  Rows: "Count",
+  SchemaChanges: "Count",
+  OmittedDefaults: "Count",
+  UnfitValues: "Count",
+  Refreshes: "Count",
+  Gaps: "Count",
+} as const;
+
+export type MetricName = keyof typeof METRICS;
