@@ -1,0 +1,50 @@
+import type { ColumnReading, Earlier, LeafReading, SourceColumn, SourceTable, TableReading } from "./catalog.ts";
+
+/** A leaf that is in both readings, and whether it has a new file. */
+interface KeptLeaf extends LeafReading {
+  rewritten: boolean;
+}
+
+export function keptLeaves(before: SourceTable, now: TableReading): KeptLeaf[] {
+  const old = new Map(before.leaves.map((leaf) => [leaf.oid, leaf]));
+  return now.leaves
+    .filter((leaf) => old.get(leaf.oid)?.link === leaf.link)
+    .map((leaf) => ({ ...leaf, rewritten: old.get(leaf.oid)?.filenode !== leaf.filenode }));
+}
+
+/** For a column first seen now. A rewrite erases stored defaults, so after one, "none stored" proves nothing. */
+export function earlierValue(column: ColumnReading, before: SourceTable, leaves: KeptLeaf[]): Earlier {
+  if (column.attnum <= before.lastAttnum) return { kind: "unknown" };
+  const witnesses = leaves.filter((leaf) => !leaf.rewritten || column.attnum in leaf.stored);
+  const [text, ...others] = new Set(witnesses.map((leaf) => leaf.stored[column.attnum]));
+  if (others.length > 0) return { kind: "unknown" };
+  if (text !== undefined) return { kind: "stored", text };
+  return { kind: leaves.some((leaf) => leaf.rewritten) ? "unknown" : "null" };
+}
+
+/**
+ * Why the rows that were replicated before `now` may no longer be right, if there is a reason.
+ * `replaced` says that some leaf has a new file with none of its old rows: VACUUM FULL keeps them, ALTER TYPE does not.
+ */
+export function whyUnproven(
+  before: SourceTable,
+  now: TableReading,
+  columns: SourceColumn[],
+  replaced: boolean,
+): string | undefined {
+  if (before.absent || before.membership !== now.membership) return "the table was out of the publication for a time";
+  const links = new Map(before.leaves.map((leaf) => [leaf.oid, leaf.link]));
+  const reattached = now.leaves.find((leaf) => (links.get(leaf.oid) ?? leaf.link) !== leaf.link);
+  if (reattached) return `partition ${reattached.name} was detached and attached again`;
+
+  const old = new Map(before.columns.map((column) => [column.attnum, column]));
+  for (const column of columns) {
+    const was = old.get(column.attnum);
+    if (!was || column.excluded) continue;
+    if (replaced && was.xmin !== column.xmin) return `column ${column.name} was altered and the table rewritten`;
+    const spellings = new Set(column.spellings);
+    if (was.spellings.some((token) => !spellings.has(token)))
+      return `a label or field of the type of column ${column.name} changed`;
+  }
+  return before.keyId === now.keyId ? undefined : "the key was defined again";
+}

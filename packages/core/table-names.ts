@@ -1,0 +1,33 @@
+import type { Override, Settings } from "./settings.ts";
+
+export interface TableName {
+  schema: string;
+  name: string;
+}
+
+export const qualified = ({ schema, name }: TableName): string => `${schema}.${name}`;
+
+const unquote = (part: string): string => (/^".*"$/s.test(part) ? part.slice(1, -1).replaceAll('""', '"') : part);
+
+/** Reads `name`, `schema.name` or `"sche.ma"."name"`. Case is kept, and the schema defaults to public. */
+export function parseTableName(text: string): TableName {
+  const [, schema = "public", name = ""] = /^(?:("(?:[^"]|"")*"|[^".]+)\.)?(.*)$/s.exec(text.trim()) ?? [];
+  return { schema: unquote(schema), name: unquote(name) };
+}
+
+export const isPattern = (text: string): boolean => text.includes("*");
+
+const glob = (part: string): RegExp => new RegExp(`^${part.split("*").map(RegExp.escape).join(".*")}$`, "s");
+
+export function matcher(pattern: string): (table: TableName) => boolean {
+  const { schema, name } = parseTableName(pattern);
+  const [inSchema, named] = [glob(schema), glob(name)];
+  return (table) => inSchema.test(table.schema) && named.test(table.name);
+}
+
+/** The overrides by qualified table name, however the settings spell it. */
+export const overridesByTable = (settings: Settings): Map<string, Override> =>
+  new Map(Object.entries(settings.overrides).map(([name, override]) => [qualified(parseTableName(name)), override]));
+
+export const defaultTarget = ({ schema, name }: TableName): string =>
+  schema === "public" ? name : `${schema}_${name}`;
