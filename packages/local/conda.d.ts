@@ -1,0 +1,2 @@
+/** The `bin` folder of a conda-forge package, kept as `name` in the user's cache and installed on first use. */
+export function condaBin(name: string, spec: string): Promise<string>;

@@ -1,0 +1,85 @@
+import fs from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
+import { WalhouseError } from "../core/errors.ts";
+import { spawnTethered, type TetherOptions } from "./tether.js";
+
+const START_TIMEOUT_MS = 120_000;
+const PROBE_INTERVAL_MS = 25;
+const LOG_LINES_SHOWN = 8;
+
+/** What every part of the stack is given. */
+export interface Site {
+  dir: string;
+  onCrash(error: WalhouseError): void;
+}
+
+export interface Program extends Pick<TetherOptions, "env" | "orphanSignal"> {
+  /** Names the log file too. */
+  name: string;
+  command: string[];
+}
+
+export interface Service {
+  /** Resolves once the server answers. Does nothing more if it is already running. */
+  start(): Promise<void>;
+  stop(signal: NodeJS.Signals): Promise<void>;
+}
+
+function launch({ dir }: Site, { name, command, ...options }: Program) {
+  const logFile = `${dir}/${name}.log`;
+  const log = fs.openSync(logFile, "a");
+  const logStart = fs.fstatSync(log).size;
+  const { child, exited } = spawnTethered(command, { ...options, cwd: dir, stdio: ["ignore", log, log] });
+  fs.closeSync(log);
+
+  const failure = (what: string): WalhouseError => {
+    const text = fs.existsSync(logFile) ? fs.readFileSync(logFile).subarray(logStart).toString() : "";
+    const tail = text.trim().split("\n").slice(-LOG_LINES_SHOWN).join("\n");
+    return new WalhouseError("INTERNAL", `The local ${name} ${what}. The end of ${logFile}:\n${tail}`);
+  };
+  const isAlive = (): boolean => child.exitCode === null && child.signalCode === null;
+  return { child, exited, failure, isAlive, state: "starting" as "starting" | "ready" | "stopping" };
+}
+
+export async function runToEnd(site: Site, program: Program): Promise<void> {
+  const run = launch(site, program);
+  if ((await run.exited).code !== 0) throw run.failure("failed");
+}
+
+/** A server in a process of its own. `probe` rejects until it is ready. */
+export function defineService(site: Site, program: Program, probe: () => Promise<void>): Service {
+  let current: ReturnType<typeof launch> | undefined;
+
+  const answers = (): Promise<boolean> =>
+    probe().then(
+      () => true,
+      () => false,
+    );
+
+  async function stop(signal: NodeJS.Signals): Promise<void> {
+    if (!current) return;
+    current.state = "stopping";
+    current.child.kill(signal);
+    await current.exited;
+  }
+
+  async function start(): Promise<void> {
+    if (current?.isAlive()) return;
+    const run = launch(site, program);
+    current = run;
+    const gone = run.exited.then(({ code, signal }) => {
+      if (run.state === "ready") site.onCrash(run.failure(`stopped by itself (${signal ?? `exit code ${code}`})`));
+    });
+    const deadline = Date.now() + START_TIMEOUT_MS;
+    while (!(await answers()) || !run.isAlive()) {
+      if (!run.isAlive() || Date.now() > deadline) {
+        await stop("SIGKILL");
+        throw run.failure("did not start");
+      }
+      await Promise.race([gone, sleep(PROBE_INTERVAL_MS)]);
+    }
+    if (run.state === "starting") run.state = "ready";
+  }
+
+  return { start, stop };
+}

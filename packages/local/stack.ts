@@ -1,0 +1,83 @@
+import fs from "node:fs";
+import path from "node:path";
+import type { WalhouseError } from "../core/errors.ts";
+import { freePort, HOST, knock } from "./ports.ts";
+import { preparePostgres, type ShutdownMode } from "./postgres.ts";
+import { defineService, type Service, type Site } from "./service.ts";
+
+const DATABASE = "walhouse";
+
+// Each running ClickHouse query holds one of Node's pool threads, of which there are four unless told otherwise.
+const CONCURRENT_QUERIES = 64;
+
+export interface Stack {
+  /** All that the other commands need in order to use this stack. */
+  env: Record<string, string>;
+  /** Resolves, and never rejects, when a server stops without being asked to. */
+  crashed: Promise<WalhouseError>;
+  stop(): Promise<void>;
+  /** Restarts keep the port and the data. */
+  postgres: { bin: string; restart(mode: ShutdownMode): Promise<void> };
+  clickhouse: { kill(): Promise<void>; start(): Promise<void> };
+}
+
+function nodeService(site: Site, name: string, ports: number[], args: string[] = [], env = {}): Service {
+  const script = path.join(import.meta.dirname, `${name}-server.ts`);
+  const command = [process.execPath, script, ...ports.map(String), ...args];
+  return defineService(site, { name, command, env: { ...process.env, ...env } }, async () => {
+    await Promise.all(ports.map(knock));
+  });
+}
+
+/** Starts Postgres, ClickHouse and the AWS stand-ins on loopback. The two databases keep their data in `dir`. */
+export async function startStack(options: { dir: string }): Promise<Stack> {
+  const crash = Promise.withResolvers<WalhouseError>();
+  const site: Site = { dir: path.resolve(options.dir), onCrash: crash.resolve };
+  fs.mkdirSync(site.dir, { recursive: true });
+
+  const [clickhousePort, fauxqsPort, dynalitePort] = await Promise.all([freePort(), freePort(), freePort()]);
+  const clickhouse = nodeService(site, "clickhouse", [clickhousePort], [path.join(site.dir, "clickhouse"), DATABASE], {
+    UV_THREADPOOL_SIZE: String(CONCURRENT_QUERIES),
+  });
+  const aws = nodeService(site, "aws", [fauxqsPort, dynalitePort]);
+  const prepared = preparePostgres(site, DATABASE);
+
+  async function stop(): Promise<void> {
+    const postgres = await prepared.catch(() => undefined);
+    // ClickHouse has written an insert by the time it answers, and the stand-ins keep nothing, so neither needs notice.
+    await Promise.all([clickhouse.stop("SIGKILL"), aws.stop("SIGKILL"), postgres?.stop("fast")]);
+  }
+
+  const starts = await Promise.allSettled([prepared.then((it) => it.start()), clickhouse.start(), aws.start()]);
+  const failure = starts.find((start) => start.status === "rejected");
+  if (failure) {
+    await stop();
+    throw failure.reason;
+  }
+
+  const postgres = await prepared;
+  return {
+    env: {
+      WALHOUSE_POSTGRES_URL: postgres.url,
+      WALHOUSE_CLICKHOUSE_URL: `http://${HOST}:${clickhousePort}/${DATABASE}`,
+      WALHOUSE_LOCAL: "true",
+      AWS_REGION: "us-east-1",
+      AWS_ACCESS_KEY_ID: "local",
+      AWS_SECRET_ACCESS_KEY: "local",
+      AWS_EC2_METADATA_DISABLED: "true",
+      AWS_ENDPOINT_URL_SQS: `http://${HOST}:${fauxqsPort}`,
+      AWS_ENDPOINT_URL_S3: `http://${HOST}:${fauxqsPort}`,
+      AWS_ENDPOINT_URL_DYNAMODB: `http://${HOST}:${dynalitePort}`,
+    },
+    crashed: crash.promise,
+    stop,
+    postgres: {
+      bin: postgres.bin,
+      async restart(mode) {
+        await postgres.stop(mode);
+        await postgres.start();
+      },
+    },
+    clickhouse: { kill: () => clickhouse.stop("SIGKILL"), start: () => clickhouse.start() },
+  };
+}

@@ -1,0 +1,28 @@
+import fs from "node:fs";
+import os from "node:os";
+import path from "node:path";
+import type { TestProject } from "vitest/node";
+import { startStack } from "../../packages/local/stack.ts";
+
+declare module "vitest" {
+  interface ProvidedContext {
+    stackEnv: Record<string, string>;
+  }
+}
+
+/** One stack serves the whole run. A test that restarts a server starts a stack of its own. */
+export default async function setup(project: TestProject): Promise<() => Promise<void>> {
+  const dir = fs.mkdtempSync(path.join(os.tmpdir(), "walhouse-test-"));
+  // On exit, because an interrupted run skips the teardown.
+  process.once("exit", () => fs.rmSync(dir, { recursive: true, force: true, maxRetries: 5 }));
+  const stack = await startStack({ dir });
+  void stack.crashed.then((error) => {
+    console.error(error.message);
+    process.exitCode = 1;
+  });
+
+  const realClickhouse = process.env.WALHOUSE_TEST_CLICKHOUSE_URL;
+  if (realClickhouse) await stack.clickhouse.kill();
+  project.provide("stackEnv", { ...stack.env, ...(realClickhouse && { WALHOUSE_CLICKHOUSE_URL: realClickhouse }) });
+  return () => stack.stop();
+}
