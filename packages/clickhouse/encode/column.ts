@@ -1,0 +1,43 @@
+import type { ColumnFormat } from "../../core/layout.ts";
+import { ArrayColumn } from "./array-column.ts";
+import type { Codec } from "./codec.ts";
+import { ExactNumberCodec } from "./exact-number.ts";
+import { FloatCodec } from "./float.ts";
+import { hstoreCodec } from "./hstore.ts";
+import { type Column, ScalarColumn } from "./scalar-column.ts";
+import { boolCodec, byteaCodec, textCodec, uuidCodec } from "./simple.ts";
+import type { Meter } from "./sink.ts";
+import { parseTarget, type Scalar, spell } from "./target.ts";
+import { dateCodec, timestampCodec } from "./time.ts";
+
+function codecFor(scalar: Scalar, base: string): Codec {
+  switch (scalar.kind) {
+    case "integer":
+    case "decimal":
+      return new ExactNumberCodec(scalar);
+    case "float":
+      return new FloatCodec(scalar.bytes, base);
+    case "bool":
+      return boolCodec;
+    case "uuid":
+      return uuidCodec;
+    case "date":
+      return dateCodec;
+    case "timestamp":
+      return timestampCodec;
+    case "string":
+      return base === "bytea" ? byteaCodec : base === "hstore" ? hstoreCodec : textCodec;
+  }
+}
+
+export function createColumn({ source, target, nullable }: ColumnFormat, meter: Meter): Column {
+  const { scalar, array } = parseTarget(target);
+  if (array) return new ArrayColumn(codecFor(scalar, source.base), source.delimiter ?? ",", meter);
+  return new ScalarColumn(source.delimiter === undefined ? codecFor(scalar, source.base) : textCodec, nullable, meter);
+}
+
+/** The type that a block declares. ClickHouse builds a LowCardinality column from plain strings by itself. */
+export function wireType({ target, nullable }: ColumnFormat): string {
+  const { scalar, array } = parseTarget(target);
+  return spell({ scalar: scalar.kind === "string" ? { ...scalar, lowCardinality: false } : scalar, array }, nullable);
+}

@@ -1,0 +1,95 @@
+const FIRST_CHUNK_BYTES = 64;
+const LARGEST_CHUNK_BYTES = 128 * 1024;
+
+/** Below this length a loop beats the call into native code. */
+const SHORT_COPY_BYTES = 64;
+
+const EMPTY: Buffer = Buffer.alloc(0);
+const viewOf = (bytes: Buffer): DataView => new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
+const EMPTY_VIEW = viewOf(EMPTY);
+
+/** Memory allocated by all the sinks of one block. */
+export interface Meter {
+  bytes: number;
+}
+
+/**
+ * An append-only run of bytes. It grows by starting a new chunk, so nothing is copied twice.
+ * Writers call `reserve`, fill `bytes` or `view`, then move `at`; until then, nothing counts as written.
+ */
+export class Sink {
+  bytes: Buffer = EMPTY;
+  view: DataView = EMPTY_VIEW;
+  at = 0;
+  private full: Buffer[] = [];
+  private readonly meter: Meter;
+
+  constructor(meter: Meter) {
+    this.meter = meter;
+  }
+
+  /** Makes room for `length` adjacent bytes and returns their offset. May replace `bytes` and `view`. */
+  reserve(length: number): number {
+    if (this.at + length > this.bytes.length) this.startChunk(length);
+    return this.at;
+  }
+
+  byte(value: number): void {
+    const at = this.reserve(1);
+    this.bytes[at] = value;
+    this.at = at + 1;
+  }
+
+  zeros(length: number): void {
+    const at = this.reserve(length);
+    for (let i = 0; i < length; i++) this.bytes[at + i] = 0;
+    this.at = at + length;
+  }
+
+  /** Appends the low `width` bytes (1, 2, 4 or 8) of a safe integer. */
+  integer(value: number, width: number): void {
+    const at = this.reserve(8);
+    this.view.setInt32(at, value | 0, true);
+    if (width === 8) this.view.setInt32(at + 4, Math.floor(value / 2 ** 32), true);
+    this.at = at + width;
+  }
+
+  /** Appends a LEB128 number, and leaves room for `following` bytes right after it. */
+  varint(value: number, following = 0): void {
+    let at = this.reserve(5 + following);
+    let rest = value;
+    for (; rest >= 0x80; rest >>>= 7) this.bytes[at++] = rest | 0x80;
+    this.bytes[at] = rest;
+    this.at = at + 1;
+  }
+
+  /** Appends a ClickHouse String: its length, then its bytes. */
+  string(source: Buffer, start: number, end: number): void {
+    const length = end - start;
+    this.varint(length, length);
+    const { bytes, at } = this;
+    if (length > SHORT_COPY_BYTES) source.copy(bytes, at, start, end);
+    else for (let i = 0; i < length; i++) bytes[at + i] = source[start + i]!;
+    this.at = at + length;
+  }
+
+  /** Hands over all that was written, and starts afresh. */
+  take(): Buffer[] {
+    const chunks = this.full;
+    if (this.at > 0) chunks.push(this.bytes.subarray(0, this.at));
+    this.full = [];
+    this.bytes = EMPTY;
+    this.view = EMPTY_VIEW;
+    this.at = 0;
+    return chunks;
+  }
+
+  private startChunk(atLeast: number): void {
+    if (this.at > 0) this.full.push(this.bytes.subarray(0, this.at));
+    const doubled = Math.min(this.bytes.length * 2, LARGEST_CHUNK_BYTES);
+    this.bytes = Buffer.allocUnsafe(Math.max(atLeast, doubled, FIRST_CHUNK_BYTES));
+    this.view = viewOf(this.bytes);
+    this.at = 0;
+    this.meter.bytes += this.bytes.length;
+  }
+}
