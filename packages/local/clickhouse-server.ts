@@ -1,6 +1,6 @@
 // The process that holds the ClickHouse engine, behind as much of the HTTP interface as clients need.
 import { randomUUID } from "node:crypto";
-import fs from "node:fs";
+import fs from "node:fs/promises";
 import http from "node:http";
 import { text } from "node:stream/consumers";
 import { pipeline } from "node:stream/promises";
@@ -12,9 +12,6 @@ import { refuseWebPages } from "./web-pages.ts";
 // A server's own limit on the URL, which holds the column list of an insert.
 const MAX_URL_BYTES = 1 << 20;
 const SPOOL_BUFFER_BYTES = 4 << 20;
-
-// Relative to the working directory, since INFILE would read `*` or `{` in a longer path as a pattern.
-const SPOOL = "clickhouse-spool";
 
 const [port, dataDir, database] = process.argv.slice(2);
 
@@ -29,6 +26,17 @@ async function execute(sql: string, parameters: URLSearchParams): Promise<Uint8A
   return result.bytes();
 }
 
+/** The file has no name: a kill leaves nothing behind, and INFILE cannot take a `*` in its path for a pattern. */
+async function withBodyInFile<T>(request: http.IncomingMessage, use: (file: string) => Promise<T>): Promise<T> {
+  const name = `${dataDir}.${randomUUID()}`;
+  await using writer = await fs.open(name, "w");
+  await using reader = await fs.open(name);
+  await fs.rm(name);
+  // This rejects if the client goes away before the body ends, so half a body inserts nothing.
+  await pipeline(request, writer.createWriteStream({ highWaterMark: SPOOL_BUFFER_BYTES }));
+  return await use(`/dev/fd/${reader.fd}`);
+}
+
 async function answer(request: http.IncomingMessage): Promise<Uint8Array | string> {
   const { pathname, searchParams: parameters } = new URL(request.url ?? "/", `http://${HOST}`);
   const query = parameters.get("query") ?? "";
@@ -37,16 +45,9 @@ async function answer(request: http.IncomingMessage): Promise<Uint8Array | strin
     parameters.set("readonly", "2");
   }
 
-  const file = `${SPOOL}/${randomUUID()}`;
-  const insert = insertFromFile(query, file);
-  if (!insert) return execute(`${query}\n${await text(request)}`.trimStart(), parameters);
-  try {
-    // This rejects if the client goes away before the body ends, so half a body inserts nothing.
-    await pipeline(request, fs.createWriteStream(file, { highWaterMark: SPOOL_BUFFER_BYTES }));
-    return await execute(insert, parameters);
-  } finally {
-    await fs.promises.rm(file, { force: true });
-  }
+  const insert = insertFromFile(query);
+  if (insert) return withBodyInFile(request, (file) => execute(insert(file), parameters));
+  return execute(`${query}\n${await text(request)}`.trimStart(), parameters);
 }
 
 function fail(response: http.ServerResponse, error: unknown): void {
@@ -61,8 +62,6 @@ function fail(response: http.ServerResponse, error: unknown): void {
 
 // The engine shuts down with its last session, so this one stays open. It also locks the folder.
 new Session(dataDir).query(`CREATE DATABASE IF NOT EXISTS ${database} ENGINE = Atomic`);
-fs.rmSync(SPOOL, { recursive: true, force: true });
-fs.mkdirSync(SPOOL);
 
 const options = { maxHeaderSize: MAX_URL_BYTES, requestTimeout: 0, keepAliveTimeout: 0 };
 const server = http.createServer(options, (request, response) => {

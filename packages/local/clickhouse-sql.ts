@@ -29,10 +29,10 @@ export function preamble(parameters: URLSearchParams): string {
 }
 
 /**
- * For `INSERT INTO … [SETTINGS …] FORMAT name`, the same statement reading its rows from a file.
+ * For `INSERT INTO … [SETTINGS …] FORMAT name`, a way to write the same statement with its rows in a file.
  * Nothing for any other statement.
  */
-export function insertFromFile(sql: string, file: string): string | undefined {
+export function insertFromFile(sql: string): ((file: string) => string) | undefined {
   const tokens = [...sql.matchAll(TOKEN)].filter(([text]) => !COMMENT.test(text));
   const words = tokens.map(([text]) => text.toUpperCase());
   const format = words.length - 2;
@@ -45,5 +45,5 @@ export function insertFromFile(sql: string, file: string): string | undefined {
   if (afterColumns !== format && words[afterColumns] !== "SETTINGS") return undefined;
 
   const at = tokens[afterColumns]?.index;
-  return `${sql.slice(0, at)} FROM INFILE ${quote(file, "'")} ${sql.slice(at)}`;
+  return (file) => `${sql.slice(0, at)} FROM INFILE ${quote(file, "'")} ${sql.slice(at)}`;
 }
