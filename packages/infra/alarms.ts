@@ -1,0 +1,115 @@
+import { lambdaSeries, ownSeries, queueSeries, type Series, type Watched } from "./series.ts";
+
+interface Rule {
+  says: string;
+  /** Several are added up. */
+  series: Series[];
+  limit: { above: number } | { below: number };
+  /** How many five-minute periods in a row must pass the limit. */
+  periods: number;
+  /** `ignore` keeps the alarm's state, so that a poller that stops reporting clears nothing. */
+  missing: "ignore" | "breaching" | "notBreaching";
+}
+
+/** Runs are a minute apart but not punctual, so a one-minute period would often be empty. */
+const PERIOD_SECONDS = 300;
+const SLOT_LIMIT_GIB = 5;
+
+/** Each key is also the heading of the alarm's entry in docs/runbook.md. */
+function rules(watched: Watched, syncInterval: number): Record<string, Rule> {
+  // A change waits for up to one interval by design, and may then meet a run that takes its full 15 minutes.
+  const lateSeconds = syncInterval + 900;
+  return {
+    lag: {
+      says: `ClickHouse is more than ${lateSeconds} seconds behind Postgres.`,
+      series: [ownSeries(watched, "LagSeconds", "Maximum")],
+      limit: { above: lateSeconds },
+      periods: 2,
+      missing: "ignore",
+    },
+    "slot-growth": {
+      says: `The slot holds more than ${SLOT_LIMIT_GIB} GiB of WAL, and can fill the disk of Postgres.`,
+      series: [ownSeries(watched, "SlotBytes", "Maximum")],
+      limit: { above: SLOT_LIMIT_GIB * 1024 ** 3 },
+      periods: 3,
+      missing: "ignore",
+    },
+    "queue-age": {
+      says: `Changes have waited in the queue for more than ${lateSeconds} seconds. They expire after 14 days.`,
+      series: [queueSeries(watched, "ApproximateAgeOfOldestMessage")],
+      limit: { above: lateSeconds },
+      periods: 2,
+      missing: "notBreaching",
+    },
+    "paused-table": {
+      says: "A table is paused, and its retries have not helped.",
+      series: [ownSeries(watched, "PausedTables", "Maximum")],
+      limit: { above: 0 },
+      periods: 3,
+      missing: "ignore",
+    },
+    "refresh-needed": {
+      says: "A table differs from Postgres until someone asks for a refresh.",
+      series: [ownSeries(watched, "RefreshesNeeded", "Maximum")],
+      limit: { above: 0 },
+      periods: 1,
+      missing: "ignore",
+    },
+    gap: {
+      says: "Changes were lost on the way, so the tables must be copied again.",
+      series: [ownSeries(watched, "Gaps", "Sum")],
+      limit: { above: 0 },
+      periods: 1,
+      missing: "notBreaching",
+    },
+    "silent-poller": {
+      says: "The poller has not finished a run for 15 minutes. The slot grows unwatched.",
+      series: [ownSeries(watched, "LagSeconds", "SampleCount")],
+      limit: { below: 1 },
+      periods: 3,
+      missing: "breaching",
+    },
+    "function-errors": {
+      says: "Functions have kept failing for 15 minutes.",
+      series: lambdaSeries(watched, "Errors", "Sum"),
+      limit: { above: 0 },
+      periods: 3,
+      missing: "notBreaching",
+    },
+  };
+}
+
+function measure(series: Series[]): Partial<aws.cloudwatch.MetricAlarmArgs> {
+  const metrics = series.map(({ namespace, metric, dimension: [name, value], statistic }) => ({
+    source: { namespace, metricName: metric, dimensions: { [name]: value }, period: PERIOD_SECONDS },
+    statistic,
+  }));
+  const [only] = metrics;
+  if (only && metrics.length === 1) return { ...only.source, statistic: only.statistic };
+  return {
+    metricQueries: [
+      { id: "total", expression: "SUM(METRICS())", returnData: true },
+      ...metrics.map(({ source, statistic }, index) => ({ id: `m${index}`, metric: { ...source, stat: statistic } })),
+    ],
+  };
+}
+
+export function createAlarms(
+  watched: Watched,
+  syncInterval: number,
+  topic: aws.sns.Topic,
+): aws.cloudwatch.MetricAlarm[] {
+  return Object.entries(rules(watched, syncInterval)).map(
+    ([id, { says, series, limit, periods, missing }]) =>
+      new aws.cloudwatch.MetricAlarm(`Alarm-${id}`, {
+        name: `${watched.service}-${id}`,
+        alarmDescription: `${says} Start with \`npx sst shell --stage ${$app.stage} -- npx walhouse status\`. Runbook: docs/runbook.md#${id}`,
+        ...measure(series),
+        comparisonOperator: "above" in limit ? "GreaterThanThreshold" : "LessThanThreshold",
+        threshold: "above" in limit ? limit.above : limit.below,
+        evaluationPeriods: periods,
+        treatMissingData: missing,
+        alarmActions: [topic.arn],
+      }),
+  );
+}

@@ -1,0 +1,36 @@
+import type { Storage } from "./storage.ts";
+
+export interface Grant {
+  actions: string[];
+  resources: $util.Input<string>[];
+}
+
+const grant = (actions: string[], ...resources: Grant["resources"]): Grant => ({ actions, resources });
+
+const under = ({ bucket }: Storage, prefix: string): $util.Output<string> => $interpolate`${bucket.arn}/${prefix}/*`;
+
+const items = ({ state }: Storage, ...verbs: string[]): Grant =>
+  grant(
+    verbs.map((verb) => `dynamodb:${verb}Item`),
+    state.arn,
+  );
+
+export const mayInvoke = (callee: sst.aws.Function): Grant => grant(["lambda:InvokeFunction"], callee.arn);
+
+export const pollerGrants = (storage: Storage): Grant[] => [
+  items(storage, "Get", "Put", "Update", "Delete"),
+  grant(["sqs:SendMessage"], storage.queue.arn),
+  grant(["s3:PutObject"], under(storage, "segments")),
+];
+
+export const batchSyncGrants = (storage: Storage): Grant[] => [
+  items(storage, "Get", "Put", "Update", "Delete"),
+  // The last two also cover their batch forms.
+  grant(["sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:ChangeMessageVisibility"], storage.queue.arn),
+  grant(["s3:GetObject"], under(storage, "segments"), under(storage, "parked")),
+  grant(["s3:PutObject"], under(storage, "parked")),
+  // With no prefix condition, since this is also what makes an expired segment a 404 and not a 403.
+  grant(["s3:ListBucket"], storage.bucket.arn),
+];
+
+export const copyGrants = (storage: Storage): Grant[] => [items(storage, "Get", "Put", "Update", "Delete")];
