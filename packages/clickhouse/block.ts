@@ -71,10 +71,8 @@ export class Block {
 
   /** `version` is a little-endian UInt128, and is copied. */
   endRow(version: Uint8Array, deleted: boolean): void {
-    const at = this.versions.reserve(VERSION_BYTES);
-    const { bytes } = this.versions;
-    for (let i = 0; i < VERSION_BYTES; i++) bytes[at + i] = version[i]!;
-    this.versions.at = at + VERSION_BYTES;
+    this.versions.reserve(VERSION_BYTES);
+    this.versions.shortCopy(version, 0, VERSION_BYTES);
     this.deletions.byte(deleted ? 1 : 0);
     this.rowCount++;
   }

@@ -67,10 +67,20 @@ export class Sink {
   string(source: Buffer, start: number, end: number): void {
     const length = end - start;
     this.varint(length, length);
-    const { bytes, at } = this;
-    if (length > SHORT_COPY_BYTES) source.copy(bytes, at, start, end);
-    else for (let i = 0; i < length; i++) bytes[at + i] = source[start + i]!;
-    this.at = at + length;
+    if (length > SHORT_COPY_BYTES) this.at += source.copy(this.bytes, this.at, start, end);
+    else this.shortCopy(source, start, end);
+  }
+
+  /** Appends bytes for which there is room, four at a step. */
+  shortCopy(source: Uint8Array, start: number, end: number): void {
+    const { bytes, view } = this;
+    let to = this.at;
+    let at = start;
+    for (; at + 4 <= end; at += 4, to += 4) {
+      view.setInt32(to, source[at]! | (source[at + 1]! << 8) | (source[at + 2]! << 16) | (source[at + 3]! << 24), true);
+    }
+    while (at < end) bytes[to++] = source[at++]!;
+    this.at = to;
   }
 
   /** Hands over all that was written, and starts afresh. */
