@@ -73,8 +73,8 @@ test.each(["settings", "`a) FORMAT \\` SETTINGS '`"])("inserts into a table name
 
 test("inserts 1,500 columns with long names", async () => {
   const names = Array.from({ length: 1500 }, (_, i) => `c${String(i).padStart(62, "0")}`);
-  await command(`CREATE TABLE wide (${names.map((name) => `${name} UInt8`)}) ENGINE = Memory`);
-  await insert(`INSERT INTO wide (${names}) FORMAT RowBinary`, Buffer.alloc(1500, 9));
+  await command(`CREATE TABLE wide (${names.join(" UInt8, ")} UInt8) ENGINE = Memory`);
+  await insert(`INSERT INTO wide (${names.join(", ")}) FORMAT RowBinary`, Buffer.alloc(1500, 9));
   expect(await rows(`SELECT ${names.at(-1)} FROM wide`)).toEqual([[9]]);
 });
 

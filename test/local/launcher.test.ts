@@ -17,7 +17,7 @@ test("a signal to the process group reaches the program once", async () => {
   // A second delivery would find no handler and end the program by the signal.
   const launcher = handOver(`process.once('SIGTERM', () => setTimeout(() => process.exit(3), 200)); ${IDLE}`);
   await once(launcher.stdout, "data");
-  process.kill(-launcher.pid, "SIGTERM");
+  process.kill(-Number(launcher.pid), "SIGTERM");
   expect(await once(launcher, "exit")).toEqual([3, null]);
 });
 
