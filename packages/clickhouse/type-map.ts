@@ -83,7 +83,8 @@ function holds(from: Scalar, to: Scalar): boolean {
   }
   if (from.kind === "integer" && to.kind === "decimal") {
     const largest = 2n ** BigInt(from.bytes * 8 - (from.signed ? 1 : 0));
-    return to.precision - to.scale >= String(largest).length;
+    // ClickHouse has no cast from its wider integers to Decimal.
+    return from.bytes <= 8 && to.precision - to.scale >= String(largest).length;
   }
   if (from.kind === "decimal" && to.kind === "decimal") {
     return to.scale >= from.scale && to.precision - to.scale >= from.precision - from.scale;
