@@ -6,6 +6,7 @@ export const ERRORS = {
   SETTINGS_INVALID: ["stop", "Correct the setting; docs/settings.md lists them."],
   ENVIRONMENT_INVALID: ["stop", "Set the variable; docs/settings.md lists them, and `walhouse dev` writes a set."],
   PROGRAM_MISSING: ["stop", "Install the program and run the command again."],
+  LOCAL_STACK_FAILED: ["stop", "See the logs in the stack's folder, or start it with another --dir."],
   NOT_SET_UP: ["stop", "Run `walhouse setup`."],
   PIPE_PAUSED: ["stop", "Run `walhouse resume`."],
   FORMAT_UNKNOWN: ["stop", "A newer release wrote this. Deploy that release again."],

@@ -22,3 +22,9 @@ export const METRICS = {
 } as const;
 
 export type MetricName = keyof typeof METRICS;
+
+/** Where the functions report: CloudWatch when deployed, the terminal under the CLI. */
+export interface Telemetry {
+  log(level: "info" | "warn" | "error", message: string, fields?: Record<string, string | number>): void;
+  metric(name: MetricName, value: number): void;
+}

@@ -79,9 +79,12 @@ function observeTable(
   return {
     ...now,
     columns,
-    leaves: now.leaves.map(({ stored: _, ...leaf }) => ({
-      ...leaf,
-      replacedAt: replaced.has(leaf.oid) ? revision : replacedAt.get(leaf.oid),
+    leaves: now.leaves.map(({ oid, name, filenode, link }) => ({
+      oid,
+      name,
+      filenode,
+      link,
+      replacedAt: replaced.has(oid) ? revision : replacedAt.get(oid),
     })),
     digest,
     revision,

@@ -30,6 +30,8 @@ export interface TargetTable {
   /** Its name now, and the names that walhouse may have given it since. */
   at: string;
   headedFor: string[];
+  /** Set while another table, not this one, keeps it from its name. */
+  blocked?: boolean;
   /** The fence after `pending` has run. Inserts must name it. */
   fence: string;
   pending: FencedStep[];
@@ -43,6 +45,13 @@ export interface Setback {
   problem: Problem;
   attempts: number;
   retryAtMs: number;
+}
+
+export interface RefreshNeed {
+  reason: string;
+  /** The table must be built anew, and takes no more changes until then. */
+  rebuild?: boolean;
+  asked?: boolean;
 }
 
 export interface HistoryEntry {
@@ -64,8 +73,7 @@ export interface Replica {
   /** Changes below this version are covered by a copy or a TRUNCATE. */
   floor: Position;
   copies: CopyJob[];
-  /** With `rebuild`, the table takes no more changes until its refresh. */
-  refreshNeeded?: { reason: string; rebuild: boolean };
+  refreshNeeded?: RefreshNeed;
   /** The last refresh request that was taken up. */
   request?: string;
   paused?: Setback;
@@ -105,11 +113,14 @@ export function remember(replica: Replica, entry: Partial<HistoryEntry>): void {
   );
 }
 
-export function needRefresh(replica: Replica, reason: string, rebuild = false): void {
+export function needRefresh(replica: Replica, reason: string, how: Omit<RefreshNeed, "reason"> = {}): void {
   const known = replica.refreshNeeded;
-  if (known?.reason.includes(reason) && known.rebuild >= rebuild) return;
-  const reasons = known && known.reason.length < 300 ? `${known.reason}; ${reason}` : (known?.reason ?? reason);
-  replica.refreshNeeded = { reason: reasons, rebuild: rebuild || (known?.rebuild ?? false) };
+  const isNews = known && !known.reason.includes(reason) && known.reason.length < 300;
+  replica.refreshNeeded = {
+    reason: isNews ? `${known.reason}; ${reason}` : (known?.reason ?? reason),
+    rebuild: how.rebuild || known?.rebuild,
+    asked: how.asked || known?.asked,
+  };
 }
 
 /** A whole copy covers every copy before it. Its version must exceed theirs, or its sweep would spare their rows. */

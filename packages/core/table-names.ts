@@ -17,7 +17,14 @@ export function parseTableName(text: string): TableName {
 
 export const isPattern = (text: string): boolean => text.includes("*");
 
-const glob = (part: string): RegExp => new RegExp(`^${part.split("*").map(RegExp.escape).join(".*")}$`, "s");
+const glob = (part: string): RegExp =>
+  new RegExp(
+    `^${part
+      .split("*")
+      .map((piece) => RegExp.escape(piece))
+      .join(".*")}$`,
+    "s",
+  );
 
 export function matcher(pattern: string): (table: TableName) => boolean {
   const { schema, name } = parseTableName(pattern);

@@ -1,0 +1,57 @@
+import { explain } from "../../core/errors.ts";
+import { readStatus, type Status, type TableStatus } from "../../pipeline/operate/status.ts";
+import type { Host } from "../host.ts";
+import { alignRows, count, say } from "../terminal.ts";
+
+const RECENT_CHANGES = 5;
+
+export function describeCopy({ rows, percent, waitingForTransactions }: NonNullable<TableStatus["copy"]>): string {
+  if (waitingForTransactions > 0)
+    return `the copy waits for ${waitingForTransactions} open transactions that wrote to it`;
+  return `copied ${percent}% (${count(rows)} rows)`;
+}
+
+function details({ table, problem, copy, refreshNeeded, unfitValues, notes }: TableStatus): string[] {
+  return [
+    ...(problem ? [`${explain(problem)} Next try: ${problem.retryAt}`] : []),
+    ...(copy ? [describeCopy(copy)] : []),
+    ...(refreshNeeded ? [`${refreshNeeded}. Run \`walhouse refresh ${table}\`.`] : []),
+    ...Object.entries(unfitValues).map(
+      ([column, values]) => `column ${column}: ${count(values)} unfit values; the type String would keep them exact`,
+    ),
+    ...notes,
+  ];
+}
+
+function recentChanges({ history }: TableStatus): string[] {
+  const events = history.flatMap(({ at, changes, refresh }) =>
+    [...changes, ...(refresh ? [`copy: ${refresh}`] : [])].map((event) => `${at.slice(0, 19)}Z ${event}`),
+  );
+  return events.filter((event) => !event.endsWith("copy: first copy")).slice(-RECENT_CHANGES);
+}
+
+function headline({ name, paused, lagSeconds, slotBytes, queueDepth, sourceProblem }: Status): string {
+  const slot =
+    slotBytes === null
+      ? sourceProblem
+        ? "unknown"
+        : "MISSING"
+      : `holds ${(slotBytes / 2 ** 20).toFixed(1)} MiB of WAL`;
+  const lag = lagSeconds === null ? "nothing applied yet" : `lag ${count(lagSeconds)} s`;
+  return `Pipe ${name}${paused ? " (PAUSED)" : ""}: ${lag}, slot ${slot}, ${count(queueDepth)} queued`;
+}
+
+export async function status({ runtime }: Host, { json }: { json?: boolean }): Promise<void> {
+  const state = await readStatus(runtime);
+  if (json) return console.log(JSON.stringify(state, null, 2));
+  say(headline(state), "bold");
+  if (state.sourceProblem) say(explain(state.sourceProblem), "red");
+  const lines = alignRows(state.tables.map((table) => [table.state, table.table, `→ ${table.target}`]));
+  for (const [index, table] of state.tables.entries()) {
+    say(lines[index]?.trimEnd(), table.state === "streaming" ? undefined : table.problem ? "red" : "yellow");
+    for (const line of details(table)) say(`    ${line}`);
+    for (const line of recentChanges(table)) say(`    ${line}`, "dim");
+  }
+  for (const { table, reason, fix } of state.leftOut)
+    say(`left out  ${table}: ${reason}${fix ? `\n    Fix: ${fix}` : ""}`, "yellow");
+}

@@ -1,0 +1,66 @@
+import { WalhouseError } from "../core/errors.ts";
+import { metadataNames } from "../core/layout.ts";
+import type { ExistingTable } from "../core/placement.ts";
+import type { Position } from "../core/position.ts";
+import type { TargetTable } from "../core/replica.ts";
+import { alterSql, FENCE_PREFIX, fencedSql, olderThan, ownerComment } from "./ddl.ts";
+import { quoteName, quoteText } from "./quote.ts";
+import type { Target } from "./target.ts";
+
+export async function listTables(target: Target, pipe: string): Promise<ExistingTable[]> {
+  const rows = await target.query<{ name: string; uuid: string; comment: string }>(
+    "SELECT name, toString(uuid) AS uuid, comment FROM system.tables WHERE database = currentDatabase()",
+  );
+  return rows.map(({ name, uuid, comment }) => ({ name, uuid, ours: comment === ownerComment(pipe) }));
+}
+
+async function readFence(target: Target, name: string): Promise<string | undefined> {
+  const [row] = await target.query<{ fence: string }>(
+    `SELECT extract(create_table_query, 'CONSTRAINT ${FENCE_PREFIX}([0-9a-f]{16}) CHECK') AS fence
+     FROM system.tables WHERE database = currentDatabase() AND name = ${quoteText(name)}`,
+  );
+  return row?.fence;
+}
+
+/** Runs the pending steps that have not run yet. The table's fence tells which those are. */
+export async function runPending(target: Target, table: TargetTable): Promise<void> {
+  const fence = await readFence(target, table.at);
+  if (fence === table.fence) return;
+  const next = table.pending.findIndex((step) => step.from === fence);
+  if (next < 0)
+    throw new WalhouseError("TARGET_CHANGED", `ClickHouse table ${table.at} has lost its walhouse constraint`);
+  for (const step of table.pending.slice(next)) await target.command(fencedSql(table.at, step));
+}
+
+/** Whether the table is where walhouse left it, with its fence and all its columns. */
+export async function isIntact(target: Target, { at, fence, layout }: TargetTable): Promise<boolean> {
+  if ((await readFence(target, at)) !== fence) return false;
+  const rows = await target.query<{ name: string }>(
+    `SELECT name FROM system.columns WHERE database = currentDatabase() AND table = ${quoteText(at)}`,
+  );
+  const present = new Set(rows.map((row) => row.name));
+  const wanted = [
+    ...layout.columns.map((column) => column.name),
+    ...Object.values(metadataNames(layout.metadataPrefix)),
+  ];
+  return wanted.every((name) => present.has(name));
+}
+
+export async function hasRowsBelow(target: Target, table: TargetTable, version: Position): Promise<boolean> {
+  return (
+    (await target.query(`SELECT 1 FROM ${quoteName(table.at)} WHERE ${olderThan(table.layout, version)} LIMIT 1`))
+      .length > 0
+  );
+}
+
+/** Starts a mutation. It needs no fence: no table, now or later, wants rows below a version that is being swept. */
+export const deleteRowsBelow = (target: Target, table: TargetTable, version: Position): Promise<void> =>
+  target.command(alterSql(table.at, [`DELETE WHERE ${olderThan(table.layout, version)}`]));
+
+export function moveSql({ kind, from, to }: { kind: "rename" | "exchange"; from: string; to: string }): string {
+  const [a, b] = [quoteName(from), quoteName(to)];
+  return kind === "rename" ? `RENAME TABLE ${a} TO ${b}` : `EXCHANGE TABLES ${a} AND ${b}`;
+}
+
+export const dropTable = (target: Target, name: string): Promise<void> =>
+  target.command(`DROP TABLE IF EXISTS ${quoteName(name)} SETTINGS max_table_size_to_drop = 0`);

@@ -1,0 +1,100 @@
+import { Readable } from "node:stream";
+import { text } from "node:stream/consumers";
+import { type ClickHouseClient, ClickHouseLogLevel, type ClickHouseSettings, createClient } from "@clickhouse/client";
+import { WalhouseError } from "../core/errors.ts";
+import { readCa } from "../core/settings-file.ts";
+import { credentialsOf, parseUrl } from "../core/urls.ts";
+import { clickhouseError } from "./errors.ts";
+
+/** Long enough for a ClickHouse Cloud service to wake from idle. */
+const REQUEST_TIMEOUT_MS = 120_000;
+
+/** Server defaults vary, so all that we rely on is set. */
+const SETTINGS: ClickHouseSettings = {
+  async_insert: 0,
+  // A retried copy chunk repeats its block, and must still replace what is there.
+  insert_deduplicate: 0,
+  alter_sync: "2",
+  mutations_sync: "0",
+  final: 0,
+  max_partitions_per_insert_block: "0",
+  max_query_size: "16777216",
+  max_ast_elements: "1000000",
+  max_expanded_ast_elements: "5000000",
+  data_type_default_nullable: 0,
+  wait_end_of_query: 1,
+};
+
+function serverUrl(raw: string): URL {
+  const example = "https://user:password@host:8443/database";
+  const url = parseUrl(raw, "WALHOUSE_CLICKHOUSE_URL", ["https", "http", "clickhouse"], example);
+  if (url.port === "9000" || url.port === "9440")
+    throw new WalhouseError(
+      "ENVIRONMENT_INVALID",
+      `WALHOUSE_CLICKHOUSE_URL has the native port ${url.port}; walhouse speaks HTTP, on 8443 or 8123`,
+    );
+  return url.protocol === "clickhouse:"
+    ? new URL(url.href.replace("clickhouse", url.port === "8123" ? "http" : "https"))
+    : url;
+}
+
+/** The ClickHouse database. */
+export class Target {
+  readonly database: string;
+  readonly user: string;
+  readonly #client: ClickHouseClient;
+
+  constructor(raw: string, caPath?: string) {
+    const url = serverUrl(raw);
+    const { user, password, database } = credentialsOf(url);
+    this.database = database || url.searchParams.get("database") || "default";
+    this.user = user || "default";
+    this.#client = createClient({
+      url: url.origin,
+      username: this.user,
+      password,
+      database: this.database,
+      application: "walhouse",
+      tls: caPath ? { ca_cert: Buffer.from(readCa(caPath)) } : undefined,
+      request_timeout: REQUEST_TIMEOUT_MS,
+      clickhouse_settings: SETTINGS,
+      // The client's own log lines quote queries and server errors.
+      log: { level: ClickHouseLogLevel.OFF },
+    });
+  }
+
+  async query<Row>(sql: string): Promise<Row[]> {
+    try {
+      return await (await this.#client.query({ query: sql, format: "JSONEachRow" })).json<Row>();
+    } catch (error) {
+      throw clickhouseError(error);
+    }
+  }
+
+  async command(sql: string): Promise<void> {
+    await this.#client.command({ query: sql }).catch((error: unknown) => Promise.reject(clickhouseError(error)));
+  }
+
+  /** For statements that take no FORMAT clause. */
+  async text(sql: string): Promise<string> {
+    try {
+      return await text((await this.#client.exec({ query: sql })).stream);
+    } catch (error) {
+      throw clickhouseError(error);
+    }
+  }
+
+  /** `sql` ends in its FORMAT clause, and `data` is in that format. */
+  async insert(sql: string, data: Buffer[]): Promise<void> {
+    try {
+      const values = Readable.from(data, { objectMode: false });
+      await text((await this.#client.exec({ query: sql, values })).stream);
+    } catch (error) {
+      throw clickhouseError(error, true);
+    }
+  }
+
+  close(): Promise<void> {
+    return this.#client.close();
+  }
+}

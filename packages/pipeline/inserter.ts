@@ -1,0 +1,58 @@
+import { Block } from "../clickhouse/block.ts";
+import { insertSql } from "../clickhouse/ddl.ts";
+import { WalhouseError } from "../core/errors.ts";
+import { countUnfit, type TargetTable } from "../core/replica.ts";
+import type { Runtime } from "./runtime.ts";
+
+/** Sends the rows written to `block`, in inserts of bounded size. One insert may run while the next is encoded. */
+export class Inserter {
+  readonly block: Block;
+  /** By attnum. */
+  readonly unfit: Record<number, number> = {};
+  rows = 0;
+  readonly #runtime: Runtime;
+  readonly #table: TargetTable;
+  readonly #sql: string;
+  #inserting: Promise<void> = Promise.resolve();
+
+  constructor(runtime: Runtime, table: TargetTable) {
+    this.block = new Block(table.layout);
+    this.#runtime = runtime;
+    this.#table = table;
+    this.#sql = insertSql(table);
+  }
+
+  /** Call it between rows, and wait for what it returns. */
+  flushIfFull(): Promise<void> | undefined {
+    return this.block.byteLength < this.#runtime.tuning.insertBytes ? undefined : this.#flush();
+  }
+
+  /** Runs `write`, then sends the rest. Even if it fails, no insert is left running. */
+  async run<T>(write: () => Promise<T>): Promise<T> {
+    try {
+      const result = await write();
+      if (this.block.rows > 0) await this.#flush();
+      return result;
+    } finally {
+      await this.#inserting;
+    }
+  }
+
+  #flush(): Promise<void> {
+    const { columns, key } = this.#table.layout;
+    for (const [index, writer] of this.block.writers.entries()) {
+      const column = columns[index];
+      if (!column || writer.unfit === 0) continue;
+      if (key.includes(column.attnum))
+        throw new WalhouseError("KEY_UNFIT", `A value in key column ${column.name} does not fit ${column.target}`);
+      countUnfit(this.unfit, { [column.attnum]: writer.unfit });
+      writer.unfit = 0;
+    }
+    this.rows += this.block.rows;
+    const [earlier, data] = [this.#inserting, this.block.take()];
+    this.#inserting = earlier.then(() => this.#runtime.target.insert(this.#sql, data));
+    // A failure is met by whoever waits next.
+    this.#inserting.catch(() => {});
+    return earlier;
+  }
+}

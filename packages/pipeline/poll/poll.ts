@@ -1,0 +1,93 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { epochOf, type Position } from "../../core/position.ts";
+import type { Stream } from "../../core/state.ts";
+import { emitMarker, readSlot } from "../../postgres/slot.ts";
+import type { Invocation, Runtime } from "../runtime.ts";
+import { openStream, type PollerLease } from "./open-stream.ts";
+import { readToMarker } from "./read-slot.ts";
+import { Shipper } from "./shipper.ts";
+import { trackCatalog } from "./track-catalog.ts";
+
+export interface PollEvent {
+  /** Make one pass, whatever the interval. */
+  once?: boolean;
+  /** End the batch at once. */
+  flush?: boolean;
+}
+
+export interface PollResult {
+  /** "reached" means that all that was committed before the pass is on the queue. */
+  outcome: "reached" | "behind" | "busy" | "torn-down";
+  position?: Position;
+}
+
+/** Schedules are a minute at the finest. */
+const SCHEDULE_MS = 60_000;
+
+/** Passes come a little early or late. One that is nearly due ends the batch, or it would wait for a whole pass more. */
+async function batchIsDue({ settings, aws }: Runtime, stream: Stream, { once }: PollEvent): Promise<boolean> {
+  const intervalMs = settings.syncInterval * 1000;
+  const slackMs = (once ? 1000 : Math.min(intervalMs, SCHEDULE_MS)) / 2;
+  if (intervalMs - slackMs <= Date.now() - stream.releasedAtMs || (!once && intervalMs <= SCHEDULE_MS)) return true;
+  // A copy can neither start nor end until the stream moves on.
+  return (await aws.sync.head())?.busy ?? true;
+}
+
+function pass(invocation: Invocation, lease: PollerLease, event: PollEvent): Promise<PollResult> {
+  const { runtime } = invocation;
+  return runtime.source.session(async (session) => {
+    const stream = await openStream(runtime, session, lease);
+    const shipper = new Shipper(runtime, lease, stream);
+    const read = async (previous: typeof lease.body): Promise<[boolean, typeof lease.body]> => {
+      const marker = await emitMarker(session);
+      const { catalog, snapshot } = await trackCatalog(runtime, session, lease, stream, previous);
+      return [
+        await readToMarker({ ...invocation, session, lease, stream, shipper, catalog, snapshot, marker }),
+        catalog,
+      ];
+    };
+    let [reached, catalog] = await read(lease.body);
+    // A new revision lies just past the marker. Going past it lets the copies that it calls for start in this batch.
+    if (reached && stream.position <= stream.revision) [reached] = await read(catalog);
+    if (event.flush || (await batchIsDue(runtime, stream, event))) await shipper.endBatch();
+    return { outcome: reached ? "reached" : "behind", position: stream.position };
+  });
+}
+
+async function reportGauges({ aws, source, settings, telemetry }: Runtime): Promise<void> {
+  const [stream, applied] = await Promise.all([aws.poller.head(), aws.sync.head()]);
+  const slot = await source.session((session) => readSlot(session, settings.name));
+  // Before batch-sync has ever run, the lag counts from the start of the epoch.
+  const appliedMs = applied?.timeMs || (stream ? epochOf(stream.origin) * 1000 : Date.now());
+  telemetry.metric("LagSeconds", Math.max(0, (Date.now() - appliedMs) / 1000));
+  telemetry.metric("SlotBytes", slot?.heldBytes ?? 0);
+  telemetry.metric("PausedTables", applied?.pausedTables ?? 0);
+  telemetry.metric("RefreshesNeeded", applied?.refreshesNeeded ?? 0);
+}
+
+async function leasedPass(invocation: Invocation, event: PollEvent): Promise<PollResult> {
+  const { aws } = invocation.runtime;
+  const result = await aws.poller.hold(async (lease): Promise<PollResult> => {
+    if ((await aws.control.head())?.tornDown) return { outcome: "torn-down" };
+    return pass(invocation, lease, event);
+  });
+  return result === "busy" ? { outcome: "busy" } : result;
+}
+
+/** The poller: one pass, or for an interval under a minute, passes until the next scheduled run. */
+export async function poll(invocation: Invocation, event: PollEvent): Promise<PollResult> {
+  const { runtime } = invocation;
+  if (event.once) return leasedPass(invocation, event);
+  const startMs = Date.now();
+  const intervalMs = runtime.settings.syncInterval * 1000;
+  for (let dueMs = startMs; ; ) {
+    const result = await leasedPass(invocation, event);
+    if (result.outcome === "torn-down") return result;
+    dueMs = Math.max(dueMs + intervalMs, Date.now());
+    if (dueMs >= startMs + SCHEDULE_MS || dueMs - Date.now() > invocation.timeLeftMs()) {
+      await reportGauges(runtime);
+      return result;
+    }
+    await sleep(Math.max(0, dueMs - Date.now()));
+  }
+}

@@ -1,0 +1,74 @@
+import type { Catalog } from "../../core/catalog.ts";
+import { WalhouseError } from "../../core/errors.ts";
+import { epochOf, latest, lsnOf, positionAt } from "../../core/position.ts";
+import type { Stream } from "../../core/state.ts";
+import { Cutter } from "../../postgres/cutter.ts";
+import type { Session } from "../../postgres/session.ts";
+import { advance, peek, readSlot } from "../../postgres/slot.ts";
+import type { Snapshot } from "../../postgres/snapshot.ts";
+import type { Invocation } from "../runtime.ts";
+import type { PollerLease } from "./open-stream.ts";
+import type { Shipper } from "./shipper.ts";
+
+export interface Pass extends Invocation {
+  session: Session;
+  lease: PollerLease;
+  stream: Stream;
+  shipper: Shipper;
+  catalog: Catalog;
+  snapshot: Snapshot;
+  marker: { lsn: bigint; timeMs: number };
+}
+
+const LARGEST_WINDOW_BYTES = 4 * 1024 ** 3;
+
+/** Each call reads the WAL again from the slot's restart point. A window as wide as that keeps the total linear. */
+async function nextStop({ runtime, session, stream, marker }: Pass): Promise<bigint> {
+  const from = lsnOf(stream.position);
+  const slot = await readSlot(session, runtime.settings.name);
+  if (!slot || slot.confirmedLsn > from)
+    throw new WalhouseError("POSTGRES_BUSY", "The slot changed while it was being read");
+  const width = Math.max(runtime.tuning.windowBytes, Math.min(Number(from - slot.restartLsn), LARGEST_WINDOW_BYTES));
+  return marker.lsn - from > width * 1.25 ? from + BigInt(width) : marker.lsn;
+}
+
+/** Queues every transaction that commits before `uptoLsn`. Returns false if it had to stop short. */
+async function readWindow(pass: Pass, uptoLsn: bigint): Promise<boolean> {
+  const { runtime, session, stream, shipper, marker } = pass;
+  const { settings, tuning } = runtime;
+  const cutter = new Cutter(pass.catalog, pass.snapshot, stream.position);
+  const timeoutMs = Math.min(Math.max(pass.timeLeftMs(), 0) + tuning.marginMs / 2, 3_600_000);
+  let late = false;
+  try {
+    await peek(session, { name: settings.name, uptoLsn, timeoutMs }, (message) => {
+      if (late) return undefined;
+      cutter.accept(message);
+      if (cutter.bytes < tuning.segmentBytes && (cutter.changes < settings.batchSize || cutter.inTransaction))
+        return undefined;
+      late = pass.timeLeftMs() < 0;
+      return shipper.ship(cutter.cut());
+    });
+  } catch (error) {
+    await shipper.idle();
+    throw error;
+  }
+  const whole = !late && !cutter.blocked;
+  const cut = cutter.cut();
+  if (whole) cut.to = latest(cut.to, positionAt(epochOf(cut.to), uptoLsn));
+  cut.timeMs = whole && uptoLsn === marker.lsn ? marker.timeMs : cut.timeMs || stream.timeMs;
+  if (cut.changes > 0) void shipper.ship(cut);
+  await shipper.idle();
+  if (cut.changes === 0) await pass.lease.save(Object.assign(stream, { position: cut.to, timeMs: cut.timeMs }));
+  return whole;
+}
+
+/** Read, enqueue, save, and only then consume. Returns whether it reached the marker. */
+export async function readToMarker(pass: Pass): Promise<boolean> {
+  const { runtime, session, stream, marker } = pass;
+  while (lsnOf(stream.position) < marker.lsn) {
+    const whole = await readWindow(pass, await nextStop(pass));
+    await advance(session, runtime.settings.name, lsnOf(stream.position));
+    if (!whole || pass.timeLeftMs() < 0) break;
+  }
+  return lsnOf(stream.position) >= marker.lsn;
+}

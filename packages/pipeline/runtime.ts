@@ -1,0 +1,88 @@
+import { deployed } from "../aws/deployment.ts";
+import type { Invoker } from "../aws/lambda.ts";
+import { type AwsResources, awsResources } from "../aws/resources.ts";
+import { Target } from "../clickhouse/target.ts";
+import { WalhouseError } from "../core/errors.ts";
+import type { Telemetry } from "../core/metrics.ts";
+import type { Settings } from "../core/settings.ts";
+import { loadSettings } from "../core/settings-file.ts";
+import { Source } from "../postgres/source.ts";
+
+const MIB = 1024 * 1024;
+
+/** Sizes and times that are not settings. Tests shrink them to reach every boundary. */
+export const TUNING = {
+  /** Also how long a received message stays hidden. */
+  leaseMs: 12_000,
+  /** A function takes on no new step with less than this left. */
+  marginMs: 150_000,
+  /** WAL per slot call. It bounds what Postgres must hold for us. */
+  windowBytes: 96 * MIB,
+  segmentBytes: 16 * MIB,
+  /** Heap and TOAST per copy chunk. */
+  chunkBytes: 16 * MIB,
+  parallelChunks: 3,
+  insertBytes: 32 * MIB,
+};
+
+export interface HostServices {
+  invoker: Invoker;
+  telemetry: Telemetry;
+  env?: NodeJS.ProcessEnv;
+  tuning?: Partial<typeof TUNING>;
+}
+
+function missing(what: string): never {
+  throw new WalhouseError("ENVIRONMENT_INVALID", what);
+}
+
+/** One pipe's settings and connections. The databases are opened on first use, since no function needs all. */
+export class Runtime {
+  readonly settings: Settings;
+  readonly tuning: typeof TUNING;
+  readonly invoker: Invoker;
+  readonly telemetry: Telemetry;
+  readonly #env: NodeJS.ProcessEnv;
+  #source: Source | undefined;
+  #target: Target | undefined;
+  #aws: AwsResources | undefined;
+
+  constructor({ invoker, telemetry, env = process.env, tuning }: HostServices) {
+    this.settings = loadSettings(env.WALHOUSE_CONFIG);
+    this.tuning = { ...TUNING, ...tuning };
+    this.invoker = invoker;
+    this.telemetry = telemetry;
+    this.#env = env;
+  }
+
+  get source(): Source {
+    const url =
+      deployed("postgresUrl") ?? (this.#env.WALHOUSE_POSTGRES_URL || missing("WALHOUSE_POSTGRES_URL is not set"));
+    this.#source ??= new Source(url, this.settings.tls.postgresCa);
+    return this.#source;
+  }
+
+  get target(): Target {
+    const url =
+      deployed("clickhouseUrl") ?? (this.#env.WALHOUSE_CLICKHOUSE_URL || missing("WALHOUSE_CLICKHOUSE_URL is not set"));
+    this.#target ??= new Target(url, this.settings.tls.clickhouseCa);
+    return this.#target;
+  }
+
+  get aws(): AwsResources {
+    this.#aws ??= awsResources(this.settings.name, this.#env, this.tuning.leaseMs);
+    return this.#aws;
+  }
+
+  async close(): Promise<void> {
+    await Promise.all([this.#source?.close(), this.#target?.close()]);
+    this.#aws?.close();
+  }
+}
+
+/** One run of a function. */
+export interface Invocation {
+  runtime: Runtime;
+  /** The time until it must take on no more work. Below zero, it stops at the next saved step. */
+  timeLeftMs(): number;
+}

@@ -1,0 +1,78 @@
+import { createSql } from "../../clickhouse/ddl.ts";
+import { dropTable, listTables, moveSql } from "../../clickhouse/tables.ts";
+import { hasCode, WalhouseError } from "../../core/errors.ts";
+import { afterMove, type ExistingTable, isScratch, leftovers, nextMove, scratchName } from "../../core/placement.ts";
+import type { SyncRun } from "./run.ts";
+
+/** A listing is acted on only if the lease was still ours after it: a late worker would misread a newer worker's tables. */
+async function list({ runtime, lease }: SyncRun): Promise<ExistingTable[]> {
+  const existing = await listTables(runtime.target, runtime.settings.name);
+  await lease.confirm();
+  return existing;
+}
+
+async function createMissing(run: SyncRun): Promise<ExistingTable[]> {
+  const { target, settings } = run.runtime;
+  const missing = run.replicas.flatMap((replica) =>
+    replica.table && !replica.table.uuid ? [{ replica, table: replica.table }] : [],
+  );
+  for (const { replica, table } of missing)
+    await run.attempt(replica, () => target.command(createSql(table, settings.name)));
+  const existing = await list(run);
+  for (const { table } of missing) table.uuid = existing.find(({ name }) => name === table.at)?.uuid;
+  if (missing.length > 0) await run.save();
+  return existing;
+}
+
+/** One move for each table that needs one. Returns the tables as they are after that. */
+async function moveOnce(run: SyncRun, before: ExistingTable[]): Promise<ExistingTable[]> {
+  let existing = before;
+  for (const replica of run.replicas) {
+    const { table } = replica;
+    if (!table?.uuid) continue;
+    const move = nextMove(replica, run.replicas, existing);
+    if (move.kind === "stay")
+      Object.assign(table, { at: move.at, blocked: table.filled && move.at !== replica.target });
+    if (replica.absent && (move.kind === "refuse" || (move.kind === "stay" && isScratch(move.at)))) {
+      run.replicas = run.replicas.filter((other) => other !== replica);
+    } else if (move.kind !== "stay") {
+      await run.attempt(replica, async () => {
+        if (move.kind === "refuse") throw new WalhouseError(move.problem.code, move.problem.message);
+        await run.runtime.target.command(moveSql(move));
+        existing = afterMove(existing, move);
+      });
+    }
+  }
+  return existing;
+}
+
+/** A name is renamed away before the drop, and looked at again, so that no late EXCHANGE can put a live table under it. */
+async function dropLeftovers(run: SyncRun, existing: ExistingTable[]): Promise<void> {
+  const { target } = run.runtime;
+  const doomed = leftovers(run.replicas, existing).map(({ name }) => ({
+    kind: "rename" as const,
+    from: name,
+    to: scratchName(),
+  }));
+  if (doomed.length === 0) return;
+  await run.save();
+  for (const move of doomed) await target.command(moveSql(move));
+  for (const { name } of leftovers(run.replicas, await list(run)))
+    if (doomed.some(({ to }) => to === name)) await dropTable(target, name);
+}
+
+/** Creates the tables that are missing, gives each table the name that it should have, and drops those that were replaced. */
+export async function placeTables(run: SyncRun): Promise<void> {
+  let existing = await createMissing(run);
+  for (let before: ExistingTable[] | undefined; existing !== before; ) {
+    before = existing;
+    existing = await moveOnce(run, existing);
+  }
+  for (const { table, target, absent } of run.replicas)
+    if (table && (absent || table.at === target)) table.headedFor = [];
+  run.placed = true;
+  await dropLeftovers(run, existing).catch((error: unknown) => {
+    if (!hasCode(error, "CLICKHOUSE_REJECTED", "CLICKHOUSE_BUSY", "TARGET_CHANGED")) throw error;
+    run.runtime.telemetry.log("warn", `A replaced table could not be dropped yet: ${error.message}`);
+  });
+}

@@ -1,0 +1,60 @@
+// These read the catalogs directly: pg_partition_tree and pg_publication_tables would wait for a migration's lock.
+
+/** A selected table, or a partition of one at any depth. */
+export interface RelationRow {
+  root: number;
+  oid: number;
+  schema: string;
+  name: string;
+  kind: string;
+  logged: boolean;
+  identity: "d" | "n" | "f" | "i";
+  filenode: number;
+  lastAttnum: number;
+  link: string;
+  /** Unique indexes that could serve as a key: the primary key first. */
+  keys: { id: number; name: string; primary: boolean; identity: boolean; columns: string[] }[];
+  /** `attmissingval` by column name, as the text of an array of one. */
+  stored: Record<string, string>;
+}
+
+export const RELATIONS = `
+  WITH RECURSIVE tree(root, oid, link) AS (
+    SELECT oid, oid, '' FROM unnest($1::oid[]) oid
+    UNION ALL SELECT root, inhrelid, link || i.xmin || ' ' FROM tree JOIN pg_inherits i ON inhparent = tree.oid
+      JOIN pg_class c ON c.oid = inhrelid WHERE relispartition)
+  SELECT root, c.oid, nspname AS schema, relname AS name, relkind AS kind, relpersistence = 'p' AS logged,
+    relreplident AS identity, relfilenode AS filenode, relnatts AS "lastAttnum", link,
+    (SELECT coalesce(json_agg(json_build_object(
+        'id', coalesce((SELECT oid FROM pg_constraint WHERE conrelid = c.oid AND conindid = indexrelid AND contype IN ('p', 'u')), indexrelid)::int8,
+        'name', (SELECT relname FROM pg_class WHERE oid = indexrelid), 'primary', indisprimary, 'identity', indisreplident,
+        'columns', k.columns) ORDER BY indisprimary DESC, indisreplident DESC, indexrelid), '[]')
+      FROM pg_index, LATERAL (
+        SELECT array_agg(attname ORDER BY place) AS columns, bool_and(attnotnull) AS required
+        FROM unnest(indkey::int2[]) WITH ORDINALITY u(attnum, place)
+        JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = u.attnum WHERE place <= indnkeyatts) k
+      WHERE indrelid = c.oid AND indisunique AND indisvalid AND indimmediate AND indpred IS NULL AND indexprs IS NULL
+        AND k.required) AS keys,
+    (SELECT coalesce(json_object_agg(attname, attmissingval::text ORDER BY attnum), '{}') FROM pg_attribute
+      WHERE attrelid = c.oid AND atthasmissing AND NOT attisdropped) AS stored
+  FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace ORDER BY c.oid`;
+
+export interface ColumnRow {
+  table: number;
+  attnum: number;
+  name: string;
+  typeOid: number;
+  typmod: number;
+  typeName: string;
+  notNull: boolean;
+  generated: "" | "s" | "v";
+  xmin: string;
+}
+
+/** From 18 on, a NOT NULL that is NOT VALID sets attnotnull while old rows may still hold NULL. */
+export const COLUMNS = `
+  SELECT attrelid AS table, attnum, attname AS name, atttypid AS "typeOid", atttypmod AS typmod,
+    format_type(atttypid, atttypmod) AS "typeName", attgenerated AS generated, xmin::text,
+    attnotnull AND (attrelid, attnum) NOT IN
+      (SELECT conrelid, conkey[1] FROM pg_constraint WHERE contype = 'n' AND NOT convalidated AND conrelid <> 0) AS "notNull"
+  FROM pg_attribute WHERE attrelid = ANY($1) AND attnum > 0 AND NOT attisdropped ORDER BY attrelid, attnum`;

@@ -1,0 +1,108 @@
+import { WalhouseError } from "../core/errors.ts";
+import { formatLsn, parseLsn } from "../core/position.ts";
+import { quoteName, quoteText, type RowHandler, type Session } from "./session.ts";
+
+/** The largest change, as Postgres prints it, that the functions can hold. */
+export const MAX_CHANGE_BYTES = 256 * 1024 * 1024;
+
+export interface Slot {
+  /** Whether Postgres has invalidated it, or not finished making it. */
+  lost: boolean;
+  confirmedLsn: bigint;
+  restartLsn: bigint;
+  heldBytes: number;
+}
+
+const SLOT = `
+  SELECT database = current_database() AND plugin = 'pgoutput' AS ours, database,
+    wal_status = 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL AS lost,
+    confirmed_flush_lsn AS confirmed, restart_lsn AS restart, coalesce(pg_current_wal_lsn() - restart_lsn, 0)::float8 AS held
+  FROM pg_replication_slots s WHERE slot_name = $1`;
+
+export async function readSlot(session: Session, name: string): Promise<Slot | undefined> {
+  type Row = {
+    ours: boolean | null;
+    database: string | null;
+    lost: boolean | null;
+    confirmed: string | null;
+    restart: string | null;
+    held: number;
+  };
+  const [row] = await session.query<Row>(SLOT, [name]);
+  if (!row) return undefined;
+  if (!row.ours) {
+    const message = `The slot ${name} belongs to something else (database ${row.database ?? "none"}); give this pipe another "name"`;
+    throw new WalhouseError("SETTINGS_INVALID", message);
+  }
+  const [confirmedLsn, restartLsn] = [parseLsn(row.confirmed ?? "0/0"), parseLsn(row.restart ?? "0/0")];
+  return { lost: row.lost === true || row.confirmed === null, confirmedLsn, restartLsn, heldBytes: row.held };
+}
+
+/** It waits for the transactions that are open, and blocks none. From 17 on, the slot follows a failover. */
+export async function createSlot(session: Session, name: string, version: number): Promise<void> {
+  await session.query("SET lock_timeout = '50s'");
+  await session.query(
+    `SELECT pg_create_logical_replication_slot($1, 'pgoutput'${version >= 170000 ? ", failover => true" : ""})`,
+    [name],
+  );
+  await session.query("SET lock_timeout = '2s'");
+}
+
+/** Given `seen`, it spares a sound slot that someone has made since. */
+export async function dropSlot(session: Session, name: string, seen?: Slot): Promise<void> {
+  await session.query(
+    `SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1 AND database = current_database()
+       AND ($2::pg_lsn IS NULL OR coalesce(confirmed_flush_lsn, '0/0') = $2)`,
+    [name, seen && formatLsn(seen.confirmedLsn)],
+  );
+}
+
+/** Commits a marker, which flushes every earlier commit and moves a quiet slot. Returns a point past it. */
+export async function emitMarker(session: Session): Promise<{ lsn: bigint; timeMs: number }> {
+  await session.query("SELECT pg_logical_emit_message(true, 'walhouse', '')");
+  const row = await session.one<{ lsn: string; now: Date }>("SELECT pg_current_wal_flush_lsn() AS lsn, now()");
+  return { lsn: parseLsn(row.lsn), timeMs: row.now.getTime() };
+}
+
+export async function endOfWal(session: Session): Promise<bigint> {
+  return parseLsn((await session.one<{ lsn: string }>("SELECT pg_current_wal_insert_lsn() AS lsn")).lsn);
+}
+
+export async function nextXid(session: Session): Promise<number> {
+  return Number((await session.one<{ xid: string }>("SELECT pg_current_xact_id()::text AS xid")).xid);
+}
+
+export interface Peek {
+  name: string;
+  uptoLsn: bigint;
+  timeoutMs: number;
+}
+
+/**
+ * Streams the pgoutput messages of every transaction whose commit starts before `uptoLsn`, and consumes none.
+ * A change past the limit arrives as `X`, then its first five bytes.
+ */
+export async function peek(session: Session, { name, uptoLsn, timeoutMs }: Peek, onMessage: RowHandler): Promise<void> {
+  await session.query(`SET work_mem = '128MB'; SET statement_timeout = ${Math.ceil(timeoutMs)}`);
+  // The header of a binary COPY rides on its first row, and its trailer is a row of two bytes.
+  let skip = 19 + 6;
+  await session.copyOut(
+    `COPY (SELECT CASE WHEN length(data) > ${MAX_CHANGE_BYTES} THEN 'X' || substr(data, 1, 5) ELSE data END
+       FROM pg_logical_slot_peek_binary_changes(${quoteText(name)}, '${formatLsn(uptoLsn)}', NULL,
+         'proto_version', '1', 'publication_names', ${quoteText(quoteName(name))})) TO STDOUT (FORMAT binary)`,
+    (row) => {
+      const message = row.subarray(skip);
+      skip = 6;
+      return message.length > 0 ? onMessage(message) : undefined;
+    },
+  );
+  await session.query("RESET work_mem; SET statement_timeout = '60s'");
+}
+
+/** Lets Postgres forget everything before `lsn`. It never moves the slot back. */
+export async function advance(session: Session, name: string, lsn: bigint): Promise<void> {
+  await session.query(
+    "SELECT pg_replication_slot_advance(slot_name, $2) FROM pg_replication_slots WHERE slot_name = $1 AND confirmed_flush_lsn < $2",
+    [name, formatLsn(lsn)],
+  );
+}

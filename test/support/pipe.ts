@@ -1,0 +1,128 @@
+import { randomBytes } from "node:crypto";
+import fs from "node:fs";
+import os from "node:os";
+import path from "node:path";
+import pg from "pg";
+import { catchUp } from "../../packages/cli/catch-up.ts";
+import { createPipe } from "../../packages/cli/commands/setup.ts";
+import { verifyReplica } from "../../packages/cli/commands/verify.ts";
+import { Host } from "../../packages/cli/host.ts";
+import { findReplicas, requestRefresh } from "../../packages/pipeline/operate/control.ts";
+import { readStatus } from "../../packages/pipeline/operate/status.ts";
+import { teardown } from "../../packages/pipeline/operate/teardown.ts";
+
+export const withDatabase = (url, name) => Object.assign(new URL(url), { pathname: `/${name}` }).href;
+
+/** Runs SQL on a connection of its own. The rows are those of the last statement, with every value as text. */
+export async function postgres(url, sql) {
+  const client = new pg.Client({ connectionString: url, types: { getTypeParser: () => (text) => text } });
+  client.on("error", () => {});
+  await client.connect();
+  try {
+    await client.query("SET TimeZone = 'UTC'; SET DateStyle = ISO");
+    return [await client.query({ text: sql, rowMode: "array" })].flat().at(-1).rows;
+  } finally {
+    await client.end();
+  }
+}
+
+/** Runs SQL with FINAL, and returns the answer's text. */
+export async function clickhouseText(url, sql, settings = {}) {
+  const { origin, pathname, username, password } = new URL(url);
+  const query = new URLSearchParams({
+    database: pathname.slice(1) || "default",
+    final: "1",
+    output_format_decimal_trailing_zeros: "1",
+    ...settings,
+  });
+  const headers = username ? { "X-ClickHouse-User": username, "X-ClickHouse-Key": decodeURIComponent(password) } : {};
+  const reply = await fetch(`${origin}/?${query.toString()}`, { method: "POST", body: sql, headers });
+  const text = await reply.text();
+  if (!reply.ok) throw new Error(text.slice(0, 500));
+  return text;
+}
+
+const ESCAPES = { b: "\b", f: "\f", n: "\n", r: "\r", t: "\t", v: "\v", 0: "\0" };
+const readCell = (cell) => (cell === "\\N" ? null : cell.replace(/\\(.)/g, (_, char) => ESCAPES[char] ?? char));
+
+/** Rows of text, as `postgres` gives them. */
+export async function clickhouse(url, sql) {
+  return (await clickhouseText(url, sql))
+    .split("\n")
+    .slice(0, -1)
+    .map((line) => line.split("\t").map(readCell));
+}
+
+/** A pipe of its own on the given stack, with a new database on each side. Its functions run in this process. */
+export async function openPipe(stackEnv, settings = {}, tuning = {}) {
+  const name = `t${randomBytes(6).toString("hex")}`;
+  await postgres(stackEnv.WALHOUSE_POSTGRES_URL, `CREATE DATABASE ${name}`);
+  await clickhouse(stackEnv.WALHOUSE_CLICKHOUSE_URL, `CREATE DATABASE ${name}`);
+  const postgresUrl = withDatabase(stackEnv.WALHOUSE_POSTGRES_URL, name);
+  const env = {
+    ...stackEnv,
+    WALHOUSE_POSTGRES_URL: postgresUrl,
+    WALHOUSE_CLICKHOUSE_URL: withDatabase(stackEnv.WALHOUSE_CLICKHOUSE_URL, name),
+    WALHOUSE_CONFIG: path.join(os.tmpdir(), `walhouse-${name}.json`),
+  };
+  const hosts = [];
+  const telemetry = {
+    log: (level, message, fields) => pipe.logs.push({ level, message, ...fields }),
+    metric: (metric, value) => {
+      pipe.metrics[metric] = (pipe.metrics[metric] ?? 0) + value;
+    },
+  };
+  const pipe = {
+    name,
+    env,
+    logs: [],
+    /** Sums, by name. */
+    metrics: {},
+    host: undefined,
+    /** Another worker, with connections of its own. */
+    newHost(more = {}) {
+      hosts.push(new Host({ telemetry, env, tuning: { ...tuning, ...more } }));
+      return hosts.at(-1);
+    },
+    /** Replaces the settings, as a deploy does. */
+    configure(more) {
+      fs.writeFileSync(env.WALHOUSE_CONFIG, JSON.stringify({ name, ...more }));
+      pipe.host = pipe.newHost();
+    },
+    /** As the superuser, whatever role the pipe uses. */
+    postgres: (sql) => postgres(postgresUrl, sql),
+    clickhouse: (sql) => clickhouse(env.WALHOUSE_CLICKHOUSE_URL, sql),
+    async setup() {
+      await createPipe(pipe.host);
+      await pipe.sync();
+    },
+    async sync(options) {
+      const problems = await catchUp(pipe.host, options);
+      if (problems.length > 0) throw new Error(problems.join("\n"));
+    },
+    refresh: async (...tables) => requestRefresh(pipe.host.runtime, await findReplicas(pipe.host.runtime, tables)),
+    status: () => readStatus(pipe.host.runtime),
+    table: async (table) => (await pipe.status()).tables.find((entry) => entry.table === table),
+    /** What `walhouse verify` finds, as one list. */
+    async differences() {
+      await pipe.sync();
+      const found = [];
+      for (const replica of await findReplicas(pipe.host.runtime, [])) {
+        const { differences } = await verifyReplica(pipe.host, replica);
+        found.push(...differences.map((difference) => ({ table: replica.target, ...difference })));
+      }
+      return found;
+    },
+    async close() {
+      await Promise.all(hosts.splice(0).map((host) => host.close()));
+      env.WALHOUSE_POSTGRES_URL = postgresUrl;
+      const host = pipe.newHost();
+      await teardown(host.runtime).finally(() => host.close());
+      await postgres(stackEnv.WALHOUSE_POSTGRES_URL, `DROP DATABASE ${name} WITH (FORCE)`);
+      await clickhouse(stackEnv.WALHOUSE_CLICKHOUSE_URL, `DROP DATABASE ${name} SYNC`);
+      fs.rmSync(env.WALHOUSE_CONFIG);
+    },
+  };
+  pipe.configure(settings);
+  return pipe;
+}
