@@ -147,5 +147,6 @@ export const SQL_TYPES: SqlType[] = [...SCALAR_TYPES, ...ARRAY_TYPES];
 export function literal(sqlType: SqlType, random: Random, { nulls = 0, unfit = 0 } = {}): string {
   if (random.chance(nulls)) return `NULL::${sqlType.sql}`;
   const text = sqlType.unfit && random.chance(unfit) ? sqlType.unfit(random) : sqlType.text(random);
-  return `${pg.escapeLiteral(text).trim()}::${sqlType.sql}`;
+  // Postgres refuses a regrole constant in a default, but not a cast to one.
+  return `${pg.escapeLiteral(text).trim()}${sqlType.sql === "regrole" ? "::text" : ""}::${sqlType.sql}`;
 }

@@ -40,7 +40,9 @@ test.each(KEYS)("a key of %s leads to the missing, the extra and the different r
   expect(kinds).toEqual([...rows.slice(2).map(() => "different v"), "extra", "missing"]);
 });
 
-test("text that the two databases sort differently is compared in full", async () => {
+test("text that the two databases sort differently is compared in full", async ({ skip }) => {
+  const icu = await bench.postgres.query("SELECT FROM pg_collation WHERE collprovider = 'i' AND collname <> 'unicode'");
+  skip(icu.length === 0, "This build of Postgres has no ICU");
   await bench.postgres.query(`
     CREATE COLLATION public.loose (provider = icu, locale = 'und-u-ks-level1-kn', deterministic = false);
     CREATE TABLE public.words (id text COLLATE public.loose PRIMARY KEY);
