@@ -16,7 +16,7 @@ export function createAlarmTopic(service: string, email?: string): aws.sns.Topic
     description: `Encrypts the alarm topic of ${service}`,
     deletionWindowInDays: 7,
     policy: policy(
-      // KMS's default statement. It gives no role anything: it lets IAM govern the key, which could not be managed otherwise.
+      // KMS's default statement. It only lets IAM govern the key, which nobody could manage otherwise.
       { Principal: { AWS: $interpolate`arn:${partition}:iam::${accountId}:root` }, Action: "kms:*", Resource: "*" },
       { Principal: CLOUDWATCH, Action: ["kms:Decrypt", "kms:GenerateDataKey*"], Resource: "*" },
     ),

@@ -52,11 +52,11 @@ function rules(watched: Watched, syncInterval: number): Record<string, Rule> {
       says: "A table differs from Postgres until someone asks for a refresh.",
       series: [ownSeries(watched, "RefreshesNeeded", "Maximum")],
       limit: { above: 0 },
-      periods: 1,
+      periods: 2,
       missing: "ignore",
     },
     gap: {
-      says: "Changes were lost on the way, so the tables must be copied again.",
+      says: "Changes were lost on the way, so tables must be copied again.",
       series: [ownSeries(watched, "Gaps", "Sum")],
       limit: { above: 0 },
       periods: 1,

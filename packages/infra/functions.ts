@@ -58,9 +58,8 @@ function createFunction(name: FunctionName, files: Context["files"], own: OwnArg
 export function createFunctions({ service, storage, files, vpc }: Context): Functions {
   const postgresUrl = new sst.Secret(LINKS.postgresUrl);
   const clickhouseUrl = new sst.Secret(LINKS.clickhouseUrl);
-  const serviceName = link("service", service);
   const names = [
-    serviceName,
+    link("service", service),
     link("queueUrl", storage.queue.url),
     link("stateTable", storage.state.name),
     link("bucket", storage.bucket.name),
@@ -74,7 +73,6 @@ export function createFunctions({ service, storage, files, vpc }: Context): Func
   const convertDefault = createFunction("convert-default", files, {
     timeout: "30 seconds",
     memory: "512 MB",
-    link: [serviceName],
   });
   const copy = createFunction("copy", files, {
     ...worker,

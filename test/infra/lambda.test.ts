@@ -1,0 +1,92 @@
+import { isBuiltin } from "node:module";
+import { afterAll, beforeAll, describe, expect, inject, test } from "vitest";
+import { METRIC_NAMESPACE } from "../../packages/core/metrics.ts";
+import { openPipe, postgres } from "../support/pipe.ts";
+import { FUNCTIONS } from "./support/bundle.ts";
+import { cannotGoOffline } from "./support/offline.ts";
+import { metricsIn, prepareSource, runScenario } from "./support/scenario.ts";
+import { grantsOf, seriesIn } from "./support/stack.ts";
+import { deployLocally } from "./support/stage.ts";
+
+const PASSWORD = "not-for-the-log";
+
+const allows = ({ action, resource }, call) =>
+  action === call.action &&
+  (resource.endsWith("*") ? call.resource.startsWith(resource.slice(0, -1)) : call.resource === resource);
+
+describe.skipIf(cannotGoOffline("the bundles' tests"))(
+  "the bundled functions, run as the stack configures them",
+  () => {
+    const cleanUp = new AsyncDisposableStack();
+    let pipe, stage;
+    beforeAll(async () => {
+      const stackEnv = inject("stackEnv");
+      pipe = await openPipe(stackEnv);
+      cleanUp.defer(() => postgres(stackEnv.WALHOUSE_POSTGRES_URL, `DROP ROLE IF EXISTS ${pipe.name}`));
+      cleanUp.defer(() => pipe.close());
+      const secrets = {
+        PostgresUrl: await prepareSource(pipe, PASSWORD),
+        ClickhouseUrl: pipe.env.WALHOUSE_CLICKHOUSE_URL,
+      };
+      stage = await deployLocally({
+        stackEnv,
+        secrets,
+        cleanUp,
+        settings: { name: pipe.name, defaults: "clickpipes" },
+      });
+      await runScenario(pipe, stage);
+    });
+    afterAll(() => cleanUp.disposeAsync());
+
+    describe.each(FUNCTIONS)("%s", (name) => {
+      const calls = () => stage.front.calls.filter(({ caller }) => caller === name);
+      const grants = () => grantsOf(stage.stack.functions[name].role);
+
+      test("makes only calls that its own role allows", () => {
+        expect(calls().filter((call) => !grants().some((grant) => allows(grant, call)))).toEqual([]);
+      });
+
+      test("uses all that its role allows", () => {
+        expect(grants().filter((grant) => !calls().some((call) => allows(grant, call)))).toEqual([]);
+      });
+
+      test("holds none of the local stack, and needs nothing beside its bundle", () => {
+        const { inputs, externals } = stage.stack.functions[name].build;
+        expect(inputs).toContain(`functions/${name}.ts`);
+        expect(inputs.filter((file) => /^packages\/(local|cli|infra)\/|chdb|fauxqs|dynalite/.test(file))).toEqual([]);
+        // pg asks for pg-native only when told to use it.
+        expect(externals.filter((module) => !isBuiltin(module) && module !== "pg-native")).toEqual([]);
+      });
+    });
+
+    test("fail only while the bucket is out of reach", () => {
+      expect(
+        new Set(stage.lambda.failures.map(({ name, errorMessage }) => `${name} ${errorMessage.split(":")[0]}`)),
+      ).toEqual(new Set(["batch-sync S3"]));
+    });
+
+    test("emit exactly the series that the alarms and the dashboard name", () => {
+      const identify = ({ namespace, metricName, dimensions }) => JSON.stringify([namespace, metricName, dimensions]);
+      const named = seriesIn(stage.stack).filter(({ namespace }) => namespace === METRIC_NAMESPACE);
+      expect(named).not.toEqual([]);
+      expect(new Set(metricsIn(stage.lambda.log).map(identify))).toEqual(new Set(named.map(identify)));
+    });
+
+    test("log only JSON, with no secret in it", () => {
+      const lines = stage.lambda.log.map(({ line }) => line);
+      expect(lines.map((line) => JSON.parse(line))).toContainEqual(
+        expect.objectContaining({ code: "AWS_UNAVAILABLE" }),
+      );
+      const secrets = [PASSWORD, pipe.env.WALHOUSE_CLICKHOUSE_URL];
+      expect(lines.filter((line) => secrets.some((secret) => line.includes(secret)))).toEqual([]);
+    });
+
+    test("are seen by the CLI under `sst shell`, and leave the slot dropped after its teardown", async () => {
+      const { tables } = JSON.parse(await stage.walhouse("status", "--json"));
+      expect(tables.map(({ table }) => table).toSorted()).toEqual(["public.customers", "public.orders"]);
+      await stage.walhouse("teardown", "--yes");
+      await stage.tick();
+      expect(await pipe.postgres(`SELECT FROM pg_replication_slots WHERE slot_name = '${pipe.name}'`)).toEqual([]);
+    });
+  },
+);

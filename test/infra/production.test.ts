@@ -1,0 +1,132 @@
+import { execFileSync } from "node:child_process";
+import fs from "node:fs";
+import path from "node:path";
+import { rootCertificates } from "node:tls";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { LINKS } from "../../packages/aws/deployment.ts";
+import { loadSettings, readCa } from "../../packages/core/settings-file.ts";
+import { FUNCTIONS, ROOT } from "./support/bundle.ts";
+import { cannotGoOffline } from "./support/offline.ts";
+import { openProject, SECRETS } from "./support/project.ts";
+
+const SETTINGS = {
+  tables: ["sales.*"],
+  overrides: { "sales.people": { exclude: ["ssn"] } },
+  tls: { postgresCa: "pg.crt", clickhouseCa: "ch.crt" },
+  aws: { alarmEmail: "ops@example.com", vpc: { subnets: ["subnet-a", "subnet-b"], securityGroups: ["sg-a"] } },
+};
+const FILES = { "walhouse.json": SETTINGS, "pg.crt": rootCertificates[0], "ch.crt": rootCertificates[1] };
+
+/** What `deployed` gives for every key, in a process with only this environment. */
+function deployedIn(env, cwd) {
+  const script = `
+    const { deployed, LINKS } = await import(${JSON.stringify(path.join(ROOT, "packages/aws/deployment.ts"))});
+    console.log(JSON.stringify(Object.fromEntries(Object.keys(LINKS).map((key) => [key, deployed(key)]))));`;
+  return JSON.parse(execFileSync(process.execPath, ["--eval", script], { env, cwd, encoding: "utf8" }));
+}
+
+test("nothing counts as deployed without links, or with damaged ones", () => {
+  expect(deployedIn({})).toEqual({});
+  expect(deployedIn({ SST_RESOURCE_QueueUrl: "{" })).toEqual({});
+});
+
+describe.skipIf(cannotGoOffline("the production stage's tests"))("the production stage, with every option", () => {
+  let project, stack;
+  beforeAll(async () => {
+    project = await openProject();
+    stack = await project.evaluate({ stage: "production", files: FILES });
+  });
+  afterAll(() => project?.close());
+
+  const seenBy = (name) => {
+    const { lambda, build } = stack.functions[name];
+    return deployedIn(lambda.environment.variables, build.folder);
+  };
+
+  test("keeps its data on removal, and the bucket stays private and expiring", () => {
+    const kept = stack.resources.filter(({ retained }) => retained).map(({ type }) => type.split(":").at(-1));
+    expect(kept.sort()).toEqual([
+      "Bucket",
+      "BucketLifecycleConfiguration",
+      "BucketPolicy",
+      "BucketPublicAccessBlock",
+      "BucketServerSideEncryptionConfiguration",
+      "Queue",
+      "Table",
+    ]);
+  });
+
+  test("puts the functions that reach a database into the VPC", () => {
+    for (const name of ["poller", "batch-sync", "copy"]) {
+      const { lambda, role } = stack.functions[name];
+      expect(lambda.vpcConfig).toEqual({ subnetIds: ["subnet-a", "subnet-b"], securityGroupIds: ["sg-a"] });
+      expect(role.managedPolicyArns).toContainEqual(expect.stringContaining("AWSLambdaVPCAccessExecutionRole"));
+    }
+    expect(stack.functions["convert-default"].lambda.vpcConfig).toBeUndefined();
+  });
+
+  test("subscribes the address to the alarms", () => {
+    const subscription = { topic: stack.one("sns/topic").arn, protocol: "email", endpoint: "ops@example.com" };
+    expect(stack.one("sns/topicSubscription")).toMatchObject(subscription);
+  });
+
+  test("shows no secret in any AWS resource, in any file of a bundle, or in its output", () => {
+    const files = Object.values(stack.functions).flatMap(({ build: { folder } }) =>
+      fs.readdirSync(folder).map((file) => fs.readFileSync(path.join(folder, file), "latin1")),
+    );
+    const visible = [JSON.stringify(stack.resources.filter(({ type }) => type.startsWith("aws:"))), stack.output];
+    const passwords = Object.values(SECRETS).map((url) => new URL(url).password);
+    expect(passwords.filter((password) => [...visible, ...files].some((text) => text.includes(password)))).toEqual([]);
+  });
+
+  test("gives each function only the secrets that it needs", () => {
+    const secrets = FUNCTIONS.map((name) => [name, seenBy(name)]).map(([name, seen]) => [
+      name,
+      [seen.postgresUrl, seen.clickhouseUrl],
+    ]);
+    expect(Object.fromEntries(secrets)).toEqual({
+      poller: [SECRETS.PostgresUrl, undefined],
+      "batch-sync": [SECRETS.PostgresUrl, SECRETS.ClickhouseUrl],
+      copy: [SECRETS.PostgresUrl, SECRETS.ClickhouseUrl],
+      "convert-default": [undefined, undefined],
+    });
+  });
+
+  test("gives the CLI under `sst shell` every value", () => {
+    const seen = deployedIn(stack.shellEnv);
+    expect(Object.keys(seen)).toEqual(Object.keys(LINKS));
+    expect(seen).toEqual({
+      postgresUrl: SECRETS.PostgresUrl,
+      clickhouseUrl: SECRETS.ClickhouseUrl,
+      queueUrl: stack.one("sqs/queue").url,
+      stateTable: stack.one("dynamodb/table").name,
+      bucket: stack.one("s3/bucket").bucket,
+      service: "walhouse-production",
+      ...Object.fromEntries(FUNCTIONS.map((name) => [name, stack.functions[name].lambda.name])),
+    });
+  });
+
+  test("ships the settings and the CAs with each function", () => {
+    for (const { lambda, build } of Object.values(stack.functions)) {
+      const shipped = loadSettings(path.join(build.folder, lambda.environment.variables.WALHOUSE_CONFIG));
+      expect(shipped).toMatchObject({ tables: SETTINGS.tables, overrides: SETTINGS.overrides });
+      const cas = [shipped.tls.postgresCa, shipped.tls.clickhouseCa];
+      expect(cas.map((ca) => path.dirname(ca))).toEqual([build.folder, build.folder]);
+      expect(cas.map(readCa)).toEqual([FILES["pg.crt"], FILES["ch.crt"]]);
+      // A zip lists its file names as plain text.
+      expect(fs.readFileSync(build.zip, "latin1")).toMatch(/clickhouse-ca\.pem.*postgres-ca\.pem.*walhouse\.json/s);
+    }
+  });
+
+  test("refuses to deploy with a mistyped setting", async () => {
+    const files = { "walhouse.json": { tabels: [] } };
+    await expect(project.evaluate({ stage: "production", files })).rejects.toThrow('"tabels" is not a setting');
+  });
+
+  test("refuses to deploy without a secret", async () => {
+    const secrets = { PostgresUrl: SECRETS.PostgresUrl };
+    await expect(project.evaluate({ stage: "production", files: FILES, secrets })).rejects.toThrow(
+      "sst secret set ClickhouseUrl",
+    );
+  });
+});

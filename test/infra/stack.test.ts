@@ -1,0 +1,120 @@
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { FUNCTIONS } from "./support/bundle.ts";
+import { cannotGoOffline } from "./support/offline.ts";
+import { openProject } from "./support/project.ts";
+import { grantsOf, statementsOf } from "./support/stack.ts";
+
+describe.skipIf(cannotGoOffline("the stack's tests"))("sst.config.ts", () => {
+  let project, stack;
+  beforeAll(async () => {
+    project = await openProject();
+    stack = await project.evaluate({ stage: "dev", files: { "walhouse.json": {} } });
+  });
+  afterAll(() => project?.close());
+
+  const byFunction = (pick) => Object.fromEntries(FUNCTIONS.map((name) => [name, pick(stack.functions[name])]));
+
+  test("type-checks against SST's own types", async () => {
+    expect(await project.typeCheck()).toEqual({ ok: true, output: "" });
+  });
+
+  test("has four functions on Node 24 and arm64, outside any VPC and with no reserved concurrency", () => {
+    expect(stack.all("lambda/function")).toHaveLength(4);
+    expect(byFunction(({ lambda }) => [lambda.timeout, lambda.memorySize])).toEqual({
+      poller: [900, 1024],
+      "batch-sync": [900, 2048],
+      copy: [900, 2048],
+      "convert-default": [30, 512],
+    });
+    for (const { lambda, build } of Object.values(stack.functions)) {
+      expect(lambda).toMatchObject({ runtime: "nodejs24.x", architectures: ["arm64"], handler: "bundle.handler" });
+      expect(lambda.reservedConcurrentExecutions).toBeUndefined();
+      expect(lambda.vpcConfig).toBeUndefined();
+      expect(build.exports).toContain("handler");
+      expect(build.properties, "support/bundle.ts must follow any bundler setting").toEqual({ architecture: "arm64" });
+      expect(stack.one("cloudwatch/logGroup", ({ name }) => name === lambda.loggingConfig.logGroup)).toMatchObject({
+        retentionInDays: 30,
+      });
+    }
+  });
+
+  test("is triggered by three schedules and nothing else, with no retries", () => {
+    expect(stack.all("scheduler/schedule")).toHaveLength(3);
+    for (const name of ["poller", "batch-sync", "copy"]) {
+      const { arn } = stack.functions[name].lambda;
+      const { target, ...schedule } = stack.one("scheduler/schedule", (found) => found.target.arn === arn);
+      expect(schedule).toMatchObject({ scheduleExpression: "rate(1 minute)", state: "ENABLED" });
+      expect(target.retryPolicy.maximumRetryAttempts).toBe(0);
+      const role = stack.one("iam/role", (found) => found.arn === target.roleArn);
+      expect(grantsOf(role)).toEqual([{ action: "lambda:InvokeFunction", resource: arn }]);
+    }
+    const invokeConfigs = stack.all("lambda/functionEventInvokeConfig");
+    expect(invokeConfigs.map((config) => config.maximumRetryAttempts)).toEqual([0, 0, 0, 0]);
+    for (const kind of ["eventSourceMapping", "functionUrl", "permission"])
+      expect(stack.all(`lambda/${kind}`)).toEqual([]);
+  });
+
+  test("gives each function a role of its own, which only Lambda can assume", () => {
+    expect(new Set(Object.values(byFunction(({ role }) => role.arn))).size).toBe(4);
+    for (const { role } of Object.values(stack.functions)) {
+      const trusted = role.assumeRolePolicy.Statement.map((statement) => statement.Principal);
+      expect(trusted).toEqual([{ Service: "lambda.amazonaws.com" }]);
+      expect(role.managedPolicyArns).toEqual(["arn:aws:iam::aws:policy/service-role/AWSLambdaBasicExecutionRole"]);
+    }
+    expect(grantsOf(stack.functions["convert-default"].role)).toEqual([]);
+  });
+
+  test("grants no wildcard action, and nothing outside the stack", () => {
+    const bucket = stack.one("s3/bucket").arn;
+    const own = ["sqs/queue", "dynamodb/table", "lambda/function"].flatMap(stack.all).map(({ arn }) => arn);
+    const grants = stack.all("iam/role").flatMap(grantsOf);
+    expect(grants).not.toEqual([]);
+    for (const { action, resource } of grants) {
+      expect(action).toMatch(/^\w+:\w+$/);
+      expect([...own, bucket, `${bucket}/segments/*`, `${bucket}/parked/*`]).toContain(resource);
+    }
+  });
+
+  test("has one encrypted FIFO queue that keeps changes for 14 days and sets none aside", () => {
+    const queue = stack.one("sqs/queue");
+    expect(queue).toMatchObject({
+      name: expect.stringMatching(/\.fifo$/),
+      fifoQueue: true,
+      contentBasedDeduplication: false,
+      messageRetentionSeconds: 14 * 86_400,
+      maxMessageSize: 1024 * 1024,
+      sqsManagedSseEnabled: true,
+    });
+    expect(queue.redrivePolicy).toBeUndefined();
+  });
+
+  test("has an encrypted state table, billed by request", () => {
+    expect(stack.one("dynamodb/table")).toMatchObject({
+      hashKey: "pk",
+      rangeKey: "sk",
+      attributes: ["pk", "sk"].map((name) => ({ name, type: "S" })),
+      billingMode: "PAY_PER_REQUEST",
+      serverSideEncryption: { enabled: true },
+    });
+  });
+
+  test("has a private, encrypted bucket whose objects outlast the queue's messages", () => {
+    const { bucket } = stack.one("s3/bucket");
+    expect(stack.one("s3/bucketServerSideEncryptionConfiguration")).toMatchObject({
+      bucket,
+      rules: [{ applyServerSideEncryptionByDefault: { sseAlgorithm: "AES256" } }],
+    });
+    expect(stack.one("s3/bucketPublicAccessBlock")).toMatchObject({ blockPublicAcls: true, blockPublicPolicy: true });
+    expect(statementsOf(stack.one("s3/bucketPolicy").policy)).toMatchObject([
+      { Effect: "Deny", Condition: { Bool: { "aws:SecureTransport": ["false"] } } },
+    ]);
+    const [rule, ...others] = stack.one("s3/bucketLifecycleConfiguration").rules;
+    expect([rule.status, rule.filter, others]).toEqual(["Enabled", undefined, []]);
+    expect(rule.expiration.days * 86_400).toBeGreaterThan(stack.one("sqs/queue").messageRetentionSeconds);
+  });
+
+  test("keeps nothing on removal, and subscribes nobody, unless told to", () => {
+    expect(stack.resources.filter(({ retained }) => retained)).toEqual([]);
+    expect(stack.all("sns/topicSubscription")).toEqual([]);
+  });
+});
