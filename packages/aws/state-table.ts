@@ -7,10 +7,14 @@ import {
   PutItemCommand,
   paginateQuery,
   UpdateItemCommand,
+  waitUntilTableExists,
 } from "@aws-sdk/client-dynamodb";
 import { CLIENT_OPTIONS, call, type LocalEndpoint, named } from "./clients.ts";
 
 export type Item = Record<string, AttributeValue>;
+
+/** In seconds. Only the local stack makes a table this way. */
+const ACTIVE_WAIT = { minDelay: 0.01, maxDelay: 0.5, maxWaitTime: 30 };
 
 /** One pipe's items in the state table. Every read is consistent, and every write touches one item. */
 export class StateTable {
@@ -91,6 +95,8 @@ export class StateTable {
     await call("DynamoDB", this.#client.send(command)).catch((error: unknown) => {
       if (!named(error, "ResourceInUseException")) throw error;
     });
+    // A new table is "not found" until it is active.
+    await call("DynamoDB", waitUntilTableExists({ client: this.#client, ...ACTIVE_WAIT }, { TableName: this.#name }));
   }
 
   close(): void {
