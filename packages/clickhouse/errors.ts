@@ -34,7 +34,7 @@ function withoutValues({ type = "", message }: ClickHouseError, inserting: boole
 
 export function clickhouseError(error: unknown, inserting = false): WalhouseError {
   if (error instanceof ClickHouseError) {
-    if (/constraint `walhouse_/i.test(error.message))
+    if (/constraint `walhouse_/i.test(error.message) || (!inserting && error.type?.includes("THROW_IF")))
       return new WalhouseError(
         "TARGET_CHANGED",
         "The ClickHouse table is not the one that walhouse left under that name",

@@ -46,16 +46,21 @@ export async function isIntact(target: Target, { at, fence, layout }: TargetTabl
   return wanted.every((name) => present.has(name));
 }
 
+/** The rows that a sweep is for. The statement fails if the name has passed to another table, whose old rows are wanted. */
+const swept = ({ at, uuid = "", layout }: TargetTable, version: Position): string =>
+  `${olderThan(layout, version)} AND 0 = (SELECT throwIf(count() = 0) FROM system.tables
+     WHERE database = currentDatabase() AND name = ${quoteText(at)} AND toString(uuid) = ${quoteText(uuid)})`;
+
 export async function hasRowsBelow(target: Target, table: TargetTable, version: Position): Promise<boolean> {
-  return (
-    (await target.query(`SELECT 1 FROM ${quoteName(table.at)} WHERE ${olderThan(table.layout, version)} LIMIT 1`))
-      .length > 0
-  );
+  const rows = await target.query(`SELECT 1 FROM ${quoteName(table.at)} WHERE ${swept(table, version)} LIMIT 1`);
+  return rows.length > 0;
 }
 
-/** Starts a mutation. It needs no fence: no table, now or later, wants rows below a version that is being swept. */
+/** Starts a mutation. The setting has the table's identity checked now, and not when the mutation runs. */
 export const deleteRowsBelow = (target: Target, table: TargetTable, version: Position): Promise<void> =>
-  target.command(alterSql(table.at, [`DELETE WHERE ${olderThan(table.layout, version)}`]));
+  target.command(
+    `${alterSql(table.at, [`DELETE WHERE ${swept(table, version)}`])} SETTINGS mutations_execute_subqueries_on_initiator = 1`,
+  );
 
 export function moveSql({ kind, from, to }: { kind: "rename" | "exchange"; from: string; to: string }): string {
   const [a, b] = [quoteName(from), quoteName(to)];
