@@ -91,6 +91,8 @@ export class Document<Head, Body = never> {
     };
     const confirm = async (): Promise<void> =>
       held(await this.#table.update(this.#id, "SET untilMs = :until", "holder = :me", until()));
+    // A worker that has taken over may have replaced the body, which is not the same as its being lost.
+    if (name && text === undefined) await confirm();
     const write = async (head: string, newText: string | undefined): Promise<void> => {
       const oldName = name;
       if (newText !== undefined && newText !== text) [name, text] = [await this.#bodies.write(newText), newText];

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { explain, policyOf, toProblem, WalhouseError } from "../core/errors.ts";
 import type { Position } from "../core/position.ts";
 import type { Replica } from "../core/replica.ts";
-import { type Copies, setbackOf } from "../core/state.ts";
+import { type Copies, hasRequest, setbackOf } from "../core/state.ts";
 import { qualified } from "../core/table-names.ts";
 import { notSetUp } from "../pipeline/operate/status.ts";
 import type { PollResult } from "../pipeline/poll/poll.ts";
@@ -26,6 +26,7 @@ class CatchUp {
   #tried: Map<number, number | undefined> | undefined;
   #checked = false;
   #troubleSinceMs: number | undefined;
+  #copiedRows = 0;
   #background: unknown;
 
   constructor(host: Host, options: CatchUpOptions) {
@@ -56,11 +57,18 @@ class CatchUp {
     return Date.now() - this.#troubleSinceMs < (this.#options.patienceMs ?? PATIENCE_MS);
   }
 
+  /** A copy can take hours. One that moves on has got over its trouble, and the next gets the full patience. */
+  #noteProgress(copies: Copies): void {
+    const rows = Object.values(copies).reduce((sum, progress) => sum + progress.rows, 0);
+    if (rows > this.#copiedRows) this.#troubleSinceMs = undefined;
+    this.#copiedRows = rows;
+  }
+
   async #state(): Promise<{ replicas: Replica[]; copies: Copies; settled: boolean; copying: boolean }> {
     const { aws } = this.#host.runtime;
     const [control, { head, body }, copy] = await Promise.all([aws.control.head(), aws.sync.read(), aws.copy.read()]);
     const arrived = head !== undefined && this.#target !== undefined && head.cursor >= this.#target;
-    const settled = arrived && !head.busy && head.request === control?.refresh?.id;
+    const settled = arrived && !head.busy && !hasRequest(control, head);
     return { replicas: body?.replicas ?? [], copies: copy.body ?? {}, settled, copying: head?.copying ?? false };
   }
 
@@ -81,6 +89,7 @@ class CatchUp {
     this.#checked ||= outcome === "done";
 
     const { replicas, copies, settled, copying } = await this.#state();
+    this.#noteProgress(copies);
     const background = this.#background;
     this.#background = undefined;
     if (copying) await host.start("copy", { retry });

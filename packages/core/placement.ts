@@ -21,15 +21,16 @@ export const isScratch = (name: string): boolean => name.startsWith(SCRATCH_PREF
 
 /**
  * The next step toward the name that a replica's table should have. It goes by UUID and by what exists now,
- * so it carries on after a crash, and undoes a rename that a late worker has repeated.
+ * so it carries on after a crash, and undoes a rename that a late worker has repeated. Unless such a rename is
+ * `expected`, a name that walhouse does not know is taken for someone's own doing, and left alone.
  */
-export function nextMove(replica: Replica, replicas: Replica[], existing: ExistingTable[]): Move {
+export function nextMove(replica: Replica, replicas: Replica[], existing: ExistingTable[], expected = false): Move {
   const { table, target } = replica;
   const from = existing.find(({ uuid }) => uuid === table?.uuid)?.name;
   if (from === target) return { kind: "stay", at: from };
   const named = (name: string): boolean =>
     replicas.some((other) => other.table?.at === name || other.table?.headedFor.includes(name));
-  if (from === undefined || !(isScratch(from) || named(from)))
+  if (from === undefined || !(expected || isScratch(from) || named(from)))
     return {
       kind: "refuse",
       problem: { code: "TARGET_CHANGED", message: `ClickHouse table ${table?.at} was dropped or renamed` },

@@ -43,6 +43,8 @@ export interface Applied {
   copying: boolean;
   /** When the next paused table is due to be tried. */
   retryAtMs?: number;
+  /** Until then, a RENAME or EXCHANGE from a run that was cut short may still land, so every run checks the names. */
+  watchUntilMs?: number;
   pausedTables: number;
   refreshesNeeded: number;
 }
@@ -76,6 +78,10 @@ export interface CopyProgress {
 
 /** The copy function's body, by job id. */
 export type Copies = Record<string, CopyProgress>;
+
+/** Whether a refresh request waits for batch-sync. The control item may have been lost since the last one. */
+export const hasRequest = (control: Control | undefined, applied: Applied): boolean =>
+  control?.refresh !== undefined && control.refresh.id !== applied.request;
 
 /** A table is paused by its own changes, or by a copy that fails. */
 export const setbackOf = (replica: Replica, copies: Copies): Setback | undefined =>

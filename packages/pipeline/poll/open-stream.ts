@@ -7,6 +7,7 @@ import { serverFindings } from "../../postgres/preflight.ts";
 import { createPublicationSql } from "../../postgres/publication.ts";
 import type { Session } from "../../postgres/session.ts";
 import { createSlot, dropSlot, readSlot, type Slot } from "../../postgres/slot.ts";
+import { reportGap } from "../gap.ts";
 import type { Runtime } from "../runtime.ts";
 
 export type PollerLease = Lease<Stream, Catalog>;
@@ -41,6 +42,8 @@ export async function openStream(runtime: Runtime, session: Session, lease: Poll
   let server = await session.one<Server>(SERVER, [name]);
   const slot = server.walBytes === "0" ? undefined : await readSlot(session, name);
   const broken = old && whyBroken(old, slot, server);
+  // The stream can carry on without the catalog. The next reading proves no table's history, which refreshes them all.
+  if (old && old.revision !== ORIGIN && !lease.body) reportGap(runtime, "the saved catalog was lost");
   if (old && !broken) return old;
 
   const [obstacle] = (await serverFindings(session, name)).filter((finding) => finding.level === "error");
@@ -74,9 +77,6 @@ export async function openStream(runtime: Runtime, session: Session, lease: Poll
     xmin: old?.xmin ?? 0,
   };
   await lease.save(stream);
-  if (gap) {
-    runtime.telemetry.metric("Gaps", 1);
-    runtime.telemetry.log("warn", `Changes were missed: ${gap}`);
-  }
+  if (gap) reportGap(runtime, gap);
   return stream;
 }

@@ -6,6 +6,7 @@ import { needRefresh } from "../../core/replica.ts";
 import { type Segment, segmentBytes } from "../../core/segment.ts";
 import type { Stream } from "../../core/state.ts";
 import { concurrently } from "../concurrently.ts";
+import { reportGap } from "../gap.ts";
 import { applyChanges } from "./apply-changes.ts";
 import { park } from "./parking.ts";
 import type { SyncRun } from "./run.ts";
@@ -22,11 +23,12 @@ async function load({ runtime }: SyncRun, message: Message): Promise<Segment | u
   }
 }
 
-function bridgeGap(run: SyncRun, segment: Segment, stream: Stream): void {
+async function bridgeGap(run: SyncRun, segment: Segment, stream: Stream): Promise<void> {
+  // To a worker that has lost its lease, all that its successor has applied looks like a gap.
+  await run.lease.confirm();
   const newEpoch = epochOf(segment.from) > epochOf(run.cursor);
   const cause = (newEpoch && stream.gap) || "a queued segment expired, was lost or was damaged";
-  run.runtime.telemetry.metric("Gaps", 1);
-  run.runtime.telemetry.log("warn", `Changes were missed: ${cause}`);
+  reportGap(run.runtime, cause);
   for (const replica of run.replicas) if (!replica.absent) needRefresh(replica, `changes were missed: ${cause}`);
   run.cursor = segment.from;
 }
@@ -71,7 +73,7 @@ async function applyMessages(run: SyncRun, messages: Message[], stream: Stream):
     if (!segment || segment.to <= end) continue;
     // A segment that overlaps the batch starts a new one, so that what it repeats is skipped by the cursor.
     if (segment.from !== end) await flush();
-    if (segment.from > end) bridgeGap(run, segment, stream);
+    if (segment.from > end) await bridgeGap(run, segment, stream);
     batch.push(segment);
     if (batch.reduce((sum, each) => sum + segmentBytes(each), 0) < run.runtime.tuning.insertBytes) continue;
     await flush();

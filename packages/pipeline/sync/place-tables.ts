@@ -4,6 +4,8 @@ import { hasCode, WalhouseError } from "../../core/errors.ts";
 import { afterMove, type ExistingTable, isScratch, leftovers, nextMove, scratchName } from "../../core/placement.ts";
 import type { SyncRun } from "./run.ts";
 
+type Step = Parameters<typeof moveSql>[0];
+
 /** A listing is acted on only if the lease was still ours after it: a late worker would misread a newer worker's tables. */
 async function list({ runtime, lease }: SyncRun): Promise<ExistingTable[]> {
   const existing = await listTables(runtime.target, runtime.settings.name);
@@ -24,13 +26,24 @@ async function createMissing(run: SyncRun): Promise<ExistingTable[]> {
   return existing;
 }
 
+/** A move that failed may have been made, and an EXCHANGE undoes itself. So none is repeated without a new listing. */
+async function makeMove(run: SyncRun, move: Step, existing: ExistingTable[]): Promise<ExistingTable[]> {
+  try {
+    await run.runtime.target.command(moveSql(move));
+    return afterMove(existing, move);
+  } catch (error) {
+    if (!hasCode(error, "CLICKHOUSE_BUSY")) throw error;
+    throw new WalhouseError("CLICKHOUSE_UNAVAILABLE", error.message, { cause: error });
+  }
+}
+
 /** One move for each table that needs one. Returns the tables as they are after that. */
 async function moveOnce(run: SyncRun, before: ExistingTable[]): Promise<ExistingTable[]> {
   let existing = before;
   for (const replica of run.replicas) {
     const { table } = replica;
     if (!table?.uuid) continue;
-    const move = nextMove(replica, run.replicas, existing);
+    const move = nextMove(replica, run.replicas, existing, run.watchUntilMs !== undefined);
     if (move.kind === "stay")
       Object.assign(table, { at: move.at, blocked: table.filled && move.at !== replica.target });
     if (replica.absent && (move.kind === "refuse" || (move.kind === "stay" && isScratch(move.at)))) {
@@ -38,8 +51,7 @@ async function moveOnce(run: SyncRun, before: ExistingTable[]): Promise<Existing
     } else if (move.kind !== "stay") {
       await run.attempt(replica, async () => {
         if (move.kind === "refuse") throw new WalhouseError(move.problem.code, move.problem.message);
-        await run.runtime.target.command(moveSql(move));
-        existing = afterMove(existing, move);
+        existing = await makeMove(run, move, existing);
       });
     }
   }

@@ -1,13 +1,17 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Lease } from "../../aws/document.ts";
 import { explain, hasCode, type Problem, policyOf, toProblem } from "../../core/errors.ts";
+import { isScratch } from "../../core/placement.ts";
 import { ORIGIN, type Position } from "../../core/position.ts";
 import { type Replica, setback } from "../../core/replica.ts";
 import { type Applied, type Copies, hasWork, type Replicas, type Stream, setbackOf } from "../../core/state.ts";
 import { qualified } from "../../core/table-names.ts";
 import type { Invocation, Runtime } from "../runtime.ts";
+import { mayRefresh } from "./follow-table.ts";
 
 const QUICK_RETRY_MS = [100, 500];
+/** Longer than a function and its last request can live. */
+const WATCH_MS = 20 * 60_000;
 
 /** Whether an error is one table's own. Anything else ends the run, and the batch stays on the queue. */
 export const staysWithTable = ({ code }: Problem): boolean =>
@@ -32,6 +36,7 @@ export class SyncRun implements Invocation {
   readonly retrying = new Set<Replica>();
   /** Whether the tables' names have been checked in this run. */
   placed = false;
+  watchUntilMs: number | undefined;
 
   constructor(invocation: Invocation, lease: Lease<Applied, Replicas>, stream: Stream) {
     this.runtime = invocation.runtime;
@@ -42,6 +47,12 @@ export class SyncRun implements Invocation {
     this.request = lease.head?.request;
     this.revision = lease.body?.revision ?? ORIGIN;
     this.replicas = lease.body?.replicas ?? [];
+    if ((lease.head?.watchUntilMs ?? 0) > Date.now()) this.watchUntilMs = lease.head?.watchUntilMs;
+    // Moves are saved before they are made. One that is still due may be in flight, and goes by name alone: it cannot
+    // be fenced, only undone.
+    const due = ({ table, paused }: Replica): boolean =>
+      !paused && !!table?.headedFor.length && !table.blocked && (table.filled || !isScratch(table.at));
+    if (this.replicas.some(due)) this.watchUntilMs = Date.now() + WATCH_MS;
   }
 
   isHeld(replica: Replica): boolean {
@@ -78,16 +89,17 @@ export class SyncRun implements Invocation {
   }
 
   summary(): Applied {
-    const { cursor, timeMs, request, replicas, copies } = this;
+    const { cursor, timeMs, request, watchUntilMs, replicas, copies } = this;
     const running = replicas.filter((replica) => !replica.paused);
     const retries = replicas.flatMap((replica) => replica.paused?.retryAtMs ?? []);
     return {
       cursor,
       timeMs,
       request,
-      busy: running.some((replica) => hasWork(replica, copies)),
+      busy: running.some((replica) => hasWork(replica, copies) || (replica.refreshNeeded && mayRefresh(this, replica))),
       copying: replicas.some((replica) => replica.copies.some((job) => job.version)),
       retryAtMs: retries.length > 0 ? Math.min(...retries) : undefined,
+      watchUntilMs,
       pausedTables: replicas.filter((replica) => setbackOf(replica, copies)).length,
       refreshesNeeded: replicas.filter((replica) => replica.refreshNeeded).length,
     };

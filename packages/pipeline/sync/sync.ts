@@ -1,4 +1,5 @@
-import type { Applied, Control, Stream } from "../../core/state.ts";
+import { type Applied, type Control, hasRequest, type Stream } from "../../core/state.ts";
+import { reportGap } from "../gap.ts";
 import type { Invocation } from "../runtime.ts";
 import { drain } from "./drain.ts";
 import { takeRequests } from "./follow-catalog.ts";
@@ -24,12 +25,13 @@ const hasChores = (applied: Applied | undefined, control: Control): boolean =>
   !applied ||
   applied.busy ||
   applied.copying ||
+  applied.watchUntilMs !== undefined ||
   (applied.retryAtMs ?? Infinity) <= Date.now() ||
-  control.refresh?.id !== applied.request;
+  hasRequest(control, applied);
 
 /** Batch-sync. With nothing to do it reads three items and leaves ClickHouse alone, so that a Cloud service can idle. */
 export async function sync(invocation: Invocation, { retry = false }: SyncEvent): Promise<SyncResult> {
-  const { aws, settings, telemetry } = invocation.runtime;
+  const { aws, settings } = invocation.runtime;
   const [control = {}, stream, applied] = await Promise.all([aws.control.head(), aws.poller.head(), aws.sync.head()]);
   if (control.paused) return { outcome: "paused" };
   const due = stream && batchIsDue(stream, applied, settings.syncInterval * 1000);
@@ -37,12 +39,12 @@ export async function sync(invocation: Invocation, { retry = false }: SyncEvent)
 
   const outcome = await aws.sync.hold(async (lease) => {
     const run = new SyncRun(invocation, lease, stream);
-    if (lease.head && !lease.body) telemetry.metric("Gaps", 1);
+    if (lease.head && !lease.body) reportGap(run.runtime, "the saved schemas were lost");
     for (const replica of run.replicas)
       if (replica.paused && (retry || replica.paused.retryAtMs <= Date.now())) run.retrying.add(replica);
     await takeRequests(run, control);
     if (due) await drain(run);
-    await tend(run, run.revision, retry);
+    await tend(run, run.revision, retry || run.watchUntilMs !== undefined);
     await run.save();
     return "done" as const;
   });
