@@ -14,6 +14,8 @@ export interface ColumnReading {
   xmin: string;
   /** Tokens for the enum labels and composite fields behind the type. Losing one changes how old values print. */
   spellings: string[];
+  /** Set for a key column that is an enum. */
+  labels?: string[];
 }
 
 /** A table that holds rows: a plain table itself, or one partition. */

@@ -12,39 +12,48 @@ export function keptLeaves(before: SourceTable, now: TableReading): KeptLeaf[] {
     .map((leaf) => ({ ...leaf, rewritten: old.get(leaf.oid)?.filenode !== leaf.filenode }));
 }
 
-/** For a column first seen now. A rewrite erases stored defaults, so after one, "none stored" proves nothing. */
+/**
+ * For a column first seen now. A rewrite erases stored defaults, so after one, "none stored" proves nothing.
+ * ADD COLUMN treats all partitions alike, so one that was not rewritten speaks for the rest.
+ */
 export function earlierValue(column: ColumnReading, before: SourceTable, leaves: KeptLeaf[]): Earlier {
   if (column.attnum <= before.lastAttnum) return { kind: "unknown" };
   const witnesses = leaves.filter((leaf) => !leaf.rewritten || column.attnum in leaf.stored);
   const [text, ...others] = new Set(witnesses.map((leaf) => leaf.stored[column.attnum]));
   if (others.length > 0) return { kind: "unknown" };
   if (text !== undefined) return { kind: "stored", text };
-  return { kind: leaves.some((leaf) => leaf.rewritten) ? "unknown" : "null" };
+  return { kind: leaves.length > 0 && witnesses.length === 0 ? "unknown" : "null" };
 }
 
 /**
  * Why the rows that were replicated before `now` may no longer be right, if there is a reason.
- * `replaced` says that some leaf has a new file with none of its old rows: VACUUM FULL keeps them, ALTER TYPE does not.
+ * `replaced` holds the leaves that have a new file with none of their old rows. VACUUM FULL keeps those rows;
+ * ALTER TYPE keeps none, in any leaf.
  */
 export function whyUnproven(
   before: SourceTable,
   now: TableReading,
   columns: SourceColumn[],
-  replaced: boolean,
+  replaced: Set<number>,
 ): string | undefined {
   if (before.absent || before.membership !== now.membership) return "the table was out of the publication for a time";
   const links = new Map(before.leaves.map((leaf) => [leaf.oid, leaf.link]));
   const reattached = now.leaves.find((leaf) => (links.get(leaf.oid) ?? leaf.link) !== leaf.link);
   if (reattached) return `partition ${reattached.name} was detached and attached again`;
 
+  const kept = keptLeaves(before, now);
+  const rewritten = kept.length > 0 && kept.every((leaf) => replaced.has(leaf.oid));
   const old = new Map(before.columns.map((column) => [column.attnum, column]));
   for (const column of columns) {
     const was = old.get(column.attnum);
     if (!was || column.excluded) continue;
-    if (replaced && was.xmin !== column.xmin) return `column ${column.name} was altered and the table rewritten`;
+    if (rewritten && was.xmin !== column.xmin) return `column ${column.name} was altered and the table rewritten`;
     const spellings = new Set(column.spellings);
     if (was.spellings.some((token) => !spellings.has(token)))
       return `a label or field of the type of column ${column.name} changed`;
   }
-  return before.keyId === now.keyId ? undefined : "the key was defined again";
+  if (before.keyId !== now.keyId) return "the key was defined again";
+  // A partition's changes come under its parent's name. ATTACH and DETACH leave no trace but on every column's row.
+  const untouched = columns.some((column) => old.get(column.attnum)?.xmin === column.xmin);
+  return untouched ? undefined : "every column was altered, as happens when a table is attached and detached again";
 }

@@ -1,6 +1,6 @@
 import { hash } from "node:crypto";
 import type { Catalog, LeftOut, SourceColumn, SourceTable, TableReading } from "./catalog.ts";
-import { rulesFor, unmatchedNames } from "./column-rules.ts";
+import { type Inherited, inheritedExclusions, rulesFor, unmatchedNames } from "./column-rules.ts";
 import { earlierValue, keptLeaves, whyUnproven } from "./evidence.ts";
 import type { Position } from "./position.ts";
 import type { Override, Settings } from "./settings.ts";
@@ -40,12 +40,13 @@ function observeColumns(
   before: SourceTable | undefined,
   now: TableReading,
   overrides: Map<string, Override>,
+  inherited: Inherited,
 ): SourceColumn[] {
   const old = new Map(before?.columns.map((column) => [column.attnum, column]));
   const leaves = before ? keptLeaves(before, now) : [];
   return now.columns.map((column) => {
     const was = old.get(column.attnum);
-    const rules = rulesFor(qualified(now), column, was, overrides);
+    const rules = rulesFor(qualified(now), column, inherited.get(column.name) ?? was?.knownAs, overrides);
     if (!before || rules.excluded) return { ...column, ...rules, earlier: { kind: "unknown" } };
     return { ...column, ...rules, earlier: was?.earlier ?? earlierValue(column, before, leaves) };
   });
@@ -57,16 +58,16 @@ function observeTable(
   before: SourceTable | undefined,
   now: TableReading,
   overrides: Map<string, Override>,
+  inherited: Inherited,
   metadataPrefix: string,
   { revision, xid, position, replaced }: Moment,
 ): SourceTable {
   const override = overrides.get(qualified(now));
-  const columns = observeColumns(before, now, overrides);
+  const columns = observeColumns(before, now, overrides, inherited);
   const digest = digestOf(now, columns, override, metadataPrefix);
   if (before?.digest === digest && !before.absent) return before;
 
-  const wasReplaced = now.leaves.some((leaf) => replaced.has(leaf.oid));
-  const reason = before ? whyUnproven(before, now, columns, wasReplaced) : "the table's history is unknown";
+  const reason = before ? whyUnproven(before, now, columns, replaced) : "the table's history is unknown";
   const tracked = before && !before.absent ? before : undefined;
   const replacedAt = new Map(before?.leaves.map((leaf) => [leaf.oid, leaf.replacedAt]));
   const orderBy =
@@ -136,8 +137,9 @@ function departed(table: SourceTable, reading: Reading, { revision, position }: 
 export function observe(previous: Catalog | undefined, reading: Reading, settings: Settings, moment: Moment): Catalog {
   const before = new Map(previous?.tables.map((table) => [table.oid, table]));
   const overrides = overridesByTable(settings);
+  const inheritedBy = inheritedExclusions(previous?.tables ?? [], reading.tables);
   const present = reading.tables.map((table) =>
-    observeTable(before.get(table.oid), table, overrides, settings.metadataPrefix, moment),
+    observeTable(before.get(table.oid), table, overrides, inheritedBy(table), settings.metadataPrefix, moment),
   );
   const oids = new Set(present.map((table) => table.oid));
   const absent = [...before.values()].flatMap((table) => (oids.has(table.oid) ? [] : departed(table, reading, moment)));

@@ -13,6 +13,8 @@ export interface Shape {
   cells: { attnum: number; typeOid: number; identity: boolean }[];
   /** Columns whose value the tuples may hold but do not prove. Those values are read from Postgres again. */
   unproven: number[];
+  /** By attnum, for enum key columns whose labels may have been renamed since: the labels that they have now. */
+  labels?: Record<number, string[]>;
 }
 
 /** An attnum that may have been in use between two readings. With neither column, it came and went unseen. */

@@ -39,14 +39,15 @@ function toReading(
   rows: ColumnRow[],
   types: Types,
   publication: Publication | undefined,
+  version: number,
 ): TableReading | LeftOut {
   const table = qualified({ schema, name });
   const root = relations.find((relation) => relation.oid === oid) as RelationRow;
   const leaves = relations.filter((relation) => relation.kind !== "p");
   const isSent = (row: ColumnRow): boolean =>
-    row.generated === "" || (row.generated === "s" && publication?.generated === true);
+    row.generated === "" || (row.generated === "s" && (publication?.generated ?? version >= 180000));
   const generated = rows.filter((row) => !isSent(row)).map((row) => row.name);
-  const key = findKey(root, leaves, generated);
+  const key = findKey(root, leaves, generated, version);
   if ("reason" in key) return { table, ...key };
 
   const member = publication?.members.get(oid);
@@ -67,6 +68,7 @@ function toReading(
     xmin,
     type: types.valueType(typeOid, typmod),
     spellings: types.spellings(typeOid),
+    labels: key.columns.includes(name) ? types.labels(typeOid) : undefined,
   }));
   const attnums = new Map(columns.map((column) => [column.name, column.attnum]));
   return {
@@ -87,7 +89,9 @@ function toReading(
 /** Reads the selected tables under one snapshot, and takes no lock on any of them. */
 export async function readCatalog(session: Session, settings: Settings): Promise<CatalogReading> {
   await session.query("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY");
-  const { snapshot } = await session.one<{ snapshot: string }>("SELECT pg_current_snapshot()::text AS snapshot");
+  const { snapshot, version } = await session.one<{ snapshot: string; version: number }>(
+    "SELECT pg_current_snapshot()::text AS snapshot, current_setting('server_version_num')::int AS version",
+  );
   const publication = await readPublication(session, settings.name);
   const { tables, unmatched } = await selectTables(session, settings.tables);
   const oids = tables.map((table) => table.oid);
@@ -109,7 +113,14 @@ export async function readCatalog(session: Session, settings: Settings): Promise
     unpublished: [],
   };
   for (const table of tables) {
-    const read = toReading(table, relations.get(table.oid) ?? [], columnsOf.get(table.oid) ?? [], types, publication);
+    const read = toReading(
+      table,
+      relations.get(table.oid) ?? [],
+      columnsOf.get(table.oid) ?? [],
+      types,
+      publication,
+      version,
+    );
     if ("reason" in read) reading.leftOut.push(read);
     else if (read.membership) reading.tables.push(read);
     else reading.unpublished.push({ ...read, owned: table.owned });

@@ -22,11 +22,22 @@ function noKey(relation: RelationRow, subject: string, [index] = relation.keys):
   };
 }
 
+/** From 18 on, Postgres refuses updates to a published table whose identity has a column that it does not publish. */
+const unsentInIdentity = (relation: RelationRow, subject: string, generated: string[], keys: Key[]): Obstacle => ({
+  reason: `${subject} has REPLICA IDENTITY FULL, and the server does not publish its generated column ${generated[0]}`,
+  fix: noKey(relation, subject, keys).fix,
+});
+
 /**
  * The key, or what keeps the table from being published. Publishing a table or partition with no
  * replica identity would make the application's own updates fail.
  */
-export function findKey(root: RelationRow, leaves: RelationRow[], generated: string[]): Key | Obstacle {
+export function findKey(
+  root: RelationRow,
+  leaves: RelationRow[],
+  generated: string[],
+  version: number,
+): Key | Obstacle {
   const key = identityKey(root);
   if (!key) return noKey(root, "it");
   const covers = (other?: Key): boolean => key.columns.every((name) => other?.columns.includes(name));
@@ -34,6 +45,8 @@ export function findKey(root: RelationRow, leaves: RelationRow[], generated: str
     const subject = leaf === root ? "it" : `partition ${qualified(leaf)}`;
     if (leaf.kind !== "r") return { reason: `${subject} is a foreign table` };
     if (!leaf.logged) return { reason: `${subject} is unlogged`, fix: `ALTER TABLE ${quoteTable(leaf)} SET LOGGED;` };
+    if (leaf.identity === "f" && generated.length > 0 && version >= 180000)
+      return unsentInIdentity(leaf, subject, generated, leaf.keys.filter(covers));
     if (leaf.identity !== "f" && !covers(identityKey(leaf))) return noKey(leaf, subject, leaf.keys.filter(covers));
   }
   const unsent = key.columns.find((name) => generated.includes(name));

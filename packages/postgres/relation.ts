@@ -45,6 +45,7 @@ export class Relation {
       const sent = new Set(shape.cells.map((cell) => cell.attnum));
       const spelled = table.columns.filter(({ attnum, spellings }) => sent.has(attnum) && spellings.length > 0);
       shape.unproven.push(...spelled.map((column) => column.attnum));
+      shape.labels = Object.fromEntries(spelled.flatMap(({ attnum, labels }) => (labels ? [[attnum, labels]] : [])));
     }
     const keep = shape.cells.map((cell) => cell.attnum !== 0);
     return { shape, keep: keep.includes(false) ? keep : undefined };

@@ -10,6 +10,7 @@ interface TypeRow {
   delimiter: string;
   parts: number[];
   spellings: string[];
+  labels: string[];
 }
 
 const TYPES = `
@@ -22,7 +23,8 @@ const TYPES = `
     ARRAY(SELECT oid || '@' || xmin FROM pg_enum WHERE enumtypid = t.oid
           UNION ALL SELECT t.oid || ':' || string_agg(attnum::text, ' ' ORDER BY attnum) FROM pg_attribute
             WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped HAVING count(*) > 0
-          ORDER BY 1) AS spellings
+          ORDER BY 1) AS spellings,
+    ARRAY(SELECT enumlabel::text FROM pg_enum WHERE enumtypid = t.oid ORDER BY oid) AS labels
   FROM pg_type t JOIN pg_proc output ON output.oid = t.typoutput WHERE t.oid = ANY($1)`;
 
 const madeOf = (row: TypeRow): number[] => [row.domainOf, row.element, ...row.parts].filter((oid) => oid !== 0);
@@ -49,6 +51,12 @@ export class Types {
     const { delimiter } = this.#rows.get(row.element) as TypeRow;
     // An array of a domain over an array prints each inner array as one quoted element.
     return element.delimiter ? { base: "other", typmod: -1, delimiter } : { ...element, delimiter };
+  }
+
+  labels(oid: number): string[] | undefined {
+    const row = this.#rows.get(oid) as TypeRow;
+    if (row.domainOf) return this.labels(row.domainOf);
+    return row.base === "enum" ? row.labels : undefined;
   }
 
   spellings(oid: number): string[] {

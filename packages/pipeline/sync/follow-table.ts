@@ -85,8 +85,9 @@ function followPartitions(run: SyncRun, replica: Replica, { leaves, revision }: 
       .map((leaf) => `partition ${leaf.name} was dropped or detached`),
     ...emptied.map((leaf) => `partition ${leaf.name} seems to have been truncated`),
   ];
-  if (added.length > 0)
-    replica.copies.push({ id: newId(), leaves: added.map((leaf) => leaf.oid), notBefore: revision });
+  // A spell as an unlogged table looks like a truncation, and the stream lacks what was written during it.
+  const unseen = [...new Set([...added, ...emptied].map((leaf) => leaf.oid))];
+  if (unseen.length > 0) replica.copies.push({ id: newId(), leaves: unseen, notBefore: revision });
   replica.keptRows = [...new Set([...replica.keptRows, ...kept])].slice(-20);
   report(run, replica, [
     ...added.map((leaf) => `partition ${leaf.name} was added`),

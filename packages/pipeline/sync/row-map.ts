@@ -18,6 +18,7 @@ export class RowMap {
   readonly #cells: Int32Array;
   readonly #earlier: (Buffer | undefined)[];
   readonly #keyCells: number[];
+  readonly #keyLabels: { cell: number; labels: Set<string> }[];
   readonly #unproven: boolean;
 
   constructor(shape: Shape, layout: Layout) {
@@ -26,6 +27,10 @@ export class RowMap {
     this.change = new Change(shape.cells.length);
     this.#layout = layout;
     this.#keyCells = layout.key.map((attnum) => cellOf.get(attnum) ?? ABSENT);
+    this.#keyLabels = layout.key.flatMap((attnum) => {
+      const labels = shape.labels?.[attnum];
+      return labels ? [{ cell: cellOf.get(attnum) ?? ABSENT, labels: new Set(labels) }] : [];
+    });
     this.hasKey = !this.#keyCells.includes(ABSENT);
     this.hasOldKey = this.#keyCells.every((cell) => shape.cells[cell]?.identity);
     this.#cells = Int32Array.from(layout.columns, ({ attnum, typeOid, dropped }) => {
@@ -62,8 +67,12 @@ export class RowMap {
     );
   }
 
-  keyIsIn({ starts }: Tuple): boolean {
-    return this.#keyCells.every((cell) => (starts[cell] as number) >= 0);
+  /** A key with a label that its enum no longer has names no row. */
+  keyIsIn({ starts, ends }: Tuple, bytes: Buffer): boolean {
+    for (const cell of this.#keyCells) if (!((starts[cell] as number) >= 0)) return false;
+    for (const { cell, labels } of this.#keyLabels)
+      if (!labels.has(bytes.toString("utf8", starts[cell], ends[cell]))) return false;
+    return true;
   }
 
   keyText(bytes: Buffer): string[] {

@@ -60,8 +60,8 @@ class ChangeWriter {
     const { block } = this.#inserter;
     change.read(op, bytes, start, end);
     const whole = op === DELETE || map.complete();
-    const keyed = op === INSERT ? map.hasKey : map.hasOldKey && (!change.hasOld || map.keyIsIn(change.old));
-    if (!keyed || (op !== DELETE && !map.keyIsIn(change.new))) {
+    const keyed = op === INSERT ? map.hasKey : map.hasOldKey && (!change.hasOld || map.keyIsIn(change.old, bytes));
+    if (!keyed || (op !== DELETE && !map.keyIsIn(change.new, bytes))) {
       this.keyless = true;
       return;
     }

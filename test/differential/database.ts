@@ -1,0 +1,61 @@
+import pg from "pg";
+
+/** A column's comment holds its type as the generators spell it, and so follows it through renames and rollbacks. */
+const TABLES = `
+  SELECT c.oid::int, relname AS name, relkind = 'p' AS partitioned,
+    ARRAY(SELECT inhrelid::regclass::text FROM pg_inherits WHERE inhparent = c.oid ORDER BY inhrelid) AS partitions,
+    (SELECT json_agg(json_build_object(
+        'attnum', attnum, 'name', attname, 'type', col_description(c.oid, attnum), 'notNull', attnotnull,
+        'generated', attgenerated <> '',
+        'key', EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND attnum = ANY(indkey))) ORDER BY attnum)
+      FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) AS columns
+  FROM pg_class c WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'p') AND NOT relispartition
+  ORDER BY c.oid`;
+
+/** Errors by which Postgres refuses a random statement: bad data, a constraint, a name in use, a lock. */
+const REFUSED = /^(0A|22|23|2B|42|54|55)(?!601)/;
+
+/** The application's connection. It writes down what it does. */
+export class Database {
+  history = [];
+  inTransaction = false;
+  #client;
+
+  static async connect(url) {
+    const database = new Database();
+    database.#client = new pg.Client({ connectionString: url });
+    await database.#client.connect();
+    await database.query("SET TimeZone = 'UTC'; SET lock_timeout = '100ms'; SET jit = off");
+    return database;
+  }
+
+  async query(sql) {
+    return (await this.#client.query(sql)).rows;
+  }
+
+  tables() {
+    return this.query(TABLES);
+  }
+
+  async run(sql) {
+    await this.query(sql);
+    this.history.push(`${sql};`);
+  }
+
+  /** Returns whether Postgres accepted the statements. If not, none of them has any effect. */
+  async attempt(sql) {
+    if (this.inTransaction) await this.query("SAVEPOINT attempt");
+    try {
+      await this.run(sql);
+      return true;
+    } catch (error) {
+      if (!REFUSED.test(error.code)) throw new Error(`${error.message}: ${sql}`, { cause: error });
+      if (this.inTransaction) await this.query("ROLLBACK TO attempt");
+      return false;
+    }
+  }
+
+  close() {
+    return this.#client.end();
+  }
+}
