@@ -1,0 +1,138 @@
+import { keyValue, RELAXED, randomType, valueOf } from "./column-types.ts";
+import {
+  bounds,
+  COLUMN_NAMES,
+  createTable,
+  freshName,
+  noteType,
+  PARTITION_SLOTS,
+  PARTITION_WIDTH,
+  shuffled,
+  TABLE_NAMES,
+} from "./tables.ts";
+import { insert } from "./writes.ts";
+
+/** What a migration may work on: a table, two of its other columns, a key column, and names that are free. */
+export function scene(tables, random) {
+  const [table, otherTable] = shuffled(tables, random);
+  const [column, other] = shuffled(
+    table.columns.filter(({ key }) => !key),
+    random,
+  );
+  const unused = (names, things) => random.pick(names.filter((name) => things.every((thing) => thing.name !== name)));
+  return {
+    random,
+    table,
+    otherTable,
+    column,
+    other,
+    plain: column?.type === "secret" || column?.generated ? undefined : column,
+    key: table.columns.find(({ key, name }) => key && name !== "part"),
+    partition: table.partitions.length > 0 ? random.pick(table.partitions) : undefined,
+    name: table.columns.length < COLUMN_NAMES.length ? unused(COLUMN_NAMES, table.columns) : undefined,
+    tableName: tables.length < TABLE_NAMES.length ? unused(TABLE_NAMES, tables) : undefined,
+    type: randomType(random),
+    alter: `ALTER TABLE ${table.name}`,
+  };
+}
+
+const add = ({ alter, table, name, type }, rest = "") =>
+  name && `${alter} ADD ${name} ${type} ${rest}; ${noteType(table.name, name, type)}`;
+const retype = ({ alter, table }, { name }, type, using) =>
+  `${alter} ALTER ${name} DROP DEFAULT, ALTER ${name} TYPE ${type}${using ? ` USING ${using}` : ""}; ${noteType(table.name, name, type)}`;
+const swap = (rename, a, b) => [rename(a, "spare"), rename(b, a), rename("spare", b)].join("; ");
+const constant = (s) => `${s.random.pick(["", "NOT NULL"])} DEFAULT ${valueOf(s.type, s.random)}`;
+const redefineKey = ({ table, alter }, columns) => `DO $$ BEGIN
+    EXECUTE (SELECT '${alter} DROP CONSTRAINT ' || conname FROM pg_constraint WHERE conrelid = ${table.oid} AND contype IN ('p', 'u'));
+  END $$; ${alter} ADD PRIMARY KEY (${columns.map(({ name }) => name).join()}), REPLICA IDENTITY DEFAULT`;
+
+/** None of these may cause a refresh. Each gives its SQL, or nothing if the scene does not suit it. */
+export const HARMLESS = {
+  add: (s) => add(s),
+  addConstant: (s) => add(s, constant(s)),
+  addNow: (s) => add({ ...s, type: "timestamptz" }, "DEFAULT now()"),
+  drop: ({ alter, column }) => column && `${alter} DROP ${column.name}`,
+  dropAndAdd: (s) => s.plain && `${s.alter} DROP ${s.plain.name}; ${add({ ...s, name: s.plain.name }, constant(s))}`,
+  rename: ({ alter, column, name }) => column && name && `${alter} RENAME ${column.name} TO ${name}`,
+  swapColumns: ({ alter, column, other }) =>
+    other &&
+    ![column.name, other.name].includes("secret") &&
+    swap((a, b) => `${alter} RENAME ${a} TO ${b}`, column.name, other.name),
+  setDefault: ({ alter, plain, random }) =>
+    plain && `${alter} ALTER ${plain.name} SET DEFAULT ${valueOf(plain.type, random)}`,
+  dropNotNull: ({ alter, column }) => column && `${alter} ALTER ${column.name} DROP NOT NULL`,
+  setNotNull: ({ alter, table, column, random }) =>
+    column &&
+    !column.generated &&
+    `UPDATE ${table.name} SET ${column.name} = ${valueOf(column.type, random)} WHERE ${column.name} IS NULL; ${alter} ALTER ${column.name} SET NOT NULL`,
+  relax: (s) => RELAXED[s.plain?.type] && retype(s, s.plain, RELAXED[s.plain.type]),
+  addLabel: ({ random }) => `ALTER TYPE stage ADD VALUE '${freshName("s", random)}'`,
+  addPartition: ({ table, random }) =>
+    table.partitioned &&
+    `CREATE TABLE ${freshName("p", random)} PARTITION OF ${table.name} ${bounds(table.partitions.length)}`,
+  identity: ({ alter, random }) => `${alter} REPLICA IDENTITY ${random.pick(["FULL", "DEFAULT"])}`,
+  renameTable: ({ alter, tableName }) => tableName && `${alter} RENAME TO ${tableName}`,
+  swapTables: ({ table, otherTable }) =>
+    otherTable && swap((a, b) => `ALTER TABLE ${a} RENAME TO ${b}`, table.name, otherTable.name),
+  vacuumFull: ({ table, partition, random }) => `VACUUM FULL ${random.pick([table.name, partition ?? table.name])}`,
+};
+
+export const DISRUPTIVE = {
+  addVolatile: (s) => add({ ...s, type: "int4" }, "DEFAULT (random() * 1000)::int"),
+  addGenerated: (s) => add({ ...s, type: "int4" }, `GENERATED ALWAYS AS (length(${s.key.name}::text)) STORED`),
+  dropExpression: ({ alter, column }) => column?.generated && `${alter} ALTER ${column.name} DROP EXPRESSION`,
+  widen: (s) => s.plain?.type === "int4" && retype(s, s.plain, s.random.pick(["int8", "numeric(14,2)"])),
+  toText: (s) => s.plain && retype(s, s.plain, "text", `${s.plain.name}::text`),
+  toAnyType: (s) => s.plain && retype(s, s.plain, s.type, valueOf(s.type, s.random)),
+  sameTypeUsing: (s) => s.plain && retype(s, s.plain, s.plain.type, valueOf(s.plain.type, s.random)),
+  truncate: ({ table }) => `TRUNCATE ${table.name}`,
+  renameLabel: ({ random }) => `DO $$ BEGIN
+    EXECUTE format('ALTER TYPE stage RENAME VALUE %L TO ${`''${freshName("s", random)}''`}', ${valueOf("stage", random)}); END $$`,
+  addField: ({ random }) => `ALTER TYPE duo ADD ATTRIBUTE ${freshName("f", random)} int`,
+  renameKey: ({ alter, key, name }) => name && `${alter} RENAME ${key.name} TO ${name}`,
+  retypeKey: (s) => s.key.type !== "uuid" && retype(s, s.key, s.random.pick(["int8", "text"]), `${s.key.name}::int8`),
+  shiftKey: (s) =>
+    s.key.type !== "uuid" && retype(s, s.key, s.key.type, keyValue(s.key.type, `${s.key.name}::int8 + 100`)),
+  reorderKey: (s) => redefineKey(s, s.table.columns.filter(({ key }) => key).reverse()),
+  extendKey: (s) =>
+    s.name &&
+    `${add({ ...s, type: "int4" }, "DEFAULT 1")}; ${redefineKey(s, [...s.table.columns.filter(({ key }) => key), s])}`,
+  createTable: ({ tableName, random }) => tableName && createTable(tableName, random),
+  dropTable: ({ table, otherTable }) => otherTable && `DROP TABLE ${table.name}`,
+  replaceTable: ({ table, random }) => `DROP TABLE ${table.name}; ${createTable(table.name, random)}`,
+  attach({ table, alter, random }) {
+    const [name, slot] = [freshName("p", random), random.int(0, PARTITION_SLOTS - 1)];
+    const columns = shuffled(table.columns, random).map((column) => column.name);
+    const parts = [slot * PARTITION_WIDTH, (slot + 1) * PARTITION_WIDTH - 1];
+    return (
+      table.partitioned &&
+      [
+        // Its attnums differ from the parent's.
+        `CREATE TABLE ${name} AS SELECT ${columns.join()} FROM ${table.name} LIMIT 0`,
+        ...table.columns.flatMap((column) =>
+          column.notNull ? `ALTER TABLE ${name} ALTER ${column.name} SET NOT NULL` : [],
+        ),
+        insert({ ...table, name }, random, { rows: 1, parts }),
+        `${alter} ATTACH PARTITION ${name} ${bounds(slot)}`,
+      ].join("; ")
+    );
+  },
+  reattach: ({ table, alter, partition }) =>
+    partition &&
+    `DO $$ DECLARE bound text := (SELECT pg_get_expr(relpartbound, oid) FROM pg_class WHERE relname = '${partition}'); BEGIN
+      ${alter} DETACH PARTITION ${partition}; DELETE FROM ${partition} WHERE part % 2 = 0;
+      EXECUTE 'ALTER TABLE ${table.name} ATTACH PARTITION ${partition} ' || bound; END $$`,
+};
+
+/** ClickHouse keeps the rows that these remove, until it is asked for a refresh. */
+export const KEEPING_ROWS = {
+  dropPartition: ({ partition }) => partition && `DROP TABLE ${partition}`,
+  truncatePartition: ({ partition }) => partition && `TRUNCATE ${partition}`,
+  detach: ({ alter, table, partition }) =>
+    partition &&
+    table.columns.every(({ type }) => type !== "secret") &&
+    [
+      `${alter} DETACH PARTITION ${partition}`,
+      ...table.columns.map(({ name, type }) => noteType(partition, name, type)),
+    ].join("; "),
+};
