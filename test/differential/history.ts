@@ -71,6 +71,15 @@ class History {
     await this.pipe.host.call(name, name === "poller" ? { once: true, flush: true } : {});
   }
 
+  /** With no time left, the poller reads the catalog but only the start of the stream, which so falls revisions behind. */
+  async hurriedPoll() {
+    const { tuning } = this.pipe.host.runtime;
+    const usual = { ...tuning };
+    Object.assign(tuning, { marginMs: 1e6, segmentBytes: 1 });
+    this.database.history.push("-- out of time:");
+    await this.call("poller").finally(() => Object.assign(tuning, usual));
+  }
+
   /** The application gets a turn between two of the copy's inserts. */
   async overtakenCopy() {
     const { target } = this.pipe.host.runtime;
@@ -89,6 +98,7 @@ class History {
     if (roll <= 35) return this.write();
     if (roll <= 62) return this.migrate();
     if (roll <= 77) return this.transaction();
+    if (roll <= 82) return this.hurriedPoll();
     if (roll <= 88) return this.call("poller");
     if (roll <= 95) return this.call("batch-sync");
     return this.harmless ? this.call("copy") : this.overtakenCopy();

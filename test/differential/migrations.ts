@@ -22,6 +22,7 @@ export function scene(tables, random) {
   const unused = (names, things) => random.pick(names.filter((name) => things.every((thing) => thing.name !== name)));
   return {
     random,
+    tables,
     table,
     otherTable,
     column,
@@ -85,6 +86,8 @@ export const DISRUPTIVE = {
   toText: (s) => s.plain && retype(s, s.plain, "text", `${s.plain.name}::text`),
   toAnyType: (s) => s.plain && retype(s, s.plain, s.type, valueOf(s.type, s.random)),
   sameTypeUsing: (s) => s.plain && retype(s, s.plain, s.plain.type, valueOf(s.plain.type, s.random)),
+  unpublish: ({ table }) =>
+    `DO $$ BEGIN EXECUTE format('ALTER PUBLICATION %I DROP TABLE ${table.name}', current_database()); END $$`,
   truncate: ({ table }) => `TRUNCATE ${table.name}`,
   renameLabel: ({ random }) => `DO $$ BEGIN
     EXECUTE format('ALTER TYPE stage RENAME VALUE %L TO ${`''${freshName("s", random)}''`}', ${valueOf("stage", random)}); END $$`,
@@ -115,6 +118,18 @@ export const DISRUPTIVE = {
         insert({ ...table, name }, random, { rows: 1, parts }),
         `${alter} ATTACH PARTITION ${name} ${bounds(slot)}`,
       ].join("; ")
+    );
+  },
+  attachBack({ tables, random }) {
+    const [parent, loose] = [
+      tables.find((table) => table.partitioned),
+      tables.find(({ name }) => name.startsWith("p")),
+    ];
+    const slot = random.int(0, 1);
+    return (
+      parent &&
+      loose &&
+      `DELETE FROM ${loose.name} WHERE part / ${PARTITION_WIDTH} <> ${slot}; ALTER TABLE ${parent.name} ATTACH PARTITION ${loose.name} ${bounds(slot)}`
     );
   },
   reattach: ({ table, alter, partition }) =>
