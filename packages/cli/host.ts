@@ -33,7 +33,7 @@ export class Host implements Invoker {
   }
 
   call<Result>(name: FunctionName, event: object): Promise<Result> {
-    return this.#enqueue(name, () => this.#invoke(name, event)) as Promise<Result>;
+    return this.#enqueue(name, () => this.invoke(name, event)) as Promise<Result>;
   }
 
   /** Starts that pile up behind a running invocation become one. */
@@ -45,7 +45,7 @@ export class Host implements Invoker {
     const invocation = this.#enqueue(name, () => {
       const merged = this.#queued.get(name) ?? {};
       this.#queued.delete(name);
-      return this.#invoke(name, merged);
+      return this.invoke(name, merged);
     });
     invocation.catch((error: unknown) => this.onError(error));
   }
@@ -71,7 +71,7 @@ export class Host implements Invoker {
     return invocation;
   }
 
-  #invoke(name: FunctionName, event: object): Promise<unknown> {
+  protected invoke(name: FunctionName, event: object): Promise<unknown> {
     const endMs = Date.now() + TIMEOUT_MS;
     const { runtime } = this;
     const getRemainingTimeInMillis = (): number => (this.#stopping ? runtime.tuning.marginMs - 1 : endMs - Date.now());

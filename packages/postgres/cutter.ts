@@ -5,6 +5,7 @@ import { DELETE, damaged, INSERT, OVERSIZE, TRUNCATE, UPDATE } from "../core/tup
 import {
   BEGIN,
   COMMIT,
+  checkSkipped,
   ORIGIN,
   RELATION,
   readBegin,
@@ -67,7 +68,14 @@ export class Cutter {
     else if (kind === RELATION) this.#describe(message);
     else if (kind === TRUNCATE) this.#mark(kind, readTruncate(message));
     else if (kind === OVERSIZE) this.#mark(kind, [relationOf(message.subarray(1))]);
-    else if (kind !== TYPE && kind !== ORIGIN) throw damaged("a message is of no known kind");
+    else if (kind === TYPE || kind === ORIGIN) checkSkipped(message);
+    else throw damaged("a message is of no known kind");
+  }
+
+  /** The last cut of a call that ran to its end. */
+  finish(): Cut {
+    if (this.inTransaction) throw damaged("a transaction has no COMMIT");
+    return this.cut();
   }
 
   cut(): Cut {

@@ -57,3 +57,11 @@ export function readTruncate(message: Buffer): number[] {
   if (message.length !== 6 + 4 * length) throw damaged("a TRUNCATE has the wrong length");
   return Array.from({ length }, (_, index) => message.readUInt32BE(6 + 4 * index));
 }
+
+/** Type and Origin messages are of no use to us. They are checked so that a damaged change cannot pass for one. */
+export function checkSkipped(message: Buffer): void {
+  const [start, names] = message[0] === TYPE ? [5, 2] : [9, 1];
+  const ends = message.subarray(start, start + 1024).filter((byte) => byte === 0).length;
+  if (ends !== names || message.at(-1) !== 0 || message.length > start + 1024)
+    throw damaged("a message is not of the kind it claims");
+}

@@ -53,7 +53,7 @@ async function readWindow(pass: Pass, uptoLsn: bigint): Promise<boolean> {
     throw error;
   }
   const whole = !late && !cutter.blocked;
-  const cut = cutter.cut();
+  const cut = late ? cutter.cut() : cutter.finish();
   if (whole) cut.to = latest(cut.to, positionAt(epochOf(cut.to), uptoLsn));
   cut.timeMs = whole && uptoLsn === marker.lsn ? marker.timeMs : cut.timeMs || stream.timeMs;
   if (cut.changes > 0) void shipper.ship(cut);

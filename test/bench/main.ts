@@ -1,0 +1,22 @@
+import os from "node:os";
+import { bundles } from "./bundles.ts";
+import { latency } from "./latency.ts";
+import { RUNS } from "./measure.ts";
+import { inserts, pgbench } from "./peer.ts";
+import { scale, stages } from "./scale.ts";
+import { sizes } from "./sizes.ts";
+import { usage } from "./usage.ts";
+
+const BENCHMARKS = { inserts, pgbench, latency, bundles, stages, scale, sizes, usage };
+const QUICK = ["inserts", "pgbench", "latency", "bundles", "stages"];
+
+const names = process.argv.length > 2 ? process.argv.slice(2) : QUICK;
+const unknown = names.find((name) => !Object.hasOwn(BENCHMARKS, name));
+if (unknown) {
+  console.error(`There is no benchmark ${unknown}. There are: ${Object.keys(BENCHMARKS).join(", ")}.`);
+  process.exit(1);
+}
+console.log(
+  `${os.availableParallelism()} cores of ${os.cpus()[0].model}, Node ${process.versions.node}, median of ${RUNS}`,
+);
+for (const name of names) await BENCHMARKS[name]();

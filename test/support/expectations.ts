@@ -1,0 +1,45 @@
+import { expect } from "vitest";
+
+const BOOLEANS = { t: "true", f: "false" };
+
+/** The query gives the same rows in both databases, and gives some. */
+export async function expectSame(pipe, sql) {
+  const wanted = (await pipe.postgres(sql)).map((row) => row.map((cell) => BOOLEANS[cell] ?? cell));
+  expect(wanted).not.toEqual([]);
+  expect(await pipe.clickhouse(sql)).toEqual(wanted);
+}
+
+/** ClickHouse's answer, one line a row. */
+export async function lines(pipe, sql) {
+  return (await pipe.clickhouse(sql)).map((row) => row.map((cell) => cell ?? "NULL").join(" | "));
+}
+
+export const columnsOf = (pipe, table) =>
+  lines(
+    pipe,
+    `SELECT name FROM system.columns WHERE database = currentDatabase() AND table = '${table}' AND name NOT LIKE '\\_%' ORDER BY position`,
+  );
+
+export const tablesOf = (pipe) =>
+  lines(pipe, "SELECT name FROM system.tables WHERE database = currentDatabase() ORDER BY name");
+
+/** Creates the tables, and replicates them. */
+export async function begin(pipe, sql) {
+  await pipe.postgres(sql);
+  await pipe.setup();
+}
+
+/** Runs each statement on its own, then catches up. */
+export async function migrate(pipe, ...statements) {
+  for (const statement of statements) await pipe.postgres(statement);
+  await pipe.sync();
+}
+
+/** Runs `work`, and checks that the row with id 1 was not written again meanwhile. */
+export async function withoutCopying(pipe, table, work, tableAfter = table) {
+  const stamp = (name) => lines(pipe, `SELECT _version, _synced_at FROM ${name} WHERE id = 1`);
+  const before = await stamp(table);
+  expect(before).toHaveLength(1);
+  await work();
+  expect(await stamp(tableAfter)).toEqual(before);
+}
