@@ -1,8 +1,9 @@
 import { createSql } from "../../clickhouse/ddl.ts";
 import { dropTable, listTables, moveSql } from "../../clickhouse/tables.ts";
-import { hasCode, WalhouseError } from "../../core/errors.ts";
+import { hasCode, toProblem } from "../../core/errors.ts";
 import { afterMove, type ExistingTable, isScratch, leftovers, nextMove, scratchName } from "../../core/placement.ts";
-import type { SyncRun } from "./run.ts";
+import type { Replica } from "../../core/replica.ts";
+import { type SyncRun, staysWithTable } from "./run.ts";
 
 type Step = Parameters<typeof moveSql>[0];
 
@@ -26,14 +27,18 @@ async function createMissing(run: SyncRun): Promise<ExistingTable[]> {
   return existing;
 }
 
-/** A move that failed may have been made, and an EXCHANGE undoes itself. So none is repeated without a new listing. */
-async function makeMove(run: SyncRun, move: Step, existing: ExistingTable[]): Promise<ExistingTable[]> {
+/** A move that timed out may have been made, and an EXCHANGE undoes itself. So none is repeated without a look. */
+async function makeMove(run: SyncRun, replica: Replica, move: Step, before: ExistingTable[]): Promise<ExistingTable[]> {
   try {
     await run.runtime.target.command(moveSql(move));
-    return afterMove(existing, move);
+    return afterMove(before, move);
   } catch (error) {
-    if (!hasCode(error, "CLICKHOUSE_BUSY")) throw error;
-    throw new WalhouseError("CLICKHOUSE_UNAVAILABLE", error.message, { cause: error });
+    const problem = toProblem(error);
+    if (!staysWithTable(problem)) throw error;
+    if (problem.code === "CLICKHOUSE_BUSY") run.watchNames();
+    const now = await list(run);
+    if (now.some(({ name, uuid }) => name === move.from && uuid === replica.table?.uuid)) run.pause(replica, problem);
+    return now;
   }
 }
 
@@ -48,11 +53,9 @@ async function moveOnce(run: SyncRun, before: ExistingTable[]): Promise<Existing
       Object.assign(table, { at: move.at, blocked: table.filled && move.at !== replica.target });
     if (replica.absent && (move.kind === "refuse" || (move.kind === "stay" && isScratch(move.at)))) {
       run.replicas = run.replicas.filter((other) => other !== replica);
-    } else if (move.kind !== "stay") {
-      await run.attempt(replica, async () => {
-        if (move.kind === "refuse") throw new WalhouseError(move.problem.code, move.problem.message);
-        existing = await makeMove(run, move, existing);
-      });
+    } else if (move.kind !== "stay" && !run.isHeld(replica)) {
+      if (move.kind === "refuse") run.pause(replica, move.problem);
+      else existing = await makeMove(run, replica, move, existing);
     }
   }
   return existing;

@@ -48,11 +48,15 @@ export class SyncRun implements Invocation {
     this.revision = lease.body?.revision ?? ORIGIN;
     this.replicas = lease.body?.replicas ?? [];
     if ((lease.head?.watchUntilMs ?? 0) > Date.now()) this.watchUntilMs = lease.head?.watchUntilMs;
-    // Moves are saved before they are made. One that is still due may be in flight, and goes by name alone: it cannot
-    // be fenced, only undone.
+    // Moves are saved before they are made, so one that is still due may be in flight.
     const due = ({ table, paused }: Replica): boolean =>
       !paused && !!table?.headedFor.length && !table.blocked && (table.filled || !isScratch(table.at));
-    if (this.replicas.some(due)) this.watchUntilMs = Date.now() + WATCH_MS;
+    if (this.replicas.some(due)) this.watchNames();
+  }
+
+  /** ClickHouse moves tables by name alone, so a late move cannot be fenced. It can only be undone. */
+  watchNames(): void {
+    this.watchUntilMs = Date.now() + WATCH_MS;
   }
 
   isHeld(replica: Replica): boolean {
