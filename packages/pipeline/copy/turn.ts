@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { epochOf, type Position, positionAt } from "../../core/position.ts";
 import { type CopyJob, countUnfit, type Replica, type TargetTable } from "../../core/replica.ts";
 import type { CopyProgress, LeafProgress } from "../../core/state.ts";
-import { endOfWal } from "../../postgres/slot.ts";
+import { emitMarker } from "../../postgres/slot.ts";
 import { leafSizes, writersOf } from "../../postgres/tables.ts";
 import { concurrently } from "../concurrently.ts";
 import type { Invocation } from "../runtime.ts";
@@ -81,6 +81,7 @@ export async function takeTurn(turn: Turn): Promise<boolean> {
   });
   if (leaves.some((leaf) => leaf.next < leaf.chunks)) return stop !== "wait";
   progress.setback = undefined;
-  progress.endedAt = positionAt(epochOf(job.version), await runtime.source.session(endOfWal));
+  // A marker is flushed, so even after a crash of Postgres the stream comes this far.
+  progress.endedAt = positionAt(epochOf(job.version), (await runtime.source.session(emitMarker)).lsn);
   return false;
 }
