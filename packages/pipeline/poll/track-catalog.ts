@@ -7,7 +7,7 @@ import { qualified, type TableName } from "../../core/table-names.ts";
 import { type CatalogReading, readCatalog } from "../../postgres/catalog.ts";
 import { alterPublicationSql, requireUsable } from "../../postgres/publication.ts";
 import type { Session } from "../../postgres/session.ts";
-import { endOfWal, nextXid } from "../../postgres/slot.ts";
+import { emitMarker, nextXid } from "../../postgres/slot.ts";
 import type { Snapshot } from "../../postgres/snapshot.ts";
 import { hasRowsBefore } from "../../postgres/tables.ts";
 import type { Runtime } from "../runtime.ts";
@@ -69,7 +69,8 @@ export async function trackCatalog(
   const previousXmin = stream.xmin;
   stream.xmin = read.snapshot.xmin;
   if (catalog?.digest !== readingDigest(reading, settings)) {
-    const revision = positionAt(epochOf(stream.position), await endOfWal(session));
+    // A marker is flushed, so no crash of Postgres can make a later revision lower than this one.
+    const revision = positionAt(epochOf(stream.position), (await emitMarker(session)).lsn);
     const xid = await nextXid(session);
     const replaced = new Set<number>();
     for (const oid of rewrittenLeaves(catalog, reading))
