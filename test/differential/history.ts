@@ -22,7 +22,7 @@ class History {
     Object.assign(this, { pipe, database, random, harmless });
     // A refresh repairs whatever went wrong before it, so each history has only a few kinds that cause one.
     const some = (kinds, low, high) => shuffled(Object.keys(kinds), random).slice(0, random.int(low, high));
-    this.kinds = [...some(HARMLESS, 4, 12), ...(harmless ? [] : some({ ...DISRUPTIVE, ...KEEPING_ROWS }, 2, 6))];
+    this.kinds = [...some(HARMLESS, 3, 10), ...(harmless ? [] : some({ ...DISRUPTIVE, ...KEEPING_ROWS }, 2, 6))];
   }
 
   async write() {
@@ -33,8 +33,10 @@ class History {
   async migrate({ nested = false } = {}) {
     const { database, random } = this;
     const kind = random.pick(this.kinds);
-    const where = scene(await database.tables(), random);
-    const sql = MIGRATIONS[kind](where);
+    const tables = await database.tables();
+    const scenes = random.list(4, 4, () => scene(tables, random));
+    const where = scenes.find((each) => MIGRATIONS[kind](each));
+    const sql = where && MIGRATIONS[kind](where);
     if (!sql || (kind === "vacuumFull" && nested)) return;
     if (kind === "identity" && !(await this.hasPrimaryKey(where.table))) return;
     // A rewrite destroys the evidence for other changes that the poller has not seen yet.
