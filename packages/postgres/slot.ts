@@ -64,10 +64,6 @@ export async function emitMarker(session: Session): Promise<{ lsn: bigint; timeM
   return { lsn: parseLsn(row.lsn), timeMs: row.now.getTime() };
 }
 
-export async function endOfWal(session: Session): Promise<bigint> {
-  return parseLsn((await session.one<{ lsn: string }>("SELECT pg_current_wal_insert_lsn() AS lsn")).lsn);
-}
-
 export async function nextXid(session: Session): Promise<number> {
   return Number((await session.one<{ xid: string }>("SELECT pg_current_xact_id()::text AS xid")).xid);
 }

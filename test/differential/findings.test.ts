@@ -95,3 +95,19 @@ test("a virtual column under REPLICA IDENTITY FULL does not make the application
   await pipe.sync();
   expect(await pipe.postgres("UPDATE t SET id = 3 RETURNING twice")).toEqual([["6"]]);
 });
+
+const DETACH = "INSERT INTO t VALUES (2, 'two'); ALTER TABLE t DETACH PARTITION low";
+const DIVERGE = "ALTER TABLE t ADD w int; INSERT INTO low VALUES (3, 'three')";
+
+test.each([
+  ["a later transaction", [DETACH, DIVERGE]],
+  ["the same transaction", [`${DETACH}; ${DIVERGE}`]],
+])("a write to a detached partition with other columns, in %s, does not stop the stream", async (_, transactions) => {
+  const pipe = await replicated(PARTITIONED);
+  for (const sql of transactions) await pipe.postgres(sql);
+  await pipe.sync();
+  await pipe.refresh("t");
+  expect(await pipe.differences()).toEqual([]);
+  expect(await pipe.clickhouse("SELECT id FROM low ORDER BY id")).toEqual([["1"], ["2"], ["3"]]);
+  if (transactions.length > 1) expect(pipe.metrics.Gaps).toBeUndefined();
+});

@@ -54,13 +54,17 @@ function pass(invocation: Invocation, lease: PollerLease, event: PollEvent): Pro
   });
 }
 
-async function reportGauges({ aws, source, settings, telemetry }: Runtime): Promise<void> {
-  const [stream, applied] = await Promise.all([aws.poller.head(), aws.sync.head()]);
+/** The slot matters most when passes fail, so it is measured whatever became of them. */
+async function reportSlot({ source, settings, telemetry }: Runtime): Promise<void> {
   const slot = await source.session((session) => readSlot(session, settings.name));
+  telemetry.metric("SlotBytes", slot?.heldBytes ?? 0);
+}
+
+async function reportProgress({ aws, telemetry }: Runtime): Promise<void> {
+  const [stream, applied] = await Promise.all([aws.poller.head(), aws.sync.head()]);
   // Before batch-sync has ever run, the lag counts from the start of the epoch.
   const appliedMs = applied?.timeMs || (stream ? epochOf(stream.origin) * 1000 : Date.now());
   telemetry.metric("LagSeconds", Math.max(0, (Date.now() - appliedMs) / 1000));
-  telemetry.metric("SlotBytes", slot?.heldBytes ?? 0);
   telemetry.metric("PausedTables", applied?.pausedTables ?? 0);
   telemetry.metric("RefreshesNeeded", applied?.refreshesNeeded ?? 0);
 }
@@ -74,20 +78,24 @@ async function leasedPass(invocation: Invocation, event: PollEvent): Promise<Pol
   return result === "busy" ? { outcome: "busy" } : result;
 }
 
-/** The poller: one pass, or for an interval under a minute, passes until the next scheduled run. */
+/** One pass, or for an interval under a minute, passes until the next scheduled run. */
+async function passUntilNextRun(invocation: Invocation, event: PollEvent): Promise<PollResult> {
+  const startMs = Date.now();
+  const intervalMs = invocation.runtime.settings.syncInterval * 1000;
+  for (let dueMs = startMs; ; ) {
+    const result = await leasedPass(invocation, event);
+    dueMs = Math.max(dueMs + intervalMs, Date.now());
+    const last = dueMs >= startMs + SCHEDULE_MS || dueMs - Date.now() > invocation.timeLeftMs();
+    if (last || result.outcome === "torn-down") return result;
+    await sleep(Math.max(0, dueMs - Date.now()));
+  }
+}
+
+/** The poller. A scheduled run also reports the gauges. */
 export async function poll(invocation: Invocation, event: PollEvent): Promise<PollResult> {
   const { runtime } = invocation;
   if (event.once) return leasedPass(invocation, event);
-  const startMs = Date.now();
-  const intervalMs = runtime.settings.syncInterval * 1000;
-  for (let dueMs = startMs; ; ) {
-    const result = await leasedPass(invocation, event);
-    if (result.outcome === "torn-down") return result;
-    dueMs = Math.max(dueMs + intervalMs, Date.now());
-    if (dueMs >= startMs + SCHEDULE_MS || dueMs - Date.now() > invocation.timeLeftMs()) {
-      await reportGauges(runtime);
-      return result;
-    }
-    await sleep(Math.max(0, dueMs - Date.now()));
-  }
+  const result = await passUntilNextRun(invocation, event).finally(() => reportSlot(runtime).catch(() => {}));
+  if (result.outcome !== "torn-down") await reportProgress(runtime);
+  return result;
 }

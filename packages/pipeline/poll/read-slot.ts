@@ -1,10 +1,10 @@
 import type { Catalog } from "../../core/catalog.ts";
-import { WalhouseError } from "../../core/errors.ts";
+import { hasCode, WalhouseError } from "../../core/errors.ts";
 import { epochOf, latest, lsnOf, positionAt } from "../../core/position.ts";
 import type { Stream } from "../../core/state.ts";
 import { Cutter } from "../../postgres/cutter.ts";
 import type { Session } from "../../postgres/session.ts";
-import { advance, peek, readSlot } from "../../postgres/slot.ts";
+import { advance, dropSlot, peek, readSlot } from "../../postgres/slot.ts";
 import type { Snapshot } from "../../postgres/snapshot.ts";
 import type { Invocation } from "../runtime.ts";
 import type { PollerLease } from "./open-stream.ts";
@@ -62,11 +62,30 @@ async function readWindow(pass: Pass, uptoLsn: bigint): Promise<boolean> {
   return whole;
 }
 
+/**
+ * For the length of one slot call, Postgres 14 goes on sending a detached partition as its old parent, and fails once
+ * their columns differ. A narrower window parts the DETACH from the later write. If one transaction holds both, no
+ * call can get past it, so the slot is given up and the gap heals like any other.
+ */
+async function readDecodable(pass: Pass, uptoLsn: bigint): Promise<boolean> {
+  const from = lsnOf(pass.stream.position);
+  for (let width = uptoLsn - from; width > 0n; width /= 2n) {
+    try {
+      return await readWindow(pass, from + width);
+    } catch (error) {
+      if (!hasCode(error, "POSTGRES_REJECTED") || !error.message.endsWith("(42804)")) throw error;
+    }
+  }
+  await pass.lease.confirm();
+  await dropSlot(pass.session, pass.runtime.settings.name);
+  throw new WalhouseError("POSTGRES_BUSY", "Postgres cannot decode a write to a partition that was just detached");
+}
+
 /** Read, enqueue, save, and only then consume. Returns whether it reached the marker. */
 export async function readToMarker(pass: Pass): Promise<boolean> {
   const { runtime, session, stream, marker } = pass;
   while (lsnOf(stream.position) < marker.lsn) {
-    const whole = await readWindow(pass, await nextStop(pass));
+    const whole = await readDecodable(pass, await nextStop(pass));
     await advance(session, runtime.settings.name, lsnOf(stream.position));
     if (!whole || pass.timeLeftMs() < 0) break;
   }
