@@ -1,0 +1,49 @@
+import { AsyncLocalStorage } from "node:async_hooks";
+import { DynamoDBClient } from "@aws-sdk/client-dynamodb";
+import { S3Client } from "@aws-sdk/client-s3";
+import { SQSClient } from "@aws-sdk/client-sqs";
+import { onTestFinished } from "vitest";
+import { Host } from "../../../packages/cli/host.ts";
+import { Target } from "../../../packages/clickhouse/target.ts";
+import { Session } from "../../../packages/postgres/session.ts";
+
+const describeCommand = ({ constructor: { name }, input }) =>
+  [name, (input.Key?.sk ?? input.Item?.sk)?.S, input.UpdateExpression].filter(Boolean).join(" ");
+
+/** Every way out of the pipeline. */
+const EXITS = [
+  ["postgres", Session, ["query", "copyOut"], String],
+  ["clickhouse", Target, ["query", "command", "insert"], String],
+  ["dynamodb", DynamoDBClient, ["send"], describeCommand],
+  ["sqs", SQSClient, ["send"], describeCommand],
+  ["s3", S3Client, ["send"], describeCommand],
+  ["lambda", Host, ["call", "start"], String],
+];
+
+/** Sends each outside call to `around({ service, text, request }, proceed)`. Returns a function that ends this. */
+export function interceptCalls(around) {
+  const undo = [];
+  for (const [service, { prototype }, methods, describe] of EXITS) {
+    for (const method of methods) {
+      const original = prototype[method];
+      prototype[method] = async function (request, ...rest) {
+        // A row handler would otherwise run in the context of whoever opened the pooled connection.
+        const bound = rest.map((value) => (typeof value === "function" ? AsyncLocalStorage.bind(value) : value));
+        return around({ service, text: describe(request), request }, () => original.call(this, request, ...bound));
+      };
+      undo.push(() => Object.assign(prototype, { [method]: original }));
+    }
+  }
+  const stop = () => {
+    for (const restore of undo.splice(0)) restore();
+  };
+  onTestFinished(stop);
+  return stop;
+}
+
+/** Ends leases, as if their time had run out. */
+export async function lapseLeases({ aws }, ids = ["poller", "batch-sync", "copy"]) {
+  const lapse = (id) =>
+    aws.table.update(id, "SET untilMs = :past", "attribute_exists(holder)", { ":past": { N: "0" } });
+  await Promise.all(ids.map(lapse));
+}

@@ -1,0 +1,109 @@
+import { expect } from "vitest";
+import { policyOf, toProblem } from "../../../packages/core/errors.ts";
+import { copy } from "../../../packages/pipeline/copy/copy.ts";
+import { poll } from "../../../packages/pipeline/poll/poll.ts";
+import { sync } from "../../../packages/pipeline/sync/sync.ts";
+import { newPipe } from "../../support/new-pipe.ts";
+import { expectEqual, refreshesOf } from "./compare.ts";
+import { HISTORY } from "./history.ts";
+import { lapseLeases } from "./outside-calls.ts";
+import { Saboteur } from "./saboteur.ts";
+
+const FUNCTIONS = { poller: poll, "batch-sync": sync, copy };
+
+/** Leases lapse only when the test says so. */
+const TUNING = { leaseMs: 3_600_000, chunkBytes: 16_384 };
+
+/** A Postgres server ends these by itself, after walhouse's idle_in_transaction_session_timeout. */
+const END_IDLE_TRANSACTIONS = `SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+  WHERE datname = current_database() AND application_name = 'walhouse' AND state = 'idle in transaction'`;
+
+class Player {
+  #pipe;
+  #saboteur;
+  #host;
+  frozen = [];
+
+  constructor(pipe, saboteur) {
+    this.#pipe = pipe;
+    this.#saboteur = saboteur;
+  }
+
+  /** Invokes a function until one invocation meets no fault. */
+  async #run(name, event) {
+    const { aws } = this.#pipe.host.runtime;
+    for (;;) {
+      this.#host ??= Object.assign(this.#pipe.newHost(), { triggers: false });
+      const { runtime } = this.#host;
+      // Skipping the backoff is for paused tables alone: a retry also checks, and so mends, every table's name.
+      const retry = name === "copy" || (name === "batch-sync" && (await aws.sync.head())?.retryAtMs !== undefined);
+      const { result, error, hit, wake } = await this.#saboteur.invoke(name, () =>
+        FUNCTIONS[name]({ runtime, timeLeftMs: () => 600_000 }, { ...event, retry }),
+      );
+      if (error && !(hit && policyOf(toProblem(error).code) === "retry")) throw error;
+      if (!hit) return result;
+      if (wake) {
+        this.frozen.push({ hit, wake, runtime, step: this.#saboteur.step });
+        this.#host = undefined;
+      }
+      await lapseLeases(this.#pipe.host.runtime, [name]);
+      this.#saboteur.queue.lapse();
+    }
+  }
+
+  async catchUp() {
+    let target;
+    for (let round = 0; round < 30; round++) {
+      const polled = await this.#run("poller", { once: true, flush: true });
+      if (polled.outcome === "reached") target ??= polled.position;
+      await this.#run("batch-sync");
+      await this.#run("copy");
+      const { cursor, busy, copying, pausedTables } = await this.#pipe.host.runtime.aws.sync.head();
+      if (cursor >= target && !busy && !copying && pausedTables === 0) return;
+    }
+    expect.fail(`No end to "${this.#saboteur.step}": ${JSON.stringify(await this.#pipe.status())}`);
+  }
+
+  /** The late call lands, and its worker carries on. Batch-sync's schedule then fires, with no new change to wake it. */
+  async wake(chosen) {
+    const woken = this.frozen.filter(chosen);
+    this.frozen = this.frozen.filter((worker) => !chosen(worker));
+    for (const { wake, hit, runtime } of woken) {
+      const { error } = await wake();
+      if (error) expect(toProblem(error).code, `${hit.id}: ${error.stack}`).not.toBe("INTERNAL");
+      await runtime.source.close();
+      runtime.source.close = async () => {};
+    }
+    if (woken.length > 0) await this.#run("batch-sync");
+  }
+}
+
+/** Plays the history under one kind of fault, or none, and checks the tables after each step. */
+export async function play(fault) {
+  const pipe = await newPipe({ batchSize: 2 }, TUNING);
+  await pipe.host.runtime.aws.provide();
+  const saboteur = new Saboteur(fault);
+  const player = new Player(pipe, saboteur);
+  let gapsInSetup;
+  for (const [step, transactions] of Object.entries(HISTORY)) {
+    saboteur.step = step;
+    await pipe.postgres(END_IDLE_TRANSACTIONS);
+    for (const sql of transactions) await pipe.postgres(sql);
+    await player.catchUp();
+    await expectEqual(pipe, `after "${step}"`);
+    await player.wake((worker) => fault.wakes(worker.hit, worker.step !== step));
+    await expectEqual(pipe, `after "${step}" and the late calls`);
+    // A slot whose making was cut short cannot be told from one whose state was lost.
+    gapsInSetup ??= pipe.metrics.Gaps ?? 0;
+  }
+  await player.wake(() => true);
+  await expectEqual(pipe, "at the end");
+  expect(await pipe.differences()).toEqual([]);
+  expect((pipe.metrics.Gaps ?? 0) - gapsInSetup).toBe(0);
+  expect(pipe.metrics.OmittedDefaults).toBeUndefined();
+  expect(await refreshesOf(pipe)).toEqual([expect.stringMatching(/^public.docs: .*key/)]);
+  const tables = await pipe.clickhouse("SELECT name FROM system.tables WHERE database = currentDatabase() ORDER BY 1");
+  expect(tables.flat()).toEqual(["a", "b", "c", "docs"]);
+  saboteur.stop();
+  return saboteur;
+}
