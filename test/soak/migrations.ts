@@ -22,11 +22,13 @@ const any = () => pick(["docs", "notes", "pgbench_accounts", "pgbench_tellers"])
 const extra = () => `extra${pick([1, 2, 3])}`;
 
 const MIGRATIONS = [
-  () => `ALTER TABLE ${any()} ADD IF NOT EXISTS ${extra()} ${pick(["int DEFAULT 7", "text", "timestamptz DEFAULT now()"])}`,
+  () =>
+    `ALTER TABLE ${any()} ADD IF NOT EXISTS ${extra()} ${pick(["int DEFAULT 7", "text", "timestamptz DEFAULT now()"])}`,
   () => `ALTER TABLE ${any()} DROP IF EXISTS ${extra()}`,
   (table = side()) => swap((from, to) => `ALTER TABLE ${table} RENAME ${from} TO ${to}`, "x", "y"),
   () => swap((from, to) => `ALTER TABLE ${from} RENAME TO ${to}`, "docs", "notes"),
-  (table = side()) => `TRUNCATE ${table}; INSERT INTO ${table} (id, n, body) SELECT i, i, ${TOAST} FROM generate_series(1, 50) i`,
+  (table = side()) =>
+    `TRUNCATE ${table}; INSERT INTO ${table} (id, n, body) SELECT i, i, ${TOAST} FROM generate_series(1, 50) i`,
   () => `ALTER TABLE ${side()} ALTER n TYPE ${pick(["int", "bigint"])} USING n + 1`,
   () => `ALTER TABLE ${side()} ALTER id TYPE ${pick(["int", "bigint"])}`,
   () => `ALTER TABLE ${side()} ADD IF NOT EXISTS ${extra()} float8 DEFAULT random()`,

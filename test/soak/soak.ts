@@ -4,6 +4,7 @@ import os from "node:os";
 import path from "node:path";
 import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
+import { awsResources } from "../../packages/aws/resources.ts";
 import { startStack } from "../../packages/local/stack.ts";
 import { spawnTethered } from "../../packages/local/tether.js";
 import { postgres } from "../support/pipe.ts";
@@ -12,8 +13,9 @@ import { Workers } from "./workers.ts";
 
 const KILLS = Number(process.argv[2] ?? 200);
 const WORKERS = 3;
-const KILL_EVERY_MS = 1500;
-const MIGRATE_EVERY_MS = 3000;
+const KILL_EVERY_MS = 1000;
+const KILLS_IN_A_ROW = 10;
+const MIGRATE_EVERY_MS = 4000;
 const LONGEST_MS = 30 * 60_000;
 const CLI = [process.execPath, path.join(import.meta.dirname, "../../packages/cli/main.ts")];
 
@@ -25,6 +27,7 @@ setTimeout(() => {
 
 const stack = await startStack({ dir });
 const env = { ...process.env, ...stack.env, WALHOUSE_CONFIG: path.join(dir, "walhouse.json") };
+const aws = awsResources("walhouse", env, 0);
 const url = env.WALHOUSE_POSTGRES_URL;
 const pgbench = path.join(stack.postgres.bin, "pgbench");
 
@@ -53,28 +56,34 @@ async function migrate() {
   }
 }
 
+/** On a slow machine, kills with no break would leave all the work to `verify`. */
+async function recovery() {
+  const startMs = Date.now();
+  while (((await aws.sync.head())?.timeMs ?? 0) < startMs) await sleep(200);
+  console.log(`${tally.kills} of ${KILLS} kills; caught up in ${((Date.now() - startMs) / 1000).toFixed(1)} s`);
+}
+
 async function kill(workers) {
   while (killing()) {
     const pause = sleep(KILL_EVERY_MS);
     const leases = await workers.killBusy(["sync", "poller", "sync", "copy"][tally.kills % 4], 200);
     for (const lease of leases) tally[lease]++;
     if (leases.length > 0) tally.holders++;
-    if (++tally.kills % 20 === 0) console.log(`${tally.kills} of ${KILLS} kills`);
-    await pause;
+    await (++tally.kills % KILLS_IN_A_ROW === 0 ? recovery() : pause);
   }
 }
 
 try {
   const script = path.join(dir, "side.sql");
   fs.writeFileSync(script, SIDE_WRITES);
-  fs.writeFileSync(env.WALHOUSE_CONFIG, JSON.stringify({ syncInterval: 1, batchSize: 100 }));
+  fs.writeFileSync(env.WALHOUSE_CONFIG, JSON.stringify({ syncInterval: 1, batchSize: 500 }));
   await execute(pgbench, "--initialize", "--scale=1", url);
   await postgres(url, SIDE_TABLES);
   await execute(...CLI, "setup");
 
   const startMs = Date.now();
   const workers = new Workers(env, WORKERS);
-  const load = [write("--client=2", "--rate=100"), write(`--file=${script}`, "--rate=20"), migrate()];
+  const load = [write("--client=2", "--rate=50"), write(`--file=${script}`, "--rate=10"), migrate()];
   await Promise.all([kill(workers), ...load]).finally(() => workers.stop());
 
   const said = (pattern) => workers.lines.filter((line) => pattern.test(line));
@@ -87,5 +96,6 @@ ${said(/: Copied /).length} copies and ${said(/: Schema change/).length} schema 
   const alarming = said(/Changes were missed|\[INTERNAL\]|pgbench_\w+: Copying: (?!first copy)/);
   if (alarming.length > 0) throw new Error(alarming.join("\n"));
 } finally {
+  aws.close();
   await stack.stop();
 }

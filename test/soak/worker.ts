@@ -1,13 +1,15 @@
 // `walhouse run` with a short lease, so that a killed holder does not keep the others idle. It says which leases it holds.
 import { writeSync } from "node:fs";
-import { enableCompileCache } from "node:module";
+import { enableCompileCache, flushCompileCache } from "node:module";
 
 enableCompileCache();
 const { Host } = await import("../../packages/cli/host.ts");
 const { run } = await import("../../packages/cli/commands/run.ts");
 const { terminalTelemetry } = await import("../../packages/cli/terminal.ts");
+// Node would write the cache on exit, which a killed process never reaches.
+flushCompileCache();
 
-const host = new Host({ telemetry: terminalTelemetry, tuning: { leaseMs: 1000, chunkBytes: 1 << 20 } });
+const host = new Host({ telemetry: terminalTelemetry, tuning: { leaseMs: 1500, chunkBytes: 1 << 20 } });
 for (const name of ["poller", "sync", "copy"]) {
   const document = host.runtime.aws[name];
   const hold = document.hold.bind(document);
