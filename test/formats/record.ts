@@ -1,0 +1,50 @@
+// Prints a pipe as this release stores it, caught with a paused table, a queued segment and a migration not yet applied.
+// Run it when a format gets a new version, and keep every older recording.
+import fs from "node:fs";
+import os from "node:os";
+import path from "node:path";
+import { startStack } from "../../packages/local/stack.ts";
+import { clickhouseText, openPipe } from "../support/pipe.ts";
+
+const dir = fs.mkdtempSync(path.join(os.tmpdir(), "walhouse-record-"));
+const stack = await startStack({ dir });
+const pipe = await openPipe(stack.env, { name: "recorded" });
+const { aws } = pipe.host.runtime;
+
+await pipe.postgres(`CREATE TABLE pets (id int PRIMARY KEY, name text, born date); INSERT INTO pets VALUES (1, 'a', '2020-01-02'), (2, 'b', NULL);
+  CREATE TABLE held (id int PRIMARY KEY)`);
+await pipe.setup();
+await pipe.clickhouse("ALTER TABLE held ADD CONSTRAINT none CHECK id < 0");
+await pipe.postgres("INSERT INTO held VALUES (7)");
+await pipe.sync().catch(() => {});
+await pipe.clickhouse("ALTER TABLE held DROP CONSTRAINT none");
+await pipe.postgres(`DELETE FROM pets WHERE id = 2; INSERT INTO pets VALUES (3, 'c', NULL); ALTER TABLE pets RENAME name TO nick;
+  ALTER TABLE pets ADD legs int DEFAULT 4; INSERT INTO pets VALUES (4, 'd', NULL, 2)`);
+pipe.host.triggers = false;
+await pipe.host.call("poller", { once: true, flush: true });
+
+const recording = { items: {}, objects: {}, messages: [], statements: [] };
+for (const id of await aws.table.ids()) {
+  const { bytes, ...item } = await aws.table.get(id);
+  recording.items[id] = bytes ? { base64: Buffer.from(bytes.B).toString("base64") } : item;
+}
+for (const key of await aws.bucket.list("parked/", "parked/"))
+  recording.objects[key] = (await aws.bucket.get(key)).toString("base64");
+for (let got = await aws.queue.receive(60); got.length > 0; got = await aws.queue.receive(60)) {
+  recording.messages.push(...got.map((message) => message.body));
+  await aws.queue.delete(got);
+}
+for (const [name, uuid, create] of await pipe.clickhouse(
+  "SELECT name, uuid, create_table_query FROM system.tables WHERE database = currentDatabase()",
+)) {
+  const rows = await clickhouseText(pipe.env.WALHOUSE_CLICKHOUSE_URL, `SELECT * FROM ${name} FORMAT Values`);
+  recording.statements.push(
+    create.replace(`${pipe.name}.${name}`, `${name} UUID '${uuid}'`),
+    ...(rows ? [`INSERT INTO ${name} VALUES ${rows}`] : []),
+  );
+}
+console.log(JSON.stringify(recording, null, 2));
+
+await pipe.close();
+await stack.stop();
+fs.rmSync(dir, { recursive: true });
