@@ -5,8 +5,12 @@ import type { Target } from "./target.ts";
 
 const PRIVILEGES = "SELECT, INSERT, ALTER, CREATE TABLE, DROP TABLE";
 
-/** These give each table a UUID, and can exchange two tables. */
-const ENGINES = ["Atomic", "Shared", "Replicated"];
+/**
+ * The engine must give each table a UUID and be able to exchange two. Outside ClickHouse Cloud, a Replicated database
+ * would put our tables on every node, and each node's rows on that node alone.
+ */
+const DATABASE = `SELECT version() AS version, engine, engine = 'Atomic' OR getSetting('cloud_mode') ? 'yes' : 'no' AS usable
+  FROM system.databases WHERE name = currentDatabase()`;
 
 async function grantFinding(target: Target): Promise<Finding> {
   const scope = `${PRIVILEGES} ON ${quoteName(target.database)}.*`;
@@ -27,14 +31,13 @@ async function grantFinding(target: Target): Promise<Finding> {
 }
 
 export async function targetFindings(target: Target): Promise<Finding[]> {
-  const [{ version, engine } = { version: "", engine: "" }] = await target.query<{ version: string; engine: string }>(
-    "SELECT version() AS version, (SELECT engine FROM system.databases WHERE name = currentDatabase()) AS engine",
-  );
-  const message = `ClickHouse database ${target.database} has the ${engine} engine, which cannot exchange tables`;
+  const [row] = await target.query<{ version: string; engine: string; usable: string }>(DATABASE);
+  const { version, engine, usable } = row ?? {};
+  const message = `ClickHouse database ${target.database} has the ${engine} engine, and must be Atomic or in ClickHouse Cloud`;
   return [
     { level: "ok", message: `ClickHouse ${version}` },
     finding(
-      ENGINES.includes(engine),
+      usable === "yes",
       `database ${target.database} is ${engine}`,
       "error",
       message,

@@ -12,8 +12,8 @@ const REQUEST_TIMEOUT_MS = 120_000;
 /** Server defaults vary, so all that we rely on is set. */
 const SETTINGS: ClickHouseSettings = {
   async_insert: 0,
-  // A retried copy chunk repeats its block, and must still replace what is there.
-  insert_deduplicate: 0,
+  // With several replicas, a sweep must see the rows that were just inserted through another.
+  select_sequential_consistency: "1",
   alter_sync: "2",
   mutations_sync: "0",
   final: 0,

@@ -20,9 +20,12 @@ const HEADER_BYTES = 19;
 const FIRST_PAGE_BYTES = 4096;
 const LARGEST_PAGE_BYTES = 1 << 20;
 
+const viewOf = (bytes: Buffer): DataView => new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
+
 export class SectionBuilder {
   readonly #section: Section;
   #page = Buffer.allocUnsafe(FIRST_PAGE_BYTES);
+  #view = viewOf(this.#page);
   #used = 0;
   #lastShape: Shape | undefined;
   #lastShapeIndex = 0;
@@ -36,13 +39,14 @@ export class SectionBuilder {
     if (shape && shape !== this.#lastShape) this.#useShape(shape);
     const length = HEADER_BYTES + tuples.length;
     if (this.#used + length > this.#page.length) this.#turnPage(length);
-    const [page, at] = [this.#page, this.#used];
-    page.writeUInt32LE(length, at);
-    page.writeUInt32LE(step, at + 4);
-    page.writeBigUInt64LE(lsn, at + 8);
-    page.writeUInt16LE(this.#lastShapeIndex, at + 16);
-    page[at + 18] = op;
-    page.set(tuples, at + HEADER_BYTES);
+    const view = this.#view;
+    const at = this.#used;
+    view.setUint32(at, length, true);
+    view.setUint32(at + 4, step, true);
+    view.setBigUint64(at + 8, lsn, true);
+    view.setUint16(at + 16, this.#lastShapeIndex, true);
+    view.setUint8(at + 18, op);
+    this.#page.set(tuples, at + HEADER_BYTES);
     this.#used += length;
     return length;
   }
@@ -61,6 +65,7 @@ export class SectionBuilder {
   #turnPage(atLeast: number): void {
     this.#section.records.push(this.#page.subarray(0, this.#used));
     this.#page = Buffer.allocUnsafe(Math.max(atLeast, Math.min(this.#page.length * 4, LARGEST_PAGE_BYTES)));
+    this.#view = viewOf(this.#page);
     this.#used = 0;
   }
 }

@@ -55,6 +55,11 @@ export class Runtime {
     this.#env = env;
   }
 
+  /** Marks this pipe's ClickHouse tables. With the stage in it, two stages cannot take each other's. */
+  get owner(): string {
+    return [this.settings.name, deployed("service")].filter(Boolean).join(" of ");
+  }
+
   get source(): Source {
     const url =
       deployed("postgresUrl") ?? (this.#env.WALHOUSE_POSTGRES_URL || missing("WALHOUSE_POSTGRES_URL is not set"));
@@ -84,5 +89,5 @@ export class Runtime {
 export interface Invocation {
   runtime: Runtime;
   /** The time until it must take on no more work. Below zero, it stops at the next saved step. */
-  timeLeftMs(): number;
+  timeLeftMs: () => number;
 }

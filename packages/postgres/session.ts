@@ -1,9 +1,19 @@
 import pg from "pg";
+import { WalhouseError } from "../core/errors.ts";
 import type { TableName } from "../core/table-names.ts";
 import { postgresError } from "./errors.ts";
 
 export const { escapeIdentifier: quoteName, escapeLiteral: quoteText } = pg;
 export const quoteTable = ({ schema, name }: TableName): string => `${quoteName(schema)}.${quoteName(name)}`;
+
+/** The largest row or change, as Postgres prints it, that the functions can hold. */
+export const MAX_ROW_BYTES = 256 * 1024 * 1024;
+
+/** What may be read from the socket past the end of a row. */
+const READ_AHEAD_BYTES = 1 << 20;
+
+export const rowTooLarge = (): WalhouseError =>
+  new WalhouseError("ROW_TOO_LARGE", `A row is over ${MAX_ROW_BYTES / 2 ** 20} MiB as text`);
 
 /** Gets one row, whose bytes are valid during the call only. While a returned promise is pending, reading waits. */
 export type RowHandler = (row: Buffer) => Promise<void> | undefined;
@@ -41,7 +51,15 @@ export class Session {
     const resume = (): void => {
       if (--waits === 0) socket.resume();
     };
+    // pg holds a row until it is whole, so one that is too large is refused while it arrives.
+    let unfinishedBytes = 0;
+    const watchSize = ({ length }: Buffer): void => {
+      unfinishedBytes += length;
+      if (unfinishedBytes > MAX_ROW_BYTES + READ_AHEAD_BYTES) fail(rowTooLarge());
+    };
+    socket.on("data", watchSize);
     const handleCopyData = ({ chunk }: { chunk: Buffer }): void => {
+      unfinishedBytes = 0;
       try {
         const wait = failed ? undefined : onRow(chunk);
         if (!wait) return;
@@ -62,6 +80,6 @@ export class Session {
       },
       handleError: (error: unknown) => fail(postgresError(error)),
     } as pg.Submittable);
-    return promise;
+    return promise.finally(() => socket.off("data", watchSize));
   }
 }

@@ -1,9 +1,6 @@
 import { WalhouseError } from "../core/errors.ts";
 import { formatLsn, parseLsn } from "../core/position.ts";
-import { quoteName, quoteText, type RowHandler, type Session } from "./session.ts";
-
-/** The largest change, as Postgres prints it, that the functions can hold. */
-export const MAX_CHANGE_BYTES = 256 * 1024 * 1024;
+import { MAX_ROW_BYTES, quoteName, quoteText, type RowHandler, type Session } from "./session.ts";
 
 export interface Slot {
   /** Whether Postgres has invalidated it, or not finished making it. */
@@ -83,7 +80,7 @@ export async function peek(session: Session, { name, uptoLsn, timeoutMs }: Peek,
   // The header of a binary COPY rides on its first row, and its trailer is a row of two bytes.
   let skip = 19 + 6;
   await session.copyOut(
-    `COPY (SELECT CASE WHEN length(data) > ${MAX_CHANGE_BYTES} THEN 'X' || substr(data, 1, 5) ELSE data END
+    `COPY (SELECT CASE WHEN length(data) > ${MAX_ROW_BYTES} THEN 'X' || substr(data, 1, 5) ELSE data END
        FROM pg_logical_slot_peek_binary_changes(${quoteText(name)}, '${formatLsn(uptoLsn)}', NULL,
          'proto_version', '1', 'publication_names', ${quoteText(quoteName(name))})) TO STDOUT (FORMAT binary)`,
     (row) => {
@@ -95,10 +92,12 @@ export async function peek(session: Session, { name, uptoLsn, timeoutMs }: Peek,
   await session.query("RESET work_mem; SET statement_timeout = '60s'");
 }
 
-/** Lets Postgres forget everything before `lsn`. It never moves the slot back. */
-export async function advance(session: Session, name: string, lsn: bigint): Promise<void> {
+/** Lets Postgres forget everything before `lsn`. It reads as much WAL as a peek, and never moves the slot back. */
+export async function advance(session: Session, name: string, lsn: bigint, timeoutMs: number): Promise<void> {
+  await session.query(`SET statement_timeout = ${Math.ceil(timeoutMs)}`);
   await session.query(
     "SELECT pg_replication_slot_advance(slot_name, $2) FROM pg_replication_slots WHERE slot_name = $1 AND confirmed_flush_lsn < $2",
     [name, formatLsn(lsn)],
   );
+  await session.query("SET statement_timeout = '60s'");
 }

@@ -12,6 +12,9 @@ const SESSION_SETTINGS = `
   SET statement_timeout = '60s'; SET lock_timeout = '2s'; SET idle_in_transaction_session_timeout = '15s';
   SET tcp_user_timeout = '60s'; SET synchronous_commit = local`;
 
+/** Without it, a killed poller's backend keeps the slot until it has decoded its window. Only some systems have it. */
+const NOTICE_DEAD_CLIENT = "SET client_connection_check_interval = '2s'";
+
 const backendOf = async (client: pg.ClientBase): Promise<number> =>
   (await client.query("SELECT pg_backend_pid() AS pid")).rows[0].pid;
 
@@ -55,6 +58,7 @@ export class Source {
       // This comes first: behind a transaction pooler, our settings would stick to the application's connections.
       if (!this.#direct) await this.#refusePooler(client);
       await client.query(SESSION_SETTINGS);
+      await client.query(NOTICE_DEAD_CLIENT).catch(() => {});
       this.#prepared.add(client);
       return client;
     } catch (error) {

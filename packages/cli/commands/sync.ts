@@ -10,6 +10,7 @@ import { describeCopy } from "./status.ts";
 function copyProgress(replicas: Replica[], copies: Copies): string {
   const lines = replicas.flatMap((replica) => {
     const copy = copyStatus(replica, copies);
+    if (replica.table?.sweep) return [`${qualified(replica.source)}: ClickHouse is deleting old rows`];
     return copy ? [`${qualified(replica.source)}: ${describeCopy(copy)}`] : [];
   });
   return lines.length > 3 ? `${lines.length} tables left to copy` : lines.join("\n");
@@ -20,8 +21,16 @@ export async function sync(host: Host): Promise<void> {
   const show = progressLine();
   const problems = await catchUp(host, { onProgress: (replicas, copies) => show(copyProgress(replicas, copies)) });
   problems.forEach(complain);
-  const { body } = await host.runtime.aws.sync.read();
-  for (const { source, refreshNeeded } of body?.replicas ?? [])
-    if (refreshNeeded) say(`${qualified(source)} needs a refresh: ${refreshNeeded.reason}`, "yellow");
-  if (problems.length === 0) say("Caught up.", "green");
+  const [{ body }, { body: catalog }] = await Promise.all([
+    host.runtime.aws.sync.read(),
+    host.runtime.aws.poller.read(),
+  ]);
+  const leftOut = new Set(catalog?.leftOut.map((entry) => entry.table));
+  const behind = (body?.replicas ?? []).flatMap(({ source, refreshNeeded: need, absent }) => {
+    const name = qualified(source);
+    if (need) return [`${name} ${need.rebuild ? "takes no changes until" : "needs"} a refresh: ${need.reason}`];
+    return absent && leftOut.has(name) ? [`${name} takes no changes, as ${absent}`] : [];
+  });
+  for (const line of behind) say(line, "yellow");
+  if (problems.length === 0) say(behind.length > 0 ? "All else is caught up." : "Caught up.", "green");
 }

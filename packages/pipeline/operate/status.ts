@@ -1,6 +1,6 @@
 import type { LeftOut, SourceTable } from "../../core/catalog.ts";
 import { type Problem, remedyOf, toProblem, WalhouseError } from "../../core/errors.ts";
-import { countUnfit, type HistoryEntry, type Replica } from "../../core/replica.ts";
+import { countUnfit, type HistoryEntry, newReplica, type Replica } from "../../core/replica.ts";
 import { type Copies, hasWork, setbackOf } from "../../core/state.ts";
 import { qualified } from "../../core/table-names.ts";
 import { readSlot } from "../../postgres/slot.ts";
@@ -10,7 +10,7 @@ import type { Runtime } from "../runtime.ts";
 export interface TableStatus {
   table: string;
   target: string;
-  state: "streaming" | "copying" | "catching-up" | "paused" | "needs-refresh" | "stopped";
+  state: "waiting" | "streaming" | "copying" | "catching-up" | "paused" | "needs-refresh" | "stopped";
   problem: (Problem & { remedy: string; attempts: number; retryAt: string }) | null;
   copy: { rows: number; percent: number; waitingForTransactions: number } | null;
   refreshNeeded: string | null;
@@ -56,6 +56,7 @@ export function copyStatus({ copies: jobs }: Replica, copies: Copies): TableStat
 function stateOf(replica: Replica, copies: Copies): TableStatus["state"] {
   if (replica.absent) return "stopped";
   if (setbackOf(replica, copies)) return "paused";
+  if (!replica.table) return "waiting";
   if (replica.refreshNeeded) return "needs-refresh";
   if (replica.copies.length > 0) return "copying";
   return hasWork(replica, copies) ? "catching-up" : "streaming";
@@ -113,6 +114,10 @@ export async function readStatus(runtime: Runtime): Promise<Status> {
       sourceProblem = toProblem(error);
     });
   const sources = new Map(poller.body?.tables.map((table) => [table.oid, table]));
+  const replicas = new Map(sync.body?.replicas.map((replica) => [replica.oid, replica]));
+  for (const source of sources.values())
+    if (!source.absent && !replicas.has(source.oid))
+      replicas.set(source.oid, newReplica(source.oid, source, source.target));
   return {
     name: settings.name,
     paused: control?.paused ?? false,
@@ -120,7 +125,7 @@ export async function readStatus(runtime: Runtime): Promise<Status> {
     slotBytes: slot ? slot.heldBytes : null,
     queueDepth,
     sourceProblem,
-    tables: (sync.body?.replicas ?? [])
+    tables: [...replicas.values()]
       .map((replica) => tableStatus(replica, sources.get(replica.oid), copy.body ?? {}))
       .sort((a, b) => a.table.localeCompare(b.table)),
     leftOut: (poller.body?.leftOut ?? []).map(({ table, reason, fix }: LeftOut) => ({

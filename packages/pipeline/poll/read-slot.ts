@@ -22,6 +22,9 @@ export interface Pass extends Invocation {
 
 const LARGEST_WINDOW_BYTES = 4 * 1024 ** 3;
 
+/** A large transaction cannot be decoded in parts, so a slot call may run until shortly before the function must end. */
+const slotCallMs = ({ runtime, timeLeftMs }: Pass): number => Math.max(timeLeftMs(), 0) + runtime.tuning.marginMs / 3;
+
 /** Each call reads the WAL again from the slot's restart point. A window as wide as that keeps the total linear. */
 async function nextStop({ runtime, session, stream, marker }: Pass): Promise<bigint> {
   const from = lsnOf(stream.position);
@@ -37,10 +40,9 @@ async function readWindow(pass: Pass, uptoLsn: bigint): Promise<boolean> {
   const { runtime, session, stream, shipper, marker } = pass;
   const { settings, tuning } = runtime;
   const cutter = new Cutter(pass.catalog, pass.snapshot, stream.position);
-  const timeoutMs = Math.min(Math.max(pass.timeLeftMs(), 0) + tuning.marginMs / 2, 3_600_000);
   let late = false;
   try {
-    await peek(session, { name: settings.name, uptoLsn, timeoutMs }, (message) => {
+    await peek(session, { name: settings.name, uptoLsn, timeoutMs: slotCallMs(pass) }, (message) => {
       if (late) return undefined;
       cutter.accept(message);
       if (cutter.bytes < tuning.segmentBytes && (cutter.changes < settings.batchSize || cutter.inTransaction))
@@ -63,22 +65,32 @@ async function readWindow(pass: Pass, uptoLsn: bigint): Promise<boolean> {
 }
 
 /**
- * For the length of one slot call, Postgres 14 goes on sending a detached partition as its old parent, and fails once
- * their columns differ. A narrower window parts the DETACH from the later write. If one transaction holds both, no
- * call can get past it, so the slot is given up and the gap heals like any other.
+ * Failures that repeat whenever the same change is decoded: a row type that does not match, text that is not in the
+ * database's encoding, or a value of over 1 GB as text.
+ */
+const UNDECODABLE = /\((42804|22021|22P05|54000)\)$|invalid memory alloc/;
+
+/**
+ * A narrower window takes all that comes before such a change, and may get past it: for the length of one call,
+ * Postgres 14 sends a detached partition as its old parent. If none does, the slot would hold WAL for ever, so it is
+ * given up, and the gap heals like any other.
  */
 async function readDecodable(pass: Pass, uptoLsn: bigint): Promise<boolean> {
   const from = lsnOf(pass.stream.position);
-  for (let width = uptoLsn - from; width > 0n; width /= 2n) {
+  for (let width = uptoLsn - from; ; width /= 2n) {
     try {
       return await readWindow(pass, from + width);
     } catch (error) {
-      if (!hasCode(error, "POSTGRES_REJECTED") || !error.message.endsWith("(42804)")) throw error;
+      if (!hasCode(error, "POSTGRES_REJECTED") || !UNDECODABLE.test(error.message)) throw error;
+      if (width > 1n) continue;
+      await pass.lease.confirm();
+      await dropSlot(pass.session, pass.runtime.settings.name);
+      throw new WalhouseError(
+        "POSTGRES_BUSY",
+        `The slot was given up, as a change cannot be decoded. ${error.message}`,
+      );
     }
   }
-  await pass.lease.confirm();
-  await dropSlot(pass.session, pass.runtime.settings.name);
-  throw new WalhouseError("POSTGRES_BUSY", "Postgres cannot decode a write to a partition that was just detached");
 }
 
 /** Read, enqueue, save, and only then consume. Returns whether it reached the marker. */
@@ -86,7 +98,7 @@ export async function readToMarker(pass: Pass): Promise<boolean> {
   const { runtime, session, stream, marker } = pass;
   while (lsnOf(stream.position) < marker.lsn) {
     const whole = await readDecodable(pass, await nextStop(pass));
-    await advance(session, runtime.settings.name, lsnOf(stream.position));
+    await advance(session, runtime.settings.name, lsnOf(stream.position), slotCallMs(pass));
     if (!whole || pass.timeLeftMs() < 0) break;
   }
   return lsnOf(stream.position) >= marker.lsn;

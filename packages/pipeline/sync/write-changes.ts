@@ -1,10 +1,9 @@
 import type { ColumnWriter } from "../../clickhouse/block.ts";
-import { WalhouseError } from "../../core/errors.ts";
 import { type Position, positionAt, STEP, versionBytes } from "../../core/position.ts";
 import type { TargetTable } from "../../core/replica.ts";
 import { positionOfVersion, RecordReader, type Section } from "../../core/section.ts";
 import { DELETE, INSERT, OVERSIZE, TRUNCATE } from "../../core/tuple.ts";
-import { MAX_CHANGE_BYTES } from "../../postgres/slot.ts";
+import { rowTooLarge } from "../../postgres/session.ts";
 import { Inserter } from "../inserter.ts";
 import type { Runtime } from "../runtime.ts";
 import { type PartialChange, reread } from "./reread.ts";
@@ -45,8 +44,7 @@ class ChangeWriter {
         skipping &&= positionOfVersion(version) < this.#after;
         if (skipping) continue;
         if (record.op === TRUNCATE) this.truncatedAt = positionOfVersion(version);
-        else if (record.op === OVERSIZE)
-          throw new WalhouseError("ROW_TOO_LARGE", `A change is over ${MAX_CHANGE_BYTES / 2 ** 20} MiB as text`);
+        else if (record.op === OVERSIZE) throw rowTooLarge();
         else this.#change(record, maps[record.shape] as RowMap, version);
         const wait = this.#inserter.flushIfFull();
         if (wait) await wait;
