@@ -15,6 +15,9 @@ const TABLES = `
 /** Errors by which Postgres refuses a random statement: bad data, a constraint, a name in use, a lock. */
 const REFUSED = /^(0A|22|23|2B|42|54|55)(?!601)/;
 
+/** A syntax error is the generator's fault, but Postgres 14 gives that code to a column that a generated one uses. */
+const isRefusal = ({ code, message }) => REFUSED.test(code) || message.includes("used by a generated column");
+
 /** The application's connection. It writes down what it does. */
 export class Database {
   history = [];
@@ -49,7 +52,7 @@ export class Database {
       await this.run(sql);
       return true;
     } catch (error) {
-      if (!REFUSED.test(error.code)) throw new Error(`${error.message}: ${sql}`, { cause: error });
+      if (!isRefusal(error)) throw new Error(`${error.message}: ${sql}`, { cause: error });
       if (this.inTransaction) await this.query("ROLLBACK TO attempt");
       return false;
     }
