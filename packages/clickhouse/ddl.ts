@@ -18,7 +18,7 @@ function fenceConstraint(fence: string): string {
 }
 
 /** Marks a table as this pipe's, and gives the version of its layout. */
-export const ownerComment = (pipe: string): string => `walhouse format 1, pipe ${pipe}`;
+export const ownerComment = (owner: string): string => `walhouse format 1, pipe ${owner}`;
 
 const definition = (column: LayoutColumn): string =>
   `${quoteName(column.name)} ${columnType(column)}${column.earlier ? ` DEFAULT ${column.earlier.literal}` : ""}`;
@@ -27,7 +27,7 @@ const definition = (column: LayoutColumn): string =>
 export const hasDottedArray = (layout: Layout): boolean =>
   layout.columns.some((column) => column.name.includes(".") && column.target.startsWith("Array"));
 
-export function createSql({ at, layout, fence }: TargetTable, pipe: string): string {
+export function createSql({ at, layout, fence }: TargetTable, owner: string): string {
   const names = metadataNames(layout.metadataPrefix);
   const [version, isDeleted] = [quoteName(names.version), quoteName(names.isDeleted)];
   const elements = [
@@ -37,6 +37,10 @@ export function createSql({ at, layout, fence }: TargetTable, pipe: string): str
     `${quoteName(names.syncedAt)} DateTime64(6, 'UTC') DEFAULT now64(6)`,
     fenceConstraint(fence),
   ];
+  const settings = [
+    ...(hasDottedArray(layout) ? ["share_nested_offsets = 0"] : []),
+    ...(keyColumns(layout).some((column) => column.target.startsWith("Array")) ? ["allow_nullable_key = 1"] : []),
+  ];
   return [
     `CREATE TABLE IF NOT EXISTS ${quoteName(at)} (${elements.join(", ")})`,
     `ENGINE = ReplacingMergeTree(${version}, ${isDeleted})`,
@@ -44,8 +48,8 @@ export function createSql({ at, layout, fence }: TargetTable, pipe: string): str
     `ORDER BY (${keyColumns(layout)
       .map((column) => quoteName(column.name))
       .join(", ")})`,
-    ...(hasDottedArray(layout) ? ["SETTINGS share_nested_offsets = 0"] : []),
-    `COMMENT ${quoteText(ownerComment(pipe))}`,
+    ...(settings.length > 0 ? [`SETTINGS ${settings.join(", ")}`] : []),
+    `COMMENT ${quoteText(ownerComment(owner))}`,
   ].join(" ");
 }
 

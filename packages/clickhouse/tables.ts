@@ -1,4 +1,4 @@
-import { WalhouseError } from "../core/errors.ts";
+import { hasCode, WalhouseError } from "../core/errors.ts";
 import { metadataNames } from "../core/layout.ts";
 import type { ExistingTable } from "../core/placement.ts";
 import type { Position } from "../core/position.ts";
@@ -7,11 +7,11 @@ import { alterSql, FENCE_PREFIX, fencedSql, olderThan, ownerComment } from "./dd
 import { quoteName, quoteText } from "./quote.ts";
 import type { Target } from "./target.ts";
 
-export async function listTables(target: Target, pipe: string): Promise<ExistingTable[]> {
+export async function listTables(target: Target, owner: string): Promise<ExistingTable[]> {
   const rows = await target.query<{ name: string; uuid: string; comment: string }>(
     "SELECT name, toString(uuid) AS uuid, comment FROM system.tables WHERE database = currentDatabase()",
   );
-  return rows.map(({ name, uuid, comment }) => ({ name, uuid, ours: comment === ownerComment(pipe) }));
+  return rows.map(({ name, uuid, comment }) => ({ name, uuid, ours: comment === ownerComment(owner) }));
 }
 
 async function readFence(target: Target, name: string): Promise<string | undefined> {
@@ -61,6 +61,19 @@ export const deleteRowsBelow = (target: Target, table: TargetTable, version: Pos
   target.command(
     `${alterSql(table.at, [`DELETE WHERE ${swept(table, version)}`])} SETTINGS mutations_execute_subqueries_on_initiator = 1`,
   );
+
+/** Why an unfinished mutation of the table keeps failing, by ClickHouse's name for the error, if we may know. */
+export async function mutationFailure(target: Target, { at }: TargetTable): Promise<string | undefined> {
+  const sql = `SELECT extract(latest_fail_reason, '[(]([A-Z_]{4,})[)]') AS name FROM system.mutations
+    WHERE database = currentDatabase() AND table = ${quoteText(at)} AND NOT is_done AND latest_fail_reason != '' LIMIT 1`;
+  try {
+    const [row] = await target.query<{ name: string }>(sql);
+    return row && (row.name || "an error");
+  } catch (error) {
+    if (hasCode(error, "CLICKHOUSE_REJECTED")) return undefined;
+    throw error;
+  }
+}
 
 export function moveSql({ kind, from, to }: { kind: "rename" | "exchange"; from: string; to: string }): string {
   const [a, b] = [quoteName(from), quoteName(to)];

@@ -43,6 +43,8 @@ export interface TableReading extends TableName {
   keyId: number;
   /** Changes when the table leaves the publication and returns. */
   membership: string;
+  /** Whether the publication names it. If it only covers it, Postgres lets the table be unlogged for a time. */
+  listed: boolean;
   leaves: LeafReading[];
 }
 

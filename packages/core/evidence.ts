@@ -52,6 +52,7 @@ export function whyUnproven(
     if (was.spellings.some((token) => !spellings.has(token)))
       return `a label or field of the type of column ${column.name} changed`;
   }
+  if (rewritten && !now.listed && !now.partitioned) return "all its rows were replaced, perhaps while it was unlogged";
   if (before.keyId !== now.keyId) return "the key was defined again";
   // A partition's changes come under its parent's name. ATTACH and DETACH leave no trace but on every column's row.
   const untouched = columns.some((column) => old.get(column.attnum)?.xmin === column.xmin);

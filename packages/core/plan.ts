@@ -80,9 +80,9 @@ function added(
     plan.changes.push(`column ${column.name} added, with its default`);
     return { ...column, earlier: { text: earlier.text, literal: converted.literal } };
   }
-  plan.changes.push(`column ${column.name} added`);
-  if (converted && "omitted" in converted)
-    plan.refresh.push(`the default of column ${column.name} was omitted: ${converted.omitted}`);
+  const omitted = converted && "omitted" in converted ? converted.omitted : undefined;
+  plan.changes.push(`column ${column.name} added${omitted ? `; its default was omitted: ${omitted}` : ""}`);
+  if (omitted) plan.refresh.push(`the default of column ${column.name} was omitted: ${omitted}`);
   else if (earlier?.kind !== "null")
     plan.refresh.push(`Postgres has no stored value for column ${column.name} in earlier rows`);
   return column;

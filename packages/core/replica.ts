@@ -80,6 +80,8 @@ export interface Replica {
   /** The stretch of its changes that waits in the bucket. */
   parked?: { from: Position; to: Position };
   absent?: string;
+  /** Set while it is absent although the settings still ask for a table of its name. It then counts as paused. */
+  stranded?: boolean;
   /** Rows that Postgres no longer has and that stay until a refresh. */
   keptRows: string[];
   /** Values that did not fit, by attnum, since the last refresh began. */

@@ -16,6 +16,8 @@ export interface Stream {
   origin: Position;
   gap?: string;
   publicationOid: number;
+  /** A failover begins a timeline. `guarded` says that standbys had every change before the slot gave it out. */
+  timeline?: { id: string; guarded: boolean };
   /** Every change up to here is on the queue. */
   position: Position;
   /** The source's clock at `position`. */
@@ -88,8 +90,10 @@ export const setbackOf = (replica: Replica, copies: Copies): Setback | undefined
   replica.paused ?? replica.copies.map((job) => copies[job.id]?.setback).find(Boolean);
 
 /** Whether something is still to be done for a table, apart from new changes and from copies that keep failing. */
-export function hasWork({ table, parked, copies: jobs, absent }: Replica, copies: Copies): boolean {
+export function hasWork({ table, parked, copies: jobs, absent, refreshNeeded }: Replica, copies: Copies): boolean {
   if (parked || table?.sweep || table?.pending.length) return true;
+  // Its copies cannot go on, and the rebuild will replace them.
+  if (refreshNeeded?.rebuild) return false;
   if (jobs.length > 0) return jobs.some((job) => !copies[job.id]?.setback);
   return table !== undefined && !absent && (!table.filled || (table.headedFor.length > 0 && !table.blocked));
 }

@@ -82,6 +82,7 @@ function toReading(
     key: key.columns.map((column) => attnums.get(column) as number),
     keyId: key.id,
     membership: member?.token ?? "",
+    listed: member?.listed ?? false,
     leaves: leaves.map((leaf) => toLeaf(leaf, attnums)),
   };
 }

@@ -40,6 +40,9 @@ export function findKey(
 ): Key | Obstacle {
   const key = identityKey(root);
   if (!key) return noKey(root, "it");
+  // A new partition inherits a primary key, but no replica identity, and would refuse updates from the start.
+  if (root.kind === "p" && !root.keys.some(({ primary }) => primary))
+    return { reason: "it is partitioned and has no primary key", fix: noKey(root, "it", []).fix };
   const covers = (other?: Key): boolean => key.columns.every((name) => other?.columns.includes(name));
   for (const leaf of leaves) {
     const subject = leaf === root ? "it" : `partition ${qualified(leaf)}`;

@@ -1,3 +1,4 @@
+import { WalhouseError } from "../core/errors.ts";
 import type { LayoutColumn } from "../core/layout.ts";
 import { Tuple } from "../core/tuple.ts";
 import { splitRow } from "./copy-text.ts";
@@ -67,8 +68,10 @@ export async function readByKey(
   const table = await lockTable(session, oid, oid);
   const keyNow = table && current(key, table.columns);
   if (table && keyNow) {
-    const select = columns.map(({ attnum }) => {
+    const select = columns.map(({ attnum, name, typeOid }) => {
       const column = table.columns.get(attnum);
+      if (column && column.typeOid !== typeOid)
+        throw new WalhouseError("POSTGRES_BUSY", `Column ${name} has changed type since the last poll`);
       return column ? `t.${quoteName(column.name)}` : "NULL";
     });
     const lists = key.map((_, part) => `ARRAY[${keys.map((values) => quoteText(values[part] as string)).join()}]`);

@@ -1,5 +1,6 @@
-import { WalhouseError } from "../core/errors.ts";
+import { hasCode, WalhouseError } from "../core/errors.ts";
 import { formatLsn, parseLsn } from "../core/position.ts";
+import type { Stream } from "../core/state.ts";
 import { MAX_ROW_BYTES, quoteName, quoteText, type RowHandler, type Session } from "./session.ts";
 
 export interface Slot {
@@ -59,6 +60,17 @@ export async function emitMarker(session: Session): Promise<{ lsn: bigint; timeM
   await session.query("SELECT pg_logical_emit_message(true, 'walhouse', '')");
   const row = await session.one<{ lsn: string; now: Date }>("SELECT pg_current_wal_flush_lsn() AS lsn, now()");
   return { lsn: parseLsn(row.lsn), timeMs: row.now.getTime() };
+}
+
+/** Undefined on a server that has no WAL files to name, such as Aurora. */
+export async function readTimeline(session: Session): Promise<Stream["timeline"]> {
+  try {
+    return await session.one(`SELECT left(pg_walfile_name(pg_current_wal_lsn()), 8) AS id,
+      coalesce(current_setting('synchronized_standby_slots', true), '') <> '' AS guarded`);
+  } catch (error) {
+    if (hasCode(error, "POSTGRES_REJECTED")) return undefined;
+    throw error;
+  }
 }
 
 export async function nextXid(session: Session): Promise<number> {

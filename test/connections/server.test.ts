@@ -115,6 +115,18 @@ test("a pipe runs over TLS, whatever the server's own formats, and outlives conn
   expect(await pipe.differences()).toEqual([]);
 });
 
+test("a promotion counts as a gap, since the new primary may lack changes that were read", async () => {
+  const pipe = await openPipe(stack.env);
+  onTestFinished(() => pipe.close());
+  await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)");
+  const [[data]] = await pipe.postgres("SHOW data_directory");
+  fs.writeFileSync(path.join(data, "standby.signal"), "");
+  fs.chmodSync(path.join(data, "standby.signal"), 0o666);
+  await stack.postgres.restart("fast");
+  await migrate(pipe, "SELECT pg_promote()");
+  expect((await pipe.table("public.t")).history.at(-1).refresh).toMatch(/a standby took over/);
+});
+
 test("a wrong wal_level gets its fix", async () => {
   await reconfigure("ALTER SYSTEM SET wal_level = replica");
   const { code, output } = await walhouse(stack.env, "setup");

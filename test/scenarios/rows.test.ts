@@ -131,3 +131,33 @@ test("the first copy waits for a transaction that wrote before the table was pub
   });
   expect(await lines(pipe, "SELECT id FROM late_notes")).toEqual(["1"]);
 });
+
+test("a row past the size limit pauses its copy too", async () => {
+  const pipe = await newPipe();
+  const sql =
+    "CREATE TABLE blobs (id int PRIMARY KEY, body text); INSERT INTO blobs VALUES (1, repeat('x', 280000000))";
+  await expect(begin(pipe, sql)).rejects.toThrow(/blobs is paused.*ROW_TOO_LARGE/);
+});
+
+test("a value is not read again while its column has another type", async () => {
+  const pipe = await newPipe();
+  await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY, gone int)");
+  await pipe.postgres("ALTER TABLE t DROP gone, ADD n int; INSERT INTO t VALUES (1, -1)");
+  pipe.host.triggers = false;
+  await pipe.host.call("poller", { once: true, flush: true });
+  await pipe.postgres("ALTER TABLE t ALTER n TYPE oid");
+  await pipe.host.call("batch-sync", {});
+  pipe.host.triggers = true;
+  await migrate(pipe, "ALTER TABLE t ALTER n TYPE int");
+  await expectSame(pipe, "SELECT id, n FROM t");
+});
+
+test("a sweep that a failing mutation holds up pauses the table, and ends once that is killed", async () => {
+  const pipe = await newPipe();
+  await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 1)");
+  await pipe.clickhouse("ALTER TABLE t UPDATE n = throwIf(id = 1) WHERE 1 SETTINGS mutations_sync = 0");
+  await expect(migrate(pipe, "TRUNCATE t")).rejects.toThrow(/t is paused.*mutation of t fails with FUNCTION_THROW/);
+  await pipe.clickhouse(`KILL MUTATION WHERE database = '${pipe.name}' AND command LIKE '%UPDATE%'`);
+  await expect.poll(() => lines(pipe, "SELECT count() FROM t"), { timeout: 60_000 }).toEqual(["0"]);
+  await pipe.sync();
+});

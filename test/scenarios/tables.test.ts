@@ -133,3 +133,49 @@ test("a table that was dropped in ClickHouse is reported, and a refresh builds i
   await pipe.sync();
   await expectSame(pipe, "SELECT id, v FROM a");
 });
+
+test("a table whose key is an array is replicated", async () => {
+  const pipe = await newPipe();
+  await begin(pipe, "CREATE TABLE paths (steps int[] PRIMARY KEY); INSERT INTO paths VALUES ('{1,2}'), ('{3}')");
+  await migrate(pipe, "UPDATE paths SET steps = '{4,NULL}' WHERE steps = '{3}'");
+  expect(await lines(pipe, "SELECT steps FROM paths ORDER BY steps")).toEqual(["[1,2]", "[4,NULL]"]);
+});
+
+test("a table that is asked for but can be replicated no more counts as paused", async () => {
+  const pipe = await newPipe({ tables: ["a", "b"] });
+  await begin(pipe, TWO_TABLES);
+  await migrate(pipe, "ALTER TABLE a DROP CONSTRAINT a_pkey; DROP TABLE b");
+  expect((await pipe.host.runtime.aws.sync.head()).pausedTables).toBe(2);
+  pipe.configure({ tables: ["a"] });
+  await migrate(pipe, "ALTER TABLE a ADD PRIMARY KEY (id)");
+  expect((await pipe.host.runtime.aws.sync.head()).pausedTables).toBe(0);
+});
+
+test("a partitioned table with no primary key is not published, so a new partition stays writable", async () => {
+  const pipe = await newPipe();
+  await begin(
+    pipe,
+    "CREATE TABLE p (id int NOT NULL UNIQUE) PARTITION BY RANGE (id); ALTER TABLE p REPLICA IDENTITY FULL",
+  );
+  await pipe.postgres("CREATE TABLE p0 PARTITION OF p DEFAULT; INSERT INTO p VALUES (1); DELETE FROM p");
+  expect((await pipe.status()).leftOut).toMatchObject([{ reason: "it is partitioned and has no primary key" }]);
+});
+
+test("a rebuild that waits to be asked for does not keep sync waiting for a new partition", async () => {
+  const pipe = await newPipe({ refresh: "manual" });
+  await begin(pipe, PARTITIONED);
+  await migrate(
+    pipe,
+    "ALTER TABLE p RENAME id TO n; CREATE TABLE p2 PARTITION OF p DEFAULT; INSERT INTO p VALUES (99)",
+  );
+  await pipe.refresh("p");
+  await pipe.sync();
+  await expectSame(pipe, "SELECT n FROM p ORDER BY n");
+});
+
+test("rows written while a table was unlogged are found, under a publication that allows that", async () => {
+  const pipe = await newPipe();
+  await begin(pipe, `${TWO_TABLES}; CREATE PUBLICATION ${pipe.name} FOR ALL TABLES`);
+  await migrate(pipe, "ALTER TABLE a SET UNLOGGED", "INSERT INTO a VALUES (2, 'unlogged')", "ALTER TABLE a SET LOGGED");
+  await expectSame(pipe, "SELECT id, v FROM a ORDER BY id");
+});

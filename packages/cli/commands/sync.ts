@@ -21,15 +21,11 @@ export async function sync(host: Host): Promise<void> {
   const show = progressLine();
   const problems = await catchUp(host, { onProgress: (replicas, copies) => show(copyProgress(replicas, copies)) });
   problems.forEach(complain);
-  const [{ body }, { body: catalog }] = await Promise.all([
-    host.runtime.aws.sync.read(),
-    host.runtime.aws.poller.read(),
-  ]);
-  const leftOut = new Set(catalog?.leftOut.map((entry) => entry.table));
-  const behind = (body?.replicas ?? []).flatMap(({ source, refreshNeeded: need, absent }) => {
+  const { body } = await host.runtime.aws.sync.read();
+  const behind = (body?.replicas ?? []).flatMap(({ source, refreshNeeded: need, absent, stranded }) => {
     const name = qualified(source);
     if (need) return [`${name} ${need.rebuild ? "takes no changes until" : "needs"} a refresh: ${need.reason}`];
-    return absent && leftOut.has(name) ? [`${name} takes no changes, as ${absent}`] : [];
+    return stranded ? [`${name} takes no changes, as ${absent}`] : [];
   });
   for (const line of behind) say(line, "yellow");
   if (problems.length === 0) say(behind.length > 0 ? "All else is caught up." : "Caught up.", "green");

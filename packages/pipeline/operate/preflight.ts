@@ -58,8 +58,8 @@ async function tableFindings({ settings }: Runtime, session: Session, tables: So
   ];
 }
 
-async function takenNames({ target, settings }: Runtime, tables: SourceTable[]): Promise<Finding[]> {
-  const foreign = new Set((await listTables(target, settings.name)).flatMap(({ name, ours }) => (ours ? [] : [name])));
+async function takenNames({ target, owner }: Runtime, tables: SourceTable[]): Promise<Finding[]> {
+  const foreign = new Set((await listTables(target, owner)).flatMap(({ name, ours }) => (ours ? [] : [name])));
   return tables
     .filter((table) => foreign.has(table.target))
     .map((table) =>

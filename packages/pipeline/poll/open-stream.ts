@@ -6,7 +6,7 @@ import type { Stream } from "../../core/state.ts";
 import { serverFindings } from "../../postgres/preflight.ts";
 import { createPublicationSql } from "../../postgres/publication.ts";
 import type { Session } from "../../postgres/session.ts";
-import { createSlot, dropSlot, readSlot, type Slot } from "../../postgres/slot.ts";
+import { createSlot, dropSlot, readSlot, readTimeline, type Slot } from "../../postgres/slot.ts";
 import { reportGap } from "../gap.ts";
 import type { Runtime } from "../runtime.ts";
 
@@ -23,12 +23,19 @@ const SERVER = `SELECT current_setting('server_version_num')::int AS version,
   CASE WHEN pg_is_in_recovery() THEN '0' ELSE pg_current_wal_insert_lsn() - '0/0' END::text AS "walBytes"`;
 
 /** Why the slot cannot carry on from where the stream stopped, if it cannot. */
-function whyBroken(stream: Stream, slot: Slot | undefined, server: Server): string | undefined {
+function whyBroken(
+  stream: Stream,
+  slot: Slot | undefined,
+  server: Server,
+  timeline: Stream["timeline"],
+): string | undefined {
   if (!slot) return "the replication slot was dropped";
   if (slot.lost) return "Postgres invalidated the replication slot";
   if (server.publicationOid !== stream.publicationOid) return "the publication was dropped";
   if (slot.confirmedLsn > lsnOf(stream.position))
     return "the replication slot was made again, or another client read it";
+  if (timeline && stream.timeline && timeline.id !== stream.timeline.id && !stream.timeline.guarded)
+    return "a standby took over, and may lack changes that were read (synchronized_standby_slots prevents that)";
   return BigInt(server.walBytes) < lsnOf(stream.position) ? "the database went back to an earlier point" : undefined;
 }
 
@@ -41,10 +48,11 @@ export async function openStream(runtime: Runtime, session: Session, lease: Poll
   const old = lease.head;
   let server = await session.one<Server>(SERVER, [name]);
   const slot = server.walBytes === "0" ? undefined : await readSlot(session, name);
-  const broken = old && whyBroken(old, slot, server);
+  const timeline = await readTimeline(session);
+  const broken = old && whyBroken(old, slot, server, timeline);
   // The stream can carry on without the catalog. The next reading proves no table's history, which refreshes them all.
   if (old && old.revision !== ORIGIN && !lease.body) reportGap(runtime, "the saved catalog was lost");
-  if (old && !broken) return old;
+  if (old && !broken) return { ...old, timeline };
 
   const [obstacle] = (await serverFindings(session, name)).filter((finding) => finding.level === "error");
   if (obstacle) throw new WalhouseError("POSTGRES_NOT_READY", `${obstacle.message}. Fix: ${obstacle.fix}`);
@@ -67,6 +75,7 @@ export async function openStream(runtime: Runtime, session: Session, lease: Poll
     origin,
     gap,
     publicationOid: server.publicationOid ?? 0,
+    timeline,
     position: origin,
     timeMs: Date.now(),
     sent: origin,

@@ -3,7 +3,7 @@ import { hasCode } from "../../core/errors.ts";
 import { observe, type Reading, readingDigest, rewrittenLeaves } from "../../core/observe.ts";
 import { epochOf, positionAt } from "../../core/position.ts";
 import type { Stream } from "../../core/state.ts";
-import { qualified, type TableName } from "../../core/table-names.ts";
+import { isPattern, parseTableName, qualified, type TableName } from "../../core/table-names.ts";
 import { type CatalogReading, readCatalog } from "../../postgres/catalog.ts";
 import { alterPublicationSql, requireUsable } from "../../postgres/publication.ts";
 import type { Session } from "../../postgres/session.ts";
@@ -63,7 +63,14 @@ export async function trackCatalog(
   const { settings } = runtime;
   let read = await readCatalog(session, settings);
   if (await tendPublication(runtime, session, lease, read)) read = await readCatalog(session, settings);
-  const reading: Reading = { tables: read.tables, leftOut: leftOutOf(read, settings.name) };
+  const missing = read.unmatched
+    .filter((entry) => !isPattern(entry))
+    .map((entry) => ({
+      table: qualified(parseTableName(entry)),
+      reason: "there is no such table",
+      fix: "Create it, or correct `tables`.",
+    }));
+  const reading: Reading = { tables: read.tables, leftOut: [...leftOutOf(read, settings.name), ...missing] };
 
   let catalog = previous;
   const previousXmin = stream.xmin;

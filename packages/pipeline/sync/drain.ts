@@ -13,9 +13,9 @@ import type { SyncRun } from "./run.ts";
 import { PARALLEL_TABLES, tend } from "./tend.ts";
 
 /** A segment that cannot be read is passed over. If it held anything new, the next one does not chain. */
-async function load({ runtime }: SyncRun, message: Message): Promise<Segment | undefined> {
+async function load({ runtime, cursor }: SyncRun, message: Message): Promise<Segment | undefined> {
   try {
-    return await unpackSegment(message.body, runtime.aws.bucket);
+    return await unpackSegment(message.body, runtime.aws.bucket, cursor);
   } catch (error) {
     if (!hasCode(error, "SEGMENT_DAMAGED")) throw error;
     runtime.telemetry.log("warn", error.message, { code: error.code });

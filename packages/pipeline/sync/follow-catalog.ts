@@ -2,6 +2,7 @@ import { isIntact } from "../../clickhouse/tables.ts";
 import type { Position } from "../../core/position.ts";
 import { needRefresh, newReplica, type Replica, remember } from "../../core/replica.ts";
 import type { Control } from "../../core/state.ts";
+import { qualified } from "../../core/table-names.ts";
 import { followTable, mayRefresh } from "./follow-table.ts";
 import type { SyncRun } from "./run.ts";
 
@@ -43,12 +44,14 @@ export async function followCatalog(run: SyncRun, wanted: Position): Promise<voi
   if (!catalog || catalog.revision < run.revision) return;
 
   const sources = new Map(catalog.tables.map((table) => [table.oid, table]));
+  const leftOut = new Set(catalog.leftOut.map((entry) => entry.table));
   const known = new Set(run.replicas.map((replica) => replica.oid));
   for (const { oid, schema, name, partitioned, target, absent } of catalog.tables)
     if (!known.has(oid) && !absent) run.replicas.push(newReplica(oid, { schema, name, partitioned }, target));
 
   for (const replica of run.replicas) {
     const source = sources.get(replica.oid);
+    replica.stranded = leftOut.has(qualified(replica.source)) && (!source || source.absent !== undefined);
     if (!source || source.absent) {
       retire(run, replica, source?.absent ?? "it was dropped, or `tables` selects it no more");
       continue;

@@ -110,7 +110,7 @@ function startTable(run: SyncRun, replica: Replica, wanted: Layout, source: Sour
     filled: false,
   };
   replica.floor = latest(replica.floor, source.revision);
-  return createSql({ ...replica.table, at: replica.target }, run.runtime.settings.name);
+  return createSql({ ...replica.table, at: replica.target }, run.runtime.owner);
 }
 
 /** Whether a refresh that is needed may start without anyone being asked. */

@@ -7,6 +7,9 @@ import { applyChanges } from "./apply-changes.ts";
 import type { SyncRun } from "./run.ts";
 import { runAlters } from "./run-alters.ts";
 
+/** How long one table may keep the others waiting while it catches up. */
+const TURN_MS = 30_000;
+
 const folderOf = (replica: Replica): string => `parked/${replica.oid}/`;
 
 /** Sets a paused table's changes aside in the bucket, so that the queue can move on. They chain like any segments. */
@@ -30,8 +33,9 @@ async function load(run: SyncRun, key: string): Promise<Segment | undefined> {
 export async function catchUp(run: SyncRun, replica: Replica): Promise<void> {
   const { parked } = replica;
   if (!parked) return;
+  const endMs = Date.now() + TURN_MS;
   for (const key of await run.runtime.aws.bucket.list(folderOf(replica), folderOf(replica) + parked.from)) {
-    if (run.timeLeftMs() < 0) return;
+    if (run.timeLeftMs() < 0 || Date.now() > endMs) return;
     const segment = await load(run, key);
     if (!segment || segment.from > parked.from || segment.to <= parked.from || segment.to > parked.to) continue;
     await applyChanges(run, replica, segment.sections, parked.from);

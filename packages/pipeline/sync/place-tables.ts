@@ -9,18 +9,17 @@ type Step = Parameters<typeof moveSql>[0];
 
 /** A listing is acted on only if the lease was still ours after it: a late worker would misread a newer worker's tables. */
 async function list({ runtime, lease }: SyncRun): Promise<ExistingTable[]> {
-  const existing = await listTables(runtime.target, runtime.settings.name);
+  const existing = await listTables(runtime.target, runtime.owner);
   await lease.confirm();
   return existing;
 }
 
 async function createMissing(run: SyncRun): Promise<ExistingTable[]> {
-  const { target, settings } = run.runtime;
+  const { target, owner } = run.runtime;
   const missing = run.replicas.flatMap((replica) =>
     replica.table && !replica.table.uuid ? [{ replica, table: replica.table }] : [],
   );
-  for (const { replica, table } of missing)
-    await run.attempt(replica, () => target.command(createSql(table, settings.name)));
+  for (const { replica, table } of missing) await run.attempt(replica, () => target.command(createSql(table, owner)));
   const existing = await list(run);
   for (const { table } of missing) table.uuid = existing.find(({ name }) => name === table.at)?.uuid;
   if (missing.length > 0) await run.save();

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { deleteRowsBelow, hasRowsBelow, runPending } from "../../clickhouse/tables.ts";
+import { deleteRowsBelow, hasRowsBelow, mutationFailure, runPending } from "../../clickhouse/tables.ts";
+import { WalhouseError } from "../../core/errors.ts";
 import type { Replica } from "../../core/replica.ts";
 import type { SyncRun } from "./run.ts";
 
@@ -15,17 +16,22 @@ const REISSUE_MS = 30 * 60_000;
 const SHORT_WAITS_MS = [10, 30, 100, 300, 1000];
 
 /** Deletes the rows below a version. A long mutation is left to run, and looked at again in a later batch. */
-export async function sweep({ runtime }: SyncRun, { table }: Replica): Promise<void> {
+export async function sweep({ runtime: { target } }: SyncRun, { table }: Replica): Promise<void> {
   if (!table?.sweep) return;
   const { below, issuedAtMs = 0 } = table.sweep;
-  const waitsMs = Date.now() - issuedAtMs > REISSUE_MS ? [...SHORT_WAITS_MS] : [];
-  while (await hasRowsBelow(runtime.target, table, below)) {
-    if (waitsMs.length === 0) return;
-    if (table.sweep.issuedAtMs === undefined || table.sweep.issuedAtMs === issuedAtMs) {
-      await deleteRowsBelow(runtime.target, table, below);
-      table.sweep.issuedAtMs = Date.now();
-    }
-    await sleep(waitsMs.shift());
+  let remain = await hasRowsBelow(target, table, below);
+  if (remain && Date.now() - issuedAtMs > REISSUE_MS) {
+    await deleteRowsBelow(target, table, below);
+    table.sweep.issuedAtMs = Date.now();
+    for (const waitMs of SHORT_WAITS_MS) remain &&= await sleep(waitMs).then(() => hasRowsBelow(target, table, below));
+  }
+  if (remain) {
+    const failure = await mutationFailure(target, table);
+    if (!failure) return;
+    throw new WalhouseError(
+      "CLICKHOUSE_REJECTED",
+      `Old rows cannot be deleted: a mutation of ${table.at} fails with ${failure} (see system.mutations)`,
+    );
   }
   table.sweep = undefined;
 }

@@ -104,7 +104,7 @@ export class SyncRun implements Invocation {
       copying: replicas.some((replica) => replica.copies.some((job) => job.version)),
       retryAtMs: retries.length > 0 ? Math.min(...retries) : undefined,
       watchUntilMs,
-      pausedTables: replicas.filter((replica) => setbackOf(replica, copies)).length,
+      pausedTables: replicas.filter((replica) => replica.stranded || setbackOf(replica, copies)).length,
       refreshesNeeded: replicas.filter((replica) => replica.refreshNeeded).length,
     };
   }
