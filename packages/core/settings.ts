@@ -24,7 +24,7 @@ export const settingsSchema = z.strictObject(
     $schema: z.optional(text),
     name: described(
       z._default(text.check(z.regex(/^[a-z][a-z0-9_]{0,39}$/, "must be 1 to 40 of a-z, 0-9 and _")), "walhouse"),
-      "Names the slot, the publication and the state.",
+      "Names the publication, the state and the slot (walhouse_NAME).",
     ),
     tables: described(
       z._default(list.check(z.minLength(1, "must name at least one table")), ["public.*"]),

@@ -3,6 +3,7 @@ import { type Finding, finding } from "../core/finding.ts";
 import { qualified } from "../core/table-names.ts";
 import { allOperationsSql, createPublicationSql, readPublication } from "./publication.ts";
 import { quoteName, type Session } from "./session.ts";
+import { slotName } from "./slot.ts";
 
 interface Server {
   version: number;
@@ -51,7 +52,7 @@ function versionFinding({ version, versionText }: Server): Finding {
 
 /** What the server and the role must offer before there can be a slot. */
 export async function serverFindings(session: Session, name: string): Promise<Finding[]> {
-  const server = await session.one<Server>(SERVER, [name]);
+  const server = await session.one<Server>(SERVER, [slotName(name)]);
   const { role, onRds } = server;
   const version = versionFinding(server);
   if (version.level === "error") return [version];

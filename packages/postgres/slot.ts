@@ -11,13 +11,16 @@ export interface Slot {
   heldBytes: number;
 }
 
+/** Other tools name their slots after the database, and take over one that is there. A pipe is often named so too. */
+export const slotName = (pipe: string): string => `walhouse_${pipe}`;
+
 const SLOT = `
   SELECT database = current_database() AND plugin = 'pgoutput' AS ours, database,
     wal_status = 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL AS lost,
     confirmed_flush_lsn AS confirmed, restart_lsn AS restart, coalesce(pg_current_wal_lsn() - restart_lsn, 0)::float8 AS held
   FROM pg_replication_slots s WHERE slot_name = $1`;
 
-export async function readSlot(session: Session, name: string): Promise<Slot | undefined> {
+export async function readSlot(session: Session, pipe: string): Promise<Slot | undefined> {
   type Row = {
     ours: boolean | null;
     database: string | null;
@@ -26,10 +29,10 @@ export async function readSlot(session: Session, name: string): Promise<Slot | u
     restart: string | null;
     held: number;
   };
-  const [row] = await session.query<Row>(SLOT, [name]);
+  const [row] = await session.query<Row>(SLOT, [slotName(pipe)]);
   if (!row) return undefined;
   if (!row.ours) {
-    const message = `The slot ${name} belongs to something else (database ${row.database ?? "none"}); give this pipe another "name"`;
+    const message = `The slot ${slotName(pipe)} belongs to something else (database ${row.database ?? "none"}); give this pipe another "name"`;
     throw new WalhouseError("SETTINGS_INVALID", message);
   }
   const [confirmedLsn, restartLsn] = [parseLsn(row.confirmed ?? "0/0"), parseLsn(row.restart ?? "0/0")];
@@ -37,21 +40,21 @@ export async function readSlot(session: Session, name: string): Promise<Slot | u
 }
 
 /** It waits for the transactions that are open, and blocks none. From 17 on, the slot follows a failover. */
-export async function createSlot(session: Session, name: string, version: number): Promise<void> {
+export async function createSlot(session: Session, pipe: string, version: number): Promise<void> {
   await session.query("SET lock_timeout = '50s'");
   await session.query(
     `SELECT pg_create_logical_replication_slot($1, 'pgoutput'${version >= 170000 ? ", failover => true" : ""})`,
-    [name],
+    [slotName(pipe)],
   );
   await session.query("SET lock_timeout = '2s'");
 }
 
 /** Given `seen`, it spares a sound slot that someone has made since. */
-export async function dropSlot(session: Session, name: string, seen?: Slot): Promise<void> {
+export async function dropSlot(session: Session, pipe: string, seen?: Slot): Promise<void> {
   await session.query(
     `SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1 AND database = current_database()
        AND ($2::pg_lsn IS NULL OR coalesce(confirmed_flush_lsn, '0/0') = $2)`,
-    [name, seen && formatLsn(seen.confirmedLsn)],
+    [slotName(pipe), seen && formatLsn(seen.confirmedLsn)],
   );
 }
 
@@ -78,7 +81,7 @@ export async function nextXid(session: Session): Promise<number> {
 }
 
 export interface Peek {
-  name: string;
+  pipe: string;
   uptoLsn: bigint;
   timeoutMs: number;
 }
@@ -87,14 +90,14 @@ export interface Peek {
  * Streams the pgoutput messages of every transaction whose commit starts before `uptoLsn`, and consumes none.
  * A change past the limit arrives as `X`, then its first five bytes.
  */
-export async function peek(session: Session, { name, uptoLsn, timeoutMs }: Peek, onMessage: RowHandler): Promise<void> {
+export async function peek(session: Session, { pipe, uptoLsn, timeoutMs }: Peek, onMessage: RowHandler): Promise<void> {
   await session.query(`SET work_mem = '128MB'; SET statement_timeout = ${Math.ceil(timeoutMs)}`);
   // The header of a binary COPY rides on its first row, and its trailer is a row of two bytes.
   let skip = 19 + 6;
   await session.copyOut(
     `COPY (SELECT CASE WHEN length(data) > ${MAX_ROW_BYTES} THEN 'X' || substr(data, 1, 5) ELSE data END
-       FROM pg_logical_slot_peek_binary_changes(${quoteText(name)}, '${formatLsn(uptoLsn)}', NULL,
-         'proto_version', '1', 'publication_names', ${quoteText(quoteName(name))})) TO STDOUT (FORMAT binary)`,
+       FROM pg_logical_slot_peek_binary_changes(${quoteText(slotName(pipe))}, '${formatLsn(uptoLsn)}', NULL,
+         'proto_version', '1', 'publication_names', ${quoteText(quoteName(pipe))})) TO STDOUT (FORMAT binary)`,
     (row) => {
       const message = row.subarray(skip);
       skip = 6;
@@ -105,11 +108,11 @@ export async function peek(session: Session, { name, uptoLsn, timeoutMs }: Peek,
 }
 
 /** Lets Postgres forget everything before `lsn`. It reads as much WAL as a peek, and never moves the slot back. */
-export async function advance(session: Session, name: string, lsn: bigint, timeoutMs: number): Promise<void> {
+export async function advance(session: Session, pipe: string, lsn: bigint, timeoutMs: number): Promise<void> {
   await session.query(`SET statement_timeout = ${Math.ceil(timeoutMs)}`);
   await session.query(
     "SELECT pg_replication_slot_advance(slot_name, $2) FROM pg_replication_slots WHERE slot_name = $1 AND confirmed_flush_lsn < $2",
-    [name, formatLsn(lsn)],
+    [slotName(pipe), formatLsn(lsn)],
   );
   await session.query("SET statement_timeout = '60s'");
 }

@@ -53,7 +53,7 @@ export async function inserts() {
       await addSales(pipe, ROWS, ROWS);
       const decoding = await seconds(() =>
         pipe.postgres(`SET work_mem = '256MB'; SELECT count(*) FROM
-        pg_logical_slot_peek_binary_changes('${pipe.name}', NULL, NULL, 'proto_version', '1', 'publication_names', '${pipe.name}')`),
+        pg_logical_slot_peek_binary_changes('${pipe.slot}', NULL, NULL, 'proto_version', '1', 'publication_names', '${pipe.name}')`),
       );
       const catchUp = await seconds(() => cli(pipe, "sync"));
       const peerCatchUp = await seconds(() => peer.letIn().then(() => peer.holds(2 * ROWS)));

@@ -52,7 +52,7 @@ test("check, setup, sync, status and teardown, in the order a user meets them", 
   expect(await pipe.host.call("poller", {})).toEqual({ outcome: "torn-down" });
   expect(
     await pipe.postgres(
-      `SELECT slot_name FROM pg_replication_slots WHERE slot_name = '${pipe.name}' UNION SELECT pubname FROM pg_publication`,
+      `SELECT slot_name FROM pg_replication_slots WHERE slot_name = '${pipe.slot}' UNION SELECT pubname FROM pg_publication`,
     ),
   ).toEqual([]);
   await pipe.postgres("DELETE FROM ledger WHERE id > 1");

@@ -3,7 +3,7 @@ import { newPipe } from "../support/new-pipe.ts";
 import { expectEqual, refreshesOf } from "./support/compare.ts";
 import { changeBoth, invoke, pollOnce, withTables } from "./support/fixtures.ts";
 
-const dropSlot = (pipe) => pipe.postgres(`SELECT pg_drop_replication_slot('${pipe.name}')`);
+const dropSlot = (pipe) => pipe.postgres(`SELECT pg_drop_replication_slot('${pipe.slot}')`);
 const s3 = (pipe, key, request) => fetch(`${pipe.env.AWS_ENDPOINT_URL_S3}/walhouse-${pipe.name}-pipe/${key}`, request);
 
 async function spoilObjects(pipe, prefix, request) {
@@ -38,7 +38,7 @@ const GAPS = {
   "the slot is made again": [
     async (pipe) => {
       await dropSlot(pipe);
-      await pipe.postgres(`SELECT pg_create_logical_replication_slot('${pipe.name}', 'pgoutput')`);
+      await pipe.postgres(`SELECT pg_create_logical_replication_slot('${pipe.slot}', 'pgoutput')`);
     },
     /slot was made again/,
   ],
@@ -116,6 +116,18 @@ test("from Postgres 17 on, the slot follows a failover", async ({ skip }) => {
   const pipe = await withTables(await newPipe());
   const [[version]] = await pipe.postgres("SHOW server_version_num");
   skip(Number(version) < 170_000, "older servers have no failover slots");
-  const rows = await pipe.postgres(`SELECT failover FROM pg_replication_slots WHERE slot_name = '${pipe.name}'`);
+  const rows = await pipe.postgres(`SELECT failover FROM pg_replication_slots WHERE slot_name = '${pipe.slot}'`);
   expect(rows).toEqual([["t"]]);
+});
+
+test("a slot that another tool has named after the database is left alone", async () => {
+  const pipe = await newPipe();
+  const position = `SELECT confirmed_flush_lsn FROM pg_replication_slots WHERE slot_name = '${pipe.name}'`;
+  await pipe.postgres("CREATE TABLE t (id int PRIMARY KEY)");
+  await pipe.postgres(`SELECT pg_create_logical_replication_slot('${pipe.name}', 'pgoutput')`);
+  const before = await pipe.postgres(position);
+  await pipe.setup();
+  expect(await pipe.postgres(position)).toEqual(before);
+  expect(pipe.metrics.Gaps).toBeUndefined();
+  await pipe.postgres(`SELECT pg_drop_replication_slot('${pipe.name}')`);
 });

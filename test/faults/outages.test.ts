@@ -22,7 +22,7 @@ const elsewhere = (sql) => postgres(stack.env.WALHOUSE_POSTGRES_URL, sql);
 const endOfWal = async () => (await elsewhere("SELECT pg_current_wal_lsn()"))[0][0];
 
 async function slotIsPast(pipe, column, lsn) {
-  const sql = `SELECT ${column} >= '${lsn}' FROM pg_replication_slots WHERE slot_name = '${pipe.name}'`;
+  const sql = `SELECT ${column} >= '${lsn}' FROM pg_replication_slots WHERE slot_name = '${pipe.slot}'`;
   return (await pipe.postgres(sql))[0][0] === "t";
 }
 
@@ -107,7 +107,7 @@ test("a slot that Postgres invalidates leads to an alarm and a refresh", async (
   const statusAfterMoreWal = async () => {
     await elsewhere("SELECT pg_logical_emit_message(true, 'filler', ''), pg_switch_wal()");
     await elsewhere("CHECKPOINT");
-    return pipe.postgres(`SELECT wal_status FROM pg_replication_slots WHERE slot_name = '${pipe.name}'`);
+    return pipe.postgres(`SELECT wal_status FROM pg_replication_slots WHERE slot_name = '${pipe.slot}'`);
   };
   await expect.poll(statusAfterMoreWal, { timeout: 30_000 }).toEqual([["lost"]]);
   await elsewhere("ALTER SYSTEM RESET max_slot_wal_keep_size");

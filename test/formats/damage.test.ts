@@ -25,7 +25,7 @@ beforeAll(async () => {
     const { lsn } = await emitMarker(session);
     await peek(
       session,
-      { name: pipe.name, uptoLsn: lsn, timeoutMs: 60_000 },
+      { pipe: pipe.name, uptoLsn: lsn, timeoutMs: 60_000 },
       (message) => void messages.push(Buffer.from(message)),
     );
   });

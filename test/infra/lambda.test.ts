@@ -86,7 +86,7 @@ describe.skipIf(cannotGoOffline("the bundles' tests"))(
       expect(tables.map(({ table }) => table).toSorted()).toEqual(["public.customers", "public.orders"]);
       await stage.walhouse("teardown", "--yes");
       await stage.tick();
-      expect(await pipe.postgres(`SELECT FROM pg_replication_slots WHERE slot_name = '${pipe.name}'`)).toEqual([]);
+      expect(await pipe.postgres(`SELECT FROM pg_replication_slots WHERE slot_name = '${pipe.slot}'`)).toEqual([]);
     });
   },
 );

@@ -10,6 +10,7 @@ import { Host } from "../../packages/cli/host.ts";
 import { findReplicas, requestRefresh } from "../../packages/pipeline/operate/control.ts";
 import { readStatus } from "../../packages/pipeline/operate/status.ts";
 import { teardown } from "../../packages/pipeline/operate/teardown.ts";
+import { slotName } from "../../packages/postgres/slot.ts";
 
 export const withDatabase = (url, name) => Object.assign(new URL(url), { pathname: `/${name}` }).href;
 
@@ -74,6 +75,7 @@ export async function openPipe(stackEnv, settings = {}, tuning = {}) {
   };
   const pipe = {
     name,
+    slot: slotName(name),
     env,
     logs: [],
     /** Sums, by name. */

@@ -1,7 +1,7 @@
 import { hasCode, WalhouseError } from "../../core/errors.ts";
 import { readPublication } from "../../postgres/publication.ts";
 import { quoteName, type Session } from "../../postgres/session.ts";
-import { dropSlot } from "../../postgres/slot.ts";
+import { dropSlot, slotName } from "../../postgres/slot.ts";
 import type { Runtime } from "../runtime.ts";
 import { changeControl, holdPatiently } from "./control.ts";
 
@@ -10,9 +10,9 @@ async function clearSource(session: Session, name: string): Promise<boolean> {
   await dropSlot(session, name);
   const [left] = await session.query(
     "SELECT FROM pg_replication_slots WHERE slot_name = $1 AND database = current_database()",
-    [name],
+    [slotName(name)],
   );
-  if (left) throw new WalhouseError("POSTGRES_BUSY", `Slot ${name} is still there`);
+  if (left) throw new WalhouseError("POSTGRES_BUSY", `Slot ${slotName(name)} is still there`);
   const publication = await readPublication(session, name);
   if (publication?.owned) await session.query(`DROP PUBLICATION ${quoteName(name)}`);
   return publication?.owned === false;

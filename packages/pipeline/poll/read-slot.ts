@@ -42,7 +42,7 @@ async function readWindow(pass: Pass, uptoLsn: bigint): Promise<boolean> {
   const cutter = new Cutter(pass.catalog, pass.snapshot, stream.position);
   let late = false;
   try {
-    await peek(session, { name: settings.name, uptoLsn, timeoutMs: slotCallMs(pass) }, (message) => {
+    await peek(session, { pipe: settings.name, uptoLsn, timeoutMs: slotCallMs(pass) }, (message) => {
       if (late) return undefined;
       cutter.accept(message);
       if (cutter.bytes < tuning.segmentBytes && (cutter.changes < settings.batchSize || cutter.inTransaction))

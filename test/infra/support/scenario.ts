@@ -50,7 +50,7 @@ export async function runScenario(pipe, { front, lambda, tick, tickUntil }) {
 
   // The slot goes, and a delete with it.
   await pipe.postgres("DELETE FROM orders WHERE id > 10");
-  await pipe.postgres(`SELECT pg_drop_replication_slot('${pipe.name}')`);
+  await pipe.postgres(`SELECT pg_drop_replication_slot('${pipe.slot}')`);
   await tickUntil(orders);
 }
 
