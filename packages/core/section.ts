@@ -1,3 +1,4 @@
+import { viewOf } from "./bytes.ts";
 import type { Position } from "./position.ts";
 import type { Shape } from "./shape.ts";
 import { damaged } from "./tuple.ts";
@@ -19,8 +20,6 @@ export interface Section {
 const HEADER_BYTES = 19;
 const FIRST_PAGE_BYTES = 4096;
 const LARGEST_PAGE_BYTES = 1 << 20;
-
-const viewOf = (bytes: Buffer): DataView => new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
 
 export class SectionBuilder {
   readonly #section: Section;
@@ -73,6 +72,7 @@ export class SectionBuilder {
 /** Steps through the records of one buffer, without allocating. */
 export class RecordReader {
   readonly bytes: Buffer;
+  readonly #view: DataView;
   #at = 0;
   op = 0;
   shape = 0;
@@ -82,6 +82,7 @@ export class RecordReader {
 
   constructor(bytes: Buffer) {
     this.bytes = bytes;
+    this.#view = viewOf(bytes);
   }
 
   next(): boolean {
@@ -90,9 +91,9 @@ export class RecordReader {
     const at = this.end;
     this.#at = at;
     this.start = at + HEADER_BYTES;
-    this.end = this.start > bytes.length ? 0 : at + bytes.readUInt32LE(at);
+    this.end = this.start > bytes.length ? 0 : at + this.#view.getUint32(at, true);
     if (this.end < this.start || this.end > bytes.length) throw damaged("its length is wrong");
-    this.shape = bytes.readUInt16LE(at + 16);
+    this.shape = this.#view.getUint16(at + 16, true);
     this.op = bytes[at + 18] as number;
     return true;
   }

@@ -1,6 +1,7 @@
 import { Readable } from "node:stream";
 import { promisify } from "node:util";
 import { constants, crc32, createZstdCompress, zstdDecompress } from "node:zlib";
+import { free } from "./bytes.ts";
 import { WalhouseError } from "./errors.ts";
 import type { Position } from "./position.ts";
 import type { Section } from "./section.ts";
@@ -25,14 +26,20 @@ const FAST = { params: { [constants.ZSTD_c_compressionLevel]: 1 }, chunkSize: 1 
 
 const sizeOf = (buffers: Buffer[]): number => buffers.reduce((sum, buffer) => sum + buffer.length, 0);
 
-export const segmentBytes = ({ sections }: Segment): number => sizeOf(sections.flatMap((section) => section.records));
+const recordsOf = ({ sections }: Pick<Segment, "sections">): Buffer[] => sections.flatMap((section) => section.records);
+
+export const segmentBytes = (segment: Segment): number => sizeOf(recordsOf(segment));
+
+/** For a segment that nobody will read again. */
+export const freeSegment = (segment: Pick<Segment, "sections">): void => free(recordsOf(segment));
 
 export async function encodeSegment(segment: Segment): Promise<Buffer> {
   const sections = segment.sections.map(({ records, ...rest }) => ({ ...rest, byteLength: sizeOf(records) }));
   const header = Buffer.from(JSON.stringify({ ...segment, sections } satisfies Header));
-  const body = [header, ...segment.sections.flatMap((section) => section.records)];
+  const body = [header, ...recordsOf(segment)];
   const compressed: Buffer[] = await Readable.from(body).pipe(createZstdCompress(FAST)).toArray();
   const bytes = Buffer.concat([Buffer.alloc(PREFIX_BYTES), ...compressed]);
+  free(compressed);
   bytes[4] = FORMAT;
   bytes.writeUInt32LE(header.length, 5);
   bytes.writeUInt32LE(sizeOf(body), 9);

@@ -1,5 +1,6 @@
 import { Block } from "../clickhouse/block.ts";
 import { insertSql } from "../clickhouse/ddl.ts";
+import { free } from "../core/bytes.ts";
 import { WalhouseError } from "../core/errors.ts";
 import { countUnfit, type TargetTable } from "../core/replica.ts";
 import type { Runtime } from "./runtime.ts";
@@ -50,7 +51,7 @@ export class Inserter {
     }
     this.rows += this.block.rows;
     const [earlier, data] = [this.#inserting, this.block.take()];
-    this.#inserting = earlier.then(() => this.#runtime.target.insert(this.#sql, data));
+    this.#inserting = earlier.then(() => this.#runtime.target.insert(this.#sql, data)).then(() => free(data));
     // A failure is met by whoever waits next.
     this.#inserting.catch(() => {});
     return earlier;

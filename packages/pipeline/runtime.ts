@@ -2,11 +2,14 @@ import { deployed } from "../aws/deployment.ts";
 import type { Invoker } from "../aws/lambda.ts";
 import { type AwsResources, awsResources } from "../aws/resources.ts";
 import { Target } from "../clickhouse/target.ts";
+import { allowForBuffers } from "../core/bytes.ts";
 import { WalhouseError } from "../core/errors.ts";
 import type { Telemetry } from "../core/metrics.ts";
 import type { Settings } from "../core/settings.ts";
 import { loadSettings } from "../core/settings-file.ts";
 import { Source } from "../postgres/source.ts";
+
+allowForBuffers();
 
 const MIB = 1024 * 1024;
 
@@ -16,11 +19,11 @@ export const TUNING = {
   leaseMs: 12_000,
   /** A function takes on no new step with less than this left. */
   marginMs: 150_000,
-  /** WAL per slot call. It bounds what Postgres must hold for us. */
-  windowBytes: 96 * MIB,
-  segmentBytes: 16 * MIB,
+  /** WAL per slot call, at the least. Nothing is queued until Postgres has decoded all of it. */
+  windowBytes: 48 * MIB,
+  segmentBytes: 24 * MIB,
   /** Heap and TOAST per copy chunk. */
-  chunkBytes: 16 * MIB,
+  chunkBytes: 32 * MIB,
   parallelChunks: 3,
   insertBytes: 32 * MIB,
 };

@@ -59,17 +59,12 @@ export class Cutter {
     this.#epoch = epochOf(start);
   }
 
-  accept(message: Buffer): void {
+  /** Takes one message. Those that carry rows are most of the stream, and are read where they lie. */
+  accept(bytes: Buffer, start = 0, end = bytes.length): void {
     if (this.blocked) return;
-    const kind = message[0];
-    if (kind === INSERT || kind === UPDATE || kind === DELETE) this.#row(kind, message);
-    else if (kind === BEGIN) this.#begin(message);
-    else if (kind === COMMIT) this.#commit(message);
-    else if (kind === RELATION) this.#describe(message);
-    else if (kind === TRUNCATE) this.#mark(kind, readTruncate(message));
-    else if (kind === OVERSIZE) this.#mark(kind, [relationOf(message.subarray(1))]);
-    else if (kind === TYPE || kind === ORIGIN) checkSkipped(message);
-    else throw damaged("a message is of no known kind");
+    const kind = bytes[start];
+    if (kind === INSERT || kind === UPDATE || kind === DELETE) this.#row(kind, bytes, start, end);
+    else this.#other(kind, bytes.subarray(start, end));
   }
 
   /** The last cut of a call that ran to its end. */
@@ -89,6 +84,16 @@ export class Cutter {
     };
     [this.#builders, this.bytes, this.changes] = [new Map(), 0, 0];
     return cut;
+  }
+
+  #other(kind: number | undefined, message: Buffer): void {
+    if (kind === BEGIN) this.#begin(message);
+    else if (kind === COMMIT) this.#commit(message);
+    else if (kind === RELATION) this.#describe(message);
+    else if (kind === TRUNCATE) this.#mark(kind, readTruncate(message));
+    else if (kind === OVERSIZE) this.#mark(kind, [relationOf(message.subarray(1))]);
+    else if (kind === TYPE || kind === ORIGIN) checkSkipped(message);
+    else throw damaged("a message is of no known kind");
   }
 
   #begin(message: Buffer): void {
@@ -130,14 +135,16 @@ export class Cutter {
     return relation;
   }
 
-  #row(op: number, message: Buffer): void {
+  #row(op: number, bytes: Buffer, start: number, end: number): void {
     const step = this.#nextStep();
-    const oid = relationOf(message);
+    const oid = relationOf(bytes, start, end);
     const relation = this.#relation(oid);
     const placed = step >= this.#firstStep && relation?.place(this.#lsn, this.#xid);
     if (!relation || !placed) return;
-    relation.change.read(op, message, TUPLES_AT, message.length);
-    const tuples = placed.keep ? relation.change.blanked(op, message, placed.keep) : message.subarray(TUPLES_AT);
+    relation.change.read(op, bytes, start + TUPLES_AT, end);
+    const tuples = placed.keep
+      ? relation.change.blanked(op, bytes, placed.keep)
+      : new Uint8Array(bytes.buffer, bytes.byteOffset + start + TUPLES_AT, end - start - TUPLES_AT);
     this.bytes += this.#builder(oid).add(this.#lsn, step, op, placed.shape, tuples);
     this.changes++;
   }

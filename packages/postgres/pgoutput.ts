@@ -23,9 +23,9 @@ export function readCommit(message: Buffer): { commitLsn: bigint; endLsn: bigint
   return { commitLsn: message.readBigUInt64BE(2), endLsn: message.readBigUInt64BE(10) };
 }
 
-export function relationOf(message: Buffer): number {
-  need(message, TUPLES_AT);
-  return message.readUInt32BE(1);
+export function relationOf(bytes: Buffer, start = 0, end = bytes.length): number {
+  if (end - start < TUPLES_AT) throw damaged("a message ends early");
+  return bytes.readUInt32BE(start + 1);
 }
 
 export function readRelation(message: Buffer): WireColumn[] {

@@ -10,9 +10,9 @@ export type CellHandler = (row: Buffer, cells: Tuple) => Promise<void> | undefin
 
 function copyCells(session: Session, select: string[], rest: string, onRow: CellHandler): Promise<void> {
   const cells = new Tuple(select.length);
-  return session.copyOut(`COPY (SELECT ${select.join(", ")} FROM ${rest}) TO STDOUT`, (row) => {
-    splitRow(row, cells);
-    return onRow(row, cells);
+  return session.copyOut(`COPY (SELECT ${select.join(", ")} FROM ${rest}) TO STDOUT`, (bytes, start, end) => {
+    splitRow(bytes, start, end, cells);
+    return onRow(bytes, cells);
   });
 }
 

@@ -1,22 +1,14 @@
 import pg from "pg";
-import { WalhouseError } from "../core/errors.ts";
+import { free } from "../core/bytes.ts";
 import type { TableName } from "../core/table-names.ts";
+import { CopyFrames } from "./copy-frames.ts";
 import { postgresError } from "./errors.ts";
 
 export const { escapeIdentifier: quoteName, escapeLiteral: quoteText } = pg;
 export const quoteTable = ({ schema, name }: TableName): string => `${quoteName(schema)}.${quoteName(name)}`;
 
-/** The largest row or change, as Postgres prints it, that the functions can hold. */
-export const MAX_ROW_BYTES = 256 * 1024 * 1024;
-
-/** What may be read from the socket past the end of a row. */
-const READ_AHEAD_BYTES = 1 << 20;
-
-export const rowTooLarge = (): WalhouseError =>
-  new WalhouseError("ROW_TOO_LARGE", `A row is over ${MAX_ROW_BYTES / 2 ** 20} MiB as text`);
-
-/** Gets one row, whose bytes are valid during the call only. While a returned promise is pending, reading waits. */
-export type RowHandler = (row: Buffer) => Promise<void> | undefined;
+/** Gets where one row lies, in bytes that are valid during the call only. While a returned promise is pending, reading waits. */
+export type RowHandler = (bytes: Buffer, start: number, end: number) => Promise<void> | undefined;
 
 /** One connection. */
 export class Session {
@@ -38,48 +30,47 @@ export class Session {
     return (await this.query<Row>(sql, values))[0] as Row;
   }
 
-  /** Runs `COPY … TO STDOUT`. Postgres sends each row as one message, so pg's parser does the framing. */
+  /** Runs `COPY … TO STDOUT`, and reads the socket in pg's place while rows come. If `onRow` fails, so does the connection. */
   copyOut(sql: string, onRow: RowHandler): Promise<void> {
     const { promise, resolve, reject } = Promise.withResolvers<void>();
     const socket = this.#client.connection.stream;
-    let waits = 0;
-    let failed = false;
+    const parse = socket.listeners("data")[0] as (chunk: Buffer) => void;
     const fail = (error: unknown): void => {
-      failed = true;
       reject(error);
+      socket.off("data", read).destroy();
     };
-    const resume = (): void => {
-      if (--waits === 0) socket.resume();
-    };
-    // pg holds a row until it is whole, so one that is too large is refused while it arrives.
-    let unfinishedBytes = 0;
-    const watchSize = ({ length }: Buffer): void => {
-      unfinishedBytes += length;
-      if (unfinishedBytes > MAX_ROW_BYTES + READ_AHEAD_BYTES) fail(rowTooLarge());
-    };
-    socket.on("data", watchSize);
-    const handleCopyData = ({ chunk }: { chunk: Buffer }): void => {
-      unfinishedBytes = 0;
+    const waits = new Set<Promise<void>>();
+    const frames = new CopyFrames((bytes, start, end) => {
+      const wait = onRow(bytes, start, end);
+      if (!wait) return;
+      waits.add(wait);
+      socket.pause();
+      wait.then(() => waits.delete(wait) && waits.size === 0 && socket.resume(), fail);
+    });
+    function read(chunk: Buffer): void {
       try {
-        const wait = failed ? undefined : onRow(chunk);
-        if (!wait) return;
-        waits++;
-        socket.pause();
-        wait.then(resume, fail);
+        const rest = frames.push(chunk);
+        if (rest) {
+          socket.on("data", parse).off("data", read);
+          parse(rest);
+        } else if (chunk.length === chunk.buffer.byteLength) free([chunk]);
       } catch (error) {
         fail(error);
       }
-    };
+    }
     this.#client.query({
-      submit: (connection: pg.Connection) => connection.query(sql),
-      handleCopyData,
+      submit: (connection: pg.Connection) => {
+        socket.on("data", read).off("data", parse);
+        connection.query(sql);
+      },
+      handleCopyData: () => fail(postgresError(new Error("Connection terminated, as a message was out of place"))),
       handleCommandComplete: () => {},
       handleReadyForQuery: () => {
         socket.resume();
         resolve();
       },
-      handleError: (error: unknown) => fail(postgresError(error)),
+      handleError: (error: unknown) => reject(postgresError(error)),
     } as pg.Submittable);
-    return promise.finally(() => socket.off("data", watchSize));
+    return promise;
   }
 }

@@ -1,7 +1,8 @@
 import { hasCode, WalhouseError } from "../core/errors.ts";
 import { formatLsn, parseLsn } from "../core/position.ts";
 import type { Stream } from "../core/state.ts";
-import { MAX_ROW_BYTES, quoteName, quoteText, type RowHandler, type Session } from "./session.ts";
+import { MAX_ROW_BYTES } from "./copy-frames.ts";
+import { quoteName, quoteText, type RowHandler, type Session } from "./session.ts";
 
 export interface Slot {
   /** Whether Postgres has invalidated it, or not finished making it. */
@@ -98,10 +99,10 @@ export async function peek(session: Session, { pipe, uptoLsn, timeoutMs }: Peek,
     `COPY (SELECT CASE WHEN length(data) > ${MAX_ROW_BYTES} THEN 'X' || substr(data, 1, 5) ELSE data END
        FROM pg_logical_slot_peek_binary_changes(${quoteText(slotName(pipe))}, '${formatLsn(uptoLsn)}', NULL,
          'proto_version', '1', 'publication_names', ${quoteText(quoteName(pipe))})) TO STDOUT (FORMAT binary)`,
-    (row) => {
-      const message = row.subarray(skip);
+    (bytes, rowStart, end) => {
+      const start = rowStart + skip;
       skip = 6;
-      return message.length > 0 ? onMessage(message) : undefined;
+      return start < end ? onMessage(bytes, start, end) : undefined;
     },
   );
   await session.query("RESET work_mem; SET statement_timeout = '60s'");

@@ -26,7 +26,7 @@ beforeAll(async () => {
     await peek(
       session,
       { pipe: pipe.name, uptoLsn: lsn, timeoutMs: 60_000 },
-      (message) => void messages.push(Buffer.from(message)),
+      (bytes, start, end) => void messages.push(Buffer.from(bytes.subarray(start, end))),
     );
   });
   cut = (input) => {

@@ -1,11 +1,12 @@
+import { viewOf } from "../../core/bytes.ts";
+
 const FIRST_CHUNK_BYTES = 64;
 const LARGEST_CHUNK_BYTES = 128 * 1024;
 
 /** Below this length a loop beats the call into native code. */
-const SHORT_COPY_BYTES = 64;
+const SHORT_COPY_BYTES = 128;
 
 const EMPTY: Buffer = Buffer.alloc(0);
-const viewOf = (bytes: Buffer): DataView => new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
 const EMPTY_VIEW = viewOf(EMPTY);
 
 /** Memory allocated by all the sinks of one block. */
@@ -22,6 +23,9 @@ export class Sink {
   view: DataView = EMPTY_VIEW;
   at = 0;
   private full: Buffer[] = [];
+  /** Many values in a row come from the same bytes. */
+  private source: Uint8Array = EMPTY;
+  private sourceView = EMPTY_VIEW;
   private readonly meter: Meter;
 
   constructor(meter: Meter) {
@@ -71,14 +75,13 @@ export class Sink {
     else this.shortCopy(source, start, end);
   }
 
-  /** Appends bytes for which there is room, four at a step. */
+  /** Appends bytes for which there is room, eight at a step. */
   shortCopy(source: Uint8Array, start: number, end: number): void {
-    const { bytes, view } = this;
+    if (source !== this.source) [this.source, this.sourceView] = [source, viewOf(source)];
+    const { bytes, view, sourceView } = this;
     let to = this.at;
     let at = start;
-    for (; at + 4 <= end; at += 4, to += 4) {
-      view.setInt32(to, source[at]! | (source[at + 1]! << 8) | (source[at + 2]! << 16) | (source[at + 3]! << 24), true);
-    }
+    for (; at + 8 <= end; at += 8, to += 8) view.setBigInt64(to, sourceView.getBigInt64(at, true), true);
     while (at < end) bytes[to++] = source[at++]!;
     this.at = to;
   }
@@ -90,6 +93,8 @@ export class Sink {
     this.full = [];
     this.bytes = EMPTY;
     this.view = EMPTY_VIEW;
+    this.source = EMPTY;
+    this.sourceView = EMPTY_VIEW;
     this.at = 0;
     return chunks;
   }

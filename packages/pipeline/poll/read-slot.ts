@@ -25,13 +25,14 @@ const LARGEST_WINDOW_BYTES = 4 * 1024 ** 3;
 /** A large transaction cannot be decoded in parts, so a slot call may run until shortly before the function must end. */
 const slotCallMs = ({ runtime, timeLeftMs }: Pass): number => Math.max(timeLeftMs(), 0) + runtime.tuning.marginMs / 3;
 
-/** Each call reads the WAL again from the slot's restart point. A window as wide as that keeps the total linear. */
+/** Each call reads the WAL again from the slot's restart point. A window twice as wide keeps the total linear. */
 async function nextStop({ runtime, session, stream, marker }: Pass): Promise<bigint> {
   const from = lsnOf(stream.position);
   const slot = await readSlot(session, runtime.settings.name);
   if (!slot || slot.confirmedLsn > from)
     throw new WalhouseError("POSTGRES_BUSY", "The slot changed while it was being read");
-  const width = Math.max(runtime.tuning.windowBytes, Math.min(Number(from - slot.restartLsn), LARGEST_WINDOW_BYTES));
+  const reread = Number(from - slot.restartLsn);
+  const width = Math.max(runtime.tuning.windowBytes, Math.min(2 * reread, LARGEST_WINDOW_BYTES));
   return marker.lsn - from > width * 1.25 ? from + BigInt(width) : marker.lsn;
 }
 
@@ -42,9 +43,9 @@ async function readWindow(pass: Pass, uptoLsn: bigint): Promise<boolean> {
   const cutter = new Cutter(pass.catalog, pass.snapshot, stream.position);
   let late = false;
   try {
-    await peek(session, { pipe: settings.name, uptoLsn, timeoutMs: slotCallMs(pass) }, (message) => {
+    await peek(session, { pipe: settings.name, uptoLsn, timeoutMs: slotCallMs(pass) }, (bytes, start, end) => {
       if (late) return undefined;
-      cutter.accept(message);
+      cutter.accept(bytes, start, end);
       if (cutter.bytes < tuning.segmentBytes && (cutter.changes < settings.batchSize || cutter.inTransaction))
         return undefined;
       late = pass.timeLeftMs() < 0;

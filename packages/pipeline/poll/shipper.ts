@@ -1,5 +1,6 @@
 import { packSegment } from "../../aws/segment-queue.ts";
 import type { Position } from "../../core/position.ts";
+import { freeSegment } from "../../core/segment.ts";
 import type { Stream } from "../../core/state.ts";
 import type { Cut } from "../../postgres/cutter.ts";
 import type { Runtime } from "../runtime.ts";
@@ -32,6 +33,7 @@ export class Shipper {
     const packing = packSegment({ from: this.#end, to, revision: stream.revision, timeMs, sections }, aws.bucket);
     this.#end = to;
     this.#sending = Promise.all([packing, earlier]).then(async ([body]) => {
+      freeSegment({ sections });
       await aws.queue.send(body);
       Object.assign(stream, { position: to, sent: to, timeMs, waiting: stream.waiting + changes });
       await (stream.waiting >= settings.batchSize ? this.#release() : this.#lease.save(stream));

@@ -3,7 +3,7 @@ import { unpackSegment } from "../../aws/segment-queue.ts";
 import { hasCode } from "../../core/errors.ts";
 import { epochOf } from "../../core/position.ts";
 import { needRefresh } from "../../core/replica.ts";
-import { type Segment, segmentBytes } from "../../core/segment.ts";
+import { freeSegment, type Segment, segmentBytes } from "../../core/segment.ts";
 import type { Stream } from "../../core/state.ts";
 import { concurrently } from "../concurrently.ts";
 import { reportGap } from "../gap.ts";
@@ -65,6 +65,7 @@ async function applyMessages(run: SyncRun, messages: Message[], stream: Stream):
   let batch: Segment[] = [];
   const flush = async (): Promise<void> => {
     await applyBatch(run, batch);
+    batch.forEach(freeSegment);
     batch = [];
   };
   for (const message of messages) {

@@ -3,7 +3,7 @@ import { type Position, positionAt, STEP, versionBytes } from "../../core/positi
 import type { TargetTable } from "../../core/replica.ts";
 import { positionOfVersion, RecordReader, type Section } from "../../core/section.ts";
 import { DELETE, INSERT, OVERSIZE, TRUNCATE } from "../../core/tuple.ts";
-import { rowTooLarge } from "../../postgres/session.ts";
+import { rowTooLarge } from "../../postgres/copy-frames.ts";
 import { Inserter } from "../inserter.ts";
 import type { Runtime } from "../runtime.ts";
 import { type PartialChange, reread } from "./reread.ts";
