@@ -77,8 +77,10 @@ export const fencedSql = (table: string, { from, to, commands }: FencedStep): st
 export const olderThan = (layout: Layout, position: Position): string =>
   `${quoteName(metadataNames(layout.metadataPrefix).version)} < toUInt128('${versionOf(position)}')`;
 
-export function insertSql({ at, layout, fence }: TargetTable): string {
+/** With `distinct` keys, ClickHouse is spared looking for rows that replace each other. */
+export function insertSql({ at, layout, fence }: TargetTable, distinct: boolean): string {
   const { version, isDeleted } = metadataNames(layout.metadataPrefix);
   const names = [...layout.columns.map((column) => column.name), version, isDeleted].map(quoteName);
-  return `INSERT INTO ${quoteName(at)} (${names.join(",")}) SETTINGS log_comment = '${FENCE_PREFIX}${fence}' FORMAT Native`;
+  const settings = `log_comment = '${FENCE_PREFIX}${fence}'${distinct ? ", optimize_on_insert = 0" : ""}`;
+  return `INSERT INTO ${quoteName(at)} (${names.join(",")}) SETTINGS ${settings} FORMAT Native`;
 }

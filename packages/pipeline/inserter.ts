@@ -16,11 +16,11 @@ export class Inserter {
   readonly #sql: string;
   #inserting: Promise<void> = Promise.resolve();
 
-  constructor(runtime: Runtime, table: TargetTable) {
+  constructor(runtime: Runtime, table: TargetTable, { distinctKeys = false } = {}) {
     this.block = new Block(table.layout);
     this.#runtime = runtime;
     this.#table = table;
-    this.#sql = insertSql(table);
+    this.#sql = insertSql(table, distinctKeys);
   }
 
   /** Call it between rows, and wait for what it returns. */

@@ -22,6 +22,7 @@ export class Sink {
   bytes: Buffer = EMPTY;
   view: DataView = EMPTY_VIEW;
   at = 0;
+  private capacity = 0;
   private full: Buffer[] = [];
   /** Many values in a row come from the same bytes. */
   private source: Uint8Array = EMPTY;
@@ -34,7 +35,7 @@ export class Sink {
 
   /** Makes room for `length` adjacent bytes and returns their offset. May replace `bytes` and `view`. */
   reserve(length: number): number {
-    if (this.at + length > this.bytes.length) this.startChunk(length);
+    if (this.at + length > this.capacity) this.startChunk(length);
     return this.at;
   }
 
@@ -96,6 +97,7 @@ export class Sink {
     this.source = EMPTY;
     this.sourceView = EMPTY_VIEW;
     this.at = 0;
+    this.capacity = 0;
     return chunks;
   }
 
@@ -105,6 +107,7 @@ export class Sink {
     this.bytes = Buffer.allocUnsafe(Math.max(atLeast, doubled, FIRST_CHUNK_BYTES));
     this.view = viewOf(this.bytes);
     this.at = 0;
-    this.meter.bytes += this.bytes.length;
+    this.capacity = this.bytes.length;
+    this.meter.bytes += this.capacity;
   }
 }
