@@ -20,7 +20,6 @@ const SHUTDOWN_SIGNALS = { fast: "SIGINT", immediate: "SIGQUIT" } as const;
 const SETTINGS = {
   listen_addresses: HOST,
   unix_socket_directories: "",
-  wal_level: "logical",
   max_replication_slots: 64,
   max_wal_senders: 64,
   max_connections: 300,
@@ -52,6 +51,8 @@ async function createCluster(site: Site, bin: string, data: string, passwordFile
   const login = ["--username=postgres", `--pwfile=${passwordFile}`, "--auth=scram-sha-256"];
   const command = commandFor(bin, "initdb", draft, ...login, "--encoding=UTF8", "--locale=C", "--no-sync");
   await runToEnd(site, { name: "initdb", command });
+  // Not a flag, which would override ALTER SYSTEM.
+  fs.appendFileSync(path.join(draft, "postgresql.conf"), "wal_level = logical\n");
   fs.renameSync(draft, data);
 }
 
