@@ -11,16 +11,16 @@ export class Inserter {
   /** By attnum. */
   readonly unfit: Record<number, number> = {};
   rows = 0;
+  /** A hint for speed: clear it once two rows may share a key. */
+  distinctKeys = true;
   readonly #runtime: Runtime;
   readonly #table: TargetTable;
-  readonly #sql: string;
   #inserting: Promise<void> = Promise.resolve();
 
-  constructor(runtime: Runtime, table: TargetTable, { distinctKeys = false } = {}) {
+  constructor(runtime: Runtime, table: TargetTable) {
     this.block = new Block(table.layout);
     this.#runtime = runtime;
     this.#table = table;
-    this.#sql = insertSql(table, distinctKeys);
   }
 
   /** Call it between rows, and wait for what it returns. */
@@ -50,8 +50,8 @@ export class Inserter {
       writer.unfit = 0;
     }
     this.rows += this.block.rows;
-    const [earlier, data] = [this.#inserting, this.block.take()];
-    this.#inserting = earlier.then(() => this.#runtime.target.insert(this.#sql, data)).then(() => free(data));
+    const [earlier, sql, data] = [this.#inserting, insertSql(this.#table, this.distinctKeys), this.block.take()];
+    this.#inserting = earlier.then(() => this.#runtime.target.insert(sql, data)).then(() => free(data));
     // A failure is met by whoever waits next.
     this.#inserting.catch(() => {});
     return earlier;

@@ -42,7 +42,7 @@ export interface Copied {
 
 /** As a rule a chunk fits one insert, which then starts only after its lock in Postgres is released. */
 export async function copyChunk(runtime: Runtime, { root, table, version, leaf, chunk }: Chunk): Promise<Copied> {
-  const inserter = new Inserter(runtime, table, { distinctKeys: true });
+  const inserter = new Inserter(runtime, table);
   const { block } = inserter;
   const { columns } = table.layout;
   const [live, dropped] = [false, true].map((gone) =>

@@ -43,6 +43,7 @@ class ChangeWriter {
         record.writeVersion(version, STEP.row);
         skipping &&= positionOfVersion(version) < this.#after;
         if (skipping) continue;
+        if (record.op !== INSERT) this.#inserter.distinctKeys = false;
         if (record.op === TRUNCATE) this.truncatedAt = positionOfVersion(version);
         else if (record.op === OVERSIZE) throw rowTooLarge();
         else this.#change(record, maps[record.shape] as RowMap, version);
