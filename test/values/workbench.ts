@@ -6,7 +6,7 @@ import { quoteName } from "../../packages/clickhouse/quote.ts";
 import { Target } from "../../packages/clickhouse/target.ts";
 import { columnType, targetType } from "../../packages/clickhouse/type-map.ts";
 import { keyColumns, type Layout } from "../../packages/core/layout.ts";
-import { type VerifyInput, verifyTable } from "../../packages/pipeline/verify.ts";
+import { type VerifyInput, verifyTable } from "../../packages/pipeline/verify/verify.ts";
 import { Source } from "../../packages/postgres/source.ts";
 import { Types } from "../../packages/postgres/types.ts";
 import { TYPE_SETUP } from "./generators.ts";

@@ -1,7 +1,7 @@
 import type { Replica } from "../../core/replica.ts";
 import { qualified } from "../../core/table-names.ts";
 import { findReplicas } from "../../pipeline/operate/control.ts";
-import { type Verification, verifyTable } from "../../pipeline/verify.ts";
+import { type Verification, verifyTable } from "../../pipeline/verify/verify.ts";
 import { catchUp } from "../catch-up.ts";
 import type { Host } from "../host.ts";
 import { complain, count, progressLine, say } from "../terminal.ts";

@@ -1,4 +1,4 @@
-import type { Checksums } from "../core/checksums.ts";
+import type { Checksums } from "../../core/checksums.ts";
 
 export interface Sides {
   source: Checksums;

@@ -1,6 +1,6 @@
-import type { Checksums, RowState } from "../core/checksums.ts";
-import type { Sides } from "./verify-buckets.ts";
-import { idOf, type KeyId, keyOf } from "./verify-suspects.ts";
+import type { Checksums, RowState } from "../../core/checksums.ts";
+import type { Sides } from "./buckets.ts";
+import { idOf, type KeyId, keyOf } from "./suspects.ts";
 
 const MAX_CATCH_UPS = 3;
 

@@ -1,10 +1,10 @@
-import { clickhouseChecksums } from "../clickhouse/checksums.ts";
-import type { Query } from "../core/checksums.ts";
-import { keyColumns, type Layout, liveColumns } from "../core/layout.ts";
-import { postgresChecksums, type SourceTable } from "../postgres/checksums.ts";
-import { type BucketGroup, compareBuckets, type Sides } from "./verify-buckets.ts";
-import { heldStill, look, type Sighting, settle } from "./verify-settle.ts";
-import { findSuspects, type KeyId, keyOf } from "./verify-suspects.ts";
+import { clickhouseChecksums } from "../../clickhouse/checksums.ts";
+import type { Query } from "../../core/checksums.ts";
+import { keyColumns, type Layout, liveColumns } from "../../core/layout.ts";
+import { postgresChecksums, type SourceTable } from "../../postgres/checksums.ts";
+import { type BucketGroup, compareBuckets, type Sides } from "./buckets.ts";
+import { heldStill, look, type Sighting, settle } from "./settle.ts";
+import { findSuspects, type KeyId, keyOf } from "./suspects.ts";
 
 const LIMITS = {
   /** Differences listed. */

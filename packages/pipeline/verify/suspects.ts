@@ -2,8 +2,8 @@ import fs from "node:fs/promises";
 import os from "node:os";
 import path from "node:path";
 import { crc32 } from "node:zlib";
-import type { RowDigest } from "../core/checksums.ts";
-import { type BucketGroup, onBothSides, type Sides } from "./verify-buckets.ts";
+import type { RowDigest } from "../../core/checksums.ts";
+import { type BucketGroup, onBothSides, type Sides } from "./buckets.ts";
 
 /** A key as JSON, which makes it one string on one line. */
 export type KeyId = string;
