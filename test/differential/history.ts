@@ -12,7 +12,7 @@ const MIGRATIONS = { ...HARMLESS, ...DISRUPTIVE, ...KEEPING_ROWS };
 const STEPS = 45;
 
 /** Every third history has harmless migrations only. */
-export const isHarmless = (seed) => seed % 3 === 0;
+const isHarmless = (seed) => seed % 3 === 0;
 
 class History {
   /** Tables that have lost a partition's rows, by oid. */

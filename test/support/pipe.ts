@@ -12,7 +12,7 @@ import { readStatus } from "../../packages/pipeline/operate/status.ts";
 import { teardown } from "../../packages/pipeline/operate/teardown.ts";
 import { slotName } from "../../packages/postgres/slot.ts";
 
-export const withDatabase = (url, name) => Object.assign(new URL(url), { pathname: `/${name}` }).href;
+const withDatabase = (url, name) => Object.assign(new URL(url), { pathname: `/${name}` }).href;
 
 /** Runs SQL on a connection of its own. The rows are those of the last statement, with every value as text. */
 export async function postgres(url, sql) {

@@ -26,7 +26,7 @@ export function writeRow(block: Block, row: TextRow, version = 1, deleted = fals
 }
 
 /** Both databases with no pipeline between them: rows go straight through the encoder. */
-export class Workbench {
+class Workbench {
   postgres: Source;
   clickhouse: Target;
   private version = 0;

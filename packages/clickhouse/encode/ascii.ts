@@ -2,7 +2,6 @@ const code = (char: string): number => char.charCodeAt(0);
 
 export const SPACE = code(" ");
 export const QUOTE = code('"');
-export const PLUS = code("+");
 export const MINUS = code("-");
 export const DOT = code(".");
 export const ZERO = code("0");
