@@ -4,7 +4,8 @@ import { listed, medians, seconds } from "./measure.ts";
 import { addSales, checkEqual, cli, onNewStack, SALES, SALES_TOTALS } from "./workloads.ts";
 
 const ROWS = 1_000_000;
-const TRANSACTIONS = 100_000;
+/** Each is three updates. Start-up weighs on the small backlog; the large one is about as many changes as ROWS. */
+const BACKLOGS = [100_000, 330_000];
 
 /** ClickHouse's MaterializedPostgreSQL engine, on the same tables and WAL. It cannot pause, so it is locked out. */
 function peerOf(pipe, tables) {
@@ -67,7 +68,7 @@ export async function inserts() {
   );
 }
 
-export async function pgbench() {
+async function pgbenchBacklog(transactions) {
   const tables = ["pgbench_accounts", "pgbench_tellers", "pgbench_branches"];
   const times = await medians(() =>
     onNewStack({ tables }, async (pipe) => {
@@ -78,7 +79,7 @@ export async function pgbench() {
       await peer.holds(200_022);
       await peer.lockOut();
       await pipe.postgres(`ALTER DATABASE ${pipe.name} SET synchronous_commit = off`);
-      await pipe.pgbench("-n", "-M", "prepared", "-c", "2", "-t", String(TRANSACTIONS / 2));
+      await pipe.pgbench("-n", "-M", "prepared", "-c", "2", "-t", String(transactions / 2));
       await pipe.postgres("INSERT INTO pgbench_branches VALUES (99, 0)");
       await pipe.postgres("CHECKPOINT");
       const ours = await seconds(() => cli(pipe, "sync"));
@@ -89,5 +90,10 @@ export async function pgbench() {
       return { ours, theirs };
     }),
   );
-  console.log(`Catch-up on 100,000 pgbench transactions: ${compared(times.ours, times.theirs)}`);
+  const count = transactions.toLocaleString("en");
+  console.log(`Catch-up on ${count} pgbench transactions: ${compared(times.ours, times.theirs)}`);
+}
+
+export async function pgbench() {
+  for (const transactions of BACKLOGS) await pgbenchBacklog(transactions);
 }
