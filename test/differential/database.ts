@@ -15,8 +15,10 @@ const TABLES = `
 /** Errors by which Postgres refuses a random statement: bad data, a constraint, a name in use, a lock. */
 const REFUSED = /^(0A|22|23|2B|42|54|55)(?!601)/;
 
-/** A syntax error is the generator's fault, but Postgres 14 gives that code to a column that a generated one uses. */
-const isRefusal = ({ code, message }) => REFUSED.test(code) || message.includes("used by a generated column");
+/** Postgres 14 refuses to retype a generated column's input with the code of a syntax error, or of an internal one. */
+const MISCODED = /used by a generated column|unexpected object depending on column: column /;
+
+const isRefusal = ({ code, message }) => REFUSED.test(code) || MISCODED.test(message);
 
 /** The application's connection. It writes down what it does. */
 export class Database {
