@@ -33,8 +33,11 @@ const SERVER = `
     current_setting('server_encoding') AS encoding
   FROM pg_roles WHERE rolname = current_user`;
 
-/** The minor releases of May 2025, which mended slot advancing and the decoding of newly published tables. */
-const OLDEST_SOUND_MINOR: Record<number, number> = { 14: 18, 15: 13, 16: 9, 17: 5 };
+/**
+ * Earlier minor releases can run out of memory while decoding (mended in August 2025). From 15 on, they can also read
+ * freed memory after a decoding error (mended in November 2025).
+ */
+const OLDEST_SOUND_MINOR: Record<number, number> = { 14: 19, 15: 15, 16: 11, 17: 7, 18: 1 };
 
 function versionFinding({ version, versionText }: Server): Finding {
   const major = Math.floor(version / 10_000);

@@ -3,6 +3,7 @@ import { formatLsn, parseLsn } from "../core/position.ts";
 import type { Stream } from "../core/state.ts";
 import { MAX_ROW_BYTES } from "./copy-frames.ts";
 import { quoteName, quoteText, type RowHandler, type Session } from "./session.ts";
+import type { Source } from "./source.ts";
 
 export interface Slot {
   /** Whether Postgres has invalidated it, or not finished making it. */
@@ -88,32 +89,44 @@ export interface Peek {
 }
 
 /**
+ * Runs a call that decodes WAL on a connection of its own, which is closed if the call fails. After an error, pgoutput
+ * in older minor releases keeps a pointer to freed memory, and the next call on that connection can crash the server.
+ */
+function decode(source: Source, timeoutMs: number, call: (session: Session) => Promise<unknown>): Promise<void> {
+  return source.session(async (session) => {
+    await session.query(`SET work_mem = '128MB'; SET statement_timeout = ${Math.ceil(timeoutMs)}`);
+    await call(session);
+    await session.query("RESET work_mem; SET statement_timeout = '60s'");
+  });
+}
+
+/**
  * Streams the pgoutput messages of every transaction whose commit starts before `uptoLsn`, and consumes none.
  * A change past the limit arrives as `X`, then its first five bytes.
  */
-export async function peek(session: Session, { pipe, uptoLsn, timeoutMs }: Peek, onMessage: RowHandler): Promise<void> {
-  await session.query(`SET work_mem = '128MB'; SET statement_timeout = ${Math.ceil(timeoutMs)}`);
+export function peek(source: Source, { pipe, uptoLsn, timeoutMs }: Peek, onMessage: RowHandler): Promise<void> {
   // The header of a binary COPY rides on its first row, and its trailer is a row of two bytes.
   let skip = 19 + 6;
-  await session.copyOut(
-    `COPY (SELECT CASE WHEN length(data) > ${MAX_ROW_BYTES} THEN 'X' || substr(data, 1, 5) ELSE data END
+  return decode(source, timeoutMs, (session) =>
+    session.copyOut(
+      `COPY (SELECT CASE WHEN length(data) > ${MAX_ROW_BYTES} THEN 'X' || substr(data, 1, 5) ELSE data END
        FROM pg_logical_slot_peek_binary_changes(${quoteText(slotName(pipe))}, '${formatLsn(uptoLsn)}', NULL,
          'proto_version', '1', 'publication_names', ${quoteText(quoteName(pipe))})) TO STDOUT (FORMAT binary)`,
-    (bytes, rowStart, end) => {
-      const start = rowStart + skip;
-      skip = 6;
-      return start < end ? onMessage(bytes, start, end) : undefined;
-    },
+      (bytes, rowStart, end) => {
+        const start = rowStart + skip;
+        skip = 6;
+        return start < end ? onMessage(bytes, start, end) : undefined;
+      },
+    ),
   );
-  await session.query("RESET work_mem; SET statement_timeout = '60s'");
 }
 
 /** Lets Postgres forget everything before `lsn`. It reads as much WAL as a peek, and never moves the slot back. */
-export async function advance(session: Session, pipe: string, lsn: bigint, timeoutMs: number): Promise<void> {
-  await session.query(`SET statement_timeout = ${Math.ceil(timeoutMs)}`);
-  await session.query(
-    "SELECT pg_replication_slot_advance(slot_name, $2) FROM pg_replication_slots WHERE slot_name = $1 AND confirmed_flush_lsn < $2",
-    [slotName(pipe), formatLsn(lsn)],
+export function advance(source: Source, pipe: string, lsn: bigint, timeoutMs: number): Promise<void> {
+  return decode(source, timeoutMs, (session) =>
+    session.query(
+      "SELECT pg_replication_slot_advance(slot_name, $2) FROM pg_replication_slots WHERE slot_name = $1 AND confirmed_flush_lsn < $2",
+      [slotName(pipe), formatLsn(lsn)],
+    ),
   );
-  await session.query("SET statement_timeout = '60s'");
 }

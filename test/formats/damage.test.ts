@@ -24,7 +24,7 @@ beforeAll(async () => {
   await source.session(async (session) => {
     const { lsn } = await emitMarker(session);
     await peek(
-      session,
+      source,
       { pipe: pipe.name, uptoLsn: lsn, timeoutMs: 60_000 },
       (bytes, start, end) => void messages.push(Buffer.from(bytes.subarray(start, end))),
     );

@@ -38,12 +38,12 @@ async function nextStop({ runtime, session, stream, marker }: Pass): Promise<big
 
 /** Queues every transaction that commits before `uptoLsn`. Returns false if it had to stop short. */
 async function readWindow(pass: Pass, uptoLsn: bigint): Promise<boolean> {
-  const { runtime, session, stream, shipper, marker } = pass;
+  const { runtime, stream, shipper, marker } = pass;
   const { settings, tuning } = runtime;
   const cutter = new Cutter(pass.catalog, pass.snapshot, stream.position);
   let late = false;
   try {
-    await peek(session, { pipe: settings.name, uptoLsn, timeoutMs: slotCallMs(pass) }, (bytes, start, end) => {
+    await peek(runtime.source, { pipe: settings.name, uptoLsn, timeoutMs: slotCallMs(pass) }, (bytes, start, end) => {
       if (late) return undefined;
       cutter.accept(bytes, start, end);
       if (cutter.bytes < tuning.segmentBytes && (cutter.changes < settings.batchSize || cutter.inTransaction))
@@ -96,10 +96,10 @@ async function readDecodable(pass: Pass, uptoLsn: bigint): Promise<boolean> {
 
 /** Read, enqueue, save, and only then consume. Returns whether it reached the marker. */
 export async function readToMarker(pass: Pass): Promise<boolean> {
-  const { runtime, session, stream, marker } = pass;
+  const { runtime, stream, marker } = pass;
   while (lsnOf(stream.position) < marker.lsn) {
     const whole = await readDecodable(pass, await nextStop(pass));
-    await advance(session, runtime.settings.name, lsnOf(stream.position), slotCallMs(pass));
+    await advance(runtime.source, runtime.settings.name, lsnOf(stream.position), slotCallMs(pass));
     if (!whole || pass.timeLeftMs() < 0) break;
   }
   return lsnOf(stream.position) >= marker.lsn;

@@ -20,7 +20,7 @@ const EXITS = [
   ["lambda", Host, ["call", "start"], String],
 ];
 
-/** Sends each outside call to `around({ service, text, request }, proceed)`. Returns a function that ends this. */
+/** Sends each outside call to `around({ service, text, request, client }, proceed)`. Returns a function that ends this. */
 export function interceptCalls(around) {
   const undo = [];
   for (const [service, { prototype }, methods, describe] of EXITS) {
@@ -29,7 +29,9 @@ export function interceptCalls(around) {
       prototype[method] = async function (request, ...rest) {
         // A row handler would otherwise run in the context of whoever opened the pooled connection.
         const bound = rest.map((value) => (typeof value === "function" ? AsyncLocalStorage.bind(value) : value));
-        return around({ service, text: describe(request), request }, () => original.call(this, request, ...bound));
+        return around({ service, text: describe(request), request, client: this }, () =>
+          original.call(this, request, ...bound),
+        );
       };
       undo.push(() => Object.assign(prototype, { [method]: original }));
     }
