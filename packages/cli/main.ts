@@ -1,11 +1,11 @@
 import { Command } from "commander";
 import { explain, toProblem } from "../core/errors.ts";
-import type { Host } from "./host.ts";
+import type { Host } from "../pipeline/api/host.ts";
 import { complain, terminalTelemetry } from "./terminal.ts";
 
 // Each command loads only what it uses: the clients take a while to import.
 async function withHost(work: (host: Host) => Promise<void>): Promise<void> {
-  const { Host } = await import("./host.ts");
+  const { Host } = await import("../pipeline/api/host.ts");
   const host = new Host({ telemetry: terminalTelemetry });
   try {
     await work(host);

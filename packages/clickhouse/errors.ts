@@ -1,6 +1,6 @@
 import { ClickHouseError } from "@clickhouse/client";
 import { type ErrorCode, WalhouseError } from "../core/errors.ts";
-import { TLS_FAILURE } from "../core/urls.ts";
+import { TLS_FAILURE } from "../core/settings/urls.ts";
 
 /** By ClickHouse's name for the error; the first match wins. */
 const CODES: [RegExp, ErrorCode][] = [

@@ -1,5 +1,5 @@
-import type { Position } from "./position.ts";
-import type { Replica, Setback } from "./replica.ts";
+import type { Position } from "./stream/position.ts";
+import type { Replica, Setback } from "./table/replica.ts";
 
 /** Written by the CLI, read by the functions. */
 export interface Control {

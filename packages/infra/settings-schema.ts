@@ -1,6 +1,6 @@
 import { writeFileSync } from "node:fs";
 import * as z from "zod/mini";
-import { settingsSchema } from "../core/settings.ts";
+import { settingsSchema } from "../core/settings/settings.ts";
 
 export const SCHEMA_FILE = new URL("../../walhouse.schema.json", import.meta.url);
 

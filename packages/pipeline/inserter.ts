@@ -1,8 +1,8 @@
-import { Block } from "../clickhouse/block.ts";
-import { insertSql } from "../clickhouse/ddl.ts";
-import { free } from "../core/bytes.ts";
+import { insertSql } from "../clickhouse/ddl/statements.ts";
+import { Block } from "../clickhouse/encode/block.ts";
 import { WalhouseError } from "../core/errors.ts";
-import { countUnfit, type TargetTable } from "../core/replica.ts";
+import { free } from "../core/stream/bytes.ts";
+import { countUnfit, type TargetTable } from "../core/table/replica.ts";
 import type { Runtime } from "./runtime.ts";
 
 /** Sends the rows written to `block`, in inserts of bounded size. One insert may run while the next is encoded. */

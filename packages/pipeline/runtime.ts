@@ -1,13 +1,13 @@
 import { deployed } from "../aws/deployment.ts";
 import type { Invoker } from "../aws/lambda.ts";
-import { type AwsResources, awsResources } from "../aws/resources.ts";
 import { Target } from "../clickhouse/target.ts";
-import { allowForBuffers } from "../core/bytes.ts";
+import { loadSettings } from "../config/settings-file.ts";
 import { WalhouseError } from "../core/errors.ts";
 import type { Telemetry } from "../core/metrics.ts";
-import type { Settings } from "../core/settings.ts";
-import { loadSettings } from "../core/settings-file.ts";
-import { Source } from "../postgres/source.ts";
+import type { Settings } from "../core/settings/settings.ts";
+import { allowForBuffers } from "../core/stream/bytes.ts";
+import { Source } from "../postgres/connection/source.ts";
+import { type AwsResources, awsResources } from "../stores/aws/aws-stores.ts";
 
 allowForBuffers();
 

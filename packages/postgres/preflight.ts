@@ -1,9 +1,9 @@
-import type { TableReading } from "../core/catalog.ts";
+import type { TableReading } from "../core/catalog/catalog.ts";
 import { type Finding, finding } from "../core/finding.ts";
-import { qualified } from "../core/table-names.ts";
-import { allOperationsSql, createPublicationSql, readPublication } from "./publication.ts";
-import { quoteName, type Session } from "./session.ts";
-import { slotName } from "./slot.ts";
+import { qualified } from "../core/settings/table-names.ts";
+import { quoteName, type Session } from "./connection/session.ts";
+import { allOperationsSql, createPublicationSql, readPublication } from "./replication/publication.ts";
+import { slotName } from "./replication/slot.ts";
 
 interface Server {
   version: number;

@@ -1,10 +1,10 @@
 import { beforeAll, expect, inject, test } from "vitest";
-import { decodeSegment, encodeSegment } from "../../packages/core/segment.ts";
-import { Cutter } from "../../packages/postgres/cutter.ts";
-import { emitMarker, peek } from "../../packages/postgres/slot.ts";
+import { decodeSegment, encodeSegment } from "../../packages/core/stream/segment.ts";
+import { SegmentBuilder } from "../../packages/postgres/replication/segment-builder.ts";
+import { emitMarker, peek } from "../../packages/postgres/replication/slot.ts";
 import { begin } from "../support/expectations.ts";
 import { openPipe } from "../support/pipe.ts";
-import { Random } from "../values/random.ts";
+import { Random } from "../support/random.ts";
 
 const SEEDS = Array.from({ length: 3000 }, (_, seed) => seed);
 const EVERYTHING_VISIBLE = { xmin: 0, xmax: 2 ** 31, running: new Set() };
@@ -12,7 +12,7 @@ const EVERYTHING_VISIBLE = { xmin: 0, xmax: 2 ** 31, running: new Set() };
 let messages;
 let cut;
 
-/** Real pgoutput messages of every kind, and the cutter that they are meant for. */
+/** Real pgoutput messages of every kind, and the builder that they are meant for. */
 beforeAll(async () => {
   const pipe = await openPipe(inject("stackEnv"));
   await begin(pipe, "CREATE DOMAIN note AS text; CREATE TABLE t (id int PRIMARY KEY, v note, n int)");
@@ -30,9 +30,9 @@ beforeAll(async () => {
     );
   });
   cut = (input) => {
-    const cutter = new Cutter(body, EVERYTHING_VISIBLE, head.position);
-    for (const message of input) cutter.accept(message);
-    return cutter.finish();
+    const builder = new SegmentBuilder(body, EVERYTHING_VISIBLE, head.position);
+    for (const message of input) builder.accept(message);
+    return builder.finish();
   };
   await pipe.close();
 });

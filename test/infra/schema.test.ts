@@ -1,8 +1,8 @@
 import fs from "node:fs";
 import path from "node:path";
 import { expect, test } from "vitest";
-import { parseSettings } from "../../packages/core/settings.ts";
-import { loadSettings } from "../../packages/core/settings-file.ts";
+import { loadSettings } from "../../packages/config/settings-file.ts";
+import { parseSettings } from "../../packages/core/settings/settings.ts";
 import { renderSchema, SCHEMA_FILE } from "../../packages/infra/settings-schema.ts";
 
 const committed = fs.readFileSync(SCHEMA_FILE, "utf8");

@@ -3,14 +3,14 @@ import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
 import pg from "pg";
-import { catchUp } from "../../packages/cli/catch-up.ts";
 import { createPipe } from "../../packages/cli/commands/setup.ts";
 import { verifyReplica } from "../../packages/cli/commands/verify.ts";
-import { Host } from "../../packages/cli/host.ts";
-import { findReplicas, requestRefresh } from "../../packages/pipeline/operate/control.ts";
-import { readStatus } from "../../packages/pipeline/operate/status.ts";
-import { teardown } from "../../packages/pipeline/operate/teardown.ts";
-import { slotName } from "../../packages/postgres/slot.ts";
+import { catchUp } from "../../packages/pipeline/api/catch-up.ts";
+import { findReplicas, requestRefresh } from "../../packages/pipeline/api/control.ts";
+import { Host } from "../../packages/pipeline/api/host.ts";
+import { readStatus } from "../../packages/pipeline/api/status.ts";
+import { teardown } from "../../packages/pipeline/api/teardown.ts";
+import { slotName } from "../../packages/postgres/replication/slot.ts";
 
 const withDatabase = (url, name) => Object.assign(new URL(url), { pathname: `/${name}` }).href;
 

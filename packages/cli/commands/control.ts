@@ -1,8 +1,8 @@
 import { createInterface } from "node:readline/promises";
-import { qualified } from "../../core/table-names.ts";
-import { changeControl, findReplicas, requestRefresh } from "../../pipeline/operate/control.ts";
-import { teardown } from "../../pipeline/operate/teardown.ts";
-import type { Host } from "../host.ts";
+import { qualified } from "../../core/settings/table-names.ts";
+import { changeControl, findReplicas, requestRefresh } from "../../pipeline/api/control.ts";
+import type { Host } from "../../pipeline/api/host.ts";
+import { teardown } from "../../pipeline/api/teardown.ts";
 import { complain, say } from "../terminal.ts";
 
 export async function refresh({ runtime }: Host, names: string[]): Promise<void> {

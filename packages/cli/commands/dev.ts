@@ -4,7 +4,7 @@ import { startStack } from "../../local/stack.ts";
 import { say, stopSignal, terminalTelemetry } from "../terminal.ts";
 
 async function runPipeline(env: NodeJS.ProcessEnv, stop: Promise<unknown>): Promise<void> {
-  const [{ Host }, { runTriggers }] = await Promise.all([import("../host.ts"), import("./run.ts")]);
+  const [{ Host }, { runTriggers }] = await Promise.all([import("../../pipeline/api/host.ts"), import("./run.ts")]);
   const host = new Host({ telemetry: terminalTelemetry, env: { ...process.env, ...env } });
   await runTriggers(host, stop).finally(() => host.close());
 }

@@ -1,7 +1,7 @@
 import { explain, policyOf, toProblem } from "../../core/errors.ts";
-import { notSetUp } from "../../pipeline/operate/status.ts";
+import type { Host } from "../../pipeline/api/host.ts";
+import { notSetUp } from "../../pipeline/api/status.ts";
 import type { PollResult } from "../../pipeline/poll/poll.ts";
-import type { Host } from "../host.ts";
 import { say, stopSignal } from "../terminal.ts";
 
 /** Where Lambda's schedules fire each minute, these fire each second. Batches still end by `syncInterval` and `batchSize`. */

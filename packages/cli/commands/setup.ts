@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { qualified } from "../../core/table-names.ts";
-import { changeControl } from "../../pipeline/operate/control.ts";
-import { preflight } from "../../pipeline/operate/preflight.ts";
+import { qualified } from "../../core/settings/table-names.ts";
+import { changeControl } from "../../pipeline/api/control.ts";
+import type { Host } from "../../pipeline/api/host.ts";
+import { preflight } from "../../pipeline/api/preflight.ts";
 import type { PollResult } from "../../pipeline/poll/poll.ts";
-import type { Host } from "../host.ts";
 import { complain, say, sayFinding } from "../terminal.ts";
 
 export async function check({ runtime }: Host): Promise<void> {

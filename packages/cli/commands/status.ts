@@ -1,6 +1,6 @@
 import { explain } from "../../core/errors.ts";
-import { readStatus, type Status, type TableStatus } from "../../pipeline/operate/status.ts";
-import type { Host } from "../host.ts";
+import type { Host } from "../../pipeline/api/host.ts";
+import { readStatus, type Status, type TableStatus } from "../../pipeline/api/status.ts";
 import { alignRows, count, say } from "../terminal.ts";
 
 const RECENT_CHANGES = 5;

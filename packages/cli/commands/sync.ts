@@ -1,9 +1,9 @@
-import type { Replica } from "../../core/replica.ts";
+import { qualified } from "../../core/settings/table-names.ts";
 import type { Copies } from "../../core/state.ts";
-import { qualified } from "../../core/table-names.ts";
-import { copyStatus } from "../../pipeline/operate/status.ts";
-import { catchUp } from "../catch-up.ts";
-import type { Host } from "../host.ts";
+import type { Replica } from "../../core/table/replica.ts";
+import { catchUp } from "../../pipeline/api/catch-up.ts";
+import type { Host } from "../../pipeline/api/host.ts";
+import { copyStatus } from "../../pipeline/api/status.ts";
 import { complain, progressLine, say } from "../terminal.ts";
 import { describeCopy } from "./status.ts";
 

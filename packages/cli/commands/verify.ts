@@ -1,9 +1,9 @@
-import type { Replica } from "../../core/replica.ts";
-import { qualified } from "../../core/table-names.ts";
-import { findReplicas } from "../../pipeline/operate/control.ts";
-import { type Verification, verifyTable } from "../../pipeline/verify/verify.ts";
-import { catchUp } from "../catch-up.ts";
-import type { Host } from "../host.ts";
+import { qualified } from "../../core/settings/table-names.ts";
+import type { Replica } from "../../core/table/replica.ts";
+import { catchUp } from "../../pipeline/api/catch-up.ts";
+import { findReplicas } from "../../pipeline/api/control.ts";
+import type { Host } from "../../pipeline/api/host.ts";
+import { type Verification, verifyTable } from "../../verify/verify.ts";
 import { complain, count, progressLine, say } from "../terminal.ts";
 
 const MEANINGS = { missing: "is missing in ClickHouse", extra: "is only in ClickHouse", different: "differs" };

@@ -1,4 +1,4 @@
-import type { ColumnFormat } from "../../core/layout.ts";
+import type { ColumnFormat } from "../../core/table/layout.ts";
 import { ArrayColumn } from "./array-column.ts";
 import type { Codec } from "./codec.ts";
 import { ExactNumberCodec } from "./exact-number.ts";
@@ -7,7 +7,7 @@ import { hstoreCodec } from "./hstore.ts";
 import { type Column, ScalarColumn } from "./scalar-column.ts";
 import { boolCodec, byteaCodec, textCodec, uuidCodec } from "./simple.ts";
 import type { Meter } from "./sink.ts";
-import { parseTarget, type Scalar, spell } from "./target.ts";
+import { parseTarget, type Scalar, spell } from "./target-type.ts";
 import { dateCodec, timestampCodec } from "./time.ts";
 
 function codecFor(scalar: Scalar, base: string): Codec {

@@ -1,7 +1,7 @@
 import { DOT, MINUS, POWERS_OF_TEN, ZERO } from "./ascii.ts";
 import { ADJUSTED, type Codec, EXACT, type Outcome, REJECTED } from "./codec.ts";
 import type { Sink } from "./sink.ts";
-import type { DecimalType, IntegerType } from "./target.ts";
+import type { DecimalType, IntegerType } from "./target-type.ts";
 import { MAX_WIDE_DIGITS, WideInteger } from "./wide-integer.ts";
 
 const wide = new WideInteger();

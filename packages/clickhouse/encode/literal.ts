@@ -1,6 +1,6 @@
 import { isUtf8 } from "node:buffer";
 import { quoteBytes, quoteText } from "../quote.ts";
-import type { Scalar, Target } from "./target.ts";
+import type { Scalar, Target } from "./target-type.ts";
 
 const SMALLEST_NORMAL_DOUBLE = 2 ** -1022;
 

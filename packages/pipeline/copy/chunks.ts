@@ -1,10 +1,10 @@
-import type { ColumnWriter } from "../../clickhouse/block.ts";
-import { liveColumns } from "../../core/layout.ts";
-import { type Position, versionBytes } from "../../core/position.ts";
-import type { TargetTable } from "../../core/replica.ts";
+import type { ColumnWriter } from "../../clickhouse/encode/block.ts";
 import type { LeafProgress } from "../../core/state.ts";
-import { scanPages } from "../../postgres/scans.ts";
-import type { LeafSize } from "../../postgres/tables.ts";
+import { type Position, versionBytes } from "../../core/stream/position.ts";
+import { liveColumns } from "../../core/table/layout.ts";
+import type { TargetTable } from "../../core/table/replica.ts";
+import { scanPages } from "../../postgres/scan/scans.ts";
+import type { LeafSize } from "../../postgres/scan/tables.ts";
 import { Inserter } from "../inserter.ts";
 import type { Runtime } from "../runtime.ts";
 

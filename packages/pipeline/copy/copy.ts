@@ -1,8 +1,8 @@
-import type { Lease } from "../../aws/document.ts";
 import { explain, toProblem } from "../../core/errors.ts";
-import { setback } from "../../core/replica.ts";
+import { qualified } from "../../core/settings/table-names.ts";
 import type { Copies } from "../../core/state.ts";
-import { qualified } from "../../core/table-names.ts";
+import { setback } from "../../core/table/replica.ts";
+import type { Lease } from "../../stores/document.ts";
 import type { Invocation, Runtime } from "../runtime.ts";
 import { staysWithTable } from "../sync/run.ts";
 import { type Turn, takeTurn } from "./turn.ts";

@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { epochOf, type Position, positionAt } from "../../core/position.ts";
-import { type CopyJob, countUnfit, type Replica, type TargetTable } from "../../core/replica.ts";
 import type { CopyProgress, LeafProgress } from "../../core/state.ts";
-import { emitMarker } from "../../postgres/slot.ts";
-import { leafSizes, writersOf } from "../../postgres/tables.ts";
+import { epochOf, type Position, positionAt } from "../../core/stream/position.ts";
+import { type CopyJob, countUnfit, type Replica, type TargetTable } from "../../core/table/replica.ts";
+import { emitMarker } from "../../postgres/replication/slot.ts";
+import { leafSizes, writersOf } from "../../postgres/scan/tables.ts";
 import { concurrently } from "../concurrently.ts";
 import type { Invocation } from "../runtime.ts";
 import { chunksLeft, copyChunk, markDone, planLeaf } from "./chunks.ts";

@@ -1,12 +1,12 @@
-import type { Lease } from "../../aws/document.ts";
-import type { Catalog } from "../../core/catalog.ts";
+import type { Catalog } from "../../core/catalog/catalog.ts";
 import { WalhouseError } from "../../core/errors.ts";
-import { epochOf, lsnOf, ORIGIN, positionAt } from "../../core/position.ts";
 import type { Stream } from "../../core/state.ts";
+import { epochOf, lsnOf, ORIGIN, positionAt } from "../../core/stream/position.ts";
+import type { Session } from "../../postgres/connection/session.ts";
 import { serverFindings } from "../../postgres/preflight.ts";
-import { createPublicationSql } from "../../postgres/publication.ts";
-import type { Session } from "../../postgres/session.ts";
-import { createSlot, dropSlot, readSlot, readTimeline, type Slot } from "../../postgres/slot.ts";
+import { createPublicationSql } from "../../postgres/replication/publication.ts";
+import { createSlot, dropSlot, readSlot, readTimeline, type Slot } from "../../postgres/replication/slot.ts";
+import type { Lease } from "../../stores/document.ts";
 import { reportGap } from "../gap.ts";
 import type { Runtime } from "../runtime.ts";
 

@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { epochOf, type Position } from "../../core/position.ts";
 import type { Stream } from "../../core/state.ts";
-import { emitMarker, readSlot } from "../../postgres/slot.ts";
+import { epochOf, type Position } from "../../core/stream/position.ts";
+import { emitMarker, readSlot } from "../../postgres/replication/slot.ts";
 import type { Invocation, Runtime } from "../runtime.ts";
 import { openStream, type PollerLease } from "./open-stream.ts";
 import { readToMarker } from "./read-slot.ts";
-import { Shipper } from "./shipper.ts";
+import { SegmentPublisher } from "./segment-publisher.ts";
 import { trackCatalog } from "./track-catalog.ts";
 
 export interface PollEvent {
@@ -37,19 +37,19 @@ function pass(invocation: Invocation, lease: PollerLease, event: PollEvent): Pro
   const { runtime } = invocation;
   return runtime.source.session(async (session) => {
     const stream = await openStream(runtime, session, lease);
-    const shipper = new Shipper(runtime, lease, stream);
+    const publisher = new SegmentPublisher(runtime, lease, stream);
     const read = async (previous: typeof lease.body): Promise<[boolean, typeof lease.body]> => {
       const marker = await emitMarker(session);
       const { catalog, snapshot } = await trackCatalog(runtime, session, lease, stream, previous);
       return [
-        await readToMarker({ ...invocation, session, lease, stream, shipper, catalog, snapshot, marker }),
+        await readToMarker({ ...invocation, session, lease, stream, publisher, catalog, snapshot, marker }),
         catalog,
       ];
     };
     let [reached, catalog] = await read(lease.body);
     // A new revision lies just past the marker. Going past it lets the copies that it calls for start in this batch.
     if (reached && stream.position <= stream.revision) [reached] = await read(catalog);
-    if (event.flush || (await batchIsDue(runtime, stream, event))) await shipper.endBatch();
+    if (event.flush || (await batchIsDue(runtime, stream, event))) await publisher.endBatch();
     return { outcome: reached ? "reached" : "behind", position: stream.position };
   });
 }

@@ -1,20 +1,20 @@
-import type { Catalog } from "../../core/catalog.ts";
+import type { Catalog } from "../../core/catalog/catalog.ts";
 import { hasCode, WalhouseError } from "../../core/errors.ts";
-import { epochOf, latest, lsnOf, positionAt } from "../../core/position.ts";
 import type { Stream } from "../../core/state.ts";
-import { Cutter } from "../../postgres/cutter.ts";
-import type { Session } from "../../postgres/session.ts";
-import { advance, dropSlot, peek, readSlot } from "../../postgres/slot.ts";
-import type { Snapshot } from "../../postgres/snapshot.ts";
+import { epochOf, latest, lsnOf, positionAt } from "../../core/stream/position.ts";
+import type { Session } from "../../postgres/connection/session.ts";
+import { SegmentBuilder } from "../../postgres/replication/segment-builder.ts";
+import { advance, dropSlot, peek, readSlot } from "../../postgres/replication/slot.ts";
+import type { Snapshot } from "../../postgres/replication/snapshot.ts";
 import type { Invocation } from "../runtime.ts";
 import type { PollerLease } from "./open-stream.ts";
-import type { Shipper } from "./shipper.ts";
+import type { SegmentPublisher } from "./segment-publisher.ts";
 
 export interface Pass extends Invocation {
   session: Session;
   lease: PollerLease;
   stream: Stream;
-  shipper: Shipper;
+  publisher: SegmentPublisher;
   catalog: Catalog;
   snapshot: Snapshot;
   marker: { lsn: bigint; timeMs: number };
@@ -38,29 +38,29 @@ async function nextStop({ runtime, session, stream, marker }: Pass): Promise<big
 
 /** Queues every transaction that commits before `uptoLsn`. Returns false if it had to stop short. */
 async function readWindow(pass: Pass, uptoLsn: bigint): Promise<boolean> {
-  const { runtime, stream, shipper, marker } = pass;
+  const { runtime, stream, publisher, marker } = pass;
   const { settings, tuning } = runtime;
-  const cutter = new Cutter(pass.catalog, pass.snapshot, stream.position);
+  const builder = new SegmentBuilder(pass.catalog, pass.snapshot, stream.position);
   let late = false;
   try {
     await peek(runtime.source, { pipe: settings.name, uptoLsn, timeoutMs: slotCallMs(pass) }, (bytes, start, end) => {
       if (late) return undefined;
-      cutter.accept(bytes, start, end);
-      if (cutter.bytes < tuning.segmentBytes && (cutter.changes < settings.batchSize || cutter.inTransaction))
+      builder.accept(bytes, start, end);
+      if (builder.bytes < tuning.segmentBytes && (builder.changes < settings.batchSize || builder.inTransaction))
         return undefined;
       late = pass.timeLeftMs() < 0;
-      return shipper.ship(cutter.cut());
+      return publisher.publish(builder.cut());
     });
   } catch (error) {
-    await shipper.idle();
+    await publisher.idle();
     throw error;
   }
-  const whole = !late && !cutter.blocked;
-  const cut = late ? cutter.cut() : cutter.finish();
+  const whole = !late && !builder.blocked;
+  const cut = late ? builder.cut() : builder.finish();
   if (whole) cut.to = latest(cut.to, positionAt(epochOf(cut.to), uptoLsn));
   cut.timeMs = whole && uptoLsn === marker.lsn ? marker.timeMs : cut.timeMs || stream.timeMs;
-  if (cut.changes > 0) void shipper.ship(cut);
-  await shipper.idle();
+  if (cut.changes > 0) void publisher.publish(cut);
+  await publisher.idle();
   if (cut.changes === 0) await pass.lease.save(Object.assign(stream, { position: cut.to, timeMs: cut.timeMs }));
   return whole;
 }

@@ -1,15 +1,15 @@
-import type { Catalog, LeftOut } from "../../core/catalog.ts";
+import type { Catalog, LeftOut } from "../../core/catalog/catalog.ts";
+import { observe, type Reading, readingDigest, rewrittenLeaves } from "../../core/catalog/observe.ts";
 import { hasCode } from "../../core/errors.ts";
-import { observe, type Reading, readingDigest, rewrittenLeaves } from "../../core/observe.ts";
-import { epochOf, positionAt } from "../../core/position.ts";
+import { isPattern, parseTableName, qualified, type TableName } from "../../core/settings/table-names.ts";
 import type { Stream } from "../../core/state.ts";
-import { isPattern, parseTableName, qualified, type TableName } from "../../core/table-names.ts";
-import { type CatalogReading, readCatalog } from "../../postgres/catalog.ts";
-import { alterPublicationSql, requireUsable } from "../../postgres/publication.ts";
-import type { Session } from "../../postgres/session.ts";
-import { emitMarker, nextXid } from "../../postgres/slot.ts";
-import type { Snapshot } from "../../postgres/snapshot.ts";
-import { hasRowsBefore } from "../../postgres/tables.ts";
+import { epochOf, positionAt } from "../../core/stream/position.ts";
+import { type CatalogReading, readCatalog } from "../../postgres/catalog/read-catalog.ts";
+import type { Session } from "../../postgres/connection/session.ts";
+import { alterPublicationSql, requireUsable } from "../../postgres/replication/publication.ts";
+import { emitMarker, nextXid } from "../../postgres/replication/slot.ts";
+import type { Snapshot } from "../../postgres/replication/snapshot.ts";
+import { hasRowsBefore } from "../../postgres/scan/tables.ts";
 import type { Runtime } from "../runtime.ts";
 import type { PollerLease } from "./open-stream.ts";
 

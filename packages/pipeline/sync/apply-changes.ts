@@ -1,4 +1,5 @@
-import { latest, type Position } from "../../core/position.ts";
+import { latest, type Position } from "../../core/stream/position.ts";
+import type { Section } from "../../core/stream/section.ts";
 import {
   countUnfit,
   needRefresh,
@@ -6,10 +7,9 @@ import {
   queueWholeCopy,
   type Replica,
   type TargetTable,
-} from "../../core/replica.ts";
-import type { Section } from "../../core/section.ts";
+} from "../../core/table/replica.ts";
+import { writeChanges } from "./rows/write-changes.ts";
 import type { SyncRun } from "./run.ts";
-import { writeChanges } from "./write-changes.ts";
 
 /** Rows from before a TRUNCATE have lower versions than all after it, so a sweep applies it at its place. */
 function truncate(run: SyncRun, replica: Replica, table: TargetTable, version: Position): void {

@@ -1,16 +1,16 @@
-import type { Message } from "../../aws/queue.ts";
-import { unpackSegment } from "../../aws/segment-queue.ts";
 import { hasCode } from "../../core/errors.ts";
-import { epochOf } from "../../core/position.ts";
-import { needRefresh } from "../../core/replica.ts";
-import { freeSegment, type Segment, segmentBytes } from "../../core/segment.ts";
 import type { Stream } from "../../core/state.ts";
+import { epochOf } from "../../core/stream/position.ts";
+import { freeSegment, type Segment, segmentBytes } from "../../core/stream/segment.ts";
+import { needRefresh } from "../../core/table/replica.ts";
+import type { Message } from "../../stores/aws/queue.ts";
+import { unpackSegment } from "../../stores/segment-queue.ts";
 import { concurrently } from "../concurrently.ts";
 import { reportGap } from "../gap.ts";
 import { applyChanges } from "./apply-changes.ts";
 import { park } from "./parking.ts";
+import { PARALLEL_TABLES, tend } from "./reconcile.ts";
 import type { SyncRun } from "./run.ts";
-import { PARALLEL_TABLES, tend } from "./tend.ts";
 
 /** A segment that cannot be read is passed over. If it held anything new, the next one does not chain. */
 async function load({ runtime, cursor }: SyncRun, message: Message): Promise<Segment | undefined> {

@@ -1,8 +1,8 @@
-import { isIntact } from "../../clickhouse/tables.ts";
-import type { Position } from "../../core/position.ts";
-import { needRefresh, newReplica, type Replica, remember } from "../../core/replica.ts";
+import { isIntact } from "../../clickhouse/ddl/tables.ts";
+import { qualified } from "../../core/settings/table-names.ts";
 import type { Control } from "../../core/state.ts";
-import { qualified } from "../../core/table-names.ts";
+import type { Position } from "../../core/stream/position.ts";
+import { needRefresh, newReplica, type Replica, remember } from "../../core/table/replica.ts";
 import { followTable, mayRefresh } from "./follow-table.ts";
 import type { SyncRun } from "./run.ts";
 

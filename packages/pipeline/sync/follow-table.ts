@@ -1,10 +1,10 @@
-import { alterCommand, alterSql, createSql, hasDottedArray } from "../../clickhouse/ddl.ts";
-import { targetType, widens } from "../../clickhouse/type-map.ts";
-import type { SourceTable } from "../../core/catalog.ts";
-import type { Layout } from "../../core/layout.ts";
-import { scratchName } from "../../core/placement.ts";
-import { type ConvertedDefault, droppedColumns, planAlter, whyRebuild } from "../../core/plan.ts";
-import { latest } from "../../core/position.ts";
+import { alterCommand, alterSql, createSql, hasDottedArray } from "../../clickhouse/ddl/statements.ts";
+import { targetType, widens } from "../../clickhouse/ddl/type-map.ts";
+import type { SourceTable } from "../../core/catalog/catalog.ts";
+import { latest } from "../../core/stream/position.ts";
+import { type ConvertedDefault, droppedColumns, planAlter, whyRebuild } from "../../core/table/alter-plan.ts";
+import type { Layout } from "../../core/table/layout.ts";
+import { scratchName } from "../../core/table/placement.ts";
 import {
   countUnfit,
   needRefresh,
@@ -14,8 +14,8 @@ import {
   type Replica,
   remember,
   type TargetTable,
-} from "../../core/replica.ts";
-import { wantedLayout } from "../../core/wanted-layout.ts";
+} from "../../core/table/replica.ts";
+import { wantedLayout } from "../../core/table/wanted-layout.ts";
 import type { SyncRun } from "./run.ts";
 
 export const TYPE_RULES = { targetType, widens };

@@ -1,8 +1,8 @@
 import { hasCode } from "../../core/errors.ts";
-import type { Position } from "../../core/position.ts";
-import { needRefresh, type Replica } from "../../core/replica.ts";
-import type { Section } from "../../core/section.ts";
-import { decodeSegment, encodeSegment, type Segment } from "../../core/segment.ts";
+import type { Position } from "../../core/stream/position.ts";
+import type { Section } from "../../core/stream/section.ts";
+import { decodeSegment, encodeSegment, type Segment } from "../../core/stream/segment.ts";
+import { needRefresh, type Replica } from "../../core/table/replica.ts";
 import { applyChanges } from "./apply-changes.ts";
 import type { SyncRun } from "./run.ts";
 import { runAlters } from "./run-alters.ts";

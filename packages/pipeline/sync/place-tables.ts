@@ -1,8 +1,15 @@
-import { createSql } from "../../clickhouse/ddl.ts";
-import { dropTable, listTables, moveSql } from "../../clickhouse/tables.ts";
+import { createSql } from "../../clickhouse/ddl/statements.ts";
+import { dropTable, listTables, moveSql } from "../../clickhouse/ddl/tables.ts";
 import { hasCode, toProblem } from "../../core/errors.ts";
-import { afterMove, type ExistingTable, isScratch, leftovers, nextMove, scratchName } from "../../core/placement.ts";
-import type { Replica } from "../../core/replica.ts";
+import {
+  afterMove,
+  type ExistingTable,
+  isScratch,
+  leftovers,
+  nextMove,
+  scratchName,
+} from "../../core/table/placement.ts";
+import type { Replica } from "../../core/table/replica.ts";
 import { type SyncRun, staysWithTable } from "./run.ts";
 
 type Step = Parameters<typeof moveSql>[0];

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { deleteRowsBelow, hasRowsBelow, mutationFailure, runPending } from "../../clickhouse/tables.ts";
+import { deleteRowsBelow, hasRowsBelow, mutationFailure, runPending } from "../../clickhouse/ddl/tables.ts";
 import { WalhouseError } from "../../core/errors.ts";
-import type { Replica } from "../../core/replica.ts";
+import type { Replica } from "../../core/table/replica.ts";
 import type { SyncRun } from "./run.ts";
 
 /** The steps must have been saved: after a crash, the table's fence is looked up among them. */

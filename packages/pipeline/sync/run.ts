@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Lease } from "../../aws/document.ts";
 import { explain, hasCode, type Problem, policyOf, toProblem } from "../../core/errors.ts";
-import { isScratch } from "../../core/placement.ts";
-import { ORIGIN, type Position } from "../../core/position.ts";
-import { type Replica, setback } from "../../core/replica.ts";
+import { qualified } from "../../core/settings/table-names.ts";
 import { type Applied, type Copies, hasWork, type Replicas, type Stream, setbackOf } from "../../core/state.ts";
-import { qualified } from "../../core/table-names.ts";
+import { ORIGIN, type Position } from "../../core/stream/position.ts";
+import { isScratch } from "../../core/table/placement.ts";
+import { type Replica, setback } from "../../core/table/replica.ts";
+import type { Lease } from "../../stores/document.ts";
 import type { Invocation, Runtime } from "../runtime.ts";
 import { mayRefresh } from "./follow-table.ts";
 

@@ -3,8 +3,8 @@ import { reportGap } from "../gap.ts";
 import type { Invocation } from "../runtime.ts";
 import { drain } from "./drain.ts";
 import { takeRequests } from "./follow-catalog.ts";
+import { tend } from "./reconcile.ts";
 import { SyncRun } from "./run.ts";
-import { tend } from "./tend.ts";
 
 export interface SyncEvent {
   /** Try every paused table at once, and check that every table is still in ClickHouse. */

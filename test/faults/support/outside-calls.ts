@@ -3,9 +3,9 @@ import { DynamoDBClient } from "@aws-sdk/client-dynamodb";
 import { S3Client } from "@aws-sdk/client-s3";
 import { SQSClient } from "@aws-sdk/client-sqs";
 import { onTestFinished } from "vitest";
-import { Host } from "../../../packages/cli/host.ts";
 import { Target } from "../../../packages/clickhouse/target.ts";
-import { Session } from "../../../packages/postgres/session.ts";
+import { Host } from "../../../packages/pipeline/api/host.ts";
+import { Session } from "../../../packages/postgres/connection/session.ts";
 
 const describeCommand = ({ constructor: { name }, input }) =>
   [name, (input.Key?.sk ?? input.Item?.sk)?.S, input.UpdateExpression].filter(Boolean).join(" ");

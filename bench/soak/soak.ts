@@ -1,0 +1,101 @@
+// Kills overlapping workers under pgbench and random migrations, then runs `walhouse verify`. Usage: soak.ts [KILLS]
+import fs from "node:fs";
+import os from "node:os";
+import path from "node:path";
+import { text } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
+import { startStack } from "../../packages/local/stack.ts";
+import { spawnTethered } from "../../packages/local/tether.js";
+import { awsResources } from "../../packages/stores/aws/aws-stores.ts";
+import { postgres } from "../../test/support/pipe.ts";
+import { randomMigration, SIDE_TABLES, SIDE_WRITES } from "./migrations.ts";
+import { Workers } from "./workers.ts";
+
+const KILLS = Number(process.argv[2] ?? 200);
+const WORKERS = 3;
+const KILL_EVERY_MS = 1000;
+const KILLS_IN_A_ROW = 10;
+const MIGRATE_EVERY_MS = 4000;
+const LONGEST_MS = 30 * 60_000;
+const CLI = [process.execPath, path.join(import.meta.dirname, "../../packages/cli/main.ts")];
+
+const dir = fs.mkdtempSync(path.join(os.tmpdir(), "walhouse-soak-"));
+process.once("exit", () => fs.rmSync(dir, { recursive: true, force: true, maxRetries: 5 }));
+setTimeout(() => {
+  throw new Error("The soak did not end in time");
+}, LONGEST_MS).unref();
+
+const stack = await startStack({ dir });
+const env = { ...process.env, ...stack.env, WALHOUSE_CONFIG: path.join(dir, "walhouse.json") };
+const aws = awsResources("walhouse", env, 0);
+const url = env.WALHOUSE_POSTGRES_URL;
+const pgbench = path.join(stack.postgres.bin, "pgbench");
+
+async function execute(...command) {
+  const { child, exited } = spawnTethered(command, { env, stdio: ["ignore", "pipe", "pipe"] });
+  const [{ code }, ...output] = await Promise.all([exited, text(child.stdout), text(child.stderr)]);
+  if (code !== 0) throw new Error(`${path.basename(command[0])} failed:\n${output.join("")}`);
+  return output.join("");
+}
+
+const tally = { kills: 0, holders: 0, poller: 0, sync: 0, copy: 0, transactions: 0, migrations: 0 };
+const killing = () => tally.kills < KILLS;
+
+/** The side script has one client, since two would collide on keys. */
+async function write(...options) {
+  while (killing()) {
+    const output = await execute(pgbench, "--no-vacuum", "--time=10", ...options, url);
+    tally.transactions += Number(/actually processed: (\d+)/.exec(output)[1]);
+  }
+}
+
+async function migrate() {
+  for (; killing(); await sleep(MIGRATE_EVERY_MS)) {
+    await postgres(url, randomMigration());
+    tally.migrations++;
+  }
+}
+
+/** On a slow machine, kills with no break would leave all the work to `verify`. */
+async function recovery() {
+  const startMs = Date.now();
+  while (((await aws.sync.head())?.timeMs ?? 0) < startMs) await sleep(200);
+  console.log(`${tally.kills} of ${KILLS} kills; caught up in ${((Date.now() - startMs) / 1000).toFixed(1)} s`);
+}
+
+async function kill(workers) {
+  while (killing()) {
+    const pause = sleep(KILL_EVERY_MS);
+    const leases = await workers.killBusy(["sync", "poller", "sync", "copy"][tally.kills % 4], 200);
+    for (const lease of leases) tally[lease]++;
+    if (leases.length > 0) tally.holders++;
+    await (++tally.kills % KILLS_IN_A_ROW === 0 ? recovery() : pause);
+  }
+}
+
+try {
+  const script = path.join(dir, "side.sql");
+  fs.writeFileSync(script, SIDE_WRITES);
+  fs.writeFileSync(env.WALHOUSE_CONFIG, JSON.stringify({ syncInterval: 1, batchSize: 500 }));
+  await execute(pgbench, "--initialize", "--scale=1", url);
+  await postgres(url, SIDE_TABLES);
+  await execute(...CLI, "setup");
+
+  const startMs = Date.now();
+  const workers = new Workers(env, WORKERS);
+  const load = [write("--client=2", "--rate=50"), write(`--file=${script}`, "--rate=10"), migrate()];
+  await Promise.all([kill(workers), ...load]).finally(() => workers.stop());
+
+  const said = (pattern) => workers.lines.filter((line) => pattern.test(line));
+  console.log(`${Math.round((Date.now() - startMs) / 1000)} s, ${WORKERS} workers
+${tally.transactions} pgbench transactions, ${tally.migrations} migrations
+${tally.kills} SIGKILLs, ${tally.holders} of a lease holder (poller ${tally.poller}, batch-sync ${tally.sync}, copy ${tally.copy})
+${said(/: Copied /).length} copies and ${said(/: Schema change/).length} schema changes were logged meanwhile`);
+  console.log(await execute(...CLI, "verify"));
+  // A refresh would make the tables equal whatever had been lost.
+  const alarming = said(/Changes were missed|\[INTERNAL\]|pgbench_\w+: Copying: (?!first copy)/);
+  if (alarming.length > 0) throw new Error(alarming.join("\n"));
+} finally {
+  aws.close();
+  await stack.stop();
+}

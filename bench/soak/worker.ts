@@ -1,0 +1,22 @@
+// `walhouse run` with a short lease, so that a killed holder does not keep the others idle. It says which leases it holds.
+import { writeSync } from "node:fs";
+import { enableCompileCache, flushCompileCache } from "node:module";
+
+enableCompileCache();
+const { Host } = await import("../../packages/pipeline/api/host.ts");
+const { run } = await import("../../packages/cli/commands/run.ts");
+const { terminalTelemetry } = await import("../../packages/cli/terminal.ts");
+// Node would write the cache on exit, which a killed process never reaches.
+flushCompileCache();
+
+const host = new Host({ telemetry: terminalTelemetry, tuning: { leaseMs: 1500, chunkBytes: 1 << 20 } });
+for (const name of ["poller", "sync", "copy"]) {
+  const document = host.runtime.aws[name];
+  const hold = document.hold.bind(document);
+  document.hold = (work) =>
+    hold((lease) => {
+      writeSync(1, `+${name}\n`);
+      return work(lease).finally(() => writeSync(1, `-${name}\n`));
+    });
+}
+await run(host).finally(() => host.close());

@@ -1,0 +1,11 @@
+import { quietTelemetry } from "../packages/cli/terminal.ts";
+import { Host } from "../packages/pipeline/api/host.ts";
+import { connect } from "./link.ts";
+
+// One function in a process of its own. What it invokes goes back to the benchmark.
+const host = new Host({ telemetry: quietTelemetry });
+const run = host.call.bind(host);
+const ask = connect(process, (kind, name, event) => (kind === "usage" ? process.resourceUsage() : run(name, event)));
+host.call = (name, event) => ask("call", name, event);
+host.start = (name, event) => ask("start", name, event);
+process.on("disconnect", () => process.exit());

@@ -1,0 +1,43 @@
+import type { ColumnFormat, ValueType } from "../../core/table/layout.ts";
+import { createColumn } from "../encode/column.ts";
+import { nativeToLiteral } from "../encode/literal.ts";
+import { parseTarget } from "../encode/target-type.ts";
+
+export interface DefaultRequest {
+  format: ColumnFormat;
+  /** The value that Postgres stored for earlier rows, as it prints it. */
+  text: string;
+  rules: "all" | "clickpipes";
+}
+
+export type ConvertedDefault = { literal: string; unfit: boolean } | { omitted: string };
+
+/** A literal goes into DDL, which ClickHouse caps at 256 KiB, and into the table's item in DynamoDB. */
+const LONGEST_LITERAL_BYTES = 64 * 1024;
+
+const NUMBERS = new Set(["float4", "float8", "numeric"]);
+const GEOMETRIC = new Set(["point", "line", "lseg", "box", "path", "polygon", "circle"]);
+
+function omittedByClickPipes({ base, delimiter }: ValueType, text: string): string | undefined {
+  if (delimiter !== undefined) return "an array";
+  if (base === "bytea") return "a bytea value";
+  if (base === "interval") return "an interval";
+  if (base === "time" || base === "timetz") return "a time of day";
+  if (GEOMETRIC.has(base)) return "a geometric value";
+  return NUMBERS.has(base) && /^(NaN|-?Infinity)$/.test(text) ? "a non-finite number" : undefined;
+}
+
+/** The value goes through the row encoder, so a default cannot disagree with a row. */
+export function convertDefault({ format, text, rules }: DefaultRequest): ConvertedDefault {
+  const kind = rules === "clickpipes" ? omittedByClickPipes(format.source, text) : undefined;
+  if (kind) return { omitted: `ClickPipes' rules do not carry ${kind}` };
+
+  const column = createColumn(format, { bytes: 0 });
+  const bytes = Buffer.from(text);
+  column.write(bytes, 0, bytes.length);
+  const literal = nativeToLiteral(Buffer.concat(column.take()), parseTarget(format.target), format.nullable);
+  if (Buffer.byteLength(literal) > LONGEST_LITERAL_BYTES) {
+    return { omitted: `its literal is longer than ${LONGEST_LITERAL_BYTES / 1024} KiB` };
+  }
+  return { literal, unfit: column.unfit > 0 };
+}

@@ -1,0 +1,100 @@
+import { WalhouseError } from "../../core/errors.ts";
+import type { ColumnFormat, ValueType } from "../../core/table/layout.ts";
+import { decimal, MAX_PRECISION, parseTarget, type Scalar, spell, tryParseTarget } from "../encode/target-type.ts";
+
+const TEXT: Scalar = { kind: "string", lowCardinality: false };
+
+const STANDARD = new Map<string, Scalar>([
+  ["bool", { kind: "bool" }],
+  ["int2", { kind: "integer", bytes: 2, signed: true }],
+  ["int4", { kind: "integer", bytes: 4, signed: true }],
+  ["int8", { kind: "integer", bytes: 8, signed: true }],
+  ["float4", { kind: "float", bytes: 4 }],
+  ["float8", { kind: "float", bytes: 8 }],
+  ["uuid", { kind: "uuid" }],
+  ["date", { kind: "date" }],
+  ["timestamp", { kind: "timestamp" }],
+  ["timestamptz", { kind: "timestamp" }],
+]);
+
+const EXACT_NUMBERS = new Set(["int2", "int4", "int8", "oid", "numeric"]);
+
+function numericType(typmod: number): Scalar {
+  if (typmod < 0) return decimal(MAX_PRECISION, 38);
+  // Since Postgres 15 the scale is a signed 11-bit number, and may exceed the precision.
+  const precision = (typmod - 4) >> 16;
+  const scale = (((typmod - 4) & 0x7ff) ^ 0x400) - 0x400;
+  const digits = scale < 0 ? precision - scale : Math.max(precision, scale);
+  return digits > MAX_PRECISION ? TEXT : decimal(digits, Math.max(scale, 0));
+}
+
+const standardType = ({ base, typmod }: ValueType): Scalar =>
+  base === "numeric" ? numericType(typmod) : (STANDARD.get(base) ?? TEXT);
+
+function accepts(source: ValueType, scalar: Scalar): boolean {
+  switch (scalar.kind) {
+    case "string":
+      return true;
+    case "integer":
+    case "decimal":
+      return EXACT_NUMBERS.has(source.base);
+    case "float":
+      return (
+        source.base === "float4" || (scalar.bytes === 8 && (source.base === "float8" || EXACT_NUMBERS.has(source.base)))
+      );
+    default:
+      return scalar.kind === standardType(source).kind;
+  }
+}
+
+function describeChoices(source: ValueType): string {
+  const choices = new Set([
+    spell({ scalar: standardType(source), array: false }, false),
+    "String",
+    "LowCardinality(String)",
+  ]);
+  if (accepts(source, { kind: "float", bytes: 8 })) choices.add("Float64");
+  if (EXACT_NUMBERS.has(source.base)) {
+    choices.add(`Decimal(p, s) up to ${MAX_PRECISION} digits`).add("Int8 to Int256").add("UInt8 to UInt256");
+  }
+  const list = [...choices].join(", ");
+  return source.delimiter === undefined ? list : `String, LowCardinality(String), or Array(T) with T one of ${list}`;
+}
+
+/** The ClickHouse type for a Postgres type, without an outer `Nullable`. */
+export function targetType(source: ValueType, override?: string): string {
+  const array = source.delimiter !== undefined;
+  if (override === undefined) return spell({ scalar: standardType(source), array }, false);
+  const target = tryParseTarget(override);
+  const allowed =
+    target && (target.array === array ? accepts(source, target.scalar) : array && target.scalar.kind === "string");
+  if (allowed) return spell(target, false);
+  throw new WalhouseError(
+    "OVERRIDE_INVALID",
+    `The type "${override}" is not supported for ${source.base}${array ? "[]" : ""}; allowed: ${describeChoices(source)}`,
+  );
+}
+
+export const columnType = ({ target, nullable }: ColumnFormat): string => spell(parseTarget(target), nullable);
+
+function holds(from: Scalar, to: Scalar): boolean {
+  if (from.kind === "integer" && to.kind === "integer") {
+    return from.signed === to.signed ? to.bytes >= from.bytes : to.signed && to.bytes > from.bytes;
+  }
+  if (from.kind === "integer" && to.kind === "decimal") {
+    const largest = 2n ** BigInt(from.bytes * 8 - (from.signed ? 1 : 0));
+    // ClickHouse has no cast from its wider integers to Decimal.
+    return from.bytes <= 8 && to.precision - to.scale >= String(largest).length;
+  }
+  if (from.kind === "decimal" && to.kind === "decimal") {
+    return to.scale >= from.scale && to.precision - to.scale >= from.precision - from.scale;
+  }
+  if (from.kind === "float" && to.kind === "float") return to.bytes >= from.bytes;
+  return from.kind === to.kind;
+}
+
+/** Whether `MODIFY COLUMN` from one target to the other cannot fail and keeps every value exact. */
+export function widens(from: string, to: string): boolean {
+  const [before, after] = [parseTarget(from), parseTarget(to)];
+  return before.array === after.array && holds(before.scalar, after.scalar);
+}

@@ -1,0 +1,90 @@
+import { type Layout, metadataNames } from "../../core/table/layout.ts";
+import { createColumn, wireType } from "./column.ts";
+import type { ColumnWriter } from "./scalar-column.ts";
+import { type Meter, Sink } from "./sink.ts";
+
+export type { ColumnWriter };
+
+const VERSION_BYTES = 16;
+const SMALL_BUFFER_BYTES = 4096;
+
+interface Part {
+  header: Buffer;
+  data: { take(): Buffer[] };
+}
+
+function columnHeader(name: string, type: string): Buffer {
+  const sink = new Sink({ bytes: 0 });
+  for (const text of [Buffer.from(name), Buffer.from(type)]) sink.string(text, 0, text.length);
+  return Buffer.concat(sink.take());
+}
+
+/** Each buffer costs a write to the socket, and a wide table yields thousands of small ones. */
+function joinSmall(buffers: Buffer[]): Buffer[] {
+  const joined: Buffer[] = [];
+  let run: Buffer[] = [];
+  for (const buffer of buffers) {
+    if (buffer.length < SMALL_BUFFER_BYTES) {
+      run.push(buffer);
+      continue;
+    }
+    if (run.length > 0) joined.push(Buffer.concat(run));
+    joined.push(buffer);
+    run = [];
+  }
+  if (run.length > 0) joined.push(Buffer.concat(run));
+  return joined;
+}
+
+/** Collects rows as one block of ClickHouse's Native format. A row is one call to each writer, then `endRow`. */
+export class Block {
+  /** Parallel to `layout.columns`. */
+  readonly writers: ColumnWriter[];
+  private rowCount = 0;
+  private readonly meter: Meter = { bytes: 0 };
+  private readonly versions = new Sink(this.meter);
+  private readonly deletions = new Sink(this.meter);
+  private readonly parts: Part[];
+
+  constructor(layout: Layout) {
+    const names = metadataNames(layout.metadataPrefix);
+    const columns = layout.columns.map((column) => ({
+      header: columnHeader(column.name, wireType(column)),
+      data: createColumn(column, this.meter),
+    }));
+    this.writers = columns.map((column) => column.data);
+    this.parts = [
+      ...columns,
+      { header: columnHeader(names.version, "UInt128"), data: this.versions },
+      { header: columnHeader(names.isDeleted, "UInt8"), data: this.deletions },
+    ];
+  }
+
+  get rows(): number {
+    return this.rowCount;
+  }
+
+  /** The memory held, which is somewhat more than `take` returns. */
+  get byteLength(): number {
+    return this.meter.bytes;
+  }
+
+  /** `version` is a little-endian UInt128, and is copied. */
+  endRow(version: Uint8Array, deleted: boolean): void {
+    this.versions.reserve(VERSION_BYTES);
+    this.versions.shortCopy(version, 0, VERSION_BYTES);
+    this.deletions.byte(deleted ? 1 : 0);
+    this.rowCount++;
+  }
+
+  /** Hands over the block and starts an empty one. The writers and their `unfit` counts carry on. */
+  take(): Buffer[] {
+    const counts = new Sink(this.meter);
+    counts.varint(this.parts.length);
+    counts.varint(this.rowCount);
+    const buffers = [...counts.take(), ...this.parts.flatMap(({ header, data }) => [header, ...data.take()])];
+    this.rowCount = 0;
+    this.meter.bytes = 0;
+    return joinSmall(buffers);
+  }
+}

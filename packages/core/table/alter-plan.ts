@@ -1,0 +1,141 @@
+import { isDeepStrictEqual } from "node:util";
+import type { SourceTable } from "../catalog/catalog.ts";
+import { keyColumns, type Layout, type LayoutColumn } from "./layout.ts";
+import type { TypeRules } from "./wanted-layout.ts";
+
+export type Alteration =
+  | { kind: "add"; column: LayoutColumn }
+  | { kind: "modify"; column: LayoutColumn }
+  | { kind: "remove"; name: string }
+  | { kind: "rename"; from: string; to: string };
+
+export type ConvertedDefault = { literal: string; unfit: boolean } | { omitted: string };
+
+export interface Plan {
+  layout: Layout;
+  /** In order. The alterations of one step touch different columns and go in one statement. */
+  steps: Alteration[][];
+  /** What changed, in words. */
+  changes: string[];
+  /** Why the rows must be copied again, if they must. */
+  refresh: string[];
+}
+
+/** Why the table cannot be altered into `wanted`: ClickHouse fixes these when it creates a table. */
+export function whyRebuild(current: Layout, wanted: Layout): string | undefined {
+  const keyOf = (layout: Layout): unknown =>
+    keyColumns(layout).map(({ attnum, name, target }) => [attnum, name, target]);
+  if (!isDeepStrictEqual(keyOf(current), keyOf(wanted))) return "the key was renamed, retyped, reordered or redefined";
+  if (current.partitionBy !== wanted.partitionBy) return "partitionBy changed";
+  return current.metadataPrefix === wanted.metadataPrefix ? undefined : "metadataPrefix changed";
+}
+
+/** The columns of `current` that Postgres has dropped, out of the way of any that has taken their name. */
+export function droppedColumns(current: Layout, wanted: Layout, table: SourceTable): LayoutColumn[] {
+  const present = new Set(table.columns.map((column) => column.attnum));
+  const taken = new Set(wanted.columns.map((column) => column.name));
+  return current.columns
+    .filter((column) => !present.has(column.attnum))
+    .map((column) => {
+      const name = taken.has(column.name) ? `${column.name}__dropped_${column.attnum}` : column.name;
+      return { ...column, name, dropped: true, nullable: true };
+    });
+}
+
+/** Postgres converts within each of these groups without a rewrite, and the values print as before. */
+const ALIKE = [
+  ["text", "varchar", "bpchar", "xml", "other"],
+  ["bit", "varbit"],
+];
+
+function printsAlike(was: LayoutColumn, now: LayoutColumn): boolean {
+  const bases = [was.source.base, now.source.base];
+  if (was.source.delimiter !== now.source.delimiter) return false;
+  if (bases.every((base) => base.startsWith("timestamp")))
+    return bases[0] === bases[1] || now.target.includes("DateTime");
+  return bases[0] === bases[1] || ALIKE.some((group) => bases.every((base) => group.includes(base)));
+}
+
+/** One rename per step, by way of a spare name where two columns trade names. */
+function renameSteps(renames: Map<string, string>): Alteration[][] {
+  const steps: Alteration[][] = [];
+  while (renames.size > 0) {
+    const [from, to] = [...renames].find(([, name]) => !renames.has(name)) ?? ([...renames][0] as [string, string]);
+    const spare = renames.has(to) ? `${from}__renaming` : undefined;
+    renames.delete(from);
+    if (spare) renames.set(spare, to);
+    steps.push([{ kind: "rename", from, to: spare ?? to }]);
+  }
+  return steps;
+}
+
+function added(
+  column: LayoutColumn,
+  table: SourceTable,
+  converted: ConvertedDefault | undefined,
+  plan: Plan,
+): LayoutColumn {
+  const earlier = table.columns.find((source) => source.attnum === column.attnum)?.earlier;
+  if (earlier?.kind === "stored" && converted && "literal" in converted) {
+    plan.changes.push(`column ${column.name} added, with its default`);
+    return { ...column, earlier: { text: earlier.text, literal: converted.literal } };
+  }
+  const omitted = converted && "omitted" in converted ? converted.omitted : undefined;
+  plan.changes.push(`column ${column.name} added${omitted ? `; its default was omitted: ${omitted}` : ""}`);
+  if (omitted) plan.refresh.push(`the default of column ${column.name} was omitted: ${omitted}`);
+  else if (earlier?.kind !== "null")
+    plan.refresh.push(`Postgres has no stored value for column ${column.name} in earlier rows`);
+  return column;
+}
+
+/** Diffs two layouts by attnum. `defaults` holds the converted default of each new column that has one. */
+export function planAlter(
+  current: Layout,
+  wanted: Layout,
+  table: SourceTable,
+  defaults: Map<number, ConvertedDefault>,
+  types: TypeRules,
+): Plan {
+  const plan: Plan = { layout: { ...wanted, columns: [] }, steps: [], changes: [], refresh: [] };
+  const remaining = new Map(current.columns.map((column) => [column.attnum, column]));
+  const [removals, updates, renames] = [[] as Alteration[], [] as Alteration[], new Map<string, string>()];
+
+  for (const now of [...wanted.columns, ...droppedColumns(current, wanted, table)].sort(
+    (a, b) => a.attnum - b.attnum,
+  )) {
+    const was = remaining.get(now.attnum);
+    remaining.delete(now.attnum);
+    let column = was
+      ? { ...now, nullable: now.nullable || was.nullable, earlier: was.earlier }
+      : added(now, table, defaults.get(now.attnum), plan);
+    if (was) {
+      const retyped = was.target !== now.target;
+      const replaced = retyped && !types.widens(was.target, now.target);
+      if (was.name !== now.name) plan.changes.push(`column ${was.name} renamed to ${now.name}`);
+      if (now.dropped && !was.dropped)
+        plan.changes.push(`column ${was.name} dropped in Postgres; later rows hold NULL in it`);
+      else if (column.nullable !== was.nullable) plan.changes.push(`column ${now.name} now allows NULL`);
+      if (retyped || was.typeOid !== now.typeOid)
+        plan.changes.push(`column ${now.name} changed type; it is ${now.target} in ClickHouse`);
+      // With the same source type, a new target comes from an override, and the old one may have lost digits.
+      if (replaced || !printsAlike(was, now) || (retyped && isDeepStrictEqual(was.source, now.source)))
+        plan.refresh.push(`column ${now.name} changed type`);
+
+      if (replaced) {
+        column = now;
+        removals.push({ kind: "remove", name: was.name });
+        updates.push({ kind: "add", column });
+      } else {
+        if (was.name !== now.name) renames.set(was.name, now.name);
+        if (retyped || column.nullable !== was.nullable) updates.push({ kind: "modify", column });
+      }
+    } else updates.push({ kind: "add", column });
+    plan.layout.columns.push(column);
+  }
+  for (const { name } of remaining.values()) {
+    plan.changes.push(`column ${name} is excluded, and was removed`);
+    removals.push({ kind: "remove", name });
+  }
+  plan.steps = [removals, ...renameSteps(renames), updates].filter((step) => step.length > 0);
+  return plan;
+}

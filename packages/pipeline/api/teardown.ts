@@ -1,0 +1,46 @@
+import { hasCode, WalhouseError } from "../../core/errors.ts";
+import { quoteName, type Session } from "../../postgres/connection/session.ts";
+import { readPublication } from "../../postgres/replication/publication.ts";
+import { dropSlot, slotName } from "../../postgres/replication/slot.ts";
+import type { Runtime } from "../runtime.ts";
+import { changeControl, holdPatiently } from "./control.ts";
+
+/** Returns whether it left a publication that belongs to another role. */
+async function clearSource(session: Session, name: string): Promise<boolean> {
+  await dropSlot(session, name);
+  const [left] = await session.query(
+    "SELECT FROM pg_replication_slots WHERE slot_name = $1 AND database = current_database()",
+    [slotName(name)],
+  );
+  if (left) throw new WalhouseError("POSTGRES_BUSY", `Slot ${slotName(name)} is still there`);
+  const publication = await readPublication(session, name);
+  if (publication?.owned) await session.query(`DROP PUBLICATION ${quoteName(name)}`);
+  return publication?.owned === false;
+}
+
+/** Drops the slot, the publication and the state. Only a mark stays, which keeps a scheduled poller from starting over. */
+export async function teardown(runtime: Runtime): Promise<{ publicationLeft: boolean }> {
+  const { aws, settings, source } = runtime;
+  let publicationLeft = false;
+  const clear = async (): Promise<void> => {
+    publicationLeft = await source.session((session) => clearSource(session, settings.name));
+  };
+  try {
+    await changeControl(runtime, () => ({ tornDown: true }));
+  } catch (error) {
+    // The slot is what can fill a disk, so it goes even if the stack is gone or out of reach.
+    await clear();
+    if (hasCode(error, "NOT_SET_UP")) return { publicationLeft };
+    throw error;
+  }
+  await holdPatiently(aws.poller, async () => {
+    await clear();
+    await holdPatiently(aws.sync, () =>
+      holdPatiently(aws.copy, async () => {
+        for (const id of await aws.table.ids()) if (id !== "control") await aws.table.delete(id);
+      }),
+    );
+  });
+  await aws.queue.purge();
+  return { publicationLeft };
+}

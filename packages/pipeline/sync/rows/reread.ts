@@ -1,0 +1,62 @@
+import { keyColumns, type Layout, type LayoutColumn } from "../../../core/table/layout.ts";
+import type { Source } from "../../../postgres/connection/source.ts";
+import { readByKey } from "../../../postgres/scan/scans.ts";
+import type { Inserter } from "../../inserter.ts";
+import type { RowMap } from "./row-map.ts";
+
+/** A change that lacks some values: unchanged TOAST, or cells that a migration left in doubt. */
+export interface PartialChange {
+  map: RowMap;
+  key: string[];
+  version: Buffer;
+  op: number;
+  bytes: Buffer;
+  start: number;
+  end: number;
+  /** Indexes into the layout's columns. */
+  lacking: number[];
+}
+
+const KEYS_PER_QUERY = 2000;
+
+/**
+ * Completes changes with what Postgres has under their keys now, and writes them at their own versions.
+ *
+ * That may be a later value, or even another row. If so, the change that made it so is still to come, at a higher
+ * version, and is either whole or completed in the same way. The last change to a key thus always reads right.
+ * For the same reason, a change whose row is gone can be skipped.
+ */
+export async function reread(
+  source: Source,
+  oid: number,
+  layout: Layout,
+  changes: PartialChange[],
+  inserter: Inserter,
+): Promise<void> {
+  const { block } = inserter;
+  for (const group of Map.groupBy(changes, (change) => change.lacking.join()).values()) {
+    const lacking = group[0]?.lacking ?? [];
+    const columns = lacking.map((index) => layout.columns[index] as LayoutColumn);
+    const cellOf = layout.columns.map((_, index) => lacking.indexOf(index));
+    for (let first = 0; first < group.length; first += KEYS_PER_QUERY) {
+      const some = group.slice(first, first + KEYS_PER_QUERY);
+      const request = { oid, key: keyColumns(layout), keys: some.map((change) => change.key), columns };
+      await source.session((session) =>
+        readByKey(session, request, (row, { starts, ends }) => {
+          const place = Number(row.toString("latin1", starts[columns.length], ends[columns.length]));
+          const { map, op, bytes, start, end, version } = some[place] as PartialChange;
+          map.change.read(op, bytes, start, end);
+          map.complete();
+          for (const [index, writer] of block.writers.entries()) {
+            const cell = cellOf[index] as number;
+            if (cell < 0) map.writeColumn(writer, index, bytes);
+            else if ((starts[cell] as number) < 0) writer.writeNull();
+            else writer.write(row, starts[cell] as number, ends[cell] as number);
+          }
+          block.endRow(version, false);
+          return inserter.flushIfFull();
+        }),
+      );
+    }
+  }
+}

@@ -1,0 +1,109 @@
+import type { ColumnWriter } from "../../../clickhouse/encode/block.ts";
+import type { Shape } from "../../../core/stream/shape.ts";
+import { Change, NULL, type Tuple, UNCHANGED } from "../../../core/stream/tuple.ts";
+import type { Layout } from "../../../core/table/layout.ts";
+
+/** What `RowMap.cells` holds for a column that has no cell. */
+const ABSENT = -1;
+const UNPROVEN = -2;
+
+/** Maps the tuples of one shape to a table's columns as they are now, by attnum. */
+export class RowMap {
+  readonly change: Change;
+  /** Whether inserts carry the key, and whether updates and deletes carry the old one. */
+  readonly hasKey: boolean;
+  readonly hasOldKey: boolean;
+  readonly #layout: Layout;
+  /** By column. */
+  readonly #cells: Int32Array;
+  readonly #earlier: (Buffer | undefined)[];
+  readonly #keyCells: number[];
+  readonly #keyLabels: { cell: number; labels: Set<string> }[];
+  readonly #unproven: boolean;
+
+  constructor(shape: Shape, layout: Layout) {
+    const cellOf = new Map(shape.cells.map((cell, index) => [cell.attnum, index]));
+    const unproven = new Set(shape.unproven);
+    this.change = new Change(shape.cells.length);
+    this.#layout = layout;
+    this.#keyCells = layout.key.map((attnum) => cellOf.get(attnum) ?? ABSENT);
+    this.#keyLabels = layout.key.flatMap((attnum) => {
+      const labels = shape.labels?.[attnum];
+      return labels ? [{ cell: cellOf.get(attnum) ?? ABSENT, labels: new Set(labels) }] : [];
+    });
+    this.hasKey = !this.#keyCells.includes(ABSENT);
+    this.hasOldKey = this.#keyCells.every((cell) => shape.cells[cell]?.identity);
+    this.#cells = Int32Array.from(layout.columns, ({ attnum, typeOid, dropped }) => {
+      const cell = cellOf.get(attnum) ?? ABSENT;
+      const retyped = cell !== ABSENT && shape.cells[cell]?.typeOid !== typeOid;
+      if (layout.key.includes(attnum) || !(retyped || unproven.has(attnum))) return cell;
+      return dropped ? (retyped ? ABSENT : cell) : UNPROVEN;
+    });
+    this.#earlier = layout.columns.map(({ earlier, dropped }) =>
+      earlier && !dropped ? Buffer.from(earlier.text) : undefined,
+    );
+    this.#unproven = this.#cells.includes(UNPROVEN);
+  }
+
+  /** Takes what it can of the unchanged TOAST values from the old tuple. Returns whether the new one is then whole. */
+  complete(): boolean {
+    const { old, new: now, hasOld } = this.change;
+    let whole = !this.#unproven;
+    for (let cell = 0; cell < now.starts.length; cell++) {
+      if (now.starts[cell] !== UNCHANGED) continue;
+      if (hasOld && (old.starts[cell] as number) >= 0)
+        [now.starts[cell], now.ends[cell]] = [old.starts[cell] as number, old.ends[cell] as number];
+      else whole = false;
+    }
+    return whole;
+  }
+
+  /** The indexes of the live columns for which the new tuple has no value. */
+  lacking(): number[] {
+    const { starts } = this.change.new;
+    const lacks = (cell: number): boolean => cell === UNPROVEN || starts[cell] === UNCHANGED;
+    return [...this.#cells].flatMap((cell, index) =>
+      lacks(cell) && !this.#layout.columns[index]?.dropped ? [index] : [],
+    );
+  }
+
+  /** A key with a label that its enum no longer has names no row. */
+  keyIsIn({ starts, ends }: Tuple, bytes: Buffer): boolean {
+    for (const cell of this.#keyCells) if (!((starts[cell] as number) >= 0)) return false;
+    for (const { cell, labels } of this.#keyLabels)
+      if (!labels.has(bytes.toString("utf8", starts[cell], ends[cell]))) return false;
+    return true;
+  }
+
+  keyText(bytes: Buffer): string[] {
+    const { starts, ends } = this.change.new;
+    return this.#keyCells.map((cell) => bytes.toString("utf8", starts[cell], ends[cell]));
+  }
+
+  keyChanged(bytes: Buffer): boolean {
+    const { old, new: now } = this.change;
+    return this.#keyCells.some(
+      (cell) => bytes.compare(bytes, old.starts[cell], old.ends[cell], now.starts[cell], now.ends[cell]) !== 0,
+    );
+  }
+
+  writeColumn(writer: ColumnWriter, index: number, bytes: Buffer): void {
+    const { starts, ends } = this.change.new;
+    const cell = this.#cells[index] as number;
+    const start = cell < 0 ? NULL : (starts[cell] as number);
+    const earlier = cell === ABSENT ? this.#earlier[index] : undefined;
+    if (start >= 0) writer.write(bytes, start, ends[cell] as number);
+    else if (earlier) writer.write(earlier, 0, earlier.length);
+    else writer.writeNull();
+  }
+
+  /** A tombstone holds the old key and nothing else. */
+  writeOldKey(writers: ColumnWriter[], bytes: Buffer): void {
+    const { starts, ends } = this.change.old;
+    for (let index = 0; index < writers.length; index++) {
+      const [writer, cell] = [writers[index] as ColumnWriter, this.#cells[index] as number];
+      if (this.#keyCells.includes(cell)) writer.write(bytes, starts[cell] as number, ends[cell] as number);
+      else writer.writeNull();
+    }
+  }
+}

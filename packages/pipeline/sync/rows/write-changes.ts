@@ -1,0 +1,123 @@
+import type { ColumnWriter } from "../../../clickhouse/encode/block.ts";
+import { type Position, positionAt, STEP, versionBytes } from "../../../core/stream/position.ts";
+import { positionOfVersion, RecordReader, type Section } from "../../../core/stream/section.ts";
+import { DELETE, INSERT, OVERSIZE, TRUNCATE } from "../../../core/stream/tuple.ts";
+import type { TargetTable } from "../../../core/table/replica.ts";
+import { rowTooLarge } from "../../../postgres/connection/copy-frames.ts";
+import { Inserter } from "../../inserter.ts";
+import type { Runtime } from "../../runtime.ts";
+import { type PartialChange, reread } from "./reread.ts";
+import { RowMap } from "./row-map.ts";
+
+export interface Written {
+  rows: number;
+  unfit: Record<number, number>;
+  /** The version of the last TRUNCATE. */
+  truncatedAt?: Position;
+  /** Whether some change did not say which row it was about. */
+  keyless: boolean;
+}
+
+/** Turns one table's records into rows. */
+class ChangeWriter {
+  readonly partial = new Map<string, PartialChange>();
+  truncatedAt: Position | undefined;
+  keyless = false;
+  readonly #inserter: Inserter;
+  readonly #table: TargetTable;
+  readonly #after: Position;
+
+  constructor(inserter: Inserter, table: TargetTable, after: Position) {
+    this.#inserter = inserter;
+    this.#table = table;
+    this.#after = after;
+  }
+
+  async write({ epoch, shapes, records }: Section): Promise<void> {
+    const maps = shapes.map((shape) => new RowMap(shape, this.#table.layout));
+    const version = versionBytes(positionAt(epoch, 0n));
+    // Records are in order, so once one is new, no more are compared.
+    let skipping = true;
+    for (const record of records.map((bytes) => new RecordReader(bytes))) {
+      while (record.next()) {
+        record.writeVersion(version, STEP.row);
+        skipping &&= positionOfVersion(version) < this.#after;
+        if (skipping) continue;
+        if (record.op !== INSERT) this.#inserter.distinctKeys = false;
+        if (record.op === TRUNCATE) this.truncatedAt = positionOfVersion(version);
+        else if (record.op === OVERSIZE) throw rowTooLarge();
+        else this.#change(record, maps[record.shape] as RowMap, version);
+        const wait = this.#inserter.flushIfFull();
+        if (wait) await wait;
+      }
+    }
+  }
+
+  #change(record: RecordReader, map: RowMap, version: Buffer): void {
+    const { op, bytes, start, end } = record;
+    const { change } = map;
+    const { block } = this.#inserter;
+    change.read(op, bytes, start, end);
+    const whole = op === DELETE || map.complete();
+    const keyed = op === INSERT ? map.hasKey : map.hasOldKey && (!change.hasOld || map.keyIsIn(change.old, bytes));
+    if (!keyed || (op !== DELETE && !map.keyIsIn(change.new, bytes))) {
+      this.keyless = true;
+      return;
+    }
+    if (change.hasOld && (op === DELETE || map.keyChanged(bytes))) {
+      map.writeOldKey(block.writers, bytes);
+      record.writeVersion(version, STEP.tombstone);
+      block.endRow(version, true);
+      record.writeVersion(version, STEP.row);
+    }
+    if (op === DELETE) return;
+    const lacking = whole ? undefined : map.lacking();
+    if (lacking?.length) {
+      const key = map.keyText(bytes);
+      this.partial.set(JSON.stringify(key), {
+        map,
+        key,
+        version: Buffer.from(version),
+        op,
+        bytes,
+        start,
+        end,
+        lacking,
+      });
+      return;
+    }
+    const { writers } = block;
+    for (let index = 0; index < writers.length; index++) map.writeColumn(writers[index] as ColumnWriter, index, bytes);
+    block.endRow(version, false);
+  }
+}
+
+export interface Changes {
+  oid: number;
+  table: TargetTable;
+  sections: Section[];
+  /** Changes up to here are skipped. */
+  after: Position;
+  /** Set if a copy that has yet to start will read every row anyway. */
+  covered: boolean;
+}
+
+/** Inserts a table's changes. Versions come from the stream, so doing it twice is harmless. */
+export async function writeChanges(
+  runtime: Runtime,
+  { oid, table, sections, after, covered }: Changes,
+): Promise<Written> {
+  const inserter = new Inserter(runtime, table);
+  const writer = new ChangeWriter(inserter, table, after);
+  await inserter.run(async () => {
+    for (const section of sections) await writer.write(section);
+    if (writer.partial.size > 0 && !covered)
+      await reread(runtime.source, oid, table.layout, [...writer.partial.values()], inserter);
+  });
+  return {
+    rows: inserter.rows,
+    unfit: inserter.unfit,
+    truncatedAt: writer.truncatedAt,
+    keyless: writer.keyless && !covered,
+  };
+}

@@ -1,0 +1,57 @@
+import type { LeftOut } from "../../core/catalog/catalog.ts";
+import { qualified } from "../../core/settings/table-names.ts";
+import { quoteName, quoteTable } from "../connection/session.ts";
+import type { RelationRow } from "./queries.ts";
+
+type Key = RelationRow["keys"][number];
+type Obstacle = Omit<LeftOut, "table">;
+
+/** The index whose columns every update and delete carries. Under FULL, any of them will do. */
+function identityKey({ identity, keys }: RelationRow): Key | undefined {
+  if (identity === "f") return keys[0];
+  return keys.find((key) => (identity === "d" ? key.primary : identity === "i" && key.identity));
+}
+
+function noKey(relation: RelationRow, subject: string, [index] = relation.keys): Obstacle {
+  const alter = `ALTER TABLE ${quoteTable(relation)}`;
+  if (!index)
+    return { reason: `${subject} has no usable key`, fix: `${alter} ADD PRIMARY KEY (...); -- not DEFERRABLE` };
+  return {
+    reason: `the replica identity of ${subject} is not its key`,
+    fix: `${alter} REPLICA IDENTITY ${index.primary ? "DEFAULT" : `USING INDEX ${quoteName(index.name)}`};`,
+  };
+}
+
+/** From 18 on, Postgres refuses updates to a published table whose identity has a column that it does not publish. */
+const unsentInIdentity = (relation: RelationRow, subject: string, generated: string[], keys: Key[]): Obstacle => ({
+  reason: `${subject} has REPLICA IDENTITY FULL, and the server does not publish its generated column ${generated[0]}`,
+  fix: noKey(relation, subject, keys).fix,
+});
+
+/**
+ * The key, or what keeps the table from being published. Publishing a table or partition with no
+ * replica identity would make the application's own updates fail.
+ */
+export function findKey(
+  root: RelationRow,
+  leaves: RelationRow[],
+  generated: string[],
+  version: number,
+): Key | Obstacle {
+  const key = identityKey(root);
+  if (!key) return noKey(root, "it");
+  // A new partition inherits a primary key, but no replica identity, and would refuse updates from the start.
+  if (root.kind === "p" && !root.keys.some(({ primary }) => primary))
+    return { reason: "it is partitioned and has no primary key", fix: noKey(root, "it", []).fix };
+  const covers = (other?: Key): boolean => key.columns.every((name) => other?.columns.includes(name));
+  for (const leaf of leaves) {
+    const subject = leaf === root ? "it" : `partition ${qualified(leaf)}`;
+    if (leaf.kind !== "r") return { reason: `${subject} is a foreign table` };
+    if (!leaf.logged) return { reason: `${subject} is unlogged`, fix: `ALTER TABLE ${quoteTable(leaf)} SET LOGGED;` };
+    if (leaf.identity === "f" && generated.length > 0 && version >= 180000)
+      return unsentInIdentity(leaf, subject, generated, leaf.keys.filter(covers));
+    if (leaf.identity !== "f" && !covers(identityKey(leaf))) return noKey(leaf, subject, leaf.keys.filter(covers));
+  }
+  const unsent = key.columns.find((name) => generated.includes(name));
+  return unsent ? { reason: `its key column ${unsent} is generated, and the server does not publish it` } : key;
+}

@@ -1,0 +1,46 @@
+import { rootCertificates } from "node:tls";
+import rds from "aws-ssl-profiles";
+import type { ClientConfig } from "pg";
+import { readCa } from "../../config/settings-file.ts";
+import { WalhouseError } from "../../core/errors.ts";
+import { credentialsOf, parseUrl } from "../../core/settings/urls.ts";
+
+const LOOPBACK = /^(localhost|127\.[\d.]+|::1)$/;
+
+function refuseKnownPooler({ hostname, port }: URL): void {
+  if (hostname.endsWith(".neon.tech") && hostname.includes("-pooler."))
+    throw new WalhouseError("POSTGRES_POOLER", 'This is Neon\'s pooled address; the direct one has no "-pooler" in it');
+  if (/\.supabase\.com?$/.test(hostname) && port === "6543")
+    throw new WalhouseError("POSTGRES_POOLER", "Port 6543 is Supabase's transaction pooler; the database is on 5432");
+}
+
+/** TLS is always verified. Only a loopback host or `sslmode=disable` goes without it. */
+export function clientConfig(text: string, caPath?: string): ClientConfig {
+  const url = parseUrl(
+    text,
+    "WALHOUSE_POSTGRES_URL",
+    ["postgres", "postgresql"],
+    "postgres://user:password@host:5432/database",
+  );
+  refuseKnownPooler(url);
+  const host = url.hostname.replace(/^\[(.*)\]$/, "$1");
+  const inUrl = url.searchParams.get("sslrootcert");
+  const ca = caPath ?? (inUrl === "system" ? null : inUrl);
+  const mode = url.searchParams.get("sslmode") ?? (LOOPBACK.test(host) && !ca ? "disable" : "verify-full");
+  return {
+    ...credentialsOf(url),
+    host,
+    port: Number(url.port || 5432),
+    options: url.searchParams.get("options") ?? undefined,
+    ssl: mode !== "disable" && {
+      host,
+      rejectUnauthorized: true,
+      ca: ca ? readCa(ca) : [...rootCertificates, ...rds.ca],
+    },
+    enableChannelBinding: url.searchParams.get("channel_binding") === "require",
+    application_name: "walhouse",
+    connectionTimeoutMillis: 20_000,
+    keepAlive: true,
+    keepAliveInitialDelayMillis: 10_000,
+  };
+}

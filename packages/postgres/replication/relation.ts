@@ -1,0 +1,53 @@
+import type { SourceTable } from "../../core/catalog/catalog.ts";
+import { epochOf, lsnOf } from "../../core/stream/position.ts";
+import { resolveShape, type Shape, type WireColumn } from "../../core/stream/shape.ts";
+import { Change } from "../../core/stream/tuple.ts";
+
+/** A shape, and the cells that may leave Postgres if not all of them may. */
+export interface Placed {
+  shape: Shape;
+  keep?: boolean[];
+}
+
+/** The last Relation message for a table that the catalog knows. */
+export class Relation {
+  readonly change: Change;
+  readonly #wire: WireColumn[];
+  readonly #table: SourceTable;
+  readonly #trackedLsn: bigint;
+  readonly #revisionLsn: bigint;
+  readonly #placed: (Placed | undefined)[] = [];
+
+  constructor(wire: WireColumn[], table: SourceTable, epoch: number) {
+    const lsnIn = (position: string): bigint => (epochOf(position) < epoch ? 0n : lsnOf(position));
+    this.change = new Change(wire.length);
+    this.#wire = wire;
+    this.#table = table;
+    this.#trackedLsn = lsnIn(table.trackedFrom);
+    this.#revisionLsn = lsnIn(table.revision);
+  }
+
+  /** How to read the changes of one transaction, or undefined if they are not wanted. */
+  place(commitLsn: bigint, xid: number): Placed | undefined {
+    const table = this.#table;
+    const early = commitLsn < this.#revisionLsn;
+    if (commitLsn < this.#trackedLsn || (table.absent && !early)) return undefined;
+    const misspelled = xid < table.spelledFromXid;
+    const slot = Number(early) * 2 + Number(misspelled);
+    this.#placed[slot] ??= this.#resolve(early, misspelled);
+    return this.#placed[slot];
+  }
+
+  #resolve(early: boolean, misspelled: boolean): Placed {
+    const table = this.#table;
+    const shape = resolveShape(this.#wire, (early && table.base) || table, table);
+    if (misspelled && !table.absent) {
+      const sent = new Set(shape.cells.map((cell) => cell.attnum));
+      const spelled = table.columns.filter(({ attnum, spellings }) => sent.has(attnum) && spellings.length > 0);
+      shape.unproven.push(...spelled.map((column) => column.attnum));
+      shape.labels = Object.fromEntries(spelled.flatMap(({ attnum, labels }) => (labels ? [[attnum, labels]] : [])));
+    }
+    const keep = shape.cells.map((cell) => cell.attnum !== 0);
+    return { shape, keep: keep.includes(false) ? keep : undefined };
+  }
+}

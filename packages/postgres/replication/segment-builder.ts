@@ -1,0 +1,169 @@
+import type { Catalog, SourceTable } from "../../core/catalog/catalog.ts";
+import { epochOf, latest, lsnOf, type Position, positionAt, STEP, stepOf } from "../../core/stream/position.ts";
+import { type Section, SectionBuilder } from "../../core/stream/section.ts";
+import { DELETE, damaged, INSERT, OVERSIZE, TRUNCATE, UPDATE } from "../../core/stream/tuple.ts";
+import {
+  BEGIN,
+  COMMIT,
+  checkSkipped,
+  ORIGIN,
+  RELATION,
+  readBegin,
+  readCommit,
+  readRelation,
+  readTruncate,
+  relationOf,
+  TUPLES_AT,
+  TYPE,
+} from "./pgoutput.ts";
+import { Relation } from "./relation.ts";
+import { fullXid, type Snapshot, sees } from "./snapshot.ts";
+
+/** The changes since the last cut. */
+export interface Cut {
+  to: Position;
+  timeMs: number;
+  changes: number;
+  sections: Section[];
+}
+
+const NO_TUPLES = new Uint8Array();
+
+/** Sorts the messages of one slot call into sections by table, without reading their values. */
+export class SegmentBuilder {
+  /** Set on meeting a transaction that the catalog reading did not see. It and all after it wait for the next. */
+  blocked = false;
+  bytes = 0;
+  changes = 0;
+  inTransaction = false;
+  readonly #tables: Map<number, SourceTable>;
+  readonly #relations = new Map<number, Relation | null>();
+  readonly #snapshot: Snapshot;
+  readonly #start: Position;
+  readonly #startLsn: bigint;
+  readonly #epoch: number;
+  #builders = new Map<number, SectionBuilder>();
+  /** The open transaction's commit, or the end of the last one. */
+  #lsn = 0n;
+  #step = 0;
+  #xid = 0;
+  #timeMs = 0;
+  /** Changes below this step are on the queue already: the slot may be behind our own position. */
+  #firstStep = 0;
+
+  constructor(catalog: Catalog, snapshot: Snapshot, start: Position) {
+    this.#tables = new Map(catalog.tables.map((table) => [table.oid, table]));
+    this.#snapshot = snapshot;
+    this.#start = start;
+    this.#startLsn = lsnOf(start);
+    this.#epoch = epochOf(start);
+  }
+
+  /** Takes one message. Those that carry rows are most of the stream, and are read where they lie. */
+  accept(bytes: Buffer, start = 0, end = bytes.length): void {
+    if (this.blocked) return;
+    const kind = bytes[start];
+    if (kind === INSERT || kind === UPDATE || kind === DELETE) this.#row(kind, bytes, start, end);
+    else this.#other(kind, bytes.subarray(start, end));
+  }
+
+  /** The last cut of a call that ran to its end. */
+  finish(): Cut {
+    if (this.inTransaction) throw damaged("a transaction has no COMMIT");
+    return this.cut();
+  }
+
+  cut(): Cut {
+    const step = this.inTransaction && this.#step > 0 ? this.#step - STEP.perChange + STEP.after : 0;
+    const to = latest(this.#start, positionAt(this.#epoch, this.#lsn, step));
+    const cut = {
+      to,
+      timeMs: this.#timeMs,
+      changes: this.changes,
+      sections: [...this.#builders.values()].map((builder) => builder.finish()),
+    };
+    [this.#builders, this.bytes, this.changes] = [new Map(), 0, 0];
+    return cut;
+  }
+
+  #other(kind: number | undefined, message: Buffer): void {
+    if (kind === BEGIN) this.#begin(message);
+    else if (kind === COMMIT) this.#commit(message);
+    else if (kind === RELATION) this.#describe(message);
+    else if (kind === TRUNCATE) this.#mark(kind, readTruncate(message));
+    else if (kind === OVERSIZE) this.#mark(kind, [relationOf(message.subarray(1))]);
+    else if (kind === TYPE || kind === ORIGIN) checkSkipped(message);
+    else throw damaged("a message is of no known kind");
+  }
+
+  #begin(message: Buffer): void {
+    const { commitLsn, xid, timeMs } = readBegin(message);
+    if (this.inTransaction || commitLsn < this.#lsn) throw damaged("a transaction is out of order");
+    this.#xid = fullXid(xid, this.#snapshot);
+    this.blocked = !sees(this.#snapshot, this.#xid);
+    if (this.blocked) return;
+    this.inTransaction = true;
+    this.#lsn = commitLsn;
+    this.#step = 0;
+    this.#timeMs = timeMs;
+    this.#firstStep = commitLsn > this.#startLsn ? 0 : commitLsn < this.#startLsn ? Infinity : stepOf(this.#start);
+  }
+
+  #commit(message: Buffer): void {
+    const { commitLsn, endLsn } = readCommit(message);
+    if (!this.inTransaction || commitLsn !== this.#lsn || endLsn <= commitLsn) throw damaged("a COMMIT has no BEGIN");
+    this.inTransaction = false;
+    this.#lsn = endLsn;
+  }
+
+  #describe(message: Buffer): void {
+    const oid = relationOf(message);
+    const table = this.#tables.get(oid);
+    this.#relations.set(oid, table ? new Relation(readRelation(message), table, this.#epoch) : null);
+  }
+
+  /** Every change takes a step, wanted or not, so that versions do not depend on the settings. */
+  #nextStep(): number {
+    if (!this.inTransaction) throw damaged("a change is outside any transaction");
+    this.#step += STEP.perChange;
+    return this.#step - STEP.perChange;
+  }
+
+  #relation(oid: number): Relation | null {
+    const relation = this.#relations.get(oid);
+    if (relation === undefined) throw damaged("a change names a table that was not described");
+    return relation;
+  }
+
+  #row(op: number, bytes: Buffer, start: number, end: number): void {
+    const step = this.#nextStep();
+    const oid = relationOf(bytes, start, end);
+    const relation = this.#relation(oid);
+    const placed = step >= this.#firstStep && relation?.place(this.#lsn, this.#xid);
+    if (!relation || !placed) return;
+    relation.change.read(op, bytes, start + TUPLES_AT, end);
+    const tuples = placed.keep
+      ? relation.change.blanked(op, bytes, placed.keep)
+      : new Uint8Array(bytes.buffer, bytes.byteOffset + start + TUPLES_AT, end - start - TUPLES_AT);
+    this.bytes += this.#builder(oid).add(this.#lsn, step, op, placed.shape, tuples);
+    this.changes++;
+  }
+
+  #mark(op: number, oids: number[]): void {
+    const step = this.#nextStep();
+    for (const oid of oids) {
+      if (step < this.#firstStep || !this.#relation(oid)?.place(this.#lsn, this.#xid)) continue;
+      this.bytes += this.#builder(oid).add(this.#lsn, step, op, undefined, NO_TUPLES);
+      this.changes++;
+    }
+  }
+
+  #builder(oid: number): SectionBuilder {
+    let builder = this.#builders.get(oid);
+    if (!builder) {
+      builder = new SectionBuilder(oid, this.#epoch);
+      this.#builders.set(oid, builder);
+    }
+    return builder;
+  }
+}

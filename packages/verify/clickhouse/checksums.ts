@@ -1,0 +1,64 @@
+import { quoteName, quoteText } from "../../clickhouse/quote.ts";
+import { keyColumns, type Layout, type LayoutColumn, liveColumns, metadataNames } from "../../core/table/layout.ts";
+import {
+  BUCKET_BITS,
+  type BucketSum,
+  type Checksums,
+  hasIntegerKey,
+  isSeekable,
+  type Query,
+  RANGE_BITS,
+  type RowDigest,
+  type RowState,
+} from "../checksums.ts";
+import { CANONICAL_SETTINGS, field, joinFields, keyText, keyValue } from "./canonical.ts";
+import { keyRanges } from "./key-ranges.ts";
+
+const nameOf = (column: LayoutColumn): string => quoteName(column.name);
+const keyOf = (column: LayoutColumn): string => keyText(nameOf(column), column);
+const array = (texts: string[]): string => `[${texts.join(", ")}]`;
+const md5 = (texts: string[]): string => `MD5(${joinFields(array(texts))})`;
+const leadingBytes = (hash: string, bytes: number): string => `reverse(substring(${hash}, 1, ${bytes}))`;
+
+function keyIn(keys: LayoutColumn[], values: string[][]): string {
+  const stored = keys.map((column) => (isSeekable(column) ? nameOf(column) : keyOf(column)));
+  const wanted = keys.map((column, i) => (isSeekable(column) ? keyValue(`k[${i + 1}]`, column) : `k[${i + 1}]`));
+  const list = array(values.map((key) => array(key.map(quoteText))));
+  return `(${stored.join()}) IN (SELECT ${wanted.join()} FROM (SELECT arrayJoin(${list}) AS k))`;
+}
+
+export function clickhouseChecksums(query: Query, target: string, layout: Layout, rangeRows: number): Checksums {
+  const table = quoteName(target);
+  const keys = keyColumns(layout);
+  const fields = liveColumns(layout).map((column) => field(nameOf(column), column));
+  const digest = `reinterpretAsInt64(${leadingBytes(md5(fields), 8)})`;
+  const keyAndDigest = `${array(keys.map(keyOf))} AS key, toString(${digest}) AS digest`;
+  const bucket = hasIntegerKey(layout)
+    ? `toUInt16(bitAnd(bitShiftRight(toInt64(${keys.map(nameOf).join()}), ${RANGE_BITS}), ${2 ** BUCKET_BITS - 1}))`
+    : `bitShiftRight(reinterpretAsUInt16(${leadingBytes(md5(keys.map(keyOf)), 2)}), ${16 - BUCKET_BITS})`;
+
+  const select = <Row>(columns: string, rest: string): Promise<Row[]> =>
+    query<Row>(`SELECT ${columns} FROM ${table} FINAL WHERE ${rest} ${CANONICAL_SETTINGS}`);
+
+  async function* scan<Row>(columns: string, rest: string): AsyncGenerator<Row[]> {
+    for await (const range of keyRanges(query, table, keys, rangeRows))
+      yield await select<Row>(columns, `${range} ${rest}`);
+  }
+
+  return {
+    sums: () =>
+      scan<BucketSum>(
+        `${bucket} AS bucket, toUInt32(count()) AS rows, toString(sum(toInt128(${digest}))) AS sum`,
+        `GROUP BY ${bucket}`,
+      ),
+    digests: (buckets) => scan<RowDigest>(keyAndDigest, `AND ${bucket} IN (${buckets.join()})`),
+    find(values, withColumns) {
+      const version = quoteName(metadataNames(layout.metadataPrefix).version);
+      const columns = array(withColumns ? fields.map((text) => `lower(hex(MD5(${text})))`) : []);
+      return select<RowState>(
+        `${keyAndDigest}, toString(${version}) AS stamp, ${columns} AS columns`,
+        keyIn(keys, values),
+      );
+    },
+  };
+}
