@@ -28,7 +28,7 @@ export async function syncApart(pipe) {
   try {
     const before = await usage();
     const time = await seconds(async () => {
-      const problems = await catchUp(host);
+      const { problems } = await catchUp(host);
       if (problems.length > 0) throw new Error(problems.join("\n"));
     });
     const after = await usage();

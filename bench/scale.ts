@@ -1,4 +1,4 @@
-import { createPipe } from "../packages/cli/commands/setup.ts";
+import { provision } from "../packages/pipeline/api/setup.ts";
 import { syncApart } from "./apart.ts";
 import { listed, medians, percentile, seconds, serverCpu } from "./measure.ts";
 import { addSales, checkEqual, onNewStack, SALES, SALES_TOTALS } from "./workloads.ts";
@@ -38,7 +38,7 @@ const measure = (rows) =>
       await addSales(pipe, 0, rows);
       await pipe.postgres("VACUUM sales");
       await pipe.postgres("CHECKPOINT");
-      await createPipe(pipe.host);
+      await provision(pipe.host);
       const copy = await stage(pipe, "copy");
       const addColumn = await addColumnSeconds(pipe);
       await pipe.postgres("ALTER TABLE sales DROP added0, DROP added1, DROP added2, DROP added3, DROP added4");

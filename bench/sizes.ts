@@ -1,4 +1,4 @@
-import { createPipe } from "../packages/cli/commands/setup.ts";
+import { provision } from "../packages/pipeline/api/setup.ts";
 import { syncApart } from "./apart.ts";
 import { listed } from "./measure.ts";
 import { checkEqual, cli, onNewStack, SALES, SALES_TOTALS, salesRows } from "./workloads.ts";
@@ -56,7 +56,7 @@ export async function sizes() {
   for (const [name, { before, after, check }] of Object.entries(CASES)) {
     await onNewStack({}, async (pipe) => {
       for (const sql of before) await pipe.postgres(sql);
-      await createPipe(pipe.host);
+      await provision(pipe.host);
       const copy = await syncApart(pipe);
       for (const sql of after) await pipe.postgres(sql);
       const stream = await syncApart(pipe);

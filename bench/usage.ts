@@ -14,10 +14,18 @@ const BUSY_ROWS = 15_000;
 
 const units = (value, bytesPerUnit) => Math.max(1, Math.ceil(JSON.stringify(value ?? "").length / bytesPerUnit));
 
+const itemUnits = (item, bytesPerUnit) => Math.ceil(((item.bytes?.B.length ?? 0) + 100) / bytesPerUnit);
+
 /** What AWS would bill for one call. */
 function billed({ constructor: { name }, input }, output) {
   if (name === "GetItemCommand") return ["DynamoDB read units", units(output.Item, 4096)];
-  if (name.endsWith("ItemCommand")) return ["DynamoDB write units", units(output.Attributes ?? input.Item, 1024)];
+  if (name === "UpdateItemCommand") return ["DynamoDB write units", units(output.Attributes, 1024)];
+  const eachItem = (byTable, bytesPerUnit) =>
+    Object.values(byTable)
+      .flat()
+      .reduce((sum, item) => sum + itemUnits(item.PutRequest?.Item ?? item, bytesPerUnit), 0);
+  if (name === "BatchGetItemCommand") return ["DynamoDB read units", eachItem(output.Responses, 4096)];
+  if (name === "BatchWriteItemCommand") return ["DynamoDB write units", eachItem(input.RequestItems, 1024)];
   if (name.includes("Message")) return ["SQS requests", units(input.MessageBody ?? output.Messages, 65_536)];
   return [name === "GetObjectCommand" ? "S3 GET" : "S3 PUT", 1];
 }

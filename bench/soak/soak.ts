@@ -6,7 +6,8 @@ import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { startStack } from "../../packages/local/stack.ts";
 import { spawnTethered } from "../../packages/local/tether.js";
-import { awsResources } from "../../packages/stores/aws/aws-stores.ts";
+import { openStores } from "../../packages/stores/open-stores.ts";
+import { PipeState } from "../../packages/stores/pipe-state.ts";
 import { postgres } from "../../test/support/pipe.ts";
 import { randomMigration, SIDE_TABLES, SIDE_WRITES } from "./migrations.ts";
 import { Workers } from "./workers.ts";
@@ -27,7 +28,8 @@ setTimeout(() => {
 
 const stack = await startStack({ dir });
 const env = { ...process.env, ...stack.env, WALHOUSE_CONFIG: path.join(dir, "walhouse.json") };
-const aws = awsResources("walhouse", env, 0);
+const stores = openStores("walhouse", env);
+const state = new PipeState(stores.state, 0);
 const url = env.WALHOUSE_POSTGRES_URL;
 const pgbench = path.join(stack.postgres.bin, "pgbench");
 
@@ -59,7 +61,7 @@ async function migrate() {
 /** On a slow machine, kills with no break would leave all the work to `verify`. */
 async function recovery() {
   const startMs = Date.now();
-  while (((await aws.sync.head())?.timeMs ?? 0) < startMs) await sleep(200);
+  while (((await state.sync.head())?.timeMs ?? 0) < startMs) await sleep(200);
   console.log(`${tally.kills} of ${KILLS} kills; caught up in ${((Date.now() - startMs) / 1000).toFixed(1)} s`);
 }
 
@@ -96,6 +98,6 @@ ${said(/: Copied /).length} copies and ${said(/: Schema change/).length} schema 
   const alarming = said(/Changes were missed|\[INTERNAL\]|pgbench_\w+: Copying: (?!first copy)/);
   if (alarming.length > 0) throw new Error(alarming.join("\n"));
 } finally {
-  aws.close();
+  stores.close();
   await stack.stop();
 }

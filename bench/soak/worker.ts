@@ -4,6 +4,7 @@ import { enableCompileCache, flushCompileCache } from "node:module";
 
 enableCompileCache();
 const { Host } = await import("../../packages/pipeline/api/host.ts");
+const { Pipe } = await import("../../packages/pipeline/api/pipe.ts");
 const { run } = await import("../../packages/cli/commands/run.ts");
 const { terminalTelemetry } = await import("../../packages/cli/terminal.ts");
 // Node would write the cache on exit, which a killed process never reaches.
@@ -11,7 +12,7 @@ flushCompileCache();
 
 const host = new Host({ telemetry: terminalTelemetry, tuning: { leaseMs: 1500, chunkBytes: 1 << 20 } });
 for (const name of ["poller", "sync", "copy"]) {
-  const document = host.runtime.aws[name];
+  const document = host.runtime.state[name];
   const hold = document.hold.bind(document);
   document.hold = (work) =>
     hold((lease) => {
@@ -19,4 +20,4 @@ for (const name of ["poller", "sync", "copy"]) {
       return work(lease).finally(() => writeSync(1, `-${name}\n`));
     });
 }
-await run(host).finally(() => host.close());
+await run(new Pipe(host)).finally(() => host.close());

@@ -1,17 +1,23 @@
 import { Command } from "commander";
 import { explain, toProblem } from "../core/errors.ts";
-import type { Host } from "../pipeline/api/host.ts";
+import type { Pipe } from "../pipeline/api/pipe.ts";
+import { pause, refresh, resume, tearDown } from "./commands/control.ts";
+import { run } from "./commands/run.ts";
+import { check, setup } from "./commands/setup.ts";
+import { status } from "./commands/status.ts";
+import { sync } from "./commands/sync.ts";
+import { verify } from "./commands/verify.ts";
 import { complain, terminalTelemetry } from "./terminal.ts";
 
-// Each command loads only what it uses: the clients take a while to import.
-async function withHost(work: (host: Host) => Promise<void>): Promise<void> {
-  const { Host } = await import("../pipeline/api/host.ts");
-  const host = new Host({ telemetry: terminalTelemetry });
-  try {
-    await work(host);
-  } finally {
-    await host.close();
-  }
+/** The engine is loaded only when a command runs, since the clients take a while to import. */
+function withPipe<Args extends unknown[]>(
+  work: (pipe: Pipe, ...args: Args) => Promise<void>,
+): (...args: Args) => Promise<void> {
+  return async (...args) => {
+    const { createPipe } = await import("../pipeline/api/pipe.ts");
+    const pipe = createPipe({ telemetry: terminalTelemetry });
+    await work(pipe, ...args).finally(() => pipe.close());
+  };
 }
 
 const program = new Command("walhouse")
@@ -26,40 +32,20 @@ command("dev", "start the local stack and the pipeline")
   .option("--dir <folder>", "where to keep the data and write the env file", ".walhouse")
   .option("--idle", "start the stack alone")
   .action(async (options: { dir: string; idle?: boolean }) => (await import("./commands/dev.ts")).dev(options));
-command("check", "check both databases, and print the fix for each finding").action(() =>
-  withHost(async (host) => (await import("./commands/setup.ts")).check(host)),
-);
-command("setup", "create the publication and the slot").action(() =>
-  withHost(async (host) => (await import("./commands/setup.ts")).setup(host)),
-);
-command("sync", "run until all that is committed now is in ClickHouse").action(() =>
-  withHost(async (host) => (await import("./commands/sync.ts")).sync(host)),
-);
-command("run", "run the functions on their triggers until stopped").action(() =>
-  withHost(async (host) => (await import("./commands/run.ts")).run(host)),
-);
+command("check", "check both databases, and print the fix for each finding").action(withPipe(check));
+command("setup", "create the publication and the slot").action(withPipe(setup));
+command("sync", "run until all that is committed now is in ClickHouse").action(withPipe(sync));
+command("run", "run the functions on their triggers until stopped").action(withPipe(run));
 command("status", "show the lag, and each table's state")
   .option("--json", "print JSON, with each table's history")
-  .action((options: { json?: boolean }) =>
-    withHost(async (host) => (await import("./commands/status.ts")).status(host, options)),
-  );
-command("verify [tables...]", "compare the contents of the two databases").action((tables: string[]) =>
-  withHost(async (host) => (await import("./commands/verify.ts")).verify(host, tables)),
-);
-command("refresh <tables...>", "ask for a new copy").action((tables: string[]) =>
-  withHost(async (host) => (await import("./commands/control.ts")).refresh(host, tables)),
-);
-command("pause", "stop writing to ClickHouse; changes wait on the queue").action(() =>
-  withHost(async (host) => (await import("./commands/control.ts")).setPaused(host, true)),
-);
-command("resume", "write to ClickHouse again").action(() =>
-  withHost(async (host) => (await import("./commands/control.ts")).setPaused(host, false)),
-);
+  .action(withPipe(status));
+command("verify [tables...]", "compare the contents of the two databases").action(withPipe(verify));
+command("refresh <tables...>", "ask for a new copy").action(withPipe(refresh));
+command("pause", "stop writing to ClickHouse; changes wait on the queue").action(withPipe(pause));
+command("resume", "write to ClickHouse again").action(withPipe(resume));
 command("teardown", "drop the slot, the publication and the state; keep the ClickHouse data")
   .option("--yes", "do not ask first")
-  .action((options: { yes?: boolean }) =>
-    withHost(async (host) => (await import("./commands/control.ts")).tearDown(host, options)),
-  );
+  .action(withPipe(tearDown));
 
 await program.parseAsync().catch((error: unknown) => {
   const problem = toProblem(error);

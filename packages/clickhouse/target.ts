@@ -1,9 +1,9 @@
 import { Readable } from "node:stream";
 import { text } from "node:stream/consumers";
 import { type ClickHouseClient, ClickHouseLogLevel, type ClickHouseSettings, createClient } from "@clickhouse/client";
-import { readCa } from "../config/settings-file.ts";
 import { WalhouseError } from "../core/errors.ts";
 import { credentialsOf, parseUrl } from "../core/settings/urls.ts";
+import { readCa } from "../system/settings-file.ts";
 import { clickhouseError } from "./errors.ts";
 
 /** Long enough for a ClickHouse Cloud service to wake from idle. */

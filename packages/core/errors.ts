@@ -1,45 +1,91 @@
-/** What the pipeline does about an error: try again, pause one table, or stop until someone acts. */
+/** Whether an error usually passes, holds up one table until it is mended, or needs someone to act before all else. */
 export type Policy = "retry" | "pause" | "stop";
 
-/** Every error has a stable code. This is the one place that maps a code to its policy and its remedy. */
+/** What gives way when the error comes up in one table's work: that table is paused, or the whole run ends. */
+export type Scope = "table" | "run";
+
+/** Every error has a stable code. This is the one place that says what each does, and how to mend it. */
 export const ERRORS = {
-  SETTINGS_INVALID: ["stop", "Correct the setting; docs/settings.md lists them."],
-  ENVIRONMENT_INVALID: ["stop", "Set the variable; docs/settings.md lists them, and `walhouse dev` writes a set."],
-  PROGRAM_MISSING: ["stop", "Install the program and run the command again."],
-  LOCAL_STACK_FAILED: ["stop", "See the logs in the stack's folder, or start it with another --dir."],
-  NOT_SET_UP: ["stop", "Run `walhouse setup`."],
-  PIPE_PAUSED: ["stop", "Run `walhouse resume`."],
-  FORMAT_UNKNOWN: ["stop", "A newer release wrote this. Deploy that release again."],
-  LEASE_LOST: ["retry", "Nothing to do: another worker has taken over."],
-  INTERNAL: ["stop", "This is a fault in walhouse. Please report it with the log line."],
+  SETTINGS_INVALID: ["stop", "run", "Correct the setting; docs/settings.md lists them."],
+  ENVIRONMENT_INVALID: [
+    "stop",
+    "run",
+    "Set the variable; docs/settings.md lists them, and `walhouse dev` writes a set.",
+  ],
+  PROGRAM_MISSING: ["stop", "run", "Install the program and run the command again."],
+  LOCAL_STACK_FAILED: ["stop", "run", "See the logs in the stack's folder, or start it with another --dir."],
+  NOT_SET_UP: ["stop", "run", "Run `walhouse setup`."],
+  PIPE_PAUSED: ["stop", "run", "Run `walhouse resume`."],
+  FORMAT_UNKNOWN: ["stop", "run", "A newer release wrote this. Deploy that release again."],
+  LEASE_LOST: ["retry", "run", "Nothing to do: another worker has taken over."],
+  INTERNAL: ["stop", "table", "This is a fault in walhouse. Please report it with the log line."],
 
-  POSTGRES_UNAVAILABLE: ["retry", "Check that the server is up and that WALHOUSE_POSTGRES_URL has its host and port."],
-  POSTGRES_BUSY: ["retry", "It is tried again. If it lasts, look for a long lock or a second reader of the slot."],
-  POSTGRES_LOGIN: ["stop", "Correct the user, password or database in WALHOUSE_POSTGRES_URL."],
-  POSTGRES_TLS: ["stop", "Give the server's CA in `tls.postgresCa`, or add sslmode=disable on a trusted network."],
-  POSTGRES_POOLER: ["stop", "Use the database's direct address: a transaction pooler cannot hold a session."],
-  POSTGRES_NOT_READY: ["stop", "Run `walhouse check`, which prints the fix."],
-  POSTGRES_REJECTED: ["pause", "Mend what Postgres names; `walhouse check` prints any grant that is missing."],
-  STREAM_DAMAGED: ["retry", "The slot is read again. If it lasts, run `walhouse teardown`, then `walhouse setup`."],
+  POSTGRES_UNAVAILABLE: [
+    "retry",
+    "table",
+    "Check that the server is up and that WALHOUSE_POSTGRES_URL has its host and port.",
+  ],
+  POSTGRES_BUSY: [
+    "retry",
+    "table",
+    "It is tried again. If it lasts, look for a long lock or a second reader of the slot.",
+  ],
+  POSTGRES_LOGIN: ["stop", "table", "Correct the user, password or database in WALHOUSE_POSTGRES_URL."],
+  POSTGRES_TLS: [
+    "stop",
+    "table",
+    "Give the server's CA in `tls.postgresCa`, or add sslmode=disable on a trusted network.",
+  ],
+  POSTGRES_POOLER: ["stop", "table", "Use the database's direct address: a transaction pooler cannot hold a session."],
+  POSTGRES_NOT_READY: ["stop", "table", "Run `walhouse check`, which prints the fix."],
+  POSTGRES_REJECTED: ["pause", "table", "Mend what Postgres names; `walhouse check` prints any grant that is missing."],
+  STREAM_DAMAGED: [
+    "retry",
+    "table",
+    "The slot is read again. If it lasts, run `walhouse teardown`, then `walhouse setup`.",
+  ],
 
-  CLICKHOUSE_UNAVAILABLE: ["retry", "Check that the server is up and that WALHOUSE_CLICKHOUSE_URL has its HTTP port."],
-  CLICKHOUSE_BUSY: ["retry", "It is tried again. If it lasts, look at the server's merges, mutations and memory."],
-  CLICKHOUSE_LOGIN: ["stop", "Correct the user, password or database in WALHOUSE_CLICKHOUSE_URL."],
-  CLICKHOUSE_TLS: ["stop", "Give the server's CA in `tls.clickhouseCa`."],
-  CLICKHOUSE_REJECTED: ["pause", "Mend what ClickHouse names. The table then catches up by itself."],
+  CLICKHOUSE_UNAVAILABLE: [
+    "retry",
+    "run",
+    "Check that the server is up and that WALHOUSE_CLICKHOUSE_URL has its HTTP port.",
+  ],
+  CLICKHOUSE_BUSY: [
+    "retry",
+    "table",
+    "It is tried again. If it lasts, look at the server's merges, mutations and memory.",
+  ],
+  CLICKHOUSE_LOGIN: ["stop", "run", "Correct the user, password or database in WALHOUSE_CLICKHOUSE_URL."],
+  CLICKHOUSE_TLS: ["stop", "run", "Give the server's CA in `tls.clickhouseCa`."],
+  CLICKHOUSE_REJECTED: ["pause", "table", "Mend what ClickHouse names. The table then catches up by itself."],
 
-  AWS_UNAVAILABLE: ["retry", "It is tried again. In a VPC, check the route to SQS, S3, DynamoDB and Lambda."],
-  AWS_REJECTED: ["stop", "Check the AWS credentials, region and permissions."],
-  SEGMENT_DAMAGED: ["retry", "Nothing to do: it counts as a gap, and the tables are refreshed."],
+  AWS_UNAVAILABLE: ["retry", "run", "It is tried again. In a VPC, check the route to SQS, S3, DynamoDB and Lambda."],
+  AWS_REJECTED: ["stop", "run", "Check the AWS credentials, region and permissions."],
+  DISK_FULL: ["retry", "run", "Free some space there. Nothing is lost: changes wait in the slot meanwhile."],
+  STATE_DIR_UNUSABLE: [
+    "stop",
+    "run",
+    "Set WALHOUSE_STATE_DIR to a folder on a local disk that this user may write to.",
+  ],
+  STATE_DAMAGED: [
+    "retry",
+    "table",
+    "Run `walhouse sync`. If it lasts, run `walhouse teardown`, then `walhouse setup`.",
+  ],
+  SEGMENT_DAMAGED: ["retry", "run", "Nothing to do: it counts as a gap, and the tables are refreshed."],
 
-  TABLE_MISSING: ["stop", "Create the table, or correct its name."],
-  NAME_CLASH: ["pause", "Rename one of them, or set `target` or `exclude` in `overrides`."],
-  OVERRIDE_INVALID: ["pause", "Correct the table's entry in `overrides`."],
-  TARGET_FOREIGN: ["pause", "Rename or drop that ClickHouse table, or set another `target` in `overrides`."],
-  TARGET_CHANGED: ["pause", "Undo the change in ClickHouse, or run `walhouse refresh` to rebuild the table."],
-  KEY_UNFIT: ["pause", "Set the column's type to String in `overrides`, or mend the row and run `walhouse refresh`."],
-  ROW_TOO_LARGE: ["pause", "Shrink or delete the row, then run `walhouse refresh`."],
-} as const satisfies Record<string, readonly [Policy, string]>;
+  TABLE_MISSING: ["stop", "run", "Create the table, or correct its name."],
+  NAME_CLASH: ["pause", "table", "Rename one of them, or set `target` or `exclude` in `overrides`."],
+  OVERRIDE_INVALID: ["pause", "table", "Correct the table's entry in `overrides`."],
+  TARGET_FOREIGN: ["pause", "table", "Rename or drop that ClickHouse table, or set another `target` in `overrides`."],
+  TARGET_CHANGED: ["pause", "table", "Undo the change in ClickHouse, or run `walhouse refresh` to rebuild the table."],
+  KEY_UNFIT: [
+    "pause",
+    "table",
+    "Set the column's type to String in `overrides`, or mend the row and run `walhouse refresh`.",
+  ],
+  ROW_TOO_LARGE: ["pause", "table", "Shrink or delete the row, then run `walhouse refresh`."],
+} as const satisfies Record<string, readonly [Policy, Scope, string]>;
 
 export type ErrorCode = keyof typeof ERRORS;
 
@@ -60,7 +106,8 @@ export class WalhouseError extends Error {
 }
 
 export const policyOf = (code: ErrorCode): Policy => ERRORS[code][0];
-export const remedyOf = (code: ErrorCode): string => ERRORS[code][1];
+export const scopeOf = (code: ErrorCode): Scope => ERRORS[code][1];
+export const remedyOf = (code: ErrorCode): string => ERRORS[code][2];
 
 export function toProblem(error: unknown): Problem {
   if (error instanceof WalhouseError) return { code: error.code, message: error.message };

@@ -1,7 +1,7 @@
 import { X509Certificate } from "node:crypto";
-import { DEFAULT_SETTINGS_FILE, loadSettings, readCa } from "../config/settings-file.ts";
 import { explain, WalhouseError } from "../core/errors.ts";
 import type { Settings } from "../core/settings/settings.ts";
+import { DEFAULT_SETTINGS_FILE, loadSettings, readCa } from "../system/settings-file.ts";
 
 export interface Configuration {
   settings: Settings;

@@ -1,8 +1,8 @@
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { type DeployedKey, type FunctionName, LINKS } from "../aws/deployment.ts";
-import { DEFAULT_SETTINGS_FILE } from "../config/settings-file.ts";
 import type { Settings } from "../core/settings/settings.ts";
+import { DEFAULT_SETTINGS_FILE } from "../system/settings-file.ts";
 import type { Configuration } from "./configuration.ts";
 import { batchSyncGrants, copyGrants, mayInvoke, pollerGrants } from "./permissions.ts";
 import type { Storage } from "./storage.ts";

@@ -9,22 +9,19 @@ const grant = (actions: string[], ...resources: Grant["resources"]): Grant => ({
 
 const under = ({ bucket }: Storage, prefix: string): $util.Output<string> => $interpolate`${bucket.arn}/${prefix}/*`;
 
-const items = ({ state }: Storage, ...verbs: string[]): Grant =>
-  grant(
-    verbs.map((verb) => `dynamodb:${verb}Item`),
-    state.arn,
-  );
+const stateAccess = ({ state }: Storage): Grant =>
+  grant(["dynamodb:GetItem", "dynamodb:UpdateItem", "dynamodb:BatchGetItem", "dynamodb:BatchWriteItem"], state.arn);
 
 export const mayInvoke = (callee: sst.aws.Function): Grant => grant(["lambda:InvokeFunction"], callee.arn);
 
 export const pollerGrants = (storage: Storage): Grant[] => [
-  items(storage, "Get", "Put", "Update", "Delete"),
+  stateAccess(storage),
   grant(["sqs:SendMessage"], storage.queue.arn),
   grant(["s3:PutObject"], under(storage, "segments")),
 ];
 
 export const batchSyncGrants = (storage: Storage): Grant[] => [
-  items(storage, "Get", "Put", "Update", "Delete"),
+  stateAccess(storage),
   // The last two also cover their batch forms.
   grant(["sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:ChangeMessageVisibility"], storage.queue.arn),
   grant(["s3:GetObject"], under(storage, "segments"), under(storage, "parked")),
@@ -33,4 +30,4 @@ export const batchSyncGrants = (storage: Storage): Grant[] => [
   grant(["s3:ListBucket"], storage.bucket.arn),
 ];
 
-export const copyGrants = (storage: Storage): Grant[] => [items(storage, "Get", "Put", "Update", "Delete")];
+export const copyGrants = (storage: Storage): Grant[] => [stateAccess(storage)];

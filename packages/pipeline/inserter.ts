@@ -2,14 +2,14 @@ import { insertSql } from "../clickhouse/ddl/statements.ts";
 import { Block } from "../clickhouse/encode/block.ts";
 import { WalhouseError } from "../core/errors.ts";
 import { free } from "../core/stream/bytes.ts";
-import { countUnfit, type TargetTable } from "../core/table/replica.ts";
+import type { TargetTable } from "../core/table/target-table.ts";
+import type { UnfitCounts } from "../core/table/unfit.ts";
 import type { Runtime } from "./runtime.ts";
 
 /** Sends the rows written to `block`, in inserts of bounded size. One insert may run while the next is encoded. */
 export class Inserter {
   readonly block: Block;
-  /** By attnum. */
-  readonly unfit: Record<number, number> = {};
+  readonly unfit: UnfitCounts = {};
   rows = 0;
   /** A hint for speed: clear it once two rows may share a key. */
   distinctKeys = true;
@@ -46,14 +46,14 @@ export class Inserter {
       if (!column || writer.unfit === 0) continue;
       if (key.includes(column.attnum))
         throw new WalhouseError("KEY_UNFIT", `A value in key column ${column.name} does not fit ${column.target}`);
-      countUnfit(this.unfit, { [column.attnum]: writer.unfit });
+      this.unfit[column.attnum] = (this.unfit[column.attnum] ?? 0) + writer.unfit;
       writer.unfit = 0;
     }
     this.rows += this.block.rows;
-    const [earlier, sql, data] = [this.#inserting, insertSql(this.#table, this.distinctKeys), this.block.take()];
-    this.#inserting = earlier.then(() => this.#runtime.target.insert(sql, data)).then(() => free(data));
+    const [previous, sql, data] = [this.#inserting, insertSql(this.#table, this.distinctKeys), this.block.take()];
+    this.#inserting = previous.then(() => this.#runtime.target.insert(sql, data)).then(() => free(data));
     // A failure is met by whoever waits next.
     this.#inserting.catch(() => {});
-    return earlier;
+    return previous;
   }
 }

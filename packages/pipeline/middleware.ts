@@ -2,39 +2,36 @@ import type { MiddlewareObj } from "@middy/core";
 import { LambdaInvoker } from "../aws/lambda.ts";
 import { cloudWatchTelemetry } from "../aws/telemetry.ts";
 import { explain, policyOf, toProblem } from "../core/errors.ts";
+import { awsStores } from "../stores/aws/aws-stores.ts";
 import { type Invocation, Runtime } from "./runtime.ts";
 
-/** The part of Lambda's context that the functions use. A host that runs them in its own process adds its runtime. */
+/** The part of Lambda's context that the functions use, and what the middleware adds to it. */
 export interface FunctionContext {
   awsRequestId: string;
   getRemainingTimeInMillis(): number;
-  runtime?: Runtime;
   invocation: Invocation;
 }
 
 /**
- * Gives the handler its `invocation`. On Lambda, connections last for one invocation: a frozen process cannot
- * keep them alive, and would find them stale.
+ * Gives the handler its `invocation`. Connections last for one invocation: a frozen process cannot keep them alive,
+ * and would find them stale.
  */
 export function withRuntime<Event, Result>(): MiddlewareObj<Event, Result, Error, FunctionContext> {
   const cleanUps = new WeakMap<object, (error?: Error | null) => Promise<void>>();
   return {
     before: ({ context }) => {
-      if (!context.runtime) {
-        const [telemetry, invoker] = [cloudWatchTelemetry(context.awsRequestId), new LambdaInvoker()];
-        cleanUps.set(context, async (error) => {
-          const problem = error && toProblem(error);
-          if (problem)
-            telemetry.log(policyOf(problem.code) === "retry" ? "warn" : "error", explain(problem), {
-              code: problem.code,
-            });
-          telemetry.flush();
-          invoker.close();
-          await context.runtime?.close();
-        });
-        context.runtime = new Runtime({ telemetry, invoker });
-      }
-      const { runtime } = context;
+      const [telemetry, invoker] = [cloudWatchTelemetry(context.awsRequestId), new LambdaInvoker()];
+      cleanUps.set(context, async (error) => {
+        const problem = error && toProblem(error);
+        if (problem)
+          telemetry.log(policyOf(problem.code) === "retry" ? "warn" : "error", explain(problem), {
+            code: problem.code,
+          });
+        telemetry.flush();
+        invoker.close();
+        await context.invocation?.runtime.close();
+      });
+      const runtime = new Runtime({ telemetry, invoker, openStores: awsStores });
       context.invocation = { runtime, timeLeftMs: () => context.getRemainingTimeInMillis() - runtime.tuning.marginMs };
     },
     after: ({ context }) => cleanUps.get(context)?.(),

@@ -1,15 +1,18 @@
+import { setFlagsFromString } from "node:v8";
 import { deployed } from "../aws/deployment.ts";
 import type { Invoker } from "../aws/lambda.ts";
 import { Target } from "../clickhouse/target.ts";
-import { loadSettings } from "../config/settings-file.ts";
 import { WalhouseError } from "../core/errors.ts";
 import type { Telemetry } from "../core/metrics.ts";
 import type { Settings } from "../core/settings/settings.ts";
-import { allowForBuffers } from "../core/stream/bytes.ts";
 import { Source } from "../postgres/connection/source.ts";
-import { type AwsResources, awsResources } from "../stores/aws/aws-stores.ts";
+import { PipeState } from "../stores/pipe-state.ts";
+import type { Stores } from "../stores/stores.ts";
+import { loadSettings } from "../system/settings-file.ts";
 
-allowForBuffers();
+// Buffers count against a limit that V8 derives from the size of its heap, which is small here. With the standard
+// growth, each segment or insert in flight sets off a full collection.
+setFlagsFromString("--heap-growing-percent=300");
 
 const MIB = 1024 * 1024;
 
@@ -31,6 +34,7 @@ export const TUNING = {
 export interface HostServices {
   invoker: Invoker;
   telemetry: Telemetry;
+  openStores: (pipe: string, env: NodeJS.ProcessEnv) => Stores;
   env?: NodeJS.ProcessEnv;
   tuning?: Partial<typeof TUNING>;
 }
@@ -46,16 +50,19 @@ export class Runtime {
   readonly invoker: Invoker;
   readonly telemetry: Telemetry;
   readonly #env: NodeJS.ProcessEnv;
+  readonly #openStores: HostServices["openStores"];
   #source: Source | undefined;
   #target: Target | undefined;
-  #aws: AwsResources | undefined;
+  #stores: Stores | undefined;
+  #state: PipeState | undefined;
 
-  constructor({ invoker, telemetry, env = process.env, tuning }: HostServices) {
+  constructor({ invoker, telemetry, openStores, env = process.env, tuning }: HostServices) {
     this.settings = loadSettings(env.WALHOUSE_CONFIG);
     this.tuning = { ...TUNING, ...tuning };
     this.invoker = invoker;
     this.telemetry = telemetry;
     this.#env = env;
+    this.#openStores = openStores;
   }
 
   /** Marks this pipe's ClickHouse tables. With the stage in it, two stages cannot take each other's. */
@@ -77,14 +84,19 @@ export class Runtime {
     return this.#target;
   }
 
-  get aws(): AwsResources {
-    this.#aws ??= awsResources(this.settings.name, this.#env, this.tuning.leaseMs);
-    return this.#aws;
+  get stores(): Stores {
+    this.#stores ??= this.#openStores(this.settings.name, this.#env);
+    return this.#stores;
+  }
+
+  get state(): PipeState {
+    this.#state ??= new PipeState(this.stores.state, this.tuning.leaseMs);
+    return this.#state;
   }
 
   async close(): Promise<void> {
     await Promise.all([this.#source?.close(), this.#target?.close()]);
-    this.#aws?.close();
+    this.#stores?.close();
   }
 }
 

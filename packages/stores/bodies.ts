@@ -1,43 +1,48 @@
 import { zstdCompressSync, zstdDecompressSync } from "node:zlib";
-import { newId } from "../core/table/replica.ts";
-import type { StateTable } from "./aws/state-table.ts";
-
-/** DynamoDB allows 400 KB in an item. */
-const PART_BYTES = 350_000;
+import { newId } from "../system/ids.ts";
+import { ITEM_BYTES, type StateStore } from "./stores.ts";
 
 /** A body's name ends in the count of its parts. */
 const partIds = (name: string): string[] =>
   Array.from({ length: Number(name.split("#").at(-1)) }, (_, part) => `${name}#${part}`);
 
-/** Texts of any size in the state table. Each is written once under a new name, so the last one used can be kept. */
+/** Texts of any size, kept as items. Each is written once under a new name, so what was read never goes stale. */
 export class Bodies {
-  readonly #table: StateTable;
+  readonly #store: StateStore;
   readonly #prefix: string;
-  #last: { name: string; text: string } | undefined;
 
-  constructor(table: StateTable, prefix: string) {
-    this.#table = table;
+  constructor(store: StateStore, prefix: string) {
+    this.#store = store;
     this.#prefix = prefix;
   }
 
-  async write(text: string): Promise<string> {
-    const bytes = zstdCompressSync(text);
-    const name = `${this.#prefix}#${newId()}#${Math.ceil(bytes.length / PART_BYTES)}`;
-    for (const [part, id] of partIds(name).entries())
-      await this.#table.put(id, { bytes: { B: bytes.subarray(part * PART_BYTES, (part + 1) * PART_BYTES) } });
-    this.#last = { name, text };
-    return name;
+  /** Returns their names, in the same order. */
+  async write(texts: string[]): Promise<string[]> {
+    const items = new Map<string, Uint8Array>();
+    const names = texts.map((text) => {
+      const bytes = zstdCompressSync(text);
+      const name = `${this.#prefix}#${newId()}#${Math.ceil(bytes.length / ITEM_BYTES)}`;
+      for (const [part, id] of partIds(name).entries())
+        items.set(id, bytes.subarray(part * ITEM_BYTES, (part + 1) * ITEM_BYTES));
+      return name;
+    });
+    await this.#store.putItems(items);
+    return names;
   }
 
-  async read(name: string): Promise<string | undefined> {
-    if (this.#last?.name === name) return this.#last.text;
-    const parts = await Promise.all(partIds(name).map(async (id) => (await this.#table.get(id))?.bytes?.B));
-    if (!parts.every((part) => part !== undefined)) return undefined;
-    this.#last = { name, text: zstdDecompressSync(Buffer.concat(parts)).toString() };
-    return this.#last.text;
+  /** By name. It leaves out those that are gone. */
+  async read(names: string[]): Promise<Map<string, string>> {
+    const items = await this.#store.getItems(names.flatMap(partIds));
+    const texts = new Map<string, string>();
+    for (const name of names) {
+      const parts = partIds(name).map((id) => items.get(id));
+      if (parts.every((part) => part !== undefined))
+        texts.set(name, zstdDecompressSync(Buffer.concat(parts)).toString());
+    }
+    return texts;
   }
 
-  async delete(name: string): Promise<void> {
-    for (const id of partIds(name)) await this.#table.delete(id);
+  delete(names: string[]): Promise<void> {
+    return this.#store.delete(names.flatMap(partIds));
   }
 }

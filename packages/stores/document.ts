@@ -1,121 +1,74 @@
-import { WalhouseError } from "../core/errors.ts";
-import { newId } from "../core/table/replica.ts";
-import type { Item, StateTable } from "./aws/state-table.ts";
-import { Bodies } from "./bodies.ts";
+import type { DocumentFormat, Parts } from "../core/stored/documents.ts";
+import { newId } from "../system/ids.ts";
+import { Contents, emptyIndex } from "./contents.ts";
+import { headOf, Lease } from "./lease.ts";
+import type { Claim, StateStore, StoredDocument } from "./stores.ts";
 
-const FORMAT = 1;
-
-const number = (value: number): { N: string } => ({ N: String(value) });
-const parse = <T>(text: string | undefined): T | undefined => (text ? (JSON.parse(text) as T) : undefined);
-
-function headOf<Head>(item: Item | undefined): Head | undefined {
-  const format = Number(item?.stateFormat?.N ?? FORMAT);
-  if (format !== FORMAT) throw new WalhouseError("FORMAT_UNKNOWN", `The pipe's state has format ${format}`);
-  return parse<Head>(item?.head?.S);
+/** A document at one moment, with the entries that were asked for. */
+export interface Snapshot<P extends Parts> {
+  head?: P["head"];
+  overview?: P["overview"];
+  summaries: ReadonlyMap<number, P["summary"]>;
+  entries: Map<number, P["entry"]>;
 }
 
-export interface Lease<Head, Body> {
-  /** As they were when the lease was taken. */
-  readonly head: Head | undefined;
-  readonly body: Body | undefined;
-  /** Writes both at once, in the order of the calls, or throws LEASE_LOST. Without a body, the old one stays. */
-  save(head: Head, body?: Body): Promise<void>;
-  /** Throws LEASE_LOST unless the lease has been ours all along. */
-  confirm(): Promise<void>;
-}
+/** Chooses entries by their summaries. */
+export type Chooser<P extends Parts> = (summaries: Snapshot<P>["summaries"]) => Iterable<number>;
 
-/**
- * State with one writer at a time. The lease, a small head and the name of a large body share one item, so a
- * save is atomic and fenced: once another worker has the lease, no write of the old one lands, however late.
- * Clocks decide only how soon a lease can be taken over.
- */
-export class Document<Head, Body = never> {
-  readonly #table: StateTable;
-  readonly #id: string;
-  readonly #bodies: Bodies;
+export const allEntries = (summaries: ReadonlyMap<number, unknown>): Iterable<number> => summaries.keys();
+
+/** State with one writer at a time, and any number of readers. Clocks decide only how soon a lease can be taken over. */
+export class Document<P extends Parts> {
+  readonly #store: StateStore;
+  readonly #format: DocumentFormat<P>;
+  readonly #contents: Contents<P>;
   readonly #leaseMs: number;
 
-  constructor(table: StateTable, id: string, leaseMs: number) {
-    this.#table = table;
-    this.#id = id;
-    this.#bodies = new Bodies(table, id);
+  constructor(store: StateStore, format: DocumentFormat<P>, leaseMs: number) {
+    this.#store = store;
+    this.#format = format;
+    this.#contents = new Contents(store, format);
     this.#leaseMs = leaseMs;
   }
 
-  async head(): Promise<Head | undefined> {
-    return headOf<Head>(await this.#table.get(this.#id));
+  async head(): Promise<P["head"] | undefined> {
+    return headOf(this.#format, await this.#store.read(this.#format.id));
   }
 
-  /** The writer may replace a body while it is being read. One that is missing twice is lost. */
-  async read(): Promise<{ head?: Head; body?: Body }> {
-    for (let missing: string | undefined; ; ) {
-      const item = await this.#table.get(this.#id);
-      const [head, name] = [headOf<Head>(item), item?.bodyName?.S];
-      const text = name && name !== missing ? await this.#bodies.read(name) : "";
-      if (text !== undefined) return { head, body: parse<Body>(text) };
-      missing = name;
+  /** The writer may replace a body while it is being read. One that is missing twice is lost, and is left out. */
+  async read(pick: Chooser<P> = () => []): Promise<Snapshot<P>> {
+    for (let incomplete: string | undefined; ; ) {
+      const document = await this.#store.read(this.#format.id);
+      const head = headOf(this.#format, document);
+      const index = await this.#contents.index(document);
+      const { overview, summaries } = index ?? emptyIndex<P>();
+      const wanted = new Set([...pick(summaries)].filter((oid) => summaries.has(oid)));
+      const entries = index ? await this.#contents.entries(index, wanted) : new Map();
+      if ((index && entries.size === wanted.size) || document?.bodyName === incomplete)
+        return { head, overview, summaries, entries };
+      incomplete = document?.bodyName;
     }
   }
 
   /** Runs `work` under the lease, or returns "busy" if another worker has it. */
-  async hold<T>(work: (lease: Lease<Head, Body>) => Promise<T>): Promise<T | "busy"> {
-    const me = { ":me": { S: newId() } };
-    const until = (): Item => ({ ...me, ":until": number(Date.now() + this.#leaseMs) });
-    const free = "attribute_not_exists(holder) OR holder = :me OR untilMs < :now";
-    const item = await this.#table.update(this.#id, "SET holder = :me, untilMs = :until", free, {
-      ...until(),
-      ":now": number(Date.now()),
-    });
-    if (!item) return "busy";
-    // If a renewal or the release fails, the lease lapses, and the next save finds out.
-    const quietly = (update: string, values: Item): Promise<unknown> =>
-      this.#table.update(this.#id, update, "holder = :me", values).catch(() => {});
-    const renewal = setInterval(() => void quietly("SET untilMs = :until", until()), this.#leaseMs / 3);
-    try {
-      return await work(await this.#lease(item, until));
-    } finally {
-      clearInterval(renewal);
-      await quietly("REMOVE holder, untilMs", me);
-    }
+  hold<T>(work: (lease: Lease<P>) => Promise<T>): Promise<T | "busy"> {
+    const [store, format, contents] = [this.#store, this.#format, this.#contents];
+    return this.lock(async (claim, document) => work(await Lease.open({ store, format, contents, claim, document })));
   }
 
-  async #lease(item: Item, until: () => Item): Promise<Lease<Head, Body>> {
-    const firstHead = headOf<Head>(item);
-    let name = item.bodyName?.S ?? "";
-    let text = name ? await this.#bodies.read(name) : undefined;
-    let saves = Number(item.saves?.N ?? 0);
-    let queue = Promise.resolve();
-
-    const held = (updated: Item | undefined): void => {
-      if (!updated) throw new WalhouseError("LEASE_LOST", `The ${this.#id} lease has passed to another worker`);
-    };
-    const confirm = async (): Promise<void> =>
-      held(await this.#table.update(this.#id, "SET untilMs = :until", "holder = :me", until()));
-    // A worker that has taken over may have replaced the body, which is not the same as its being lost.
-    if (name && text === undefined) await confirm();
-    const write = async (head: string, newText: string | undefined): Promise<void> => {
-      const oldName = name;
-      if (newText !== undefined && newText !== text) [name, text] = [await this.#bodies.write(newText), newText];
-      const saved = await this.#table.update(
-        this.#id,
-        "SET stateFormat = :format, head = :head, bodyName = :name, saves = :saves, untilMs = :until",
-        "holder = :me AND (attribute_not_exists(saves) OR saves <= :saves)",
-        {
-          ...until(),
-          ":format": number(FORMAT),
-          ":head": { S: head },
-          ":name": { S: name },
-          ":saves": number(++saves),
-        },
-      );
-      held(saved);
-      if (oldName && oldName !== name) await this.#bodies.delete(oldName);
-    };
-    const save = (head: Head, body?: Body): Promise<void> => {
-      const [headText, bodyText] = [JSON.stringify(head), body && JSON.stringify(body)];
-      queue = queue.then(() => write(headText, bodyText));
-      return queue;
-    };
-    return { head: firstHead, body: parse<Body>(text), save, confirm };
+  /** Keeps all other writers out, without reading the document. */
+  async lock<T>(work: (claim: () => Claim, document: StoredDocument | undefined) => Promise<T>): Promise<T | "busy"> {
+    const [store, { id }, holder] = [this.#store, this.#format, newId()];
+    const claim = (): Claim => ({ holder, untilMs: Date.now() + this.#leaseMs });
+    const acquired = await store.acquire(id, claim(), Date.now());
+    if (acquired === "busy") return acquired;
+    // If a renewal or the release fails, the lease lapses, and the next save finds out.
+    const renewal = setInterval(() => void store.renew(id, claim()).catch(() => {}), this.#leaseMs / 3);
+    try {
+      return await work(claim, acquired.document);
+    } finally {
+      clearInterval(renewal);
+      await store.release(id, holder).catch(() => {});
+    }
   }
 }

@@ -36,7 +36,7 @@ const agrees = ({ source, target }: Sighting): boolean => source?.digest === tar
 export async function settle(
   sides: Sides,
   suspects: KeyId[],
-  catchUp: () => Promise<void>,
+  catchUp: () => Promise<unknown>,
 ): Promise<{ confirmed: Sighting[]; unsettled: number }> {
   const confirmed: Sighting[] = [];
   let open = (await look(sides, suspects)).filter((sighting) => !agrees(sighting));

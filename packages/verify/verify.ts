@@ -24,7 +24,7 @@ export interface VerifyInput {
   target: string;
   layout: Layout;
   /** Resolves once all that was committed before the call is in ClickHouse. */
-  catchUp: () => Promise<void>;
+  catchUp: () => Promise<unknown>;
   /** Called with the number of Postgres rows read so far. */
   progress: (rows: number) => void;
   limits?: Partial<typeof LIMITS>;

@@ -7,7 +7,7 @@ const dropSlot = (pipe) => pipe.postgres(`SELECT pg_drop_replication_slot('${pip
 const s3 = (pipe, key, request) => fetch(`${pipe.env.AWS_ENDPOINT_URL_S3}/walhouse-${pipe.name}-pipe/${key}`, request);
 
 async function spoilObjects(pipe, prefix, request) {
-  const keys = await pipe.host.runtime.aws.bucket.list(prefix, prefix);
+  const keys = await pipe.host.runtime.stores.blobs.list(prefix, prefix);
   expect(keys).not.toEqual([]);
   for (const key of keys) expect((await s3(pipe, key, request)).ok).toBe(true);
 }
@@ -20,16 +20,22 @@ async function spoilSegment(pipe, request) {
 
 async function expireMessages(pipe) {
   await pollOnce(pipe);
-  await pipe.host.runtime.aws.queue.purge();
+  await pipe.host.runtime.stores.queue.purge();
 }
 
 async function loseItems(pipe, pattern) {
-  const { table } = pipe.host.runtime.aws;
-  const ids = (await table.ids()).filter((id) => pattern.test(id));
+  const { state } = pipe.host.runtime.stores;
+  const ids = (await state.ids()).filter((id) => pattern.test(id));
   expect(ids).not.toEqual([]);
-  for (const id of ids) await table.delete(id);
+  await state.delete(ids);
   // The old host remembers the bodies that it last read.
   pipe.configure({});
+}
+
+/** The document and its index stay. */
+async function loseEntries(pipe, id) {
+  const { bodyName } = await pipe.host.runtime.stores.state.read(id);
+  await loseItems(pipe, new RegExp(`^(?!${bodyName})${id}#`));
 }
 
 /** Each strikes while some changes are on their way. The pattern is what the log must say. */
@@ -49,6 +55,8 @@ const GAPS = {
   "all state is lost": [(pipe) => loseItems(pipe, /./), /state was lost/],
   "the poller's item is lost": [(pipe) => loseItems(pipe, /^poller$/), /state was lost/],
   "the poller's catalog is lost": [(pipe) => loseItems(pipe, /^poller#/), /catalog was lost/],
+  "the poller's entries for the tables are lost": [(pipe) => loseEntries(pipe, "poller"), /catalog was lost/],
+  "batch-sync's entries for the tables are lost": [(pipe) => loseEntries(pipe, "batch-sync"), /schemas were lost/],
   "batch-sync's item is lost": [(pipe) => loseItems(pipe, /^batch-sync$/), /was lost/],
   "batch-sync's schemas are lost": [(pipe) => loseItems(pipe, /^batch-sync#/), /schemas were lost/],
 };
@@ -84,8 +92,19 @@ test.for([/^control$/, /^copy$/, /^copy#/])("losing %s costs no change, and rais
   await loseItems(pipe, pattern);
   await pipe.sync();
   await expectEqual(pipe);
-  expect(pipe.metrics.Gaps).toBeUndefined();
+  expect(pipe.metrics.Gaps).toBe(0);
   expect(await invoke(pipe, "batch-sync")).toEqual({ outcome: "idle" });
+});
+
+test("a scheduled poller that meets a lost entry fails once, and then reads the table's schema again", async () => {
+  const pipe = await withTables(await newPipe());
+  await changeBoth(pipe);
+  await loseEntries(pipe, "poller");
+  await expect(invoke(pipe, "poller", { once: true })).rejects.toMatchObject({ code: "STATE_DAMAGED" });
+  expect(await invoke(pipe, "poller", { once: true })).toMatchObject({ outcome: "reached" });
+  expect(pipe.metrics.Gaps).toBe(1);
+  await pipe.sync();
+  await expectEqual(pipe);
 });
 
 test("parked changes that expire refresh their table alone", async () => {
@@ -128,6 +147,6 @@ test("a slot that another tool has named after the database is left alone", asyn
   const before = await pipe.postgres(position);
   await pipe.setup();
   expect(await pipe.postgres(position)).toEqual(before);
-  expect(pipe.metrics.Gaps).toBeUndefined();
+  expect(pipe.metrics.Gaps).toBe(0);
   await pipe.postgres(`SELECT pg_drop_replication_slot('${pipe.name}')`);
 });

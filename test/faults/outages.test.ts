@@ -1,6 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
-import { runTriggers } from "../../packages/cli/commands/run.ts";
 import { postgres } from "../support/pipe.ts";
 import { expectEqual, refreshesOf } from "./support/compare.ts";
 import { changeBoth, invoke, ownStack, pollOnce, withTables } from "./support/fixtures.ts";
@@ -26,11 +25,18 @@ async function slotIsPast(pipe, column, lsn) {
   return (await pipe.postgres(sql))[0][0] === "t";
 }
 
-/** Writes until `signal` aborts, through any outage. */
+/** What a client meets while Postgres is down or starting. Any other failure is the test's own. */
+const OUTAGE = /^(57P0|ECONN|EPIPE)|Connection terminated/;
+
+function unlessOutage(error) {
+  if (!OUTAGE.test(error.code ?? error.message)) throw error;
+}
+
+/** Writes and migrates until `signal` aborts, through any outage. */
 async function write(pipe, signal) {
   for (let n = 1; !signal.aborted; n++) {
-    await changeBoth(pipe, n).catch(() => {});
-    if (n % 20 === 0) await pipe.postgres(`ALTER TABLE t ADD c${n} int DEFAULT ${n}`).catch(() => {});
+    if (n % 20 === 1) await pipe.postgres(`ALTER TABLE t ADD c${n} int DEFAULT ${n}`).catch(unlessOutage);
+    await changeBoth(pipe, n).catch(unlessOutage);
     await sleep(20);
   }
 }
@@ -49,7 +55,7 @@ test.for(Object.entries(RESTARTS))("nothing is lost or copied again when %s unde
   };
   const stop = new AbortController();
   const stopped = new Promise((resolve) => stop.signal.addEventListener("abort", resolve));
-  const running = Promise.all([write(pipe, stop.signal), runTriggers(pipe.host, stopped)]);
+  const running = Promise.all([write(pipe, stop.signal), pipe.api.run(stopped, () => {})]);
   try {
     for (let count = 0; count < 2; count++) {
       await flowing();
@@ -62,8 +68,9 @@ test.for(Object.entries(RESTARTS))("nothing is lost or copied again when %s unde
   }
   await pipe.sync();
   await expectEqual(pipe);
-  expect(pipe.metrics.Gaps).toBeUndefined();
-  expect(pipe.metrics.OmittedDefaults).toBeUndefined();
+  expect(pipe.metrics.SchemaChanges).toBeGreaterThan(0);
+  expect(pipe.metrics.Gaps).toBe(0);
+  expect(pipe.metrics.OmittedDefaults).toBe(0);
   expect(await refreshesOf(pipe)).toEqual([]);
 });
 

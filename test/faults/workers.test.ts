@@ -23,27 +23,12 @@ async function freezeAt(pipe, pattern) {
   await Promise.race([frozen.promise, ended.then(() => expect.fail("The call was never made"))]);
   // Its renewals go on, so the lease is taken from it between two of them.
   do await lapseLeases(pipe.host.runtime);
-  while ((await pipe.host.runtime.aws.sync.hold(async () => "taken")) === "busy");
+  while ((await pipe.host.runtime.state.sync.hold(async () => "taken")) === "busy");
   return () => {
     thaw.resolve();
     return ended;
   };
 }
-
-test("a lease keeps others out while it is renewed, and fences its holder once it has lapsed", async () => {
-  const pipe = await newPipe({}, { leaseMs: 60_000 });
-  const [first, second] = [pipe.host, pipe.newHost()].map((host) => host.runtime.aws);
-  await first.provide();
-  await first.copy.hold(async (lease) => {
-    await lease.save({ by: "first" }, { first: {} });
-    expect(await second.copy.hold(async () => "taken")).toBe("busy");
-    await lapseLeases(pipe.host.runtime);
-    await second.copy.hold((next) => next.save({ by: "second" }, { second: {} }));
-    await expect(lease.confirm()).rejects.toMatchObject({ code: "LEASE_LOST" });
-    await expect(lease.save({ by: "first" }, { late: {} })).rejects.toMatchObject({ code: "LEASE_LOST" });
-  });
-  expect(await first.copy.read()).toEqual({ head: { by: "second" }, body: { second: {} } });
-});
 
 const SWAP = "ALTER TABLE t RENAME TO x; ALTER TABLE u RENAME TO t; ALTER TABLE x RENAME TO u";
 
@@ -77,7 +62,7 @@ test.for(Object.entries(LATE_CALLS))("from a frozen worker, %s", async ([, [befo
     .toEqual([]);
   await invoke(pipe, "batch-sync");
   await expectEqual(pipe);
-  expect(pipe.metrics.Gaps).toBeUndefined();
+  expect(pipe.metrics.Gaps).toBe(0);
 });
 
 test("a copy stops at its deadline, and the next run starts at its last chunk", async () => {

@@ -1,7 +1,8 @@
 import { beforeAll, expect, inject, test } from "vitest";
-import { decodeSegment, encodeSegment } from "../../packages/core/stream/segment.ts";
+import { decodeSegment, encodeSegment } from "../../packages/core/stored/segment.ts";
 import { SegmentBuilder } from "../../packages/postgres/replication/segment-builder.ts";
 import { emitMarker, peek } from "../../packages/postgres/replication/slot.ts";
+import { allEntries } from "../../packages/stores/document.ts";
 import { begin } from "../support/expectations.ts";
 import { openPipe } from "../support/pipe.ts";
 import { Random } from "../support/random.ts";
@@ -18,8 +19,8 @@ beforeAll(async () => {
   await begin(pipe, "CREATE DOMAIN note AS text; CREATE TABLE t (id int PRIMARY KEY, v note, n int)");
   await pipe.postgres("INSERT INTO t VALUES (1, '<one>', NULL), (2, '<>', 2); UPDATE t SET id = 3 WHERE id = 1");
   await pipe.postgres("UPDATE t SET v = '<two>'; DELETE FROM t WHERE id = 2; TRUNCATE t");
-  const { source, aws } = pipe.host.runtime;
-  const { head, body } = await aws.poller.read();
+  const { source, state } = pipe.host.runtime;
+  const { head, entries } = await state.poller.read(allEntries);
   messages = [];
   await source.session(async (session) => {
     const { lsn } = await emitMarker(session);
@@ -30,8 +31,8 @@ beforeAll(async () => {
     );
   });
   cut = (input) => {
-    const builder = new SegmentBuilder(body, EVERYTHING_VISIBLE, head.position);
-    for (const message of input) builder.accept(message);
+    const builder = new SegmentBuilder((oid) => entries.get(oid), EVERYTHING_VISIBLE, head.position);
+    for (const message of input) void builder.accept(message);
     return builder.finish();
   };
   await pipe.close();

@@ -9,7 +9,7 @@ import { clickhouseText, openPipe } from "../support/pipe.ts";
 const dir = fs.mkdtempSync(path.join(os.tmpdir(), "walhouse-record-"));
 const stack = await startStack({ dir });
 const pipe = await openPipe(stack.env, { name: "recorded" });
-const { aws } = pipe.host.runtime;
+const { state, queue, blobs } = pipe.host.runtime.stores;
 
 await pipe.postgres(`CREATE TABLE pets (id int PRIMARY KEY, name text, born date); INSERT INTO pets VALUES (1, 'a', '2020-01-02'), (2, 'b', NULL);
   CREATE TABLE held (id int PRIMARY KEY)`);
@@ -24,15 +24,15 @@ pipe.host.triggers = false;
 await pipe.host.call("poller", { once: true, flush: true });
 
 const recording = { items: {}, objects: {}, messages: [], statements: [] };
-for (const id of await aws.table.ids()) {
-  const { bytes, ...item } = await aws.table.get(id);
-  recording.items[id] = bytes ? { base64: Buffer.from(bytes.B).toString("base64") } : item;
+for (const id of await state.ids()) {
+  const bytes = (await state.getItems([id])).get(id);
+  recording.items[id] = bytes ? { base64: Buffer.from(bytes).toString("base64") } : await state.read(id);
 }
-for (const key of await aws.bucket.list("parked/", "parked/"))
-  recording.objects[key] = (await aws.bucket.get(key)).toString("base64");
-for (let got = await aws.queue.receive(60); got.length > 0; got = await aws.queue.receive(60)) {
+for (const key of await blobs.list("parked/", "parked/"))
+  recording.objects[key] = (await blobs.get(key)).toString("base64");
+for (let got = await queue.receive(60); got.length > 0; got = await queue.receive(60)) {
   recording.messages.push(...got.map((message) => message.body));
-  await aws.queue.delete(got);
+  await queue.delete(got);
 }
 for (const [name, uuid, create] of await pipe.clickhouse(
   "SELECT name, uuid, create_table_query FROM system.tables WHERE database = currentDatabase()",

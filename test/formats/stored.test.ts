@@ -3,17 +3,32 @@ import { expect, test } from "vitest";
 import { begin, lines } from "../support/expectations.ts";
 import { newPipe } from "../support/new-pipe.ts";
 
-test("a pipe that was stored in format 1 carries on", async () => {
+/** Format 1's recording has documents as DynamoDB's own items. */
+const documentOf = (item) =>
+  item.pk
+    ? { format: Number(item.stateFormat.N), head: item.head.S, bodyName: item.bodyName.S, saves: Number(item.saves.N) }
+    : item;
+
+async function putDocument(state, id, document) {
+  const claim = { holder: "test", untilMs: 0 };
+  await state.acquire(id, claim, Date.now());
+  expect(await state.commit(id, claim, document)).toBe(true);
+}
+
+test.for([1, 2])("a pipe that was stored in format %i carries on", async (format) => {
   const { items, objects, messages, statements } = JSON.parse(
-    fs.readFileSync(new URL("v1.json", import.meta.url), "utf8"),
+    fs.readFileSync(new URL(`v${format}.json`, import.meta.url), "utf8"),
   );
   const pipe = await newPipe({ name: "recorded" });
-  const { aws } = pipe.host.runtime;
-  await aws.provide();
-  for (const [id, item] of Object.entries(items))
-    await aws.table.put(id, item.base64 ? { bytes: { B: Buffer.from(item.base64, "base64") } } : item);
-  for (const [key, base64] of Object.entries(objects)) await aws.bucket.put(key, Buffer.from(base64, "base64"));
-  for (const body of messages) await aws.queue.send(body);
+  const { stores } = pipe.host.runtime;
+  await stores.provide();
+  await stores.state.delete(await stores.state.ids());
+  for (const [id, item] of Object.entries(items)) {
+    if (item.base64) await stores.state.putItems(new Map([[id, Buffer.from(item.base64, "base64")]]));
+    else await putDocument(stores.state, id, documentOf(item));
+  }
+  for (const [key, base64] of Object.entries(objects)) await stores.blobs.put(key, Buffer.from(base64, "base64"));
+  for (const body of messages) await stores.queue.send(body);
   for (const statement of statements) await pipe.clickhouse(statement);
 
   await pipe.host.call("batch-sync", { retry: true });
@@ -29,8 +44,21 @@ test("a pipe that was stored in format 1 carries on", async () => {
 test("a message in a newer format stops the pipe, and stays on the queue", async () => {
   const pipe = await newPipe();
   await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY)");
-  await pipe.host.runtime.aws.queue.send(JSON.stringify({ format: 2 }));
+  await pipe.host.runtime.stores.queue.send(JSON.stringify({ format: 2 }));
   await expect(pipe.sync()).rejects.toMatchObject({ code: "FORMAT_UNKNOWN" });
-  const [first] = await pipe.host.runtime.aws.queue.receive(1);
+  const [first] = await pipe.host.runtime.stores.queue.receive(1);
   expect(first.body).toBe('{"format":2}');
+});
+
+test.for([
+  ["a newer format", { format: 3 }, "FORMAT_UNKNOWN"],
+  ["a field of the wrong type", { head: '{"cursor": 7}' }, "STATE_DAMAGED"],
+])("state with %s is refused, and left as it is", async ([, change, code]) => {
+  const pipe = await newPipe();
+  await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY)");
+  const { state } = pipe.host.runtime.stores;
+  const document = { ...(await state.read("batch-sync")), ...change };
+  await putDocument(state, "batch-sync", document);
+  await expect(pipe.sync({ patienceMs: 0 })).rejects.toMatchObject({ code });
+  expect(await state.read("batch-sync")).toEqual(document);
 });

@@ -4,7 +4,7 @@ import path from "node:path";
 import { rootCertificates } from "node:tls";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { LINKS } from "../../packages/aws/deployment.ts";
-import { loadSettings, readCa } from "../../packages/config/settings-file.ts";
+import { loadSettings, readCa } from "../../packages/system/settings-file.ts";
 import { FUNCTIONS, ROOT } from "./support/bundle.ts";
 import { cannotGoOffline } from "./support/offline.ts";
 import { openProject, SECRETS } from "./support/project.ts";

@@ -1,15 +1,13 @@
+import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
 import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
 import pg from "pg";
-import { createPipe } from "../../packages/cli/commands/setup.ts";
-import { verifyReplica } from "../../packages/cli/commands/verify.ts";
-import { catchUp } from "../../packages/pipeline/api/catch-up.ts";
-import { findReplicas, requestRefresh } from "../../packages/pipeline/api/control.ts";
+import { METRICS } from "../../packages/core/metrics.ts";
 import { Host } from "../../packages/pipeline/api/host.ts";
-import { readStatus } from "../../packages/pipeline/api/status.ts";
-import { teardown } from "../../packages/pipeline/api/teardown.ts";
+import { Pipe } from "../../packages/pipeline/api/pipe.ts";
+import { provision } from "../../packages/pipeline/api/setup.ts";
 import { slotName } from "../../packages/postgres/replication/slot.ts";
 
 const withDatabase = (url, name) => Object.assign(new URL(url), { pathname: `/${name}` }).href;
@@ -70,7 +68,7 @@ export async function openPipe(stackEnv, settings = {}, tuning = {}) {
   const telemetry = {
     log: (level, message, fields) => pipe.logs.push({ level, message, ...fields }),
     metric: (metric, value) => {
-      pipe.metrics[metric] = (pipe.metrics[metric] ?? 0) + value;
+      pipe.metrics[metric] += value;
     },
   };
   const pipe = {
@@ -78,9 +76,12 @@ export async function openPipe(stackEnv, settings = {}, tuning = {}) {
     slot: slotName(name),
     env,
     logs: [],
-    /** Sums, by name. */
-    metrics: {},
+    /** Sums, by name. Each starts at 0, so a check of a name that does not exist fails. */
+    metrics: Object.fromEntries(Object.keys(METRICS).map((metric) => [metric, 0])),
     host: undefined,
+    get api() {
+      return new Pipe(pipe.host);
+    },
     /** Another worker, with connections of its own. */
     newHost(more = {}) {
       hosts.push(new Host({ telemetry, env, tuning: { ...tuning, ...more } }));
@@ -95,31 +96,32 @@ export async function openPipe(stackEnv, settings = {}, tuning = {}) {
     postgres: (sql) => postgres(postgresUrl, sql),
     clickhouse: (sql) => clickhouse(env.WALHOUSE_CLICKHOUSE_URL, sql),
     async setup() {
-      await createPipe(pipe.host);
+      await provision(pipe.host);
       await pipe.sync();
     },
     async sync(options) {
-      const problems = await catchUp(pipe.host, options);
+      const { problems } = await pipe.api.sync(options);
       if (problems.length > 0) throw new Error(problems.join("\n"));
     },
-    refresh: async (...tables) => requestRefresh(pipe.host.runtime, await findReplicas(pipe.host.runtime, tables)),
-    status: () => readStatus(pipe.host.runtime),
+    refresh: (...tables) => pipe.api.refresh(tables),
+    status: () => pipe.api.status(),
     table: async (table) => (await pipe.status()).tables.find((entry) => entry.table === table),
-    /** What `walhouse verify` finds, as one list. */
+    /** What `walhouse verify` finds, as one list. It fails unless every selected table was compared. */
     async differences() {
-      await pipe.sync();
-      const found = [];
-      for (const replica of await findReplicas(pipe.host.runtime, [])) {
-        const { differences } = await verifyReplica(pipe.host, replica);
-        found.push(...differences.map((difference) => ({ table: replica.target, ...difference })));
-      }
-      return found;
+      const verdicts = await pipe.api.verify();
+      const { tables, leftOut } = await pipe.status();
+      assert.notDeepEqual(verdicts, [], "No table was compared");
+      assert.deepEqual(
+        [...leftOut, ...tables.filter(({ problem }) => problem), ...verdicts.filter(({ compared }) => !compared)],
+        [],
+      );
+      return verdicts.flatMap(({ table, differences }) => differences.map((difference) => ({ table, ...difference })));
     },
     async close() {
       await Promise.all(hosts.splice(0).map((host) => host.close()));
       env.WALHOUSE_POSTGRES_URL = postgresUrl;
       const host = pipe.newHost();
-      await teardown(host.runtime).finally(() => host.close());
+      await new Pipe(host).teardown().finally(() => host.close());
       await postgres(stackEnv.WALHOUSE_POSTGRES_URL, `DROP DATABASE ${name} WITH (FORCE)`);
       await clickhouse(stackEnv.WALHOUSE_CLICKHOUSE_URL, `DROP DATABASE ${name} SYNC`);
       fs.rmSync(env.WALHOUSE_CONFIG);

@@ -9,10 +9,10 @@ function message(kind, body, length = body.length) {
 
 function read(chunks) {
   const rows = [];
-  const frames = new CopyFrames((bytes, start, end) => rows.push(bytes.toString("utf8", start, end)));
+  const frames = new CopyFrames((bytes, start, end) => void rows.push(bytes.toString("utf8", start, end)));
   for (const [index, chunk] of chunks.entries()) {
-    const rest = frames.push(chunk);
-    if (rest) return { rows, rest: Buffer.concat([rest, ...chunks.slice(index + 1)]) };
+    const stop = frames.push(chunk);
+    if (stop) return { rows, rest: Buffer.concat([stop.rest, ...chunks.slice(index + 1)]) };
   }
   return { rows };
 }
@@ -37,6 +37,21 @@ test("the rows, and the bytes left to pg, are the same wherever the stream is cu
 
 test("an error, or a row that comes before the COPY has begun, is left to pg", () => {
   for (const rest of [message("E", "no"), message("d", "early")]) expect(read([rest])).toEqual({ rows: [], rest });
+});
+
+test("no row follows one whose handler has returned a promise", () => {
+  const rows = [];
+  const wait = Promise.resolve();
+  const frames = new CopyFrames((bytes, start, end) => rows.push(bytes.toString("utf8", start, end)) && wait);
+  const [first, second] = [message("d", "first"), message("d", "second")];
+  expect(frames.push(Buffer.concat([message("H", ""), first, second.subarray(0, 7)]))).toEqual({
+    wait,
+    rest: second.subarray(0, 7),
+  });
+  expect(rows).toEqual(["first"]);
+  expect(frames.push(second.subarray(0, 7))).toBeUndefined();
+  expect(frames.push(Buffer.concat([second.subarray(7), first]))).toEqual({ wait, rest: first });
+  expect(rows).toEqual(["first", "second"]);
 });
 
 test("a row past the limit is refused by its header", () => {

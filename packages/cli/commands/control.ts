@@ -1,21 +1,19 @@
 import { createInterface } from "node:readline/promises";
-import { qualified } from "../../core/settings/table-names.ts";
-import { changeControl, findReplicas, requestRefresh } from "../../pipeline/api/control.ts";
-import type { Host } from "../../pipeline/api/host.ts";
-import { teardown } from "../../pipeline/api/teardown.ts";
+import type { Pipe } from "../../pipeline/api/pipe.ts";
 import { complain, say } from "../terminal.ts";
 
-export async function refresh({ runtime }: Host, names: string[]): Promise<void> {
-  const replicas = await findReplicas(runtime, names);
-  await requestRefresh(runtime, replicas);
-  say(
-    `Asked for a refresh of ${replicas.map((replica) => qualified(replica.source)).join(", ")}. It starts with the next batch.`,
-  );
+export async function refresh(pipe: Pipe, tables: string[]): Promise<void> {
+  say(`Asked for a refresh of ${(await pipe.refresh(tables)).join(", ")}. It starts with the next batch.`);
 }
 
-export async function setPaused({ runtime }: Host, paused: boolean): Promise<void> {
-  await changeControl(runtime, (control) => ({ ...control, paused }));
-  say(paused ? "Paused. The poller carries on, and changes wait on the queue for up to 14 days." : "Resumed.");
+export async function pause(pipe: Pipe): Promise<void> {
+  await pipe.pause();
+  say("Paused. The poller carries on, and changes wait on the queue: on AWS, for up to 14 days.");
+}
+
+export async function resume(pipe: Pipe): Promise<void> {
+  await pipe.resume();
+  say("Resumed.");
 }
 
 async function confirmed(question: string): Promise<boolean> {
@@ -24,11 +22,11 @@ async function confirmed(question: string): Promise<boolean> {
   return /^y(es)?$/i.test((await prompt.question(`${question} [y/N] `)).trim());
 }
 
-export async function tearDown({ runtime }: Host, { yes }: { yes?: boolean }): Promise<void> {
-  const { name } = runtime.settings;
+export async function tearDown(pipe: Pipe, { yes }: { yes?: boolean }): Promise<void> {
+  const { name } = pipe.settings;
   if (!yes && !(await confirmed(`Drop the slot, the publication and the state of pipe ${name}?`)))
     return complain("Nothing was dropped. Answer yes, or pass --yes.");
-  const { publicationLeft } = await teardown(runtime);
+  const { publicationLeft } = await pipe.teardown();
   say(`Pipe ${name} is torn down, and no slot is left. The ClickHouse tables are kept.`);
   if (publicationLeft)
     say(`Its publication belongs to another role, which can run: DROP PUBLICATION ${name};`, "yellow");

@@ -2,12 +2,9 @@ import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { startStack } from "../../local/stack.ts";
-import { catchUp } from "../../pipeline/api/catch-up.ts";
-import { findReplicas } from "../../pipeline/api/control.ts";
 import { Host } from "../../pipeline/api/host.ts";
+import { Pipe } from "../../pipeline/api/pipe.ts";
 import { alignRows, complain, count, quietTelemetry, say } from "../terminal.ts";
-import { createPipe } from "./setup.ts";
-import { verifyReplica } from "./verify.ts";
 
 const SHOP = `
   CREATE TABLE public.products (id int PRIMARY KEY, name text NOT NULL, price numeric(8,2), shelf text);
@@ -46,12 +43,12 @@ async function sideBySide({ runtime }: Host): Promise<void> {
 }
 
 async function tour(host: Host): Promise<void> {
-  const { runtime } = host;
+  const [{ runtime }, pipe] = [host, new Pipe(host)];
   const step = (text: string): void => say(`\n${text}`, "bold");
   step("1. Load a small shop, and replicate it");
   await runtime.source.query(SHOP);
-  await createPipe(host);
-  (await catchUp(host)).forEach(complain);
+  await pipe.setup();
+  (await pipe.sync()).problems.forEach(complain);
   await sideBySide(host);
 
   step("2. Migrate Postgres, and keep writing");
@@ -59,11 +56,10 @@ async function tour(host: Host): Promise<void> {
     say(`   ${statement.replace("public.", "")};`);
     await runtime.source.query(statement);
   }
-  (await catchUp(host)).forEach(complain);
+  (await pipe.sync()).problems.forEach(complain);
 
   step("3. What walhouse did in ClickHouse");
-  const replicas = await findReplicas(runtime, []);
-  for (const { target, history } of replicas) {
+  for (const { target, history } of (await pipe.status()).tables) {
     for (const { ddl, refresh } of history.slice(1))
       for (const line of refresh ? [`-- copied ${target} again: ${refresh}`] : ddl) say(`   ${line}`);
   }
@@ -72,10 +68,11 @@ async function tour(host: Host): Promise<void> {
   await sideBySide(host);
 
   step("5. Compare every row");
-  for (const replica of replicas) {
-    const result = await verifyReplica(host, replica);
-    if (result?.differences.length === 0) say(`   ${replica.target}: ${count(result.rows)} rows, equal`, "green");
-    else complain(`   ${replica.target} differs`);
+  for (const verdict of await pipe.verify()) {
+    const name = verdict.table.replace("public.", "");
+    if (verdict.compared && verdict.differences.length === 0)
+      say(`   ${name}: ${count(verdict.rows)} rows, equal`, "green");
+    else complain(`   ${name} differs`);
   }
 }
 

@@ -4,9 +4,9 @@ import { startStack } from "../../local/stack.ts";
 import { say, stopSignal, terminalTelemetry } from "../terminal.ts";
 
 async function runPipeline(env: NodeJS.ProcessEnv, stop: Promise<unknown>): Promise<void> {
-  const [{ Host }, { runTriggers }] = await Promise.all([import("../../pipeline/api/host.ts"), import("./run.ts")]);
-  const host = new Host({ telemetry: terminalTelemetry, env: { ...process.env, ...env } });
-  await runTriggers(host, stop).finally(() => host.close());
+  const [{ createPipe }, { runUntil }] = await Promise.all([import("../../pipeline/api/pipe.ts"), import("./run.ts")]);
+  const pipe = createPipe({ telemetry: terminalTelemetry, env: { ...process.env, ...env } });
+  await runUntil(pipe, stop).finally(() => pipe.close());
 }
 
 export async function dev({ dir, idle }: { dir: string; idle?: boolean }): Promise<void> {

@@ -1,6 +1,7 @@
 import { explain } from "../../core/errors.ts";
-import type { Host } from "../../pipeline/api/host.ts";
-import { readStatus, type Status, type TableStatus } from "../../pipeline/api/status.ts";
+import type { Pipe } from "../../pipeline/api/pipe.ts";
+import type { Status } from "../../pipeline/api/status.ts";
+import type { TableStatus } from "../../pipeline/api/table-status.ts";
 import { alignRows, count, say } from "../terminal.ts";
 
 const RECENT_CHANGES = 5;
@@ -41,8 +42,8 @@ function headline({ name, paused, lagSeconds, slotBytes, queueDepth, sourceProbl
   return `Pipe ${name}${paused ? " (PAUSED)" : ""}: ${lag}, slot ${slot}, ${count(queueDepth)} queued`;
 }
 
-export async function status({ runtime }: Host, { json }: { json?: boolean }): Promise<void> {
-  const state = await readStatus(runtime);
+export async function status(pipe: Pipe, { json }: { json?: boolean }): Promise<void> {
+  const state = await pipe.status();
   if (json) return console.log(JSON.stringify(state, null, 2));
   say(headline(state), "bold");
   if (state.sourceProblem) say(explain(state.sourceProblem), "red");

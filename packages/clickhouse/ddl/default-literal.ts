@@ -1,3 +1,4 @@
+import type { ConvertedDefault } from "../../core/table/alter-plan.ts";
 import type { ColumnFormat, ValueType } from "../../core/table/layout.ts";
 import { createColumn } from "../encode/column.ts";
 import { nativeToLiteral } from "../encode/literal.ts";
@@ -9,8 +10,6 @@ export interface DefaultRequest {
   text: string;
   rules: "all" | "clickpipes";
 }
-
-export type ConvertedDefault = { literal: string; unfit: boolean } | { omitted: string };
 
 /** A literal goes into DDL, which ClickHouse caps at 256 KiB, and into the table's item in DynamoDB. */
 const LONGEST_LITERAL_BYTES = 64 * 1024;

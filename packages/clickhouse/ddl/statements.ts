@@ -1,7 +1,7 @@
 import { type Position, versionOf } from "../../core/stream/position.ts";
 import type { Alteration } from "../../core/table/alter-plan.ts";
 import { keyColumns, type Layout, type LayoutColumn, metadataNames } from "../../core/table/layout.ts";
-import type { FencedStep, TargetTable } from "../../core/table/replica.ts";
+import type { FencedAlter, TargetTable } from "../../core/table/target-table.ts";
 import { quoteName, quoteText } from "../quote.ts";
 import { columnType } from "./type-map.ts";
 
@@ -21,13 +21,13 @@ function fenceConstraint(fence: string): string {
 export const ownerComment = (owner: string): string => `walhouse format 1, pipe ${owner}`;
 
 const definition = (column: LayoutColumn): string =>
-  `${quoteName(column.name)} ${columnType(column)}${column.earlier ? ` DEFAULT ${column.earlier.literal}` : ""}`;
+  `${quoteName(column.name)} ${columnType(column)}${column.missingValue ? ` DEFAULT ${column.missingValue.literal}` : ""}`;
 
 /** ClickHouse would take the arrays `a.b` and `a.c` for one nested structure, and demand equal lengths. */
 export const hasDottedArray = (layout: Layout): boolean =>
   layout.columns.some((column) => column.name.includes(".") && column.target.startsWith("Array"));
 
-export function createSql({ at, layout, fence }: TargetTable, owner: string): string {
+export function createSql({ currentName, layout, fence }: TargetTable, owner: string): string {
   const names = metadataNames(layout.metadataPrefix);
   const [version, isDeleted] = [quoteName(names.version), quoteName(names.isDeleted)];
   const elements = [
@@ -42,7 +42,7 @@ export function createSql({ at, layout, fence }: TargetTable, owner: string): st
     ...(keyColumns(layout).some((column) => column.target.startsWith("Array")) ? ["allow_nullable_key = 1"] : []),
   ];
   return [
-    `CREATE TABLE IF NOT EXISTS ${quoteName(at)} (${elements.join(", ")})`,
+    `CREATE TABLE IF NOT EXISTS ${quoteName(currentName)} (${elements.join(", ")})`,
     `ENGINE = ReplacingMergeTree(${version}, ${isDeleted})`,
     ...(layout.partitionBy ? [`PARTITION BY (${layout.partitionBy})`] : []),
     `ORDER BY (${keyColumns(layout)
@@ -71,16 +71,16 @@ export function alterCommand(alteration: Alteration, { columns }: Layout): strin
 export const alterSql = (table: string, commands: string[]): string =>
   `ALTER TABLE ${quoteName(table)} ${commands.join(", ")}`;
 
-export const fencedSql = (table: string, { from, to, commands }: FencedStep): string =>
+export const fencedSql = (table: string, { from, to, commands }: FencedAlter): string =>
   alterSql(table, [`DROP CONSTRAINT ${FENCE_PREFIX}${from}`, `ADD ${fenceConstraint(to)}`, ...commands]);
 
 export const olderThan = (layout: Layout, position: Position): string =>
   `${quoteName(metadataNames(layout.metadataPrefix).version)} < toUInt128('${versionOf(position)}')`;
 
 /** With `distinct` keys, ClickHouse is spared looking for rows that replace each other. */
-export function insertSql({ at, layout, fence }: TargetTable, distinct: boolean): string {
+export function insertSql({ currentName, layout, fence }: TargetTable, distinct: boolean): string {
   const { version, isDeleted } = metadataNames(layout.metadataPrefix);
   const names = [...layout.columns.map((column) => column.name), version, isDeleted].map(quoteName);
   const settings = `log_comment = '${FENCE_PREFIX}${fence}'${distinct ? ", optimize_on_insert = 0" : ""}`;
-  return `INSERT INTO ${quoteName(at)} (${names.join(",")}) SETTINGS ${settings} FORMAT Native`;
+  return `INSERT INTO ${quoteName(currentName)} (${names.join(",")}) SETTINGS ${settings} FORMAT Native`;
 }

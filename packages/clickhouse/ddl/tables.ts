@@ -1,8 +1,8 @@
 import { hasCode, WalhouseError } from "../../core/errors.ts";
 import type { Position } from "../../core/stream/position.ts";
 import { metadataNames } from "../../core/table/layout.ts";
-import type { ExistingTable } from "../../core/table/placement.ts";
-import type { TargetTable } from "../../core/table/replica.ts";
+import type { ExistingTable, NameChange } from "../../core/table/placement.ts";
+import type { TargetTable } from "../../core/table/target-table.ts";
 import { quoteName, quoteText } from "../quote.ts";
 import type { Target } from "../target.ts";
 import { alterSql, FENCE_PREFIX, fencedSql, olderThan, ownerComment } from "./statements.ts";
@@ -24,19 +24,19 @@ async function readFence(target: Target, name: string): Promise<string | undefin
 
 /** Runs the pending steps that have not run yet. The table's fence tells which those are. */
 export async function runPending(target: Target, table: TargetTable): Promise<void> {
-  const fence = await readFence(target, table.at);
+  const fence = await readFence(target, table.currentName);
   if (fence === table.fence) return;
-  const next = table.pending.findIndex((step) => step.from === fence);
+  const next = table.pendingAlters.findIndex((step) => step.from === fence);
   if (next < 0)
-    throw new WalhouseError("TARGET_CHANGED", `ClickHouse table ${table.at} has lost its walhouse constraint`);
-  for (const step of table.pending.slice(next)) await target.command(fencedSql(table.at, step));
+    throw new WalhouseError("TARGET_CHANGED", `ClickHouse table ${table.currentName} has lost its walhouse constraint`);
+  for (const step of table.pendingAlters.slice(next)) await target.command(fencedSql(table.currentName, step));
 }
 
 /** Whether the table is where walhouse left it, with its fence and all its columns. */
-export async function isIntact(target: Target, { at, fence, layout }: TargetTable): Promise<boolean> {
-  if ((await readFence(target, at)) !== fence) return false;
+export async function isIntact(target: Target, { currentName, fence, layout }: TargetTable): Promise<boolean> {
+  if ((await readFence(target, currentName)) !== fence) return false;
   const rows = await target.query<{ name: string }>(
-    `SELECT name FROM system.columns WHERE database = currentDatabase() AND table = ${quoteText(at)}`,
+    `SELECT name FROM system.columns WHERE database = currentDatabase() AND table = ${quoteText(currentName)}`,
   );
   const present = new Set(rows.map((row) => row.name));
   const wanted = [
@@ -47,25 +47,27 @@ export async function isIntact(target: Target, { at, fence, layout }: TargetTabl
 }
 
 /** The rows that a sweep is for. The statement fails if the name has passed to another table, whose old rows are wanted. */
-const swept = ({ at, uuid = "", layout }: TargetTable, version: Position): string =>
+const swept = ({ currentName, uuid = "", layout }: TargetTable, version: Position): string =>
   `${olderThan(layout, version)} AND 0 = (SELECT throwIf(count() = 0) FROM system.tables
-     WHERE database = currentDatabase() AND name = ${quoteText(at)} AND toString(uuid) = ${quoteText(uuid)})`;
+     WHERE database = currentDatabase() AND name = ${quoteText(currentName)} AND toString(uuid) = ${quoteText(uuid)})`;
 
 export async function hasRowsBelow(target: Target, table: TargetTable, version: Position): Promise<boolean> {
-  const rows = await target.query(`SELECT 1 FROM ${quoteName(table.at)} WHERE ${swept(table, version)} LIMIT 1`);
+  const rows = await target.query(
+    `SELECT 1 FROM ${quoteName(table.currentName)} WHERE ${swept(table, version)} LIMIT 1`,
+  );
   return rows.length > 0;
 }
 
 /** Starts a mutation. The setting has the table's identity checked now, and not when the mutation runs. */
 export const deleteRowsBelow = (target: Target, table: TargetTable, version: Position): Promise<void> =>
   target.command(
-    `${alterSql(table.at, [`DELETE WHERE ${swept(table, version)}`])} SETTINGS mutations_execute_subqueries_on_initiator = 1`,
+    `${alterSql(table.currentName, [`DELETE WHERE ${swept(table, version)}`])} SETTINGS mutations_execute_subqueries_on_initiator = 1`,
   );
 
 /** Why an unfinished mutation of the table keeps failing, by ClickHouse's name for the error, if we may know. */
-export async function mutationFailure(target: Target, { at }: TargetTable): Promise<string | undefined> {
+export async function mutationFailure(target: Target, { currentName }: TargetTable): Promise<string | undefined> {
   const sql = `SELECT extract(latest_fail_reason, '[(]([A-Z_]{4,})[)]') AS name FROM system.mutations
-    WHERE database = currentDatabase() AND table = ${quoteText(at)} AND NOT is_done AND latest_fail_reason != '' LIMIT 1`;
+    WHERE database = currentDatabase() AND table = ${quoteText(currentName)} AND NOT is_done AND latest_fail_reason != '' LIMIT 1`;
   try {
     const [row] = await target.query<{ name: string }>(sql);
     return row && (row.name || "an error");
@@ -75,7 +77,7 @@ export async function mutationFailure(target: Target, { at }: TargetTable): Prom
   }
 }
 
-export function moveSql({ kind, from, to }: { kind: "rename" | "exchange"; from: string; to: string }): string {
+export function moveSql({ kind, from, to }: NameChange): string {
   const [a, b] = [quoteName(from), quoteName(to)];
   return kind === "rename" ? `RENAME TABLE ${a} TO ${b}` : `EXCHANGE TABLES ${a} AND ${b}`;
 }

@@ -1,6 +1,6 @@
 import { isUtf8 } from "node:buffer";
 import { quoteBytes, quoteText } from "../quote.ts";
-import type { Scalar, Target } from "./target-type.ts";
+import type { Scalar, TargetType } from "./target-type.ts";
 
 const SMALLEST_NORMAL_DOUBLE = 2 ** -1022;
 
@@ -86,7 +86,7 @@ function readNullable(reader: Reader, scalar: Scalar, count: number): string[] {
 }
 
 /** Spells a Native column of one row as an expression that ClickHouse casts back to the same bytes. */
-export function nativeToLiteral(native: Buffer, { scalar, array }: Target, nullable: boolean): string {
+export function nativeToLiteral(native: Buffer, { scalar, array }: TargetType, nullable: boolean): string {
   const reader = new Reader(native);
   if (array) return `[${readNullable(reader, scalar, Number(reader.integer(8))).join(", ")}]`;
   return nullable ? readNullable(reader, scalar, 1).join("") : readValue(reader, scalar);

@@ -11,7 +11,7 @@ export type Scalar =
   | { kind: "string"; lowCardinality: boolean }
   | { kind: "bool" | "uuid" | "date" | "timestamp" };
 
-export interface Target {
+export interface TargetType {
   scalar: Scalar;
   array: boolean;
 }
@@ -44,14 +44,14 @@ function parseScalar(text: string): Scalar | undefined {
 }
 
 /** Ignores spaces and `Nullable`, since Postgres alone decides where NULL can occur. */
-export function tryParseTarget(type: string): Target | undefined {
+export function tryParseTarget(type: string): TargetType | undefined {
   const text = type.replace(/\s/g, "").replace(/Nullable\((.*)\)/, "$1");
   const element = /^Array\((.*)\)$/.exec(text)?.[1];
   const scalar = parseScalar(element ?? text);
   return scalar && { scalar, array: element !== undefined };
 }
 
-export function parseTarget(type: string): Target {
+export function parseTarget(type: string): TargetType {
   const target = tryParseTarget(type);
   if (!target) throw new WalhouseError("FORMAT_UNKNOWN", `The stored column type ${type} is not known`);
   return target;
@@ -79,7 +79,7 @@ function scalarName(scalar: Scalar): string {
 }
 
 /** Spells a type as ClickHouse's `system.columns` does. */
-export function spell({ scalar, array }: Target, nullable: boolean): string {
+export function spell({ scalar, array }: TargetType, nullable: boolean): string {
   let name = scalarName(scalar);
   if (nullable || array) name = `Nullable(${name})`;
   if (scalar.kind === "string" && scalar.lowCardinality) name = `LowCardinality(${name})`;

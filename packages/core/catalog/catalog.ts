@@ -12,8 +12,8 @@ export interface ColumnReading {
   notNull: boolean;
   /** The transaction that last changed the column's catalog row. While it stays, so do the name and the type. */
   xmin: string;
-  /** Tokens for the enum labels and composite fields behind the type. Losing one changes how old values print. */
-  spellings: string[];
+  /** One for each enum label and composite type behind the type. If one is lost, old values print differently. */
+  typeFingerprints: string[];
   /** Set for a key column that is an enum. */
   labels?: string[];
 }
@@ -53,14 +53,14 @@ export interface LeftOut {
   reason: string;
   fix?: string;
   /** Set if the next pass may well succeed. */
-  passing?: true;
+  transient?: true;
 }
 
-/** What the rows that are older than a column hold in it. */
-export type Earlier = { kind: "null" } | { kind: "stored"; text: string } | { kind: "unknown" };
+/** What the rows that are older than a column hold in it. Postgres keeps this in `attmissingval`. */
+export type MissingValue = { kind: "null" } | { kind: "stored"; text: string } | { kind: "unknown" };
 
 export interface SourceColumn extends ColumnReading {
-  earlier: Earlier;
+  missingValue: MissingValue;
   /** The table and column name under which the overrides know it. It outlives renames. */
   knownAs?: [table: string, column: string];
   excluded?: true;
@@ -80,6 +80,7 @@ export interface ColumnSet {
 /** A reading, with the settings that apply to it and what comparing it with earlier readings has shown. */
 export interface SourceTable extends Omit<TableReading, "columns" | "leaves">, ColumnSet {
   leaves: SourceLeaf[];
+  /** Of the reading and the settings. While it stays the same, the entry needs no look. */
   digest: string;
   /** Transactions that commit from here on have exactly these columns. */
   revision: Position;
@@ -88,12 +89,12 @@ export interface SourceTable extends Omit<TableReading, "columns" | "leaves">, C
   /** The columns at or before the poller's position, while that is short of `revision`. */
   base?: ColumnSet;
   /** Older transactions may print labels that have been renamed since. */
-  spelledFromXid: number;
+  typesChangedAtXid: number;
   /** The last event after which the rows in ClickHouse cannot be proven right. */
-  unproven: { at: Position; reason: string };
+  invalidated: { at: Position; reason: string };
   /** Why the table is replicated no more. The rest then stands as last seen. */
   absent?: string;
-  target: string;
+  targetName: string;
   clash?: Problem;
   orderBy?: string[];
   partitionBy?: string;
@@ -102,9 +103,25 @@ export interface SourceTable extends Omit<TableReading, "columns" | "leaves">, C
   unmatched: { exclude: string[]; types: string[] };
 }
 
-export interface Catalog {
+/** What holds for the catalog as a whole. */
+export interface CatalogOverview {
   revision: Position;
-  digest: string;
-  tables: SourceTable[];
   leftOut: LeftOut[];
+  /** Set when a table's entry was found to be lost. The next pass then checks them all. */
+  damaged: boolean;
 }
+
+/** Enough of a table's entry to tell whether it must be loaded. */
+export interface SourceTableSummary {
+  digest: string;
+  revision: Position;
+  targetName: string;
+  absent: boolean;
+}
+
+export const summarizeSourceTable = ({ digest, revision, targetName, absent }: SourceTable): SourceTableSummary => ({
+  digest,
+  revision,
+  targetName,
+  absent: absent !== undefined,
+});

@@ -1,4 +1,4 @@
-import type { ColumnReading, Earlier, LeafReading, SourceColumn, SourceTable, TableReading } from "./catalog.ts";
+import type { ColumnReading, LeafReading, MissingValue, SourceColumn, SourceTable, TableReading } from "./catalog.ts";
 
 /** A leaf that is in both readings, and whether it has a new file. */
 interface KeptLeaf extends LeafReading {
@@ -16,7 +16,7 @@ export function keptLeaves(before: SourceTable, now: TableReading): KeptLeaf[] {
  * For a column first seen now. A rewrite erases stored defaults, so after one, "none stored" proves nothing.
  * ADD COLUMN treats all partitions alike, so one that was not rewritten speaks for the rest.
  */
-export function earlierValue(column: ColumnReading, before: SourceTable, leaves: KeptLeaf[]): Earlier {
+export function missingValueOf(column: ColumnReading, before: SourceTable, leaves: KeptLeaf[]): MissingValue {
   if (column.attnum <= before.lastAttnum) return { kind: "unknown" };
   const witnesses = leaves.filter((leaf) => !leaf.rewritten || column.attnum in leaf.stored);
   const [text, ...others] = new Set(witnesses.map((leaf) => leaf.stored[column.attnum]));
@@ -30,7 +30,7 @@ export function earlierValue(column: ColumnReading, before: SourceTable, leaves:
  * `replaced` holds the leaves that have a new file with none of their old rows. VACUUM FULL keeps those rows;
  * ALTER TYPE keeps none, in any leaf.
  */
-export function whyUnproven(
+export function whyInvalidated(
   before: SourceTable,
   now: TableReading,
   columns: SourceColumn[],
@@ -48,8 +48,8 @@ export function whyUnproven(
     const was = old.get(column.attnum);
     if (!was || column.excluded) continue;
     if (rewritten && was.xmin !== column.xmin) return `column ${column.name} was altered and the table rewritten`;
-    const spellings = new Set(column.spellings);
-    if (was.spellings.some((token) => !spellings.has(token)))
+    const typeFingerprints = new Set(column.typeFingerprints);
+    if (was.typeFingerprints.some((token) => !typeFingerprints.has(token)))
       return `a label or field of the type of column ${column.name} changed`;
   }
   if (rewritten && !now.listed && !now.partitioned) return "all its rows were replaced, perhaps while it was unlogged";

@@ -1,11 +1,3 @@
-import { setFlagsFromString } from "node:v8";
-
-/**
- * Buffers count against a limit that V8 derives from the size of its heap, which is small here. With the standard
- * growth, each segment or insert in flight sets off a full collection.
- */
-export const allowForBuffers = (): void => setFlagsFromString("--heap-growing-percent=300");
-
 export const viewOf = (bytes: Uint8Array): DataView => new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
 
 /**

@@ -1,3 +1,10 @@
+// pgoutput describes a row by its columns' names, types and order. It gives no attnums, and the catalog is read only
+// once per poll. This file works out which column each cell belongs to when the table changed between two readings.
+//
+// Say the first reading has id (attnum 1), a (2) and b (3), and the next has id (1), a (2) and c (4): b was dropped and
+// c added. A row with four cells can only be 1, 2, 3, 4, and a row with two only 1, 2. A row with three is 1, 2, 3 if
+// it was written before both changes, and 1, 2, 4 if after them. The name of its last cell does not settle this, since
+// b may have been renamed to c before it was dropped. So c is uncertain, and is read from Postgres again for that row.
 import type { ColumnSet, SourceColumn } from "../catalog/catalog.ts";
 
 /** A column as a Relation message gives it: with no attnum. */
@@ -12,13 +19,13 @@ export interface Shape {
   /** By cell. An attnum of 0 marks a cell that was blanked. */
   cells: { attnum: number; typeOid: number; identity: boolean }[];
   /** Columns whose value the tuples may hold but do not prove. Those values are read from Postgres again. */
-  unproven: number[];
+  uncertain: number[];
   /** By attnum, for enum key columns whose labels may have been renamed since: the labels that they have now. */
   labels?: Record<number, string[]>;
 }
 
 /** An attnum that may have been in use between two readings. With neither column, it came and went unseen. */
-interface Slot {
+interface ColumnHistory {
   attnum: number;
   before?: SourceColumn;
   now?: SourceColumn;
@@ -26,66 +33,72 @@ interface Slot {
   optional: boolean;
 }
 
-function slotsBetween(base: ColumnSet, current: ColumnSet): Slot[] {
+function historiesBetween(base: ColumnSet, current: ColumnSet): ColumnHistory[] {
   const before = new Map(base.columns.map((column) => [column.attnum, column]));
   const now = new Map(current.columns.map((column) => [column.attnum, column]));
-  const slots: Slot[] = [];
+  const histories: ColumnHistory[] = [];
   for (let attnum = 1; attnum <= current.lastAttnum; attnum++) {
-    const slot = { attnum, before: before.get(attnum), now: now.get(attnum) };
+    const history = { attnum, before: before.get(attnum), now: now.get(attnum) };
     const added = attnum > base.lastAttnum;
-    if (added || slot.before || slot.now) slots.push({ ...slot, optional: !slot.now || (!added && !slot.before) });
+    if (added || history.before || history.now)
+      histories.push({ ...history, optional: !history.now || (!added && !history.before) });
   }
-  return slots;
+  return histories;
 }
 
-/** A name proves nothing, since it may have changed twice, unless the column's catalog row stood still. */
-function fits({ before, now }: Slot, wire: WireColumn): boolean {
+/**
+ * Whether a cell can be this column. Any rename or retype rewrites the column's row in `pg_attribute`. If that row is
+ * the same in both readings, the cell must have its name and type. If not, the column may have had any in between.
+ */
+function fits({ before, now }: ColumnHistory, wire: WireColumn): boolean {
   return !before || before.xmin !== now?.xmin || (wire.name === now.name && wire.typeOid === now.typeOid);
 }
 
-/** For each cell, every slot that it fills in some history that leads from the one reading to the other. */
-function candidates(wire: WireColumn[], slots: Slot[]): Slot[][] {
+/** For each cell, every history that it fills in some history that leads from the one reading to the other. */
+function candidates(wire: WireColumn[], histories: ColumnHistory[]): ColumnHistory[][] {
   const nextFrom = (index: number): number[] => {
     const found: number[] = [];
-    for (let next = index + 1; next < slots.length; next++) {
+    for (let next = index + 1; next < histories.length; next++) {
       found.push(next);
-      if (!slots[next]?.optional) break;
+      if (!histories[next]?.optional) break;
     }
     return found;
   };
   const reached: number[][] = [];
   for (const column of wire) {
     const next = new Set((reached.at(-1) ?? [-1]).flatMap(nextFrom));
-    reached.push([...next].filter((index) => fits(slots[index] as Slot, column)));
+    reached.push([...next].filter((index) => fits(histories[index] as ColumnHistory, column)));
   }
-  const lastKept = slots.findLastIndex((slot) => slot.before && slot.now);
+  const lastKept = histories.findLastIndex((history) => history.before && history.now);
   let leadsOn = (index: number): boolean => index >= lastKept;
   const viable = reached.toReversed().map((indexes) => {
     const kept = new Set(indexes.filter(leadsOn));
     leadsOn = (index) => nextFrom(index).some((next) => kept.has(next));
-    return [...kept].map((index) => slots[index] as Slot);
+    return [...kept].map((index) => histories[index] as ColumnHistory);
   });
   return viable.reverse();
 }
 
-function attnumFor(wire: WireColumn, slots: Slot[]): number {
-  if (slots.some((slot) => (slot.now ?? slot.before)?.excluded)) return 0;
-  if (slots.length === 1) return slots[0]?.now || slots[0]?.before ? slots[0].attnum : 0;
+function attnumFor(wire: WireColumn, histories: ColumnHistory[]): number {
+  if (histories.some((history) => (history.now ?? history.before)?.excluded)) return 0;
+  if (histories.length === 1) return histories[0]?.now || histories[0]?.before ? histories[0].attnum : 0;
   // A dropped column is compared with nothing, so its name is evidence enough.
-  const [named, ...others] = slots.filter((slot) => (slot.now ?? slot.before)?.name === wire.name);
+  const [named, ...others] = histories.filter((history) => (history.now ?? history.before)?.name === wire.name);
   return named && !named.now && others.length === 0 ? named.attnum : 0;
 }
 
 /** Places a Relation message that dates from between two readings. If none of it fits, every cell is blanked. */
 export function resolveShape(wire: WireColumn[], base: ColumnSet, current: ColumnSet): Shape {
-  const options = candidates(wire, slotsBetween(base, current));
-  const unproven = options.flatMap((slots) => (slots.length > 1 ? slots.filter((slot) => slot.now) : []));
+  const options = candidates(wire, historiesBetween(base, current));
+  const uncertain = options.flatMap((histories) =>
+    histories.length > 1 ? histories.filter((history) => history.now) : [],
+  );
   return {
     cells: wire.map((column, index) => ({
       attnum: attnumFor(column, options[index] ?? []),
       typeOid: column.typeOid,
       identity: column.identity,
     })),
-    unproven: [...new Set(unproven.map((slot) => slot.attnum))],
+    uncertain: [...new Set(uncertain.map((history) => history.attnum))],
   };
 }

@@ -75,15 +75,15 @@ function added(
   converted: ConvertedDefault | undefined,
   plan: Plan,
 ): LayoutColumn {
-  const earlier = table.columns.find((source) => source.attnum === column.attnum)?.earlier;
-  if (earlier?.kind === "stored" && converted && "literal" in converted) {
+  const missing = table.columns.find((source) => source.attnum === column.attnum)?.missingValue;
+  if (missing?.kind === "stored" && converted && "literal" in converted) {
     plan.changes.push(`column ${column.name} added, with its default`);
-    return { ...column, earlier: { text: earlier.text, literal: converted.literal } };
+    return { ...column, missingValue: { text: missing.text, literal: converted.literal } };
   }
   const omitted = converted && "omitted" in converted ? converted.omitted : undefined;
   plan.changes.push(`column ${column.name} added${omitted ? `; its default was omitted: ${omitted}` : ""}`);
   if (omitted) plan.refresh.push(`the default of column ${column.name} was omitted: ${omitted}`);
-  else if (earlier?.kind !== "null")
+  else if (missing?.kind !== "null")
     plan.refresh.push(`Postgres has no stored value for column ${column.name} in earlier rows`);
   return column;
 }
@@ -93,7 +93,7 @@ export function planAlter(
   current: Layout,
   wanted: Layout,
   table: SourceTable,
-  defaults: Map<number, ConvertedDefault>,
+  defaults: ReadonlyMap<number, ConvertedDefault>,
   types: TypeRules,
 ): Plan {
   const plan: Plan = { layout: { ...wanted, columns: [] }, steps: [], changes: [], refresh: [] };
@@ -106,7 +106,7 @@ export function planAlter(
     const was = remaining.get(now.attnum);
     remaining.delete(now.attnum);
     let column = was
-      ? { ...now, nullable: now.nullable || was.nullable, earlier: was.earlier }
+      ? { ...now, nullable: now.nullable || was.nullable, missingValue: was.missingValue }
       : added(now, table, defaults.get(now.attnum), plan);
     if (was) {
       const retyped = was.target !== now.target;

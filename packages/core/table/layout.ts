@@ -24,7 +24,7 @@ export interface LayoutColumn extends ColumnFormat {
   typeOid: number;
   dropped: boolean;
   /** What rows older than the column read: as Postgres prints it, and as a ClickHouse literal. */
-  earlier?: { text: string; literal: string };
+  missingValue?: { text: string; literal: string };
 }
 
 /** The shape of one ClickHouse table, apart from the metadata columns. */

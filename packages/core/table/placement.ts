@@ -1,5 +1,5 @@
 import type { Problem } from "../errors.ts";
-import { newId, type Replica } from "./replica.ts";
+import { type Replica, targetOf } from "./replica.ts";
 
 export interface ExistingTable {
   name: string;
@@ -8,68 +8,96 @@ export interface ExistingTable {
   ours: boolean;
 }
 
-export type Move =
-  | { kind: "stay"; at: string }
-  | { kind: "rename"; from: string; to: string }
-  | { kind: "exchange"; from: string; to: string }
-  | { kind: "refuse"; problem: Problem };
+export interface NameChange {
+  kind: "rename" | "exchange";
+  from: string;
+  to: string;
+}
+
+export type Move = NameChange | { kind: "stay"; name: string } | { kind: "refuse"; problem: Problem };
 
 const SCRATCH_PREFIX = "_walhouse_";
 
-export const scratchName = (): string => SCRATCH_PREFIX + newId();
+export const scratchName = (id: string): string => SCRATCH_PREFIX + id;
 export const isScratch = (name: string): boolean => name.startsWith(SCRATCH_PREFIX);
 
+const refuse = (code: Problem["code"], message: string): Move => ({ kind: "refuse", problem: { code, message } });
+
 /**
- * The next step toward the name that a replica's table should have. It goes by UUID and by what exists now,
- * so it carries on after a crash, and undoes a rename that a late worker has repeated. Unless such a rename is
- * `expected`, a name that walhouse does not know is taken for someone's own doing, and left alone.
+ * Decides how tables get the names that they should have. It goes by UUIDs and by what exists now, so it carries on
+ * after a crash, and undoes a rename that a late worker has repeated.
  */
-export function nextMove(replica: Replica, replicas: Replica[], existing: ExistingTable[], expected = false): Move {
-  const { table, target } = replica;
-  const from = existing.find(({ uuid }) => uuid === table?.uuid)?.name;
-  if (from === target) return { kind: "stay", at: from };
-  const named = (name: string): boolean =>
-    replicas.some((other) => other.table?.at === name || other.table?.headedFor.includes(name));
-  if (from === undefined || !(expected || isScratch(from) || named(from)))
-    return {
-      kind: "refuse",
-      problem: { code: "TARGET_CHANGED", message: `ClickHouse table ${table?.at} was dropped or renamed` },
-    };
-  if (replica.absent && !isScratch(from)) return { kind: "stay", at: from };
+export class Placement {
+  readonly #byName = new Map<string, ExistingTable>();
+  readonly #byUuid = new Map<string, ExistingTable>();
+  /** Every name that walhouse has given or is about to give. */
+  readonly #ownNames = new Set<string>();
+  /** Names that a table will take once it is full. */
+  readonly #awaited = new Set<string>();
+  /** By UUID, the replicas that are not stopped. */
+  readonly #owners = new Map<string, Replica>();
+  /** The UUIDs of all replicas' tables, or the name of one that is being created. */
+  readonly #needed = new Set<string>();
 
-  const holder = existing.find(({ name }) => name === target);
-  if (!holder) {
-    // Readers of the old name keep this table until its successor is full.
-    const awaited = replicas.some(
-      (other) => other.target === from && !other.absent && other.table && !other.table.filled,
-    );
-    return awaited ? { kind: "stay", at: from } : { kind: "rename", from, to: target };
+  constructor(replicas: Replica[], existing: ExistingTable[]) {
+    for (const table of existing) this.#add(table);
+    for (const replica of replicas) {
+      const target = targetOf(replica);
+      if (!target) continue;
+      for (const name of [target.currentName, ...target.pendingNames]) this.#ownNames.add(name);
+      this.#needed.add(target.uuid ?? target.currentName);
+      if (replica.phase.kind === "stopped") continue;
+      if (target.uuid) this.#owners.set(target.uuid, replica);
+      if (!target.filled) this.#awaited.add(replica.targetName);
+    }
   }
-  if (!holder.ours)
-    return {
-      kind: "refuse",
-      problem: {
-        code: "TARGET_FOREIGN",
-        message: `ClickHouse already has a table ${target} that this pipe did not create`,
-      },
-    };
-  const owner = replicas.find((other) => other.table?.uuid === holder.uuid && !other.absent);
-  if (replica.absent || !table?.filled || owner?.target === target) return { kind: "stay", at: from };
-  // A table that nothing follows any more must end up under a scratch name, where it is dropped.
-  return owner || isScratch(from)
-    ? { kind: "exchange", from, to: target }
-    : { kind: "rename", from, to: scratchName() };
-}
 
-export function afterMove(existing: ExistingTable[], { from, to }: { from: string; to: string }): ExistingTable[] {
-  return existing.map((table) => ({
-    ...table,
-    name: table.name === from ? to : table.name === to ? from : table.name,
-  }));
-}
+  /**
+   * The next step for one table. Unless a late worker's rename is `expected`, a name that walhouse does not know is
+   * taken for someone's own doing, and left alone. `spareId` names a scratch table, should one be needed.
+   */
+  nextMove(replica: Replica, expected: boolean, spareId: string): Move {
+    const [target, to, stopped] = [targetOf(replica), replica.targetName, replica.phase.kind === "stopped"];
+    const from = this.#byUuid.get(target?.uuid ?? "")?.name;
+    if (from === undefined || !(from === to || expected || isScratch(from) || this.#ownNames.has(from)))
+      return refuse("TARGET_CHANGED", `ClickHouse table ${target?.currentName} was dropped or renamed`);
+    const stay: Move = { kind: "stay", name: from };
+    if (from === to || (stopped && !isScratch(from))) return stay;
 
-/** Scratch tables that no replica needs. */
-export function leftovers(replicas: Replica[], existing: ExistingTable[]): ExistingTable[] {
-  const needed = new Set(replicas.map(({ table }) => table?.uuid ?? table?.at));
-  return existing.filter(({ name, uuid, ours }) => ours && isScratch(name) && !needed.has(uuid) && !needed.has(name));
+    const holder = this.#byName.get(to);
+    // Readers of the old name keep this table until its successor is full.
+    if (!holder) return this.#awaited.has(from) ? stay : { kind: "rename", from, to };
+    if (!holder.ours)
+      return refuse("TARGET_FOREIGN", `ClickHouse already has a table ${to} that this pipe did not create`);
+    const owner = this.#owners.get(holder.uuid);
+    if (stopped || !target?.filled || owner?.targetName === to) return stay;
+    // A table that nothing follows any more must end up under a scratch name, where it is dropped.
+    return owner || isScratch(from)
+      ? { kind: "exchange", from, to }
+      : { kind: "rename", from, to: scratchName(spareId) };
+  }
+
+  /** Takes note of a change that was made. */
+  record({ from, to }: NameChange): void {
+    const [moved, displaced] = [this.#byName.get(from), this.#byName.get(to)];
+    this.#byName.delete(from);
+    if (moved) this.#add({ ...moved, name: to });
+    if (displaced) this.#add({ ...displaced, name: from });
+  }
+
+  get existing(): ExistingTable[] {
+    return [...this.#byName.values()];
+  }
+
+  /** The names of scratch tables that no replica needs. */
+  get leftovers(): string[] {
+    return this.existing
+      .filter(({ name, uuid, ours }) => ours && isScratch(name) && !this.#needed.has(uuid) && !this.#needed.has(name))
+      .map(({ name }) => name);
+  }
+
+  #add(table: ExistingTable): void {
+    this.#byName.set(table.name, table);
+    this.#byUuid.set(table.uuid, table);
+  }
 }

@@ -1,9 +1,8 @@
-import { randomBytes } from "node:crypto";
-import type { SourceLeaf } from "../catalog/catalog.ts";
-import type { Problem } from "../errors.ts";
 import type { TableName } from "../settings/table-names.ts";
-import { justAfter, latest, ORIGIN, type Position } from "../stream/position.ts";
-import type { Layout } from "./layout.ts";
+import { ORIGIN, type Position } from "../stream/position.ts";
+import type { RetryState } from "./retry.ts";
+import type { TargetTable } from "./target-table.ts";
+import type { UnfitCounts } from "./unfit.ts";
 
 export interface CopyJob {
   id: string;
@@ -11,48 +10,34 @@ export interface CopyJob {
   leaves?: number[];
   /** It starts once the stream has come this far. */
   notBefore: Position;
-  /** The version of its rows: where the stream stood when it started. */
+  /** Set once it has started. It is the version of its rows: where the stream stood then. */
   version?: Position;
-}
-
-/** An ALTER that ClickHouse accepts only while the table's fence is `from`, and that moves it to `to`. */
-export interface FencedStep {
-  from: string;
-  to: string;
-  commands: string[];
-}
-
-/** One table in ClickHouse. A rebuild makes another. */
-export interface TargetTable {
-  layout: Layout;
-  /** ClickHouse's id for it, once it exists. */
-  uuid?: string;
-  /** Its name now, and the names that walhouse may have given it since. */
-  at: string;
-  headedFor: string[];
-  /** Set while another table, not this one, keeps it from its name. */
-  blocked?: boolean;
-  /** The fence after `pending` has run. Inserts must name it. */
-  fence: string;
-  pending: FencedStep[];
-  /** Whether it has held every row, and so may take over from another table. */
-  filled: boolean;
-  /** Rows below this version are still to be deleted. */
-  sweep?: { below: Position; issuedAtMs?: number };
-}
-
-export interface Setback {
-  problem: Problem;
-  attempts: number;
-  retryAtMs: number;
+  /** Whether the copy function last reported a failure. */
+  failing: boolean;
 }
 
 export interface RefreshNeed {
   reason: string;
-  /** The table must be built anew, and takes no more changes until then. */
-  rebuild?: boolean;
-  asked?: boolean;
+  /** Whether it may start under manual refreshes too: it was asked for, or it takes the place of a copy under way. */
+  approved: boolean;
 }
+
+/** Where a table stands in its lifecycle. docs/architecture.md has the diagram. */
+export type Phase =
+  /** It has no table in ClickHouse yet. */
+  | { kind: "new" }
+  /** All its rows are being copied, beside the stream. */
+  | { kind: "copying"; target: TargetTable; copy: CopyJob; partitionCopies: CopyJob[] }
+  | { kind: "streaming"; target: TargetTable; partitionCopies: CopyJob[] }
+  /** It takes changes, but its earlier rows may be wrong. */
+  | { kind: "needs-refresh"; target: TargetTable; need: RefreshNeed; partitionCopies: CopyJob[] }
+  /** Its ClickHouse table cannot be altered to fit, and takes no more changes. */
+  | { kind: "needs-rebuild"; target: TargetTable; need: RefreshNeed }
+  /** It is replicated no more. `stillSelected` says that the settings ask for a table of its name all the same. */
+  | { kind: "stopped"; target: TargetTable; reason: string; stillSelected: boolean };
+
+/** A paused table is left alone, and its changes are parked. A retrying one is worked on, but has yet to succeed. */
+export type Health = { kind: "ok" } | { kind: "paused" | "retrying"; retry: RetryState };
 
 export interface HistoryEntry {
   at: string;
@@ -61,94 +46,59 @@ export interface HistoryEntry {
   refresh?: string;
 }
 
-/** All that batch-sync knows about one Postgres table. */
+/** All that batch-sync knows about one Postgres table. Only `step` makes a new one from it. */
 export interface Replica {
-  oid: number;
-  source: TableName & { partitioned: boolean };
-  target: string;
-  /** The catalog revision that `table` follows. */
-  revision: Position;
-  table?: TargetTable;
-  leaves: SourceLeaf[];
+  readonly oid: number;
+  readonly source: TableName & { partitioned: boolean };
+  readonly targetName: string;
+  readonly phase: Phase;
+  readonly health: Health;
+  /** The revision of the catalog that it follows, and the partitions that the table had then. */
+  readonly revision: Position;
+  readonly leaves: { oid: number; name: string }[];
   /** Changes below this version are covered by a copy or a TRUNCATE. */
-  floor: Position;
-  copies: CopyJob[];
-  refreshNeeded?: RefreshNeed;
+  readonly floor: Position;
+  /** The stretch of its changes that waits in the blob store. */
+  readonly parked?: { from: Position; to: Position };
   /** The last refresh request that was taken up. */
-  request?: string;
-  paused?: Setback;
-  /** The stretch of its changes that waits in the bucket. */
-  parked?: { from: Position; to: Position };
-  absent?: string;
-  /** Set while it is absent although the settings still ask for a table of its name. It then counts as paused. */
-  stranded?: boolean;
-  /** Rows that Postgres no longer has and that stay until a refresh. */
-  keptRows: string[];
-  /** Values that did not fit, by attnum, since the last refresh began. */
-  unfit: Record<number, number>;
-  history: HistoryEntry[];
+  readonly request?: string;
+  /** Why ClickHouse has rows that Postgres no longer has. They stay until a refresh. */
+  readonly keptRows: string[];
+  /** Since the last refresh began. */
+  readonly unfit: UnfitCounts;
+  readonly history: HistoryEntry[];
 }
 
-const HISTORY_LENGTH = 20;
-const LONGEST_BACKOFF_MS = 15 * 60_000;
+type Named = Pick<Replica, "oid" | "targetName"> & Replica["source"];
 
-export const newId = (): string => randomBytes(8).toString("hex");
+export const newReplica = ({ oid, schema, name, partitioned, targetName }: Named): Replica => ({
+  oid,
+  source: { schema, name, partitioned },
+  targetName,
+  phase: { kind: "new" },
+  health: { kind: "ok" },
+  revision: ORIGIN,
+  leaves: [],
+  floor: ORIGIN,
+  keptRows: [],
+  unfit: {},
+  history: [],
+});
 
-export function newReplica(oid: number, source: Replica["source"], target: string): Replica {
-  return {
-    oid,
-    source,
-    target,
-    revision: ORIGIN,
-    leaves: [],
-    floor: ORIGIN,
-    copies: [],
-    keptRows: [],
-    unfit: {},
-    history: [],
-  };
-}
+export const targetOf = ({ phase }: Replica): TargetTable | undefined => ("target" in phase ? phase.target : undefined);
 
-export function remember(replica: Replica, entry: Partial<HistoryEntry>): void {
-  replica.history = [...replica.history, { at: new Date().toISOString(), changes: [], ddl: [], ...entry }].slice(
-    -HISTORY_LENGTH,
-  );
-}
+export const refreshNeedOf = ({ phase }: Replica): RefreshNeed | undefined =>
+  "need" in phase ? phase.need : undefined;
 
-export function needRefresh(replica: Replica, reason: string, how: Omit<RefreshNeed, "reason"> = {}): void {
-  const known = replica.refreshNeeded;
-  const isNews = known && !known.reason.includes(reason) && known.reason.length < 300;
-  replica.refreshNeeded = {
-    reason: isNews ? `${known.reason}; ${reason}` : (known?.reason ?? reason),
-    rebuild: how.rebuild || known?.rebuild,
-    asked: how.asked || known?.asked,
-  };
-}
+export const partitionCopiesOf = ({ phase }: Replica): CopyJob[] =>
+  "partitionCopies" in phase ? phase.partitionCopies : [];
 
-/** A whole copy covers every copy before it. Its version must exceed theirs, or its sweep would spare their rows. */
-export function queueWholeCopy(replica: Replica): void {
-  const floor = replica.copies.reduce((highest, job) => latest(highest, job.version ?? ORIGIN), replica.floor);
-  replica.copies = [{ id: newId(), notBefore: latest(replica.revision, justAfter(floor)) }];
-}
+export const copiesOf = (replica: Replica): CopyJob[] => [
+  ...(replica.phase.kind === "copying" ? [replica.phase.copy] : []),
+  ...partitionCopiesOf(replica),
+];
 
-export function queueAlter(table: TargetTable, commands: string[]): void {
-  const to = newId();
-  table.pending.push({ from: table.fence, to, commands });
-  table.fence = to;
-}
+export type RunningCopy = CopyJob & { version: Position };
 
-/** The fence moves first, so that an insert that was held up cannot bring a swept row back. */
-export function queueSweep(table: TargetTable, below: Position): void {
-  queueAlter(table, []);
-  table.sweep = { below: latest(below, table.sweep?.below ?? ORIGIN) };
-}
-
-export function countUnfit(into: Record<number, number>, counts: Record<number, number>): number {
-  for (const [attnum, count] of Object.entries(counts)) into[Number(attnum)] = (into[Number(attnum)] ?? 0) + count;
-  return Object.values(counts).reduce((sum, count) => sum + count, 0);
-}
-
-export function setback(problem: Problem, earlier: Setback | undefined): Setback {
-  const attempts = (earlier?.attempts ?? 0) + 1;
-  return { problem, attempts, retryAtMs: Date.now() + Math.min(1000 * 2 ** attempts, LONGEST_BACKOFF_MS) };
-}
+export const runningCopiesOf = (replica: Replica): RunningCopy[] =>
+  copiesOf(replica).filter((job): job is RunningCopy => job.version !== undefined);

@@ -1,27 +1,39 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { explain, policyOf, toProblem, WalhouseError } from "../../core/errors.ts";
+import { explain, hasCode, policyOf, toProblem, WalhouseError } from "../../core/errors.ts";
 import { qualified } from "../../core/settings/table-names.ts";
-import { type Copies, hasRequest, setbackOf } from "../../core/state.ts";
+import { hasRequest } from "../../core/stream/checkpoints.ts";
 import type { Position } from "../../core/stream/position.ts";
-import type { Replica } from "../../core/table/replica.ts";
+import { type Copies, retryOf, withActivity } from "../../core/table/condition.ts";
+import { type Replica, runningCopiesOf } from "../../core/table/replica.ts";
 import type { PollResult } from "../poll/poll.ts";
 import type { SyncResult } from "../sync/sync.ts";
+import { notSetUp } from "./control.ts";
 import type { Host } from "./host.ts";
-import { notSetUp } from "./status.ts";
 
 /** How long errors that usually pass are waited out. */
 const PATIENCE_MS = 20_000;
 
+/** A round's cost grows with the number of tables. Beside a copy, rounds get a tenth of the time, within these bounds. */
+const ROUND_GAP = { factor: 10, leastMs: 1000, mostMs: 60_000 };
+
 export interface CatchUpOptions {
   patienceMs?: number;
+  /** Gets the active tables after each round. */
   onProgress?: (replicas: Replica[], copies: Copies) => void;
+}
+
+export interface CaughtUp {
+  /** A line for each table that could not catch up. */
+  problems: string[];
+  /** The tables that are not simply streaming. */
+  active: Replica[];
 }
 
 /** Runs the functions until all that was committed before it began is in ClickHouse, or held up by a known problem. */
 class CatchUp {
   readonly #host: Host;
   readonly #options: CatchUpOptions;
-  #target: Position | undefined;
+  #goal: Position | undefined;
   /** When each table had been due for its next try. A later time shows that it has had one since. */
   #tried: Map<number, number | undefined> | undefined;
   #checked = false;
@@ -37,17 +49,20 @@ class CatchUp {
     };
   }
 
-  async run(): Promise<string[]> {
+  async run(): Promise<CaughtUp> {
     for (let waitMs = 10; ; waitMs = Math.min(waitMs * 2, 1000)) {
+      const startMs = Date.now();
       try {
-        const problems = await this.#round();
-        if (problems) return problems;
+        const result = await this.#round();
+        if (result) return result;
       } catch (error) {
         if (policyOf(toProblem(error).code) !== "retry" || !this.#patient()) throw error;
       }
-      const { copying } = (await this.#host.runtime.aws.sync.head().catch(() => undefined)) ?? {};
+      const { factor, leastMs, mostMs } = ROUND_GAP;
+      const gapMs = Math.min(Math.max(factor * (Date.now() - startMs), leastMs), mostMs);
+      const { copying } = (await this.#host.runtime.state.sync.head().catch(() => undefined)) ?? {};
       await (copying
-        ? Promise.race([this.#host.idle("copy").then(() => sleep(waitMs / 10)), sleep(1000, null, { ref: false })])
+        ? Promise.race([this.#host.idle("copy").then(() => sleep(waitMs / 10)), sleep(gapMs, null, { ref: false })])
         : sleep(waitMs));
     }
   }
@@ -59,36 +74,59 @@ class CatchUp {
 
   /** A copy can take hours. One that moves on has got over its trouble, and the next gets the full patience. */
   #noteProgress(copies: Copies): void {
-    const rows = Object.values(copies).reduce((sum, progress) => sum + progress.rows, 0);
+    const rows = copies.values().reduce((sum, progress) => sum + progress.rows, 0);
     if (rows > this.#copiedRows) this.#troubleSinceMs = undefined;
     this.#copiedRows = rows;
   }
 
-  async #state(): Promise<{ replicas: Replica[]; copies: Copies; settled: boolean; copying: boolean }> {
-    const { aws } = this.#host.runtime;
-    const [control, { head, body }, copy] = await Promise.all([aws.control.head(), aws.sync.read(), aws.copy.read()]);
-    const arrived = head !== undefined && this.#target !== undefined && head.cursor >= this.#target;
-    const settled = arrived && !head.busy && !hasRequest(control, head);
-    return { replicas: body?.replicas ?? [], copies: copy.body ?? {}, settled, copying: head?.copying ?? false };
+  async #look(): Promise<{ replicas: Replica[]; copies: Copies; settled: boolean; copying: boolean }> {
+    const { state } = this.#host.runtime;
+    const [control, { head, entries }] = await Promise.all([
+      state.control.head(),
+      state.sync.read((summaries) => withActivity(summaries, "active")),
+    ]);
+    const replicas = [...entries.values()].sort((a, b) => a.oid - b.oid);
+    const copies = await state.readProgress(replicas.flatMap(runningCopiesOf).map(({ id }) => id));
+    const arrived = head !== undefined && this.#goal !== undefined && head.cursor >= this.#goal;
+    return {
+      replicas,
+      copies,
+      settled: arrived && !head.busy && !hasRequest(control, head),
+      copying: head?.copying ?? false,
+    };
   }
 
-  /** Returns the problems that remain, once there is nothing more to wait for. */
-  async #round(): Promise<string[] | undefined> {
+  /** When the queue has filled the disk, applying it makes room for the rest. */
+  async #poll(): Promise<PollResult> {
+    const { sync } = this.#host.runtime.state;
+    try {
+      return await this.#host.call<PollResult>("poller", { once: true, flush: true });
+    } catch (error) {
+      if (!hasCode(error, "DISK_FULL")) throw error;
+      const before = await sync.head();
+      await this.#host.call("batch-sync", { retry: true });
+      if ((await sync.head())?.cursor === before?.cursor) throw error;
+      return { outcome: "behind" };
+    }
+  }
+
+  /** Returns a result once there is nothing more to wait for. */
+  async #round(): Promise<CaughtUp | undefined> {
     const host = this.#host;
-    const before = await this.#state();
+    const before = await this.#look();
     this.#tried ??= new Map(
-      before.replicas.map((replica) => [replica.oid, setbackOf(replica, before.copies)?.retryAtMs]),
+      before.replicas.map((replica) => [replica.oid, retryOf(replica, before.copies)?.retryAtMs]),
     );
     const retry = !this.#checked || this.#owesRetry(before.replicas, before.copies);
 
-    const polled = await host.call<PollResult>("poller", { once: true, flush: true });
+    const polled = await this.#poll();
     if (polled.outcome === "torn-down") throw notSetUp(host.runtime);
-    if (polled.outcome === "reached") this.#target ??= polled.position;
+    if (polled.outcome === "reached") this.#goal ??= polled.position;
     const { outcome } = await host.call<SyncResult>("batch-sync", { retry });
     if (outcome === "paused") throw new WalhouseError("PIPE_PAUSED", "The pipe is paused");
     this.#checked ||= outcome === "done";
 
-    const { replicas, copies, settled, copying } = await this.#state();
+    const { replicas, copies, settled, copying } = await this.#look();
     this.#noteProgress(copies);
     const background = this.#background;
     this.#background = undefined;
@@ -96,30 +134,32 @@ class CatchUp {
     if (background && !settled) throw background;
     this.#options.onProgress?.(replicas, copies);
     if (!settled || !this.#checked || this.#owesRetry(replicas, copies)) return undefined;
+    // A copy that failed may have got going again since batch-sync last looked.
+    if (replicas.some((replica) => runningCopiesOf(replica).length > 0 && !retryOf(replica, copies))) return undefined;
 
-    const locked = (await host.runtime.aws.poller.read()).body?.leftOut.filter((entry) => entry.passing) ?? [];
+    const locked = (await host.runtime.state.poller.read()).overview?.leftOut.filter((entry) => entry.transient) ?? [];
     if (locked.length > 0 && this.#patient()) return undefined;
-    return [
-      ...locked.map(({ table, reason }) => `${table} is left out: ${reason}`),
-      ...replicas.flatMap((replica) => {
-        const problem = setbackOf(replica, copies)?.problem;
-        return problem ? [`${qualified(replica.source)} is paused: ${explain(problem)}`] : [];
-      }),
-    ];
+    const paused = replicas.flatMap((replica) => {
+      const problem = retryOf(replica, copies)?.problem;
+      return problem ? [`${qualified(replica.source)} is paused: ${explain(problem)}`] : [];
+    });
+    return {
+      problems: [...locked.map(({ table, reason }) => `${table} is left out: ${reason}`), ...paused],
+      active: replicas,
+    };
   }
 
   #owesRetry(replicas: Replica[], copies: Copies): boolean {
     return replicas.some((replica) => {
-      const setback = setbackOf(replica, copies);
-      if (!setback) return false;
+      const retry = retryOf(replica, copies);
+      if (!retry) return false;
       return (
-        setback.retryAtMs === this.#tried?.get(replica.oid) ||
-        (policyOf(setback.problem.code) === "retry" && this.#patient())
+        retry.retryAtMs === this.#tried?.get(replica.oid) ||
+        (policyOf(retry.problem.code) === "retry" && this.#patient())
       );
     });
   }
 }
 
-/** Returns a line for each table that could not catch up. */
-export const catchUp = (host: Host, options: CatchUpOptions = {}): Promise<string[]> =>
+export const catchUp = (host: Host, options: CatchUpOptions = {}): Promise<CaughtUp> =>
   new CatchUp(host, options).run();

@@ -1,23 +1,21 @@
-import { handler as batchSync } from "../../../functions/batch-sync.ts";
-import { handler as convertDefault } from "../../../functions/convert-default.ts";
-import { handler as copy } from "../../../functions/copy.ts";
-import { handler as poller } from "../../../functions/poller.ts";
 import type { FunctionName } from "../../aws/deployment.ts";
 import type { Invoker } from "../../aws/lambda.ts";
-import { newId } from "../../core/table/replica.ts";
-import { type HostServices, Runtime } from "../runtime.ts";
+import { convertDefault, type DefaultRequest } from "../../clickhouse/ddl/default-literal.ts";
+import { openStores } from "../../stores/open-stores.ts";
+import { copy } from "../copy/copy.ts";
+import { poll } from "../poll/poll.ts";
+import { type HostServices, type Invocation, Runtime } from "../runtime.ts";
+import { sync } from "../sync/sync.ts";
 
-type Handler = (event: never, context: never) => Promise<unknown>;
-
-const HANDLERS: Record<FunctionName, Handler> = {
-  poller,
-  "batch-sync": batchSync,
-  "convert-default": convertDefault,
+const FUNCTIONS: Record<FunctionName, (invocation: Invocation, event: object) => Promise<unknown>> = {
+  poller: poll,
+  "batch-sync": sync,
+  "convert-default": async (_, event) => convertDefault(event as DefaultRequest),
   copy,
 };
 const TIMEOUT_MS = 900_000;
 
-/** Stands in for Lambda: runs the same handlers in this process, each function one invocation at a time. */
+/** Stands in for Lambda: runs the functions in this process, each one invocation at a time. */
 export class Host implements Invoker {
   readonly runtime: Runtime;
   /** Gets the errors of invocations that nobody waits for. */
@@ -28,8 +26,8 @@ export class Host implements Invoker {
   readonly #queued = new Map<FunctionName, object>();
   #stopping = false;
 
-  constructor(services: Omit<HostServices, "invoker">) {
-    this.runtime = new Runtime({ ...services, invoker: this });
+  constructor(services: Omit<HostServices, "invoker" | "openStores">) {
+    this.runtime = new Runtime({ ...services, invoker: this, openStores });
   }
 
   call<Result>(name: FunctionName, event: object): Promise<Result> {
@@ -72,9 +70,8 @@ export class Host implements Invoker {
   }
 
   protected invoke(name: FunctionName, event: object): Promise<unknown> {
-    const endMs = Date.now() + TIMEOUT_MS;
     const { runtime } = this;
-    const getRemainingTimeInMillis = (): number => (this.#stopping ? runtime.tuning.marginMs - 1 : endMs - Date.now());
-    return HANDLERS[name](event as never, { awsRequestId: newId(), getRemainingTimeInMillis, runtime } as never);
+    const endMs = Date.now() + TIMEOUT_MS - runtime.tuning.marginMs;
+    return FUNCTIONS[name]({ runtime, timeLeftMs: () => (this.#stopping ? -1 : endMs - Date.now()) }, event);
   }
 }

@@ -1,4 +1,5 @@
 import { listTables } from "../../clickhouse/ddl/tables.ts";
+import { targetType, widens } from "../../clickhouse/ddl/type-map.ts";
 import { targetFindings } from "../../clickhouse/preflight.ts";
 import type { SourceTable } from "../../core/catalog/catalog.ts";
 import { observe } from "../../core/catalog/observe.ts";
@@ -10,10 +11,11 @@ import { wantedLayout } from "../../core/table/wanted-layout.ts";
 import { readCatalog } from "../../postgres/catalog/read-catalog.ts";
 import type { Session } from "../../postgres/connection/session.ts";
 import { accessFindings, serverFindings } from "../../postgres/preflight.ts";
-import { leftOutOf } from "../poll/track-catalog.ts";
+import { leftOutOf } from "../poll/maintain-publication.ts";
 import type { Runtime } from "../runtime.ts";
-import { TYPE_RULES } from "../sync/follow-table.ts";
-import { tableNotes } from "./status.ts";
+import { tableNotes } from "./table-status.ts";
+
+export type Preflight = { postgres: Finding[]; clickhouse: Finding[] };
 
 const asFinding = ({ code, message }: Problem, level: Finding["level"] = "error"): Finding => ({
   level,
@@ -23,7 +25,7 @@ const asFinding = ({ code, message }: Problem, level: Finding["level"] = "error"
 
 function layoutFindings(table: SourceTable): Finding[] {
   try {
-    wantedLayout(table, TYPE_RULES);
+    wantedLayout(table, { targetType, widens });
     return tableNotes(table).map((note) => ({ level: "warning", message: `${qualified(table)}: ${note}` }));
   } catch (error) {
     return [asFinding(toProblem(error))];
@@ -33,10 +35,7 @@ function layoutFindings(table: SourceTable): Finding[] {
 async function tableFindings({ settings }: Runtime, session: Session, tables: SourceTable[]): Promise<Finding[]> {
   const read = await readCatalog(session, settings);
   const reading = { tables: [...read.tables, ...read.unpublished], leftOut: read.leftOut };
-  tables.push(
-    ...observe(undefined, reading, settings, { revision: ORIGIN, position: ORIGIN, xid: 0, replaced: new Set() })
-      .tables,
-  );
+  tables.push(...observe([], reading, settings, { revision: ORIGIN, position: ORIGIN, xid: 0, replaced: new Set() }));
   const selected = new Set([...tables.map(qualified), ...read.leftOut.map((entry) => entry.table)]);
   const unused = [...overridesByTable(settings).keys()].filter((name) => !selected.has(name));
   return [
@@ -50,8 +49,8 @@ async function tableFindings({ settings }: Runtime, session: Session, tables: So
     ...unused.map(
       (name): Finding => ({ level: "warning", message: `\`overrides\` names ${name}, which is not a selected table` }),
     ),
-    ...leftOutOf(read, settings.name).flatMap(({ table, reason, fix, passing }): Finding[] =>
-      passing ? [] : [{ level: "warning", message: `${table} is left out: ${reason}`, fix }],
+    ...leftOutOf(read, settings.name).flatMap(({ table, reason, fix, transient }): Finding[] =>
+      transient ? [] : [{ level: "warning", message: `${table} is left out: ${reason}`, fix }],
     ),
     ...(await accessFindings(session, reading.tables)),
     ...tables.flatMap(layoutFindings),
@@ -61,17 +60,17 @@ async function tableFindings({ settings }: Runtime, session: Session, tables: So
 async function takenNames({ target, owner }: Runtime, tables: SourceTable[]): Promise<Finding[]> {
   const foreign = new Set((await listTables(target, owner)).flatMap(({ name, ours }) => (ours ? [] : [name])));
   return tables
-    .filter((table) => foreign.has(table.target))
+    .filter((table) => foreign.has(table.targetName))
     .map((table) =>
       asFinding({
         code: "TARGET_FOREIGN",
-        message: `ClickHouse already has a table ${table.target} that this pipe did not create`,
+        message: `ClickHouse already has a table ${table.targetName} that this pipe did not create`,
       }),
     );
 }
 
 /** Checks both databases, and changes nothing. If one cannot be reached, the other is still checked. */
-export async function preflight(runtime: Runtime): Promise<{ postgres: Finding[]; clickhouse: Finding[] }> {
+export async function preflight(runtime: Runtime): Promise<Preflight> {
   const guarded = (check: () => Promise<Finding[]>): Promise<Finding[]> =>
     check().catch((error: unknown) => [asFinding(toProblem(error))]);
   const tables: SourceTable[] = [];

@@ -3,7 +3,9 @@ import { quoteName, type Session } from "../../postgres/connection/session.ts";
 import { readPublication } from "../../postgres/replication/publication.ts";
 import { dropSlot, slotName } from "../../postgres/replication/slot.ts";
 import type { Runtime } from "../runtime.ts";
-import { changeControl, holdPatiently } from "./control.ts";
+import { changeControl, untilFree } from "./control.ts";
+
+const AFTER_EVERY_KEY = "~";
 
 /** Returns whether it left a publication that belongs to another role. */
 async function clearSource(session: Session, name: string): Promise<boolean> {
@@ -20,7 +22,7 @@ async function clearSource(session: Session, name: string): Promise<boolean> {
 
 /** Drops the slot, the publication and the state. Only a mark stays, which keeps a scheduled poller from starting over. */
 export async function teardown(runtime: Runtime): Promise<{ publicationLeft: boolean }> {
-  const { aws, settings, source } = runtime;
+  const { state, stores, settings, source } = runtime;
   let publicationLeft = false;
   const clear = async (): Promise<void> => {
     publicationLeft = await source.session((session) => clearSource(session, settings.name));
@@ -33,14 +35,13 @@ export async function teardown(runtime: Runtime): Promise<{ publicationLeft: boo
     if (hasCode(error, "NOT_SET_UP")) return { publicationLeft };
     throw error;
   }
-  await holdPatiently(aws.poller, async () => {
-    await clear();
-    await holdPatiently(aws.sync, () =>
-      holdPatiently(aws.copy, async () => {
-        for (const id of await aws.table.ids()) if (id !== "control") await aws.table.delete(id);
-      }),
-    );
-  });
-  await aws.queue.purge();
+  await untilFree(() =>
+    state.poller.lock(async () => {
+      await clear();
+      await untilFree(() => state.sync.lock(() => untilFree(() => state.copy.lock(() => state.clear()))));
+    }),
+  );
+  await stores.queue.purge();
+  await stores.blobs.discard("", AFTER_EVERY_KEY);
   return { publicationLeft };
 }

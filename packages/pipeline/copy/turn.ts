@@ -1,87 +1,134 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { CopyProgress, LeafProgress } from "../../core/state.ts";
-import { epochOf, type Position, positionAt } from "../../core/stream/position.ts";
-import { type CopyJob, countUnfit, type Replica, type TargetTable } from "../../core/table/replica.ts";
+import { explain, scopeOf, toProblem } from "../../core/errors.ts";
+import { qualified } from "../../core/settings/table-names.ts";
+import { epochOf, positionAt } from "../../core/stream/position.ts";
+import {
+  type Chunk,
+  type CopyProgress,
+  type LeafScan,
+  markDone,
+  nextChunk,
+  resumeScan,
+  type Scan,
+  takeUp,
+} from "../../core/table/copy-progress.ts";
+import { nextRetry } from "../../core/table/retry.ts";
+import { addUnfit, totalUnfit } from "../../core/table/unfit.ts";
 import { emitMarker } from "../../postgres/replication/slot.ts";
 import { leafSizes, writersOf } from "../../postgres/scan/tables.ts";
-import { concurrently } from "../concurrently.ts";
-import type { Invocation } from "../runtime.ts";
-import { chunksLeft, copyChunk, markDone, planLeaf } from "./chunks.ts";
-
-/** One job's turn. Jobs take turns, so that a large table does not keep a small one waiting. */
-export interface Turn extends Invocation {
-  replica: Replica;
-  table: TargetTable;
-  job: CopyJob & { version: Position };
-  progress: CopyProgress;
-  save(): Promise<void>;
-  /** Whether batch-sync still wants this job, in this very table with these very columns. */
-  stillCurrent(): Promise<boolean>;
-}
+import { concurrently } from "../../system/concurrently.ts";
+import type { Invocation, Runtime } from "../runtime.ts";
+import { copyChunk } from "./copy-chunk.ts";
+import { isStillOpen, type OpenJob } from "./jobs.ts";
 
 const TURN_MS = 20_000;
 const WRITER_WAITS_MS = [5, 20, 75, 400];
 
-/** A transaction that wrote before the table was published is not in the stream, so the copy must see its end. */
-async function outlastWriters({ runtime, replica, progress }: Turn): Promise<boolean> {
-  for (const waitMs of WRITER_WAITS_MS) {
-    const open = await runtime.source.session((session) => writersOf(session, replica.oid));
-    progress.writers = open.filter((id) => progress.writers?.includes(id) ?? true);
-    if (progress.writers.length === 0) return true;
-    await sleep(waitMs);
+/** Whether another turn at once could get further. */
+type Next = "again" | "rest";
+
+/** One job's turn. Jobs take turns, so that a large table does not keep a small one waiting. */
+export class Turn {
+  readonly #runtime: Runtime;
+  readonly #open: OpenJob;
+  readonly #isOver: () => boolean;
+  #progress: CopyProgress;
+  #scan: Scan | undefined;
+  readonly #reading = new Set<Chunk>();
+  #stop: Next | undefined;
+  #saving: Promise<void> = Promise.resolve();
+
+  constructor({ runtime, timeLeftMs }: Invocation, open: OpenJob, progress: CopyProgress) {
+    const endMs = Date.now() + TURN_MS;
+    this.#runtime = runtime;
+    this.#open = open;
+    this.#isOver = () => Date.now() > endMs || timeLeftMs() < 0;
+    this.#progress = progress;
+    this.#scan = progress.scan;
   }
-  return false;
-}
 
-/** Plans the leaves at first. Later it starts over on any that was rewritten, and lets go of any that has left. */
-async function plan({ runtime, replica, job, progress }: Turn): Promise<LeafProgress[]> {
-  const planned = new Map(progress.leaves?.map((leaf) => [leaf.oid, leaf]));
-  const only = progress.leaves ? [...planned.keys()] : job.leaves;
-  const sizes = await runtime.source.session((session) => leafSizes(session, replica.oid, only));
-  return sizes.map((size) => {
-    const leaf = planned.get(size.oid);
-    const holds = leaf && (leaf.filenode === size.filenode || leaf.next === leaf.chunks);
-    return holds ? leaf : planLeaf(size, runtime.tuning.chunkBytes);
-  });
-}
-
-/** Returns whether another turn at once could get further. */
-export async function takeTurn(turn: Turn): Promise<boolean> {
-  const { runtime, replica, table, job, progress } = turn;
-  if (!progress.leaves && !(await outlastWriters(turn))) return false;
-  const leaves = await plan(turn);
-  progress.leaves = leaves;
-
-  const endMs = Date.now() + TURN_MS;
-  let stop: "again" | "wait" | undefined;
-  const chunks = chunksLeft(leaves);
-  const whileFit = {
-    [Symbol.iterator]: () => ({ next: () => (stop ? { done: true as const, value: undefined } : chunks.next()) }),
-  };
-  await concurrently(whileFit, runtime.tuning.parallelChunks, async ({ leaf, chunk }) => {
-    const { outcome, rows, unfit } = await copyChunk(runtime, {
-      root: replica.oid,
-      table,
-      version: job.version,
-      leaf,
-      chunk,
-    });
-    // An ALTER that ran beside the insert may have missed its rows, so such a chunk is copied again.
-    if (outcome === "altered") stop = "wait";
-    else if (outcome === "rewritten" || !(await turn.stillCurrent())) stop ??= "again";
-    else {
-      markDone(leaf, chunk);
-      progress.rows += rows;
-      progress.setback = undefined;
-      runtime.telemetry.metric("Rows", rows);
-      if (countUnfit(progress.unfit, unfit) > 0) runtime.telemetry.metric("UnfitValues", countUnfit({}, unfit));
-      await turn.save();
-      if (Date.now() > endMs || turn.timeLeftMs() < 0) stop ??= "again";
+  async take(): Promise<Next> {
+    try {
+      return await this.#copy();
+    } catch (error) {
+      const problem = toProblem(error);
+      if (scopeOf(problem.code) !== "table") throw error;
+      if (!(await isStillOpen(this.#runtime, this.#open))) return "again";
+      await this.#save({ retry: nextRetry(problem, this.#progress.retry, Date.now()) });
+      this.#runtime.telemetry.log("warn", `The copy failed: ${explain(problem)}`, {
+        table: qualified(this.#open.replica.source),
+      });
+      return "rest";
     }
-  });
-  if (leaves.some((leaf) => leaf.next < leaf.chunks)) return stop !== "wait";
-  progress.setback = undefined;
-  // A marker is flushed, so even after a crash of Postgres the stream comes this far.
-  progress.endedAt = positionAt(epochOf(job.version), (await runtime.source.session(emitMarker)).lsn);
-  return false;
+  }
+
+  async #copy(): Promise<Next> {
+    const { source, tuning } = this.#runtime;
+    const { replica, job } = this.#open;
+    if (!this.#scan && !(await this.#outlastWriters())) return "rest";
+    const sizes = await source.session((session) => leafSizes(session, replica.oid, job.leaves));
+    const { scan, upcoming } = resumeScan(this.#scan, sizes, tuning.chunkBytes);
+    this.#scan = scan;
+    await concurrently(this.#chunks(upcoming), tuning.parallelChunks, (chunk) => this.#copyChunk(chunk));
+    if (this.#scan.pagesDone < this.#scan.pagesTotal) return this.#stop ?? "again";
+    // A marker is flushed, so even after a crash of Postgres the stream comes this far.
+    const { lsn } = await source.session(emitMarker);
+    await this.#save({ retry: undefined, endedAt: positionAt(epochOf(job.version), lsn) });
+    return "rest";
+  }
+
+  /** A transaction that wrote before the table was published is not in the stream, so the copy must see its end. */
+  async #outlastWriters(): Promise<boolean> {
+    for (const waitMs of WRITER_WAITS_MS) {
+      const open = await this.#runtime.source.session((session) => writersOf(session, this.#open.replica.oid));
+      const writers = open.filter((id) => this.#progress.writers?.includes(id) ?? true);
+      this.#progress = { ...this.#progress, writers };
+      if (writers.length === 0) return true;
+      await sleep(waitMs);
+    }
+    await this.#save({});
+    return false;
+  }
+
+  *#chunks(upcoming: LeafScan[]): Generator<Chunk> {
+    const leaves = upcoming.values();
+    while (this.#scan && !this.#stop) {
+      const chunk = nextChunk(this.#scan, [...this.#reading]);
+      if (chunk) {
+        this.#reading.add(chunk);
+        yield chunk;
+        continue;
+      }
+      const leaf = leaves.next().value;
+      if (!leaf) return;
+      this.#scan = takeUp(this.#scan, leaf);
+    }
+  }
+
+  async #copyChunk(chunk: Chunk): Promise<void> {
+    const runtime = this.#runtime;
+    const { outcome, rows, unfit } = await copyChunk(runtime, this.#open, chunk);
+    if (outcome === "altered") this.#stop = "rest";
+    // An ALTER that ran beside the insert may have missed its rows, so such a chunk is copied again.
+    else if (outcome === "rewritten" || !(await isStillOpen(runtime, this.#open))) this.#stop ??= "again";
+    else {
+      this.#scan &&= markDone(this.#scan, chunk);
+      this.#reading.delete(chunk);
+      runtime.telemetry.metric("Rows", rows);
+      if (totalUnfit(unfit) > 0) runtime.telemetry.metric("UnfitValues", totalUnfit(unfit));
+      await this.#save({
+        rows: this.#progress.rows + rows,
+        unfit: addUnfit(this.#progress.unfit, unfit),
+        retry: undefined,
+      });
+      if (this.#isOver()) this.#stop ??= "again";
+    }
+  }
+
+  /** In the order of the calls, so that the newest progress is what stays. */
+  #save(fields: Partial<CopyProgress>): Promise<void> {
+    this.#progress = { ...this.#progress, ...fields, scan: this.#scan };
+    this.#saving = this.#saving.then(() => this.#runtime.state.saveProgress(this.#open.job.id, this.#progress));
+    return this.#saving;
+  }
 }

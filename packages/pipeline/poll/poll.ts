@@ -1,17 +1,17 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Stream } from "../../core/state.ts";
 import { epochOf, type Position } from "../../core/stream/position.ts";
 import { emitMarker, readSlot } from "../../postgres/replication/slot.ts";
 import type { Invocation, Runtime } from "../runtime.ts";
-import { openStream, type PollerLease } from "./open-stream.ts";
+import { openStream } from "./open-stream.ts";
+import type { PollerLease } from "./progress.ts";
 import { readToMarker } from "./read-slot.ts";
 import { SegmentPublisher } from "./segment-publisher.ts";
-import { trackCatalog } from "./track-catalog.ts";
+import { catalogLookup, trackCatalog } from "./track-catalog.ts";
 
 export interface PollEvent {
   /** Make one pass, whatever the interval. */
   once?: boolean;
-  /** End the batch at once. */
+  /** End the batch at once. Someone waits for it, so the saved catalog is checked too. */
   flush?: boolean;
 }
 
@@ -25,32 +25,41 @@ export interface PollResult {
 const SCHEDULE_MS = 60_000;
 
 /** Passes come a little early or late. One that is nearly due ends the batch, or it would wait for a whole pass more. */
-async function batchIsDue({ settings, aws }: Runtime, stream: Stream, { once }: PollEvent): Promise<boolean> {
+async function shouldEndBatch(
+  { settings, state }: Runtime,
+  releasedAtMs: number,
+  { once, flush }: PollEvent,
+): Promise<boolean> {
   const intervalMs = settings.syncInterval * 1000;
   const slackMs = (once ? 1000 : Math.min(intervalMs, SCHEDULE_MS)) / 2;
-  if (intervalMs - slackMs <= Date.now() - stream.releasedAtMs || (!once && intervalMs <= SCHEDULE_MS)) return true;
+  if (flush || intervalMs - slackMs <= Date.now() - releasedAtMs || (!once && intervalMs <= SCHEDULE_MS)) return true;
   // A copy can neither start nor end until the stream moves on.
-  return (await aws.sync.head())?.busy ?? true;
+  return (await state.sync.head())?.busy ?? true;
 }
 
 function pass(invocation: Invocation, lease: PollerLease, event: PollEvent): Promise<PollResult> {
   const { runtime } = invocation;
   return runtime.source.session(async (session) => {
-    const stream = await openStream(runtime, session, lease);
-    const publisher = new SegmentPublisher(runtime, lease, stream);
-    const read = async (previous: typeof lease.body): Promise<[boolean, typeof lease.body]> => {
+    const progress = await openStream(runtime, session, lease);
+    const publisher = new SegmentPublisher(runtime, progress);
+    const read = async (): Promise<boolean> => {
       const marker = await emitMarker(session);
-      const { catalog, snapshot } = await trackCatalog(runtime, session, lease, stream, previous);
-      return [
-        await readToMarker({ ...invocation, session, lease, stream, publisher, catalog, snapshot, marker }),
-        catalog,
-      ];
+      const snapshot = await trackCatalog(runtime, session, progress, event.flush === true);
+      return readToMarker({
+        ...invocation,
+        session,
+        progress,
+        publisher,
+        tableOf: catalogLookup(progress),
+        snapshot,
+        marker,
+      });
     };
-    let [reached, catalog] = await read(lease.body);
+    let reached = await read();
     // A new revision lies just past the marker. Going past it lets the copies that it calls for start in this batch.
-    if (reached && stream.position <= stream.revision) [reached] = await read(catalog);
-    if (event.flush || (await batchIsDue(runtime, stream, event))) await publisher.endBatch();
-    return { outcome: reached ? "reached" : "behind", position: stream.position };
+    if (reached && progress.checkpoint.position <= progress.checkpoint.revision) reached = await read();
+    if (await shouldEndBatch(runtime, progress.checkpoint.releasedAtMs, event)) await publisher.endBatch();
+    return { outcome: reached ? "reached" : "behind", position: progress.checkpoint.position };
   });
 }
 
@@ -60,19 +69,19 @@ async function reportSlot({ source, settings, telemetry }: Runtime): Promise<voi
   telemetry.metric("SlotBytes", slot?.heldBytes ?? 0);
 }
 
-async function reportProgress({ aws, telemetry }: Runtime): Promise<void> {
-  const [stream, applied] = await Promise.all([aws.poller.head(), aws.sync.head()]);
+async function reportProgress({ state, telemetry }: Runtime): Promise<void> {
+  const [polled, applied] = await Promise.all([state.poller.head(), state.sync.head()]);
   // Before batch-sync has ever run, the lag counts from the start of the epoch.
-  const appliedMs = applied?.timeMs || (stream ? epochOf(stream.origin) * 1000 : Date.now());
+  const appliedMs = applied?.timeMs || (polled ? epochOf(polled.origin) * 1000 : Date.now());
   telemetry.metric("LagSeconds", Math.max(0, (Date.now() - appliedMs) / 1000));
   telemetry.metric("PausedTables", applied?.pausedTables ?? 0);
   telemetry.metric("RefreshesNeeded", applied?.refreshesNeeded ?? 0);
 }
 
 async function leasedPass(invocation: Invocation, event: PollEvent): Promise<PollResult> {
-  const { aws } = invocation.runtime;
-  const result = await aws.poller.hold(async (lease): Promise<PollResult> => {
-    if ((await aws.control.head())?.tornDown) return { outcome: "torn-down" };
+  const { state } = invocation.runtime;
+  const result = await state.poller.hold(async (lease): Promise<PollResult> => {
+    if ((await state.control.head())?.tornDown) return { outcome: "torn-down" };
     return pass(invocation, lease, event);
   });
   return result === "busy" ? { outcome: "busy" } : result;

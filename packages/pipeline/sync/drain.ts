@@ -1,21 +1,20 @@
 import { hasCode } from "../../core/errors.ts";
-import type { Stream } from "../../core/state.ts";
-import { epochOf } from "../../core/stream/position.ts";
+import type { PollerCheckpoint } from "../../core/stream/checkpoints.ts";
+import { epochOf, latest } from "../../core/stream/position.ts";
 import { freeSegment, type Segment, segmentBytes } from "../../core/stream/segment.ts";
-import { needRefresh } from "../../core/table/replica.ts";
-import type { Message } from "../../stores/aws/queue.ts";
-import { unpackSegment } from "../../stores/segment-queue.ts";
-import { concurrently } from "../concurrently.ts";
+import { discardSegments, unpackSegment } from "../../stores/segment-queue.ts";
+import type { Message } from "../../stores/stores.ts";
+import { concurrently } from "../../system/concurrently.ts";
 import { reportGap } from "../gap.ts";
 import { applyChanges } from "./apply-changes.ts";
 import { park } from "./parking.ts";
-import { PARALLEL_TABLES, tend } from "./reconcile.ts";
+import { PARALLEL_TABLES, reconcileTables } from "./reconcile.ts";
 import type { SyncRun } from "./run.ts";
 
 /** A segment that cannot be read is passed over. If it held anything new, the next one does not chain. */
-async function load({ runtime, cursor }: SyncRun, message: Message): Promise<Segment | undefined> {
+async function load({ runtime, checkpoint }: SyncRun, message: Message): Promise<Segment | undefined> {
   try {
-    return await unpackSegment(message.body, runtime.aws.bucket, cursor);
+    return await unpackSegment(message.body, runtime.stores.blobs, checkpoint.cursor);
   } catch (error) {
     if (!hasCode(error, "SEGMENT_DAMAGED")) throw error;
     runtime.telemetry.log("warn", error.message, { code: error.code });
@@ -23,14 +22,15 @@ async function load({ runtime, cursor }: SyncRun, message: Message): Promise<Seg
   }
 }
 
-async function bridgeGap(run: SyncRun, segment: Segment, stream: Stream): Promise<void> {
+async function bridgeGap(run: SyncRun, segment: Segment, polled: PollerCheckpoint): Promise<void> {
   // To a worker that has lost its lease, all that its successor has applied looks like a gap.
   await run.lease.confirm();
-  const newEpoch = epochOf(segment.from) > epochOf(run.cursor);
-  const cause = (newEpoch && stream.gap) || "a queued segment expired, was lost or was damaged";
+  const newEpoch = epochOf(segment.from) > epochOf(run.checkpoint.cursor);
+  const cause = (newEpoch && polled.gap) || "a queued segment expired, was lost or was damaged";
   reportGap(run.runtime, cause);
-  for (const replica of run.replicas) if (!replica.absent) needRefresh(replica, `changes were missed: ${cause}`);
-  run.cursor = segment.from;
+  await run.loadAll();
+  for (const { oid } of run.replicas) run.apply(oid, { kind: "changes-missed", cause });
+  run.checkpoint.cursor = segment.from;
 }
 
 /** Applies segments that chain: DDL first, then one insert for each table. */
@@ -41,27 +41,21 @@ async function applyBatch(run: SyncRun, segments: Segment[]): Promise<void> {
     segments.flatMap((segment) => segment.sections),
     (section) => section.oid,
   );
-  await tend(
-    run,
-    segments
-      .map((segment) => segment.revision)
-      .sort()
-      .at(-1) ?? last.revision,
-    byTable.size > 0,
-  );
-  await concurrently(run.replicas, PARALLEL_TABLES, async (replica) => {
-    const sections = byTable.get(replica.oid);
-    if (!sections || !replica.table) return;
+  await run.load(byTable.keys());
+  await reconcileTables(run, segments.map((segment) => segment.revision).reduce(latest), byTable.size > 0);
+  await concurrently(byTable, PARALLEL_TABLES, async ([oid, sections]) => {
+    if (!run.targetOf(oid)) return;
     const applied =
-      !replica.parked && (await run.attempt(replica, () => applyChanges(run, replica, sections, run.cursor)));
-    if (!applied) await park(run, replica, sections, last.to);
+      !run.get(oid)?.parked &&
+      (await run.attempt(oid, (replica) => applyChanges(run, replica, sections, run.checkpoint.cursor)));
+    if (!applied) await park(run, oid, sections, last.to);
   });
-  run.cursor = last.to;
-  run.timeMs = last.timeMs;
+  run.checkpoint.cursor = last.to;
+  run.checkpoint.timeMs = last.timeMs;
   await run.save();
 }
 
-async function applyMessages(run: SyncRun, messages: Message[], stream: Stream): Promise<boolean> {
+async function applyMessages(run: SyncRun, messages: Message[], polled: PollerCheckpoint): Promise<boolean> {
   let batch: Segment[] = [];
   const flush = async (): Promise<void> => {
     await applyBatch(run, batch);
@@ -70,11 +64,11 @@ async function applyMessages(run: SyncRun, messages: Message[], stream: Stream):
   };
   for (const message of messages) {
     const segment = await load(run, message);
-    const end = batch.at(-1)?.to ?? run.cursor;
+    const end = batch.at(-1)?.to ?? run.checkpoint.cursor;
     if (!segment || segment.to <= end) continue;
     // A segment that overlaps the batch starts a new one, so that what it repeats is skipped by the cursor.
     if (segment.from !== end) await flush();
-    if (segment.from > end) await bridgeGap(run, segment, stream);
+    if (segment.from > end) await bridgeGap(run, segment, polled);
     batch.push(segment);
     if (batch.reduce((sum, each) => sum + segmentBytes(each), 0) < run.runtime.tuning.insertBytes) continue;
     await flush();
@@ -86,18 +80,19 @@ async function applyMessages(run: SyncRun, messages: Message[], stream: Stream):
 
 /** Applies the queue in order, until it has all that the poller has sent. A message goes only once the cursor is past it. */
 export async function drain(run: SyncRun): Promise<void> {
-  const { aws, tuning } = run.runtime;
+  const { state, stores, tuning } = run.runtime;
   while (run.timeLeftMs() > 0) {
-    const [stream, control] = await Promise.all([aws.poller.head(), aws.control.head()]);
-    if (!stream || stream.sent <= run.cursor || control?.paused || control?.tornDown) return;
-    const messages = await aws.queue.receive(Math.ceil(tuning.leaseMs / 1000));
+    const [polled, control] = await Promise.all([state.poller.head(), state.control.head()]);
+    if (!polled || polled.sent <= run.checkpoint.cursor || control?.paused || control?.tornDown) return;
+    const messages = await stores.queue.receive(Math.ceil(tuning.leaseMs / 1000));
     if (messages.length === 0) return;
     let done = false;
     try {
-      done = await applyMessages(run, messages, stream);
+      done = await applyMessages(run, messages, polled);
     } finally {
       // Giving them back only saves the next run a wait.
-      await (done ? aws.queue.delete(messages) : aws.queue.giveBack(messages).catch(() => {}));
+      await (done ? stores.queue.delete(messages) : stores.queue.giveBack(messages).catch(() => {}));
     }
+    await discardSegments(stores.blobs, run.checkpoint.cursor);
   }
 }

@@ -1,32 +1,48 @@
-import { isIntact } from "../../clickhouse/ddl/tables.ts";
+import type { SourceTable, SourceTableSummary } from "../../core/catalog/catalog.ts";
+import { WalhouseError } from "../../core/errors.ts";
 import { qualified } from "../../core/settings/table-names.ts";
-import type { Control } from "../../core/state.ts";
-import type { Position } from "../../core/stream/position.ts";
-import { needRefresh, newReplica, type Replica, remember } from "../../core/table/replica.ts";
-import { followTable, mayRefresh } from "./follow-table.ts";
+import { ORIGIN, type Position } from "../../core/stream/position.ts";
+import type { ConvertedDefault } from "../../core/table/alter-plan.ts";
+import { isDueForRefresh, isPaused } from "../../core/table/condition.ts";
+import { defaultsToConvert } from "../../core/table/lifecycle/follow-source.ts";
+import { newReplica, type Replica } from "../../core/table/replica.ts";
 import type { SyncRun } from "./run.ts";
 
-/** A request also rebuilds a table that someone has dropped or altered in ClickHouse. */
-export async function takeRequests(run: SyncRun, { refresh }: Control): Promise<void> {
-  if (!refresh || refresh.id === run.request) return;
-  for (const replica of run.replicas) {
-    const id = refresh.tables[replica.oid];
-    if (!id || id === replica.request || replica.absent) continue;
-    const { table } = replica;
-    const rebuild = table?.uuid !== undefined && !(await isIntact(run.runtime.target, table));
-    replica.request = id;
-    run.retrying.add(replica);
-    needRefresh(replica, "it was asked for", { rebuild, asked: true });
-  }
-  run.request = refresh.id;
+type CatalogIndex = ReadonlyMap<number, SourceTableSummary>;
+
+const needsSource = ({ runtime }: SyncRun, replica: Replica): boolean =>
+  replica.health.kind === "retrying" || (!isPaused(replica) && isDueForRefresh(replica, runtime.settings.refresh));
+
+/** The tables whose entry in the catalog is newer than their replica, or that need it to start a refresh. */
+function tablesToFollow(run: SyncRun, catalog: CatalogIndex): number[] {
+  return [...catalog].flatMap(([oid, { revision, absent }]) => {
+    const replica = run.get(oid);
+    const followed = replica?.revision ?? run.summaryOf(oid)?.revision;
+    if (followed === undefined) return absent ? [] : [oid];
+    return followed < revision || (replica && isDueForRefresh(replica, run.runtime.settings.refresh)) ? [oid] : [];
+  });
 }
 
-function retire(run: SyncRun, replica: Replica, reason: string): void {
-  if (replica.absent) return;
-  Object.assign(replica, { absent: reason, copies: [], refreshNeeded: undefined });
-  remember(replica, { changes: [`no longer replicated, and its rows are kept: ${reason}`] });
-  run.runtime.telemetry.metric("SchemaChanges", 1);
-  run.log(replica, `No longer replicated: ${reason}`, "warn");
+async function convertDefaults(
+  run: SyncRun,
+  replica: Replica,
+  source: SourceTable,
+): Promise<Map<number, ConvertedDefault>> {
+  const { invoker, settings } = run.runtime;
+  const defaults = new Map<number, ConvertedDefault>();
+  for (const { column, text } of defaultsToConvert(replica, source, run.dialect)) {
+    const format = { source: column.source, target: column.target, nullable: column.nullable };
+    defaults.set(column.attnum, await invoker.call("convert-default", { format, text, rules: settings.defaults }));
+  }
+  return defaults;
+}
+
+async function followTable(run: SyncRun, oid: number, source: SourceTable | undefined): Promise<void> {
+  if (source && !run.get(oid)) run.add(newReplica(source));
+  await run.attempt(oid, async (replica) => {
+    if (!source) throw new WalhouseError("STATE_DAMAGED", "Its entry in the saved catalog was lost");
+    run.apply(oid, { kind: "source-read", source, defaults: await convertDefaults(run, replica, source) });
+  });
 }
 
 /**
@@ -34,35 +50,26 @@ function retire(run: SyncRun, replica: Replica, reason: string): void {
  * of the changes, because changes find their columns by attnum.
  */
 export async function followCatalog(run: SyncRun, wanted: Position): Promise<void> {
-  const startsRefresh = (replica: Replica): boolean => Boolean(replica.refreshNeeded) && mayRefresh(run, replica);
-  if (
-    wanted <= run.revision &&
-    !run.replicas.some((replica) => run.retrying.has(replica) || (!replica.paused && startsRefresh(replica)))
-  )
+  if (run.revision !== ORIGIN && wanted <= run.revision && !run.replicas.some((replica) => needsSource(run, replica)))
     return;
-  const { body: catalog } = await run.runtime.aws.poller.read();
-  if (!catalog || catalog.revision < run.revision) return;
+  const {
+    overview,
+    summaries: catalog,
+    entries,
+  } = await run.runtime.state.poller.read((index) => tablesToFollow(run, index));
+  if (!overview || overview.revision < run.revision) return;
+  const followed = tablesToFollow(run, catalog);
+  const isGone = (oid: number): boolean => catalog.get(oid)?.absent ?? true;
+  const known = run.lease.summaries;
+  await run.load([...followed, ...known.keys().filter(isGone)]);
 
-  const sources = new Map(catalog.tables.map((table) => [table.oid, table]));
-  const leftOut = new Set(catalog.leftOut.map((entry) => entry.table));
-  const known = new Set(run.replicas.map((replica) => replica.oid));
-  for (const { oid, schema, name, partitioned, target, absent } of catalog.tables)
-    if (!known.has(oid) && !absent) run.replicas.push(newReplica(oid, { schema, name, partitioned }, target));
-
-  for (const replica of run.replicas) {
-    const source = sources.get(replica.oid);
-    replica.stranded = leftOut.has(qualified(replica.source)) && (!source || source.absent !== undefined);
-    if (!source || source.absent) {
-      retire(run, replica, source?.absent ?? "it was dropped, or `tables` selects it no more");
-      continue;
-    }
+  const leftOut = new Set(overview.leftOut.map((entry) => entry.table));
+  for (const { oid, source } of run.replicas) {
+    const reason = entries.get(oid)?.absent ?? "it was dropped, or `tables` selects it no more";
+    if (isGone(oid)) run.apply(oid, { kind: "source-gone", reason, stillSelected: leftOut.has(qualified(source)) });
     // A change in Postgres or in the settings may be just what a paused table was waiting for.
-    if (replica.paused && catalog.revision > run.revision) run.retrying.add(replica);
-    replica.absent = undefined;
-    replica.source = { schema: source.schema, name: source.name, partitioned: source.partitioned };
-    if (replica.revision < source.revision || startsRefresh(replica))
-      await run.attempt(replica, () => followTable(run, replica, source));
+    else if (overview.revision > run.revision) run.apply(oid, { kind: "retry-due" });
   }
-  run.replicas = run.replicas.filter((replica) => !replica.absent || replica.table?.uuid);
-  run.revision = catalog.revision;
+  for (const oid of followed) if (!isGone(oid)) await followTable(run, oid, entries.get(oid));
+  run.revision = overview.revision;
 }

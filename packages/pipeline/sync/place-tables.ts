@@ -1,18 +1,36 @@
 import { createSql } from "../../clickhouse/ddl/statements.ts";
 import { dropTable, listTables, moveSql } from "../../clickhouse/ddl/tables.ts";
-import { hasCode, toProblem } from "../../core/errors.ts";
+import { hasCode, scopeOf, toProblem } from "../../core/errors.ts";
+import { isPaused } from "../../core/table/condition.ts";
 import {
-  afterMove,
   type ExistingTable,
   isScratch,
-  leftovers,
-  nextMove,
+  type Move,
+  type NameChange,
+  Placement,
   scratchName,
 } from "../../core/table/placement.ts";
-import type { Replica } from "../../core/table/replica.ts";
-import { type SyncRun, staysWithTable } from "./run.ts";
+import { type Replica, targetOf } from "../../core/table/replica.ts";
+import { newId } from "../../system/ids.ts";
+import type { SyncRun } from "./run.ts";
 
-type Step = Parameters<typeof moveSql>[0];
+/** Longer than a function and its last request can live. */
+const WATCH_MS = 20 * 60_000;
+
+/** ClickHouse moves tables by name alone, so a late move cannot be fenced. It can only be undone. */
+function watchNames(run: SyncRun): void {
+  run.checkpoint.watchUntilMs = Date.now() + WATCH_MS;
+}
+
+/** Moves are saved before they are made, so one that is still due when a run begins may be in flight. */
+export function watchForLateMoves(run: SyncRun): void {
+  const isDue = (replica: Replica): boolean => {
+    const target = targetOf(replica);
+    if (!target?.pendingNames.length || target.blocked || replica.health.kind !== "ok") return false;
+    return target.filled || !isScratch(target.currentName);
+  };
+  if (run.replicas.some(isDue)) watchNames(run);
+}
 
 /** A listing is acted on only if the lease was still ours after it: a late worker would misread a newer worker's tables. */
 async function list({ runtime, lease }: SyncRun): Promise<ExistingTable[]> {
@@ -23,76 +41,85 @@ async function list({ runtime, lease }: SyncRun): Promise<ExistingTable[]> {
 
 async function createMissing(run: SyncRun): Promise<ExistingTable[]> {
   const { target, owner } = run.runtime;
-  const missing = run.replicas.flatMap((replica) =>
-    replica.table && !replica.table.uuid ? [{ replica, table: replica.table }] : [],
-  );
-  for (const { replica, table } of missing) await run.attempt(replica, () => target.command(createSql(table, owner)));
+  const missing = run.replicas.flatMap((replica) => {
+    const table = targetOf(replica);
+    return table && !table.uuid ? [{ oid: replica.oid, table }] : [];
+  });
+  for (const { oid, table } of missing) await run.attempt(oid, () => target.command(createSql(table, owner)));
   const existing = await list(run);
-  for (const { table } of missing) table.uuid = existing.find(({ name }) => name === table.at)?.uuid;
+  const uuids = new Map(existing.map(({ name, uuid }) => [name, uuid]));
+  for (const { oid, table } of missing) {
+    const uuid = uuids.get(table.currentName);
+    if (uuid) run.apply(oid, { kind: "target-created", uuid });
+  }
   if (missing.length > 0) await run.save();
   return existing;
 }
 
+const created = (run: SyncRun): Replica[] => run.replicas.filter((replica) => targetOf(replica)?.uuid);
+
+const nextMove = (run: SyncRun, placement: Placement, replica: Replica): Move =>
+  placement.nextMove(replica, run.checkpoint.watchUntilMs !== undefined, newId());
+
 /** A move that timed out may have been made, and an EXCHANGE undoes itself. So none is repeated without a look. */
-async function makeMove(run: SyncRun, replica: Replica, move: Step, before: ExistingTable[]): Promise<ExistingTable[]> {
+async function makeMove(run: SyncRun, placement: Placement, replica: Replica, move: NameChange): Promise<Placement> {
   try {
     await run.runtime.target.command(moveSql(move));
-    return afterMove(before, move);
+    placement.record(move);
+    return placement;
   } catch (error) {
     const problem = toProblem(error);
-    if (!staysWithTable(problem)) throw error;
-    if (problem.code === "CLICKHOUSE_BUSY") run.watchNames();
+    if (scopeOf(problem.code) !== "table") throw error;
+    if (problem.code === "CLICKHOUSE_BUSY") watchNames(run);
     const now = await list(run);
-    if (now.some(({ name, uuid }) => name === move.from && uuid === replica.table?.uuid)) run.pause(replica, problem);
-    return now;
+    if (now.some(({ name, uuid }) => name === move.from && uuid === targetOf(replica)?.uuid))
+      run.apply(replica.oid, { kind: "failed", problem });
+    return new Placement(run.replicas, now);
   }
 }
 
-/** One move for each table that needs one. Returns the tables as they are after that. */
-async function moveOnce(run: SyncRun, before: ExistingTable[]): Promise<ExistingTable[]> {
-  let existing = before;
-  for (const replica of run.replicas) {
-    const { table } = replica;
-    if (!table?.uuid) continue;
-    const move = nextMove(replica, run.replicas, existing, run.watchUntilMs !== undefined);
-    if (move.kind === "stay")
-      Object.assign(table, { at: move.at, blocked: table.filled && move.at !== replica.target });
-    if (replica.absent && (move.kind === "refuse" || (move.kind === "stay" && isScratch(move.at)))) {
-      run.replicas = run.replicas.filter((other) => other !== replica);
-    } else if (move.kind !== "stay" && !run.isHeld(replica)) {
-      if (move.kind === "refuse") run.pause(replica, move.problem);
-      else existing = await makeMove(run, replica, move, existing);
+/** Moves tables until none can get any further. */
+async function moveAll(run: SyncRun, existing: ExistingTable[]): Promise<Placement> {
+  let placement = new Placement(run.replicas, existing);
+  for (let moved = true; moved; ) {
+    moved = false;
+    for (const replica of created(run)) {
+      const move = nextMove(run, placement, replica);
+      if (move.kind === "stay" || move.kind === "refuse" || isPaused(replica)) continue;
+      placement = await makeMove(run, placement, replica, move);
+      moved = true;
     }
   }
-  return existing;
+  return placement;
 }
 
 /** A name is renamed away before the drop, and looked at again, so that no late EXCHANGE can put a live table under it. */
 async function dropLeftovers(run: SyncRun, existing: ExistingTable[]): Promise<void> {
   const { target } = run.runtime;
-  const doomed = leftovers(run.replicas, existing).map(({ name }) => ({
-    kind: "rename" as const,
-    from: name,
-    to: scratchName(),
-  }));
-  if (doomed.length === 0) return;
+  const renames = new Map(new Placement(run.replicas, existing).leftovers.map((from) => [scratchName(newId()), from]));
+  if (renames.size === 0) return;
   await run.save();
-  for (const move of doomed) await target.command(moveSql(move));
-  for (const { name } of leftovers(run.replicas, await list(run)))
-    if (doomed.some(({ to }) => to === name)) await dropTable(target, name);
+  for (const [to, from] of renames) await target.command(moveSql({ kind: "rename", from, to }));
+  for (const name of new Placement(run.replicas, await list(run)).leftovers)
+    if (renames.has(name)) await dropTable(target, name);
 }
 
 /** Creates the tables that are missing, gives each table the name that it should have, and drops those that were replaced. */
 export async function placeTables(run: SyncRun): Promise<void> {
-  let existing = await createMissing(run);
-  for (let before: ExistingTable[] | undefined; existing !== before; ) {
-    before = existing;
-    existing = await moveOnce(run, existing);
+  const existing = await createMissing(run);
+  // All tables share the names. So before any is moved or dropped, all are loaded.
+  const glance = new Placement(run.replicas, existing);
+  const staysPut = (replica: Replica): boolean => ["stay", "refuse"].includes(nextMove(run, glance, replica).kind);
+  if (glance.leftovers.length > 0 || !created(run).every(staysPut)) await run.loadAll();
+
+  const placement = await moveAll(run, existing);
+  for (const replica of created(run)) {
+    const move = nextMove(run, placement, replica);
+    if (move.kind === "stay") run.apply(replica.oid, { kind: "target-found", name: move.name });
+    else if (move.kind === "refuse") run.apply(replica.oid, { kind: "target-lost", problem: move.problem });
+    run.located.add(replica.oid);
   }
-  for (const { table, target, absent } of run.replicas)
-    if (table && (absent || table.at === target)) table.headedFor = [];
-  run.placed = true;
-  await dropLeftovers(run, existing).catch((error: unknown) => {
+  await dropLeftovers(run, placement.existing).catch((error: unknown) => {
     if (!hasCode(error, "CLICKHOUSE_REJECTED", "CLICKHOUSE_BUSY", "TARGET_CHANGED")) throw error;
     run.runtime.telemetry.log("warn", `A replaced table could not be dropped yet: ${error.message}`);
   });

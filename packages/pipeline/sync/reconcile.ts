@@ -1,85 +1,72 @@
 import type { Position } from "../../core/stream/position.ts";
-import { countUnfit, queueSweep, type Replica } from "../../core/table/replica.ts";
-import { concurrently } from "../concurrently.ts";
+import { isPaused } from "../../core/table/condition.ts";
+import { type Replica, runningCopiesOf, targetOf } from "../../core/table/replica.ts";
+import { needsAltering, type TargetTable } from "../../core/table/target-table.ts";
+import { concurrently } from "../../system/concurrently.ts";
+import { runAlters, sweep } from "./alter-tables.ts";
 import { followCatalog } from "./follow-catalog.ts";
-import { catchUp } from "./parking.ts";
+import { applyParked } from "./parking.ts";
 import { placeTables } from "./place-tables.ts";
 import type { SyncRun } from "./run.ts";
-import { runAlters, sweep } from "./run-alters.ts";
 
 export const PARALLEL_TABLES = 4;
 
-/**
- * A copy takes the cursor as its version: the poller has seen every transaction up to there become visible, so the
- * copy's reads include them all, and every later change outranks its rows.
- */
-function startCopies(run: SyncRun, replica: Replica): boolean {
-  const due = replica.copies.filter((job) => !job.version && job.notBefore <= run.cursor);
-  for (const job of due) {
-    job.version = run.cursor;
-    if (!job.leaves) Object.assign(replica, { floor: run.cursor, parked: undefined });
+const runningJobs = (run: SyncRun): { oid: number; jobId: string }[] =>
+  run.replicas.flatMap((replica) => runningCopiesOf(replica).map(({ id }) => ({ oid: replica.oid, jobId: id })));
+
+async function takeCopyReports(run: SyncRun): Promise<void> {
+  const jobs = runningJobs(run);
+  const reports = await run.runtime.state.readProgress(jobs.map(({ jobId }) => jobId));
+  for (const { oid, jobId } of jobs) {
+    const progress = reports.get(jobId);
+    if (progress) run.apply(oid, { kind: "copy-reported", jobId, progress, cursor: run.checkpoint.cursor });
   }
-  return due.length > 0;
 }
 
-/** The sweep waits for the stream to pass the copy's end, by when it has brought any row that the copy missed. */
-function endCopies(run: SyncRun, replica: Replica): void {
-  const { table } = replica;
-  replica.copies = replica.copies.filter(({ id, version, leaves }) => {
-    const progress = run.copies[id];
-    if (!table || !version || !progress?.endedAt || run.cursor < progress.endedAt || replica.parked) return true;
-    countUnfit(replica.unfit, progress.unfit);
-    if (!leaves) queueSweep(table, version);
-    run.log(replica, `Copied ${progress.rows} rows`);
-    return false;
+/** The loaded tables that are not paused, and whose ClickHouse table passes the test. */
+const whoseTarget = (run: SyncRun, test: (target: TargetTable, replica: Replica) => boolean): Replica[] =>
+  run.replicas.filter((replica) => {
+    const target = targetOf(replica);
+    return target && !isPaused(replica) && test(target, replica);
   });
-}
 
-/** Does what the saved state calls for in ClickHouse: names, then ALTERs, then sweeps. */
-async function reconcile(run: SyncRun, checkNames: boolean): Promise<void> {
-  const active = (): Replica[] => run.replicas.filter((replica) => replica.table && !run.isHeld(replica));
-  const moving = (): boolean => active().some(({ table }) => table?.headedFor.length);
-  const altering = active().filter(({ table }) => table?.pending.length || table?.sweep);
-  if (altering.length > 0 || moving()) await run.save();
-  if (moving() || (!run.placed && (checkNames || altering.length > 0))) await placeTables(run);
-  await concurrently(altering, PARALLEL_TABLES, (replica) =>
-    run.attempt(replica, async () => {
-      await runAlters(run, replica);
-      await sweep(run, replica);
+const isMoving = (target: TargetTable): boolean => target.pendingNames.length > 0;
+
+/** Does the work that the tables are owed in ClickHouse: names, then ALTERs, then sweeps. It is saved first. */
+async function reconcileClickHouse(run: SyncRun, willWrite: boolean): Promise<void> {
+  const [moving, altering] = [whoseTarget(run, isMoving), whoseTarget(run, needsAltering)];
+  if (moving.length + altering.length > 0) await run.save();
+  const unlocated = run.replicas.some((replica) => targetOf(replica) && !run.located.has(replica.oid));
+  if (moving.length > 0 || (unlocated && (willWrite || altering.length > 0))) await placeTables(run);
+
+  await concurrently(altering, PARALLEL_TABLES, ({ oid }) =>
+    run.attempt(oid, async () => {
+      await runAlters(run, oid);
+      await sweep(run, oid);
     }),
   );
-  const filled = active().filter(
-    ({ table, copies, absent }) => !table?.filled && !table?.sweep && !absent && copies.every((job) => job.leaves),
-  );
-  for (const { table } of filled) if (table) table.filled = true;
-  if (filled.length > 0 && moving()) await reconcile(run, false);
-}
-
-/** All that batch-sync does apart from applying new changes. After it, each table that is not paused can take rows. */
-export async function tend(run: SyncRun, revision: Position, checkNames: boolean): Promise<void> {
-  const { aws, invoker } = run.runtime;
-  await followCatalog(run, revision);
-  if (run.replicas.some((replica) => replica.copies.some((job) => job.version)))
-    run.copies = (await aws.copy.read()).body ?? {};
-  for (const replica of run.replicas) if (!run.isHeld(replica)) endCopies(run, replica);
-  await reconcile(run, checkNames || run.retrying.size > 0);
-
-  const started = run.replicas.filter((replica) => !run.isHeld(replica) && startCopies(run, replica));
-  for (const replica of run.replicas.filter(({ parked }) => parked))
-    await run.attempt(replica, () => catchUp(run, replica));
-  for (const replica of run.retrying) {
-    if (replica.paused) run.log(replica, "Resumed");
-    replica.paused = undefined;
-  }
-  run.retrying.clear();
-  // Nothing follows a table that is gone, so nothing is owed to it.
-  for (const replica of run.replicas.filter(({ absent, paused }) => absent && paused)) forsake(replica);
-  if (started.length === 0) return;
+  // A table that has just been filled can take its name.
+  const unfilled = new Set(altering.flatMap((replica) => (targetOf(replica)?.filled ? [] : [replica.oid])));
+  if (whoseTarget(run, (target, { oid }) => target.filled && unfilled.has(oid) && isMoving(target)).length === 0)
+    return;
   await run.save();
-  await invoker.start("copy", {});
+  await placeTables(run);
 }
 
-function forsake(replica: Replica): void {
-  Object.assign(replica, { paused: undefined, parked: undefined });
-  if (replica.table) Object.assign(replica.table, { pending: [], sweep: undefined, headedFor: [] });
+/**
+ * All that batch-sync does apart from applying new changes. After it, each loaded table that is not paused can take
+ * rows. `checkNames` has it make sure that they are where walhouse left them.
+ */
+export async function reconcileTables(run: SyncRun, revision: Position, checkNames: boolean): Promise<void> {
+  await followCatalog(run, revision);
+  await takeCopyReports(run);
+  await reconcileClickHouse(run, checkNames || run.replicas.some(({ health }) => health.kind === "retrying"));
+
+  const running = runningJobs(run).length;
+  for (const { oid } of run.replicas) run.apply(oid, { kind: "stream-reached", cursor: run.checkpoint.cursor });
+  const started = runningJobs(run).length > running;
+  for (const { oid, parked } of run.replicas) if (parked) await run.attempt(oid, () => applyParked(run, oid));
+  for (const { oid } of run.replicas) run.apply(oid, { kind: "work-done" });
+  // The save wakes the copy function, which should not wait for the batch.
+  if (started) await run.save();
 }

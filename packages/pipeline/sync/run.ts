@@ -1,115 +1,136 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { explain, hasCode, type Problem, policyOf, toProblem } from "../../core/errors.ts";
+import { isDeepStrictEqual } from "node:util";
+import { clickhouseDialect } from "../../clickhouse/ddl/dialect.ts";
+import { policyOf, scopeOf, toProblem } from "../../core/errors.ts";
 import { qualified } from "../../core/settings/table-names.ts";
-import { type Applied, type Copies, hasWork, type Replicas, type Stream, setbackOf } from "../../core/state.ts";
+import type { SyncParts } from "../../core/stored/documents.ts";
+import type { PollerCheckpoint, SyncCheckpoint, Workload } from "../../core/stream/checkpoints.ts";
 import { ORIGIN, type Position } from "../../core/stream/position.ts";
-import { isScratch } from "../../core/table/placement.ts";
-import { type Replica, setback } from "../../core/table/replica.ts";
-import type { Lease } from "../../stores/document.ts";
+import { isPaused, type ReplicaSummary, workloadOf } from "../../core/table/condition.ts";
+import type { Dialect, TableEvent } from "../../core/table/lifecycle/events.ts";
+import { step } from "../../core/table/lifecycle/step.ts";
+import { type Replica, targetOf } from "../../core/table/replica.ts";
+import type { TargetTable } from "../../core/table/target-table.ts";
+import type { Lease } from "../../stores/lease.ts";
+import { newId } from "../../system/ids.ts";
+import { reportGap } from "../gap.ts";
 import type { Invocation, Runtime } from "../runtime.ts";
-import { mayRefresh } from "./follow-table.ts";
+import { discardUnused, runEffects, type TableEffect } from "./effects.ts";
 
+/** An error that usually passes, and that came this quickly, gets two more tries on the spot. */
+const QUICK_FAILURE_MS = 1000;
 const QUICK_RETRY_MS = [100, 500];
-/** Longer than a function and its last request can live. */
-const WATCH_MS = 20 * 60_000;
 
-/** Whether an error is one table's own. Anything else ends the run, and the batch stays on the queue. */
-export const staysWithTable = ({ code }: Problem): boolean =>
-  policyOf(code) === "pause" ||
-  code.startsWith("POSTGRES_") ||
-  code === "CLICKHOUSE_BUSY" ||
-  code === "STREAM_DAMAGED" ||
-  code === "INTERNAL";
-
-/** The state of one batch-sync run. Steps change it in memory; `save` makes that last, all of it or none. */
+/** One run of batch-sync: it loads tables, steps them, saves them, and then runs the effects. */
 export class SyncRun implements Invocation {
   readonly runtime: Runtime;
   readonly timeLeftMs: () => number;
-  readonly lease: Lease<Applied, Replicas>;
-  cursor: Position;
-  timeMs: number;
+  readonly lease: Lease<SyncParts>;
+  readonly dialect: Dialect;
+  /** What the next save will write, beside the workload. */
+  readonly checkpoint: Omit<SyncCheckpoint, keyof Workload>;
+  /** The revision of the catalog that has been followed. */
   revision: Position;
-  request: string | undefined;
-  replicas: Replica[];
-  copies: Copies = {};
-  /** Paused tables that get another try. They stay marked as paused until it has gone well. */
-  readonly retrying = new Set<Replica>();
-  /** Whether the tables' names have been checked in this run. */
-  placed = false;
-  watchUntilMs: number | undefined;
+  /** The tables that were found under their names in this run. */
+  readonly located = new Set<number>();
+  /** The tables that are loaded. One that has been removed is undefined. */
+  readonly #replicas = new Map<number, Replica | undefined>();
+  /** For each table that has changed since the last save, how it was then. */
+  readonly #unsaved = new Map<number, Replica | undefined>();
+  readonly #effects: TableEffect[] = [];
 
-  constructor(invocation: Invocation, lease: Lease<Applied, Replicas>, stream: Stream) {
-    this.runtime = invocation.runtime;
-    this.timeLeftMs = () => invocation.timeLeftMs();
+  constructor({ runtime, timeLeftMs }: Invocation, lease: Lease<SyncParts>, { origin }: PollerCheckpoint) {
+    const { cursor = origin, timeMs = 0, request, watchUntilMs = 0 } = lease.head ?? {};
+    this.runtime = runtime;
+    this.timeLeftMs = timeLeftMs;
     this.lease = lease;
-    this.cursor = lease.head?.cursor ?? stream.origin;
-    this.timeMs = lease.head?.timeMs ?? 0;
-    this.request = lease.head?.request;
-    this.revision = lease.body?.revision ?? ORIGIN;
-    this.replicas = lease.body?.replicas ?? [];
-    if ((lease.head?.watchUntilMs ?? 0) > Date.now()) this.watchUntilMs = lease.head?.watchUntilMs;
-    // Moves are saved before they are made, so one that is still due may be in flight.
-    const due = ({ table, paused }: Replica): boolean =>
-      !paused && !!table?.headedFor.length && !table.blocked && (table.filled || !isScratch(table.at));
-    if (this.replicas.some(due)) this.watchNames();
+    this.dialect = clickhouseDialect(runtime.owner);
+    this.checkpoint = { cursor, timeMs, request, watchUntilMs: watchUntilMs > Date.now() ? watchUntilMs : undefined };
+    this.revision = lease.overview?.revision ?? ORIGIN;
   }
 
-  /** ClickHouse moves tables by name alone, so a late move cannot be fenced. It can only be undone. */
-  watchNames(): void {
-    this.watchUntilMs = Date.now() + WATCH_MS;
+  /** The tables that are loaded. Those always include the active ones. */
+  get replicas(): Replica[] {
+    return [...this.#replicas.values()].filter((replica) => replica !== undefined);
   }
 
-  isHeld(replica: Replica): boolean {
-    return replica.paused !== undefined && !this.retrying.has(replica);
+  get(oid: number): Replica | undefined {
+    return this.#replicas.get(oid);
   }
 
-  pause(replica: Replica, problem: Problem): void {
-    this.retrying.delete(replica);
-    replica.paused = setback(problem, replica.paused);
-    this.log(replica, `Paused: ${explain(problem)}`, "warn");
+  targetOf(oid: number): TargetTable | undefined {
+    const replica = this.get(oid);
+    return replica && targetOf(replica);
   }
 
-  log(replica: Replica, message: string, level: "info" | "warn" = "info"): void {
-    this.runtime.telemetry.log(level, message, { table: qualified(replica.source) });
+  /** What the index says of a table that is not loaded. */
+  summaryOf(oid: number): ReplicaSummary | undefined {
+    return this.#replicas.has(oid) ? undefined : this.lease.summaries.get(oid);
+  }
+
+  /** A table whose state is lost is removed. The catalog is then followed from the start, which brings it back as new. */
+  async load(oids: Iterable<number>): Promise<void> {
+    const { entries, lost } = await this.lease.load([...oids].filter((oid) => !this.#replicas.has(oid)));
+    for (const [oid, replica] of entries) this.#replicas.set(oid, replica);
+    if (lost.length === 0) return;
+    reportGap(this.runtime, "some of the saved schemas were lost");
+    for (const oid of lost) this.#set(oid, undefined);
+    this.revision = ORIGIN;
+  }
+
+  loadAll(): Promise<void> {
+    return this.load(this.lease.summaries.keys());
+  }
+
+  add(replica: Replica): void {
+    this.#set(replica.oid, replica);
+  }
+
+  /** Takes a loaded table one step through its lifecycle. */
+  apply(oid: number, event: TableEvent): void {
+    const before = this.get(oid);
+    if (!before) return;
+    const { settings } = this.runtime;
+    const { replica, effects } = step(before, event, { nowMs: Date.now(), newId, settings, dialect: this.dialect });
+    if (!isDeepStrictEqual(replica, before)) this.#set(oid, replica);
+    const table = qualified((replica ?? before).source);
+    for (const effect of effects) this.#effects.push({ table, effect });
   }
 
   /** Does one table's work unless it is paused, and pauses it if that fails. `work` must be safe to repeat. */
-  async attempt(replica: Replica, work: () => Promise<unknown>): Promise<boolean> {
-    for (let tries = 0; !this.isHeld(replica); tries++) {
-      const startMs = Date.now();
+  async attempt(oid: number, work: (replica: Replica) => Promise<unknown>): Promise<boolean> {
+    for (let tries = 0; ; tries++) {
+      const [replica, startMs] = [this.get(oid), Date.now()];
+      if (!replica || isPaused(replica)) return false;
       try {
-        await work();
+        await work(replica);
         return true;
       } catch (error) {
         const problem = toProblem(error);
-        if (!staysWithTable(problem)) throw error;
+        if (scopeOf(problem.code) !== "table") throw error;
         const waitMs = QUICK_RETRY_MS[tries];
-        const passing = hasCode(error, "CLICKHOUSE_BUSY", "POSTGRES_UNAVAILABLE") && Date.now() - startMs < 5000;
-        if (passing && waitMs) await sleep(waitMs);
-        else this.pause(replica, problem);
+        if (waitMs && policyOf(problem.code) === "retry" && Date.now() - startMs < QUICK_FAILURE_MS)
+          await sleep(waitMs);
+        else this.apply(oid, { kind: "failed", problem });
       }
     }
-    return false;
   }
 
-  summary(): Applied {
-    const { cursor, timeMs, request, watchUntilMs, replicas, copies } = this;
-    const running = replicas.filter((replica) => !replica.paused);
-    const retries = replicas.flatMap((replica) => replica.paused?.retryAtMs ?? []);
-    return {
-      cursor,
-      timeMs,
-      request,
-      busy: running.some((replica) => hasWork(replica, copies) || (replica.refreshNeeded && mayRefresh(this, replica))),
-      copying: replicas.some((replica) => replica.copies.some((job) => job.version)),
-      retryAtMs: retries.length > 0 ? Math.min(...retries) : undefined,
-      watchUntilMs,
-      pausedTables: replicas.filter((replica) => replica.stranded || setbackOf(replica, copies)).length,
-      refreshesNeeded: replicas.filter((replica) => replica.refreshNeeded).length,
-    };
+  /** Saves the checkpoint and the tables that have changed, all or none. */
+  async save(): Promise<void> {
+    const changes = [...this.#unsaved].map(([oid, before]) => ({ oid, before, now: this.get(oid) }));
+    const effects = this.#effects.splice(0);
+    this.#unsaved.clear();
+    await this.lease.save(
+      { ...this.checkpoint, ...workloadOf(this.replicas, this.runtime.settings.refresh) },
+      { overview: { revision: this.revision }, entries: new Map(changes.map(({ oid, now }) => [oid, now])) },
+    );
+    await runEffects(this.runtime, effects);
+    await discardUnused(this.runtime, changes);
   }
 
-  save(): Promise<void> {
-    return this.lease.save(this.summary(), { revision: this.revision, replicas: this.replicas });
+  #set(oid: number, replica: Replica | undefined): void {
+    if (!this.#unsaved.has(oid)) this.#unsaved.set(oid, this.get(oid));
+    this.#replicas.set(oid, replica);
   }
 }

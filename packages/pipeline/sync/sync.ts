@@ -1,13 +1,16 @@
-import { type Applied, type Control, hasRequest, type Stream } from "../../core/state.ts";
+import { isIntact } from "../../clickhouse/ddl/tables.ts";
+import { type Control, hasRequest, type PollerCheckpoint, type SyncCheckpoint } from "../../core/stream/checkpoints.ts";
+import { withActivity } from "../../core/table/condition.ts";
+import { targetOf } from "../../core/table/replica.ts";
 import { reportGap } from "../gap.ts";
 import type { Invocation } from "../runtime.ts";
 import { drain } from "./drain.ts";
-import { takeRequests } from "./follow-catalog.ts";
-import { tend } from "./reconcile.ts";
+import { watchForLateMoves } from "./place-tables.ts";
+import { reconcileTables } from "./reconcile.ts";
 import { SyncRun } from "./run.ts";
 
 export interface SyncEvent {
-  /** Try every paused table at once, and check that every table is still in ClickHouse. */
+  /** Apply all that is queued, try every paused table at once, and check that every table is still in ClickHouse. */
   retry?: boolean;
 }
 
@@ -16,12 +19,12 @@ export interface SyncResult {
 }
 
 /** Whether a batch has ended, or should have: the poller that would have ended it may be down. */
-function batchIsDue(stream: Stream, applied: Applied | undefined, intervalMs: number): boolean {
-  const overdue = Date.now() - stream.releasedAtMs > intervalMs;
-  return !applied || applied.cursor < (overdue ? stream.sent : stream.released);
+function hasEndedBatch(polled: PollerCheckpoint, applied: SyncCheckpoint | undefined, intervalMs: number): boolean {
+  const overdue = Date.now() - polled.releasedAtMs > intervalMs;
+  return !applied || applied.cursor < (overdue ? polled.sent : polled.released);
 }
 
-const hasChores = (applied: Applied | undefined, control: Control): boolean =>
+const hasChores = (applied: SyncCheckpoint | undefined, control: Control): boolean =>
   !applied ||
   applied.busy ||
   applied.copying ||
@@ -29,22 +32,48 @@ const hasChores = (applied: Applied | undefined, control: Control): boolean =>
   (applied.retryAtMs ?? Infinity) <= Date.now() ||
   hasRequest(control, applied);
 
+/** A request also rebuilds a table that someone has dropped or altered in ClickHouse. */
+async function takeRequests(run: SyncRun, { refresh }: Control): Promise<void> {
+  if (!refresh || refresh.id === run.checkpoint.request) return;
+  await run.load(Object.keys(refresh.tables).map(Number));
+  for (const replica of run.replicas) {
+    const [id, target] = [refresh.tables[replica.oid], targetOf(replica)];
+    if (!id) continue;
+    const intact = !target?.uuid || (await isIntact(run.runtime.target, target));
+    run.apply(replica.oid, { kind: "refresh-requested", id, intact });
+  }
+  run.checkpoint.request = refresh.id;
+}
+
+async function begin(run: SyncRun, control: Control, retry: boolean): Promise<void> {
+  const { lease } = run;
+  if (lease.head && !lease.overview) reportGap(run.runtime, "the saved schemas were lost");
+  await run.load(withActivity(lease.summaries, "active"));
+  watchForLateMoves(run);
+  if (retry || run.checkpoint.watchUntilMs) await run.loadAll();
+  for (const { oid, health } of run.replicas)
+    if (health.kind === "paused" && (retry || health.retry.retryAtMs <= Date.now()))
+      run.apply(oid, { kind: "retry-due" });
+  await takeRequests(run, control);
+}
+
 /** Batch-sync. With nothing to do it reads three items and leaves ClickHouse alone, so that a Cloud service can idle. */
 export async function sync(invocation: Invocation, { retry = false }: SyncEvent): Promise<SyncResult> {
-  const { aws, settings } = invocation.runtime;
-  const [control = {}, stream, applied] = await Promise.all([aws.control.head(), aws.poller.head(), aws.sync.head()]);
+  const { state, settings } = invocation.runtime;
+  const [control = {}, polled, applied] = await Promise.all([
+    state.control.head(),
+    state.poller.head(),
+    state.sync.head(),
+  ]);
   if (control.paused) return { outcome: "paused" };
-  const due = stream && batchIsDue(stream, applied, settings.syncInterval * 1000);
-  if (!stream || control.tornDown || !(due || retry || hasChores(applied, control))) return { outcome: "idle" };
+  const due = retry || (polled && hasEndedBatch(polled, applied, settings.syncInterval * 1000));
+  if (!polled || control.tornDown || !(due || hasChores(applied, control))) return { outcome: "idle" };
 
-  const outcome = await aws.sync.hold(async (lease) => {
-    const run = new SyncRun(invocation, lease, stream);
-    if (lease.head && !lease.body) reportGap(run.runtime, "the saved schemas were lost");
-    for (const replica of run.replicas)
-      if (replica.paused && (retry || replica.paused.retryAtMs <= Date.now())) run.retrying.add(replica);
-    await takeRequests(run, control);
+  const outcome = await state.sync.hold(async (lease) => {
+    const run = new SyncRun(invocation, lease, polled);
+    await begin(run, control, retry);
     if (due) await drain(run);
-    await tend(run, run.revision, retry || run.watchUntilMs !== undefined);
+    await reconcileTables(run, run.revision, retry || run.checkpoint.watchUntilMs !== undefined);
     await run.save();
     return "done" as const;
   });

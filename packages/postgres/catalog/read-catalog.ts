@@ -67,7 +67,7 @@ function toReading(
     notNull,
     xmin,
     type: types.valueType(typeOid, typmod),
-    spellings: types.spellings(typeOid),
+    typeFingerprints: types.typeFingerprints(typeOid),
     labels: key.columns.includes(name) ? types.labels(typeOid) : undefined,
   }));
   const attnums = new Map(columns.map((column) => [column.name, column.attnum]));

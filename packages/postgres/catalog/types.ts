@@ -9,7 +9,7 @@ interface TypeRow {
   element: number;
   delimiter: string;
   parts: number[];
-  spellings: string[];
+  typeFingerprints: string[];
   labels: string[];
 }
 
@@ -23,7 +23,7 @@ const TYPES = `
     ARRAY(SELECT oid || '@' || xmin FROM pg_enum WHERE enumtypid = t.oid
           UNION ALL SELECT t.oid || ':' || string_agg(attnum::text, ' ' ORDER BY attnum) FROM pg_attribute
             WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped HAVING count(*) > 0
-          ORDER BY 1) AS spellings,
+          ORDER BY 1) AS "typeFingerprints",
     ARRAY(SELECT enumlabel::text FROM pg_enum WHERE enumtypid = t.oid ORDER BY oid) AS labels
   FROM pg_type t JOIN pg_proc output ON output.oid = t.typoutput WHERE t.oid = ANY($1)`;
 
@@ -59,8 +59,8 @@ export class Types {
     return row.base === "enum" ? row.labels : undefined;
   }
 
-  spellings(oid: number): string[] {
+  typeFingerprints(oid: number): string[] {
     const row = this.#rows.get(oid) as TypeRow;
-    return [...row.spellings, ...madeOf(row).flatMap((part) => this.spellings(part))];
+    return [...row.typeFingerprints, ...madeOf(row).flatMap((part) => this.typeFingerprints(part))];
   }
 }

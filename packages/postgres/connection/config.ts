@@ -1,9 +1,9 @@
 import { rootCertificates } from "node:tls";
 import rds from "aws-ssl-profiles";
 import type { ClientConfig } from "pg";
-import { readCa } from "../../config/settings-file.ts";
 import { WalhouseError } from "../../core/errors.ts";
 import { credentialsOf, parseUrl } from "../../core/settings/urls.ts";
+import { readCa } from "../../system/settings-file.ts";
 
 const LOOPBACK = /^(localhost|127\.[\d.]+|::1)$/;
 

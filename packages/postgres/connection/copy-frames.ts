@@ -13,33 +13,50 @@ const MAX_MESSAGE_BYTES = MAX_ROW_BYTES + 64;
 
 const [COPY_BEGINS, COPY_ROW, NOTICE, PARAMETER] = Buffer.from("HdNS");
 
+/** Gets where one row lies, in bytes that are valid during the call only. No row follows until a returned promise settles. */
+export type RowHandler = (bytes: Buffer, start: number, end: number) => Promise<void> | undefined;
+
+/** Why `push` stopped before the chunk's end. With `wait`, `rest` is to be pushed once that resolves. Without, the rows have ended. */
+export interface Stop {
+  rest: Buffer;
+  wait?: Promise<void>;
+}
+
 /** Finds the rows in the server's answer to `COPY … TO STDOUT`. pg's own parser would make three objects for each. */
 export class CopyFrames {
-  readonly #onRow: (bytes: Buffer, start: number, end: number) => void;
+  readonly #onRow: RowHandler;
   #begun = false;
   /** A message that spans chunks, or only its header while its length is not known. */
   #partial: Buffer | undefined;
   #filled = 0;
 
-  constructor(onRow: (bytes: Buffer, start: number, end: number) => void) {
+  constructor(onRow: RowHandler) {
     this.#onRow = onRow;
   }
 
-  /** Takes the socket's next bytes. Once the rows have ended, it returns the bytes from there on. */
-  push(chunk: Buffer): Buffer | undefined {
+  /** Takes the socket's next bytes. */
+  push(chunk: Buffer): Stop | undefined {
     let at = this.#fill(chunk, 0);
+    const joined = this.#partial;
+    if (joined && this.#filled === joined.length) {
+      this.#partial = undefined;
+      const wait = joined[0] === COPY_ROW ? this.#onRow(joined, HEADER_BYTES, joined.length) : undefined;
+      if (wait) return { rest: chunk.subarray(at), wait };
+    }
     while (at < chunk.length) {
       const kind = chunk[at];
       if (kind === COPY_BEGINS) this.#begun = true;
-      else if (kind === COPY_ROW ? !this.#begun : kind !== NOTICE && kind !== PARAMETER) return chunk.subarray(at);
+      else if (kind === COPY_ROW ? !this.#begun : kind !== NOTICE && kind !== PARAMETER)
+        return { rest: chunk.subarray(at) };
       const length = at + HEADER_BYTES > chunk.length ? HEADER_BYTES : lengthAt(chunk, at);
       if (at + length > chunk.length) {
         this.#partial = Buffer.allocUnsafe(length);
         this.#filled = chunk.copy(this.#partial, 0, at);
         return undefined;
       }
-      if (kind === COPY_ROW) this.#onRow(chunk, at + HEADER_BYTES, at + length);
+      const wait = kind === COPY_ROW ? this.#onRow(chunk, at + HEADER_BYTES, at + length) : undefined;
       at += length;
+      if (wait) return { rest: chunk.subarray(at), wait };
     }
     return undefined;
   }
@@ -50,15 +67,9 @@ export class CopyFrames {
     if (!message) return start;
     const taken = chunk.copy(message, this.#filled, start);
     this.#filled += taken;
-    if (this.#filled < message.length) return start + taken;
-    const length = lengthAt(message, 0);
-    if (length > message.length) {
-      this.#partial = Buffer.allocUnsafe(length);
-      message.copy(this.#partial);
-    } else {
-      this.#partial = undefined;
-      if (message[0] === COPY_ROW) this.#onRow(message, HEADER_BYTES, length);
-    }
+    if (this.#filled < message.length || lengthAt(message, 0) === message.length) return start + taken;
+    this.#partial = Buffer.allocUnsafe(lengthAt(message, 0));
+    message.copy(this.#partial);
     return this.#fill(chunk, start + taken);
   }
 }

@@ -1,14 +1,11 @@
 import pg from "pg";
 import type { TableName } from "../../core/settings/table-names.ts";
 import { free } from "../../core/stream/bytes.ts";
-import { CopyFrames } from "./copy-frames.ts";
+import { CopyFrames, type RowHandler } from "./copy-frames.ts";
 import { postgresError } from "./errors.ts";
 
 export const { escapeIdentifier: quoteName, escapeLiteral: quoteText } = pg;
 export const quoteTable = ({ schema, name }: TableName): string => `${quoteName(schema)}.${quoteName(name)}`;
-
-/** Gets where one row lies, in bytes that are valid during the call only. While a returned promise is pending, reading waits. */
-export type RowHandler = (bytes: Buffer, start: number, end: number) => Promise<void> | undefined;
 
 /** One connection. */
 export class Session {
@@ -39,23 +36,24 @@ export class Session {
       reject(error);
       socket.off("data", read).destroy();
     };
-    const waits = new Set<Promise<void>>();
-    const frames = new CopyFrames((bytes, start, end) => {
-      const wait = onRow(bytes, start, end);
-      if (!wait) return;
-      waits.add(wait);
-      socket.pause();
-      wait.then(() => waits.delete(wait) && waits.size === 0 && socket.resume(), fail);
-    });
-    function read(chunk: Buffer): void {
+    const frames = new CopyFrames(onRow);
+    /** Returns whether the socket may flow. */
+    function read(chunk: Buffer): boolean {
       try {
-        const rest = frames.push(chunk);
-        if (rest) {
+        const stop = frames.push(chunk);
+        if (stop?.wait) {
+          socket.pause();
+          stop.wait.then(() => !socket.destroyed && read(stop.rest) && socket.resume(), fail);
+          return false;
+        }
+        if (stop) {
           socket.on("data", parse).off("data", read);
-          parse(rest);
+          parse(stop.rest);
         } else if (chunk.length === chunk.buffer.byteLength) free([chunk]);
+        return true;
       } catch (error) {
         fail(error);
+        return false;
       }
     }
     this.#client.query({
@@ -65,10 +63,7 @@ export class Session {
       },
       handleCopyData: () => fail(postgresError(new Error("Connection terminated, as a message was out of place"))),
       handleCommandComplete: () => {},
-      handleReadyForQuery: () => {
-        socket.resume();
-        resolve();
-      },
+      handleReadyForQuery: () => resolve(),
       handleError: (error: unknown) => reject(postgresError(error)),
     } as pg.Submittable);
     return promise;

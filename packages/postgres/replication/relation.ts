@@ -32,20 +32,22 @@ export class Relation {
     const table = this.#table;
     const early = commitLsn < this.#revisionLsn;
     if (commitLsn < this.#trackedLsn || (table.absent && !early)) return undefined;
-    const misspelled = xid < table.spelledFromXid;
-    const slot = Number(early) * 2 + Number(misspelled);
-    this.#placed[slot] ??= this.#resolve(early, misspelled);
-    return this.#placed[slot];
+    const staleTypes = xid < table.typesChangedAtXid;
+    const variant = Number(early) * 2 + Number(staleTypes);
+    this.#placed[variant] ??= this.#resolve(early, staleTypes);
+    return this.#placed[variant];
   }
 
-  #resolve(early: boolean, misspelled: boolean): Placed {
+  #resolve(early: boolean, staleTypes: boolean): Placed {
     const table = this.#table;
     const shape = resolveShape(this.#wire, (early && table.base) || table, table);
-    if (misspelled && !table.absent) {
+    if (staleTypes && !table.absent) {
       const sent = new Set(shape.cells.map((cell) => cell.attnum));
-      const spelled = table.columns.filter(({ attnum, spellings }) => sent.has(attnum) && spellings.length > 0);
-      shape.unproven.push(...spelled.map((column) => column.attnum));
-      shape.labels = Object.fromEntries(spelled.flatMap(({ attnum, labels }) => (labels ? [[attnum, labels]] : [])));
+      const affected = table.columns.filter(
+        ({ attnum, typeFingerprints }) => sent.has(attnum) && typeFingerprints.length > 0,
+      );
+      shape.uncertain.push(...affected.map((column) => column.attnum));
+      shape.labels = Object.fromEntries(affected.flatMap(({ attnum, labels }) => (labels ? [[attnum, labels]] : [])));
     }
     const keep = shape.cells.map((cell) => cell.attnum !== 0);
     return { shape, keep: keep.includes(false) ? keep : undefined };

@@ -1,4 +1,4 @@
-import type { Catalog, SourceTable } from "../../core/catalog/catalog.ts";
+import type { SourceTable } from "../../core/catalog/catalog.ts";
 import { epochOf, latest, lsnOf, type Position, positionAt, STEP, stepOf } from "../../core/stream/position.ts";
 import { type Section, SectionBuilder } from "../../core/stream/section.ts";
 import { DELETE, damaged, INSERT, OVERSIZE, TRUNCATE, UPDATE } from "../../core/stream/tuple.ts";
@@ -27,6 +27,9 @@ export interface Cut {
   sections: Section[];
 }
 
+/** A table's entry in the catalog, if it has one. It returns a promise when the entry must first be loaded. */
+export type TableLookup = (oid: number) => SourceTable | undefined | Promise<SourceTable | undefined>;
+
 const NO_TUPLES = new Uint8Array();
 
 /** Sorts the messages of one slot call into sections by table, without reading their values. */
@@ -36,7 +39,7 @@ export class SegmentBuilder {
   bytes = 0;
   changes = 0;
   inTransaction = false;
-  readonly #tables: Map<number, SourceTable>;
+  readonly #tableOf: TableLookup;
   readonly #relations = new Map<number, Relation | null>();
   readonly #snapshot: Snapshot;
   readonly #start: Position;
@@ -51,20 +54,25 @@ export class SegmentBuilder {
   /** Changes below this step are on the queue already: the slot may be behind our own position. */
   #firstStep = 0;
 
-  constructor(catalog: Catalog, snapshot: Snapshot, start: Position) {
-    this.#tables = new Map(catalog.tables.map((table) => [table.oid, table]));
+  constructor(tableOf: TableLookup, snapshot: Snapshot, start: Position) {
+    this.#tableOf = tableOf;
     this.#snapshot = snapshot;
     this.#start = start;
     this.#startLsn = lsnOf(start);
     this.#epoch = epochOf(start);
   }
 
-  /** Takes one message. Those that carry rows are most of the stream, and are read where they lie. */
-  accept(bytes: Buffer, start = 0, end = bytes.length): void {
-    if (this.blocked) return;
+  /**
+   * Takes one message. If it returns a promise, the next must wait for that. Messages that carry rows are most of the
+   * stream, and are read where they lie.
+   */
+  accept(bytes: Buffer, start = 0, end = bytes.length): Promise<void> | undefined {
+    if (this.blocked) return undefined;
     const kind = bytes[start];
+    if (kind === RELATION) return this.#describe(bytes.subarray(start, end));
     if (kind === INSERT || kind === UPDATE || kind === DELETE) this.#row(kind, bytes, start, end);
     else this.#other(kind, bytes.subarray(start, end));
+    return undefined;
   }
 
   /** The last cut of a call that ran to its end. */
@@ -89,7 +97,6 @@ export class SegmentBuilder {
   #other(kind: number | undefined, message: Buffer): void {
     if (kind === BEGIN) this.#begin(message);
     else if (kind === COMMIT) this.#commit(message);
-    else if (kind === RELATION) this.#describe(message);
     else if (kind === TRUNCATE) this.#mark(kind, readTruncate(message));
     else if (kind === OVERSIZE) this.#mark(kind, [relationOf(message.subarray(1))]);
     else if (kind === TYPE || kind === ORIGIN) checkSkipped(message);
@@ -116,10 +123,12 @@ export class SegmentBuilder {
     this.#lsn = endLsn;
   }
 
-  #describe(message: Buffer): void {
-    const oid = relationOf(message);
-    const table = this.#tables.get(oid);
-    this.#relations.set(oid, table ? new Relation(readRelation(message), table, this.#epoch) : null);
+  #describe(message: Buffer): Promise<void> | undefined {
+    const [oid, columns] = [relationOf(message), readRelation(message)];
+    const note = (table: SourceTable | undefined): undefined =>
+      void this.#relations.set(oid, table ? new Relation(columns, table, this.#epoch) : null);
+    const table = this.#tableOf(oid);
+    return table instanceof Promise ? table.then(note) : note(table);
   }
 
   /** Every change takes a step, wanted or not, so that versions do not depend on the settings. */

@@ -1,8 +1,8 @@
 import { hasCode, WalhouseError } from "../../core/errors.ts";
-import type { Stream } from "../../core/state.ts";
+import type { Timeline } from "../../core/stream/checkpoints.ts";
 import { formatLsn, parseLsn } from "../../core/stream/position.ts";
-import { MAX_ROW_BYTES } from "../connection/copy-frames.ts";
-import { quoteName, quoteText, type RowHandler, type Session } from "../connection/session.ts";
+import { MAX_ROW_BYTES, type RowHandler } from "../connection/copy-frames.ts";
+import { quoteName, quoteText, type Session } from "../connection/session.ts";
 import type { Source } from "../connection/source.ts";
 
 export interface Slot {
@@ -68,7 +68,7 @@ export async function emitMarker(session: Session): Promise<{ lsn: bigint; timeM
 }
 
 /** Undefined on a server that has no WAL files to name, such as Aurora. */
-export async function readTimeline(session: Session): Promise<Stream["timeline"]> {
+export async function readTimeline(session: Session): Promise<Timeline | undefined> {
   try {
     return await session.one(`SELECT left(pg_walfile_name(pg_current_wal_lsn()), 8) AS id,
       coalesce(current_setting('synchronized_standby_slots', true), '') <> '' AS guarded`);

@@ -1,5 +1,6 @@
 import { WalhouseError } from "../../core/errors.ts";
 import { Tuple } from "../../core/stream/tuple.ts";
+import type { Chunk } from "../../core/table/copy-progress.ts";
 import type { LayoutColumn } from "../../core/table/layout.ts";
 import { quoteName, quoteText, type Session } from "../connection/session.ts";
 import { splitRow } from "./copy-text.ts";
@@ -24,34 +25,22 @@ function current(wanted: LayoutColumn[], present: Map<number, LockedColumn>): Lo
     : undefined;
 }
 
-export interface PageRange {
-  root: number;
-  leaf: number;
-  filenode: number;
-  fromPage: number;
-  toPage: number;
-}
-
 /**
  * Reads the rows on some pages, under a snapshot of its own. A row that an update moves to another page may be
  * missed or read twice; the stream has that update, at a higher version than the copy's.
  */
 export async function scanPages(
   session: Session,
-  range: PageRange,
+  root: number,
+  { leaf, filenode, pages: [fromPage, toPage] }: Chunk,
   columns: LayoutColumn[],
   onRow: CellHandler,
 ): Promise<"read" | "rewritten" | "altered"> {
-  const table = await lockTable(session, range.leaf, range.root);
+  const table = await lockTable(session, leaf, root);
   const names = table && current(columns, table.columns)?.map((column) => quoteName(column.name));
-  const outcome = !table ? "read" : table.filenode !== range.filenode ? "rewritten" : names ? "read" : "altered";
+  const outcome = !table ? "read" : table.filenode !== filenode ? "rewritten" : names ? "read" : "altered";
   if (table && names && outcome === "read")
-    await copyCells(
-      session,
-      names,
-      `${table.from} WHERE ctid >= '(${range.fromPage},0)' AND ctid < '(${range.toPage},0)'`,
-      onRow,
-    );
+    await copyCells(session, names, `${table.from} WHERE ctid >= '(${fromPage},0)' AND ctid < '(${toPage},0)'`, onRow);
   await session.query("COMMIT");
   return outcome;
 }

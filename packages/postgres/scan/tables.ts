@@ -1,5 +1,6 @@
 import { hasCode } from "../../core/errors.ts";
 import type { TableName } from "../../core/settings/table-names.ts";
+import type { LeafSize } from "../../core/table/copy-progress.ts";
 import { quoteTable, type Session } from "../connection/session.ts";
 import type { Source } from "../connection/source.ts";
 
@@ -78,14 +79,6 @@ export async function hasRowsBefore(source: Source, oid: number, xid: number): P
 const TREE = `WITH RECURSIVE tree(oid) AS (
   SELECT $1::oid UNION ALL SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = tree.oid
     JOIN pg_class c ON c.oid = inhrelid WHERE relispartition)`;
-
-export interface LeafSize {
-  oid: number;
-  filenode: number;
-  pages: number;
-  /** With TOAST. */
-  bytes: number;
-}
 
 /** The leaves that `root` has now: all of them, or those of `only`. */
 export function leafSizes(session: Session, root: number, only?: number[]): Promise<LeafSize[]> {

@@ -7,13 +7,12 @@ import {
   S3Client,
 } from "@aws-sdk/client-s3";
 import { CLIENT_OPTIONS, call, type LocalEndpoint, named } from "../../aws/clients.ts";
-import { WalhouseError } from "../../core/errors.ts";
-import { newId } from "../../core/table/replica.ts";
+import { newId } from "../../system/ids.ts";
+import type { BlobStore } from "../stores.ts";
 
 const DOWNLOAD_MS = 60_000;
 
-/** Objects are written once, under a key with a random end, and leave only by expiry. */
-export class Bucket {
+export class Bucket implements BlobStore {
   readonly #client: S3Client;
   readonly #name: string;
 
@@ -35,7 +34,7 @@ export class Bucket {
     return Key;
   }
 
-  async get(Key: string): Promise<Buffer> {
+  async get(Key: string): Promise<Buffer | undefined> {
     const download = async (): Promise<Buffer> => {
       const { Body, ContentLength } = await this.#client.send(new GetObjectCommand({ Bucket: this.#name, Key }));
       const bytes = Buffer.allocUnsafe(ContentLength ?? 0);
@@ -45,11 +44,11 @@ export class Bucket {
       return bytes;
     };
     return call("S3", download()).catch((error: unknown) => {
-      throw named(error, "NoSuchKey") ? new WalhouseError("SEGMENT_DAMAGED", `The bucket no longer has ${Key}`) : error;
+      if (named(error, "NoSuchKey")) return undefined;
+      throw error;
     });
   }
 
-  /** In order. */
   async list(Prefix: string, StartAfter: string): Promise<string[]> {
     const pages = await call(
       "S3",
@@ -57,6 +56,9 @@ export class Bucket {
     );
     return pages.flatMap((page) => page.Contents ?? []).flatMap(({ Key }) => Key ?? []);
   }
+
+  /** The bucket's lifecycle rule removes objects, so no function needs the right to delete. */
+  async discard(): Promise<void> {}
 
   async create(): Promise<void> {
     await call("S3", this.#client.send(new CreateBucketCommand({ Bucket: this.#name }))).catch((error: unknown) => {

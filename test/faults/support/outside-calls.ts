@@ -7,8 +7,13 @@ import { Target } from "../../../packages/clickhouse/target.ts";
 import { Host } from "../../../packages/pipeline/api/host.ts";
 import { Session } from "../../../packages/postgres/connection/session.ts";
 
-const describeCommand = ({ constructor: { name }, input }) =>
-  [name, (input.Key?.sk ?? input.Item?.sk)?.S, input.UpdateExpression].filter(Boolean).join(" ");
+/** The first request of a batch stands for it. */
+function describeCommand({ constructor: { name }, input }) {
+  const [batch] = Object.values(input.RequestItems ?? {});
+  const [request] = batch?.Keys ?? batch ?? [];
+  const key = input.Key ?? request?.PutRequest?.Item ?? request?.DeleteRequest?.Key ?? request;
+  return [name, request?.DeleteRequest && "delete", key?.sk.S, input.UpdateExpression].filter(Boolean).join(" ");
+}
 
 /** Every way out of the pipeline. */
 const EXITS = [
@@ -44,8 +49,6 @@ export function interceptCalls(around) {
 }
 
 /** Ends leases, as if their time had run out. */
-export async function lapseLeases({ aws }, ids = ["poller", "batch-sync", "copy"]) {
-  const lapse = (id) =>
-    aws.table.update(id, "SET untilMs = :past", "attribute_exists(holder)", { ":past": { N: "0" } });
-  await Promise.all(ids.map(lapse));
+export async function lapseLeases({ stores: { state } }, ids = ["poller", "batch-sync", "copy"]) {
+  await Promise.all(ids.map((id) => state.acquire(id, { holder: "nobody", untilMs: 0 }, Number.MAX_SAFE_INTEGER)));
 }

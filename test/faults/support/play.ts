@@ -31,12 +31,12 @@ class Player {
 
   /** Invokes a function until one invocation meets no fault. */
   async #run(name, event) {
-    const { aws } = this.#pipe.host.runtime;
+    const { state } = this.#pipe.host.runtime;
     for (;;) {
       this.#host ??= Object.assign(this.#pipe.newHost(), { triggers: false });
       const { runtime } = this.#host;
       // Skipping the backoff is for paused tables alone: a retry also checks, and so mends, every table's name.
-      const retry = name === "copy" || (name === "batch-sync" && (await aws.sync.head())?.retryAtMs !== undefined);
+      const retry = name === "copy" || (name === "batch-sync" && (await state.sync.head())?.retryAtMs !== undefined);
       const { result, error, hit, wake } = await this.#saboteur.invoke(name, () =>
         FUNCTIONS[name]({ runtime, timeLeftMs: () => 600_000 }, { ...event, retry }),
       );
@@ -58,7 +58,7 @@ class Player {
       if (polled.outcome === "reached") target ??= polled.position;
       await this.#run("batch-sync");
       await this.#run("copy");
-      const { cursor, busy, copying, pausedTables } = await this.#pipe.host.runtime.aws.sync.head();
+      const { cursor, busy, copying, pausedTables } = await this.#pipe.host.runtime.state.sync.head();
       if (cursor >= target && !busy && !copying && pausedTables === 0) return;
     }
     expect.fail(`No end to "${this.#saboteur.step}": ${JSON.stringify(await this.#pipe.status())}`);
@@ -81,7 +81,7 @@ class Player {
 /** Plays the history under one kind of fault, or none, and checks the tables after each step. */
 export async function play(fault) {
   const pipe = await newPipe({ batchSize: 2 }, TUNING);
-  await pipe.host.runtime.aws.provide();
+  await pipe.host.runtime.stores.provide();
   const saboteur = new Saboteur(fault);
   const player = new Player(pipe, saboteur);
   let gapsInSetup;
@@ -94,13 +94,13 @@ export async function play(fault) {
     await player.wake((worker) => fault.wakes(worker.hit, worker.step !== step));
     await expectEqual(pipe, `after "${step}" and the late calls`);
     // A slot whose making was cut short cannot be told from one whose state was lost.
-    gapsInSetup ??= pipe.metrics.Gaps ?? 0;
+    gapsInSetup ??= pipe.metrics.Gaps;
   }
   await player.wake(() => true);
   await expectEqual(pipe, "at the end");
   expect(await pipe.differences()).toEqual([]);
-  expect((pipe.metrics.Gaps ?? 0) - gapsInSetup).toBe(0);
-  expect(pipe.metrics.OmittedDefaults).toBeUndefined();
+  expect(pipe.metrics.Gaps - gapsInSetup).toBe(0);
+  expect(pipe.metrics.OmittedDefaults).toBe(0);
   expect(await refreshesOf(pipe)).toEqual([expect.stringMatching(/^public.docs: .*key/)]);
   const tables = await pipe.clickhouse("SELECT name FROM system.tables WHERE database = currentDatabase() ORDER BY 1");
   expect(tables.flat()).toEqual(["a", "b", "c", "docs"]);

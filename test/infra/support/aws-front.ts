@@ -7,10 +7,11 @@ const operationOf = (request) => request.headers["x-amz-target"].split(".")[1];
 
 /** The IAM action and resource that AWS checks for a request, by service. */
 const REQUIRES = {
-  dynamodb: (request, body) => ({
-    action: `dynamodb:${operationOf(request)}`,
-    resource: arn("dynamodb", `table/${JSON.parse(body).TableName}`),
-  }),
+  dynamodb(request, body) {
+    const { TableName, RequestItems } = JSON.parse(body);
+    const table = TableName ?? Object.keys(RequestItems).join();
+    return { action: `dynamodb:${operationOf(request)}`, resource: arn("dynamodb", `table/${table}`) };
+  },
   // A batch call has no action of its own.
   sqs: (request, body) => ({
     action: `sqs:${operationOf(request).replace(/Batch$/, "")}`,

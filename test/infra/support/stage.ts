@@ -3,7 +3,7 @@ import path from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 import { Bucket } from "../../../packages/stores/aws/bucket.ts";
-import { Queue } from "../../../packages/stores/aws/queue.ts";
+import { SqsQueue } from "../../../packages/stores/aws/sqs-queue.ts";
 import { StateTable } from "../../../packages/stores/aws/state-table.ts";
 import { startAwsFront } from "./aws-front.ts";
 import { REGION } from "./aws-mocks.ts";
@@ -16,7 +16,7 @@ const MOST_TICKS = 120;
 async function createStorage(stack, endpoint) {
   const local = { endpoint, region: REGION, credentials: { accessKeyId: "deploy", secretAccessKey: "local" } };
   const resources = [
-    new Queue(stack.one("sqs/queue").url, local),
+    new SqsQueue(stack.one("sqs/queue").url, local),
     new StateTable(stack.one("dynamodb/table").name, "", local),
     new Bucket(stack.one("s3/bucket").bucket, local),
   ];

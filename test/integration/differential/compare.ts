@@ -1,16 +1,17 @@
 import assert from "node:assert/strict";
 import { liveColumns } from "../../../packages/core/table/layout.ts";
+import { allEntries } from "../../../packages/stores/document.ts";
 import { unpackSegment } from "../../../packages/stores/segment-queue.ts";
 import { clickhouseText } from "../../support/pipe.ts";
 import { MARKER } from "./column-types.ts";
 
 /** Returns a list that gets every queued segment that holds a value of an excluded column. */
 export function watchQueue(pipe) {
-  const { queue, bucket } = pipe.host.runtime.aws;
+  const { queue, blobs } = pipe.host.runtime.stores;
   const send = queue.send.bind(queue);
   const leaks = [];
   queue.send = async (body) => {
-    const { to, sections } = await unpackSegment(body, bucket);
+    const { to, sections } = await unpackSegment(body, blobs);
     if (sections.some(({ records }) => records.some((bytes) => bytes.includes(MARKER)))) leaks.push(to);
     return send(body);
   };
@@ -21,7 +22,7 @@ export function watchQueue(pipe) {
 export async function assertEqual(pipe, database) {
   const differences = await pipe.differences();
   const [{ version }] = await database.query("SELECT current_setting('server_version_num')::int AS version");
-  const { replicas } = (await pipe.host.runtime.aws.sync.read()).body;
+  const { entries } = await pipe.host.runtime.state.sync.read(allEntries);
   const present = await pipe.clickhouse("SELECT table, name FROM system.columns WHERE database = currentDatabase()");
 
   for (const { oid, name, columns } of await database.tables()) {
@@ -30,10 +31,10 @@ export async function assertEqual(pipe, database) {
     assert.deepEqual(missing, [], `ClickHouse lacks columns of ${name}`);
 
     // The comparison of contents goes by the replica, so it counts only if the replica is this very table.
-    const { table, absent } = replicas.find((replica) => replica.oid === oid) ?? {};
-    assert.deepEqual({ absent, at: table?.at }, { absent: undefined, at: name });
+    const { kind, target } = entries.get(oid)?.phase ?? {};
+    assert.deepEqual([kind, target?.currentName], ["streaming", name]);
     const identify = (list) => list.map((column) => `${name}.${column.name} is attnum ${column.attnum}`);
-    assert.deepEqual(identify(liveColumns(table.layout)), identify(wanted));
+    assert.deepEqual(identify(liveColumns(target.layout)), identify(wanted));
   }
   assert.deepEqual(differences, []);
 

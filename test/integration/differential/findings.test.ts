@@ -65,7 +65,7 @@ test("VACUUM FULL of one partition beside a rename and a new column causes no re
   await pipe.postgres("ALTER TABLE t RENAME v TO w; ALTER TABLE t ADD x int");
   await pipe.postgres("VACUUM FULL empty");
   expect(await pipe.differences()).toEqual([]);
-  expect(pipe.metrics.Refreshes).toBeUndefined();
+  expect(pipe.metrics.Refreshes).toBe(0);
 });
 
 test("a detached partition keeps its parent's exclusions", async () => {
@@ -86,7 +86,7 @@ test("a virtual column under REPLICA IDENTITY FULL does not make the application
   await pipe.setup();
   expect(await pipe.postgres("UPDATE t SET id = 2 RETURNING twice")).toEqual([["4"]]);
 
-  const [{ fix }] = (await pipe.host.runtime.aws.poller.read()).body.leftOut;
+  const [{ fix }] = (await pipe.host.runtime.state.poller.read()).overview.leftOut;
   await pipe.postgres(fix);
   await pipe.sync();
   expect(await pipe.clickhouse("SELECT id FROM t")).toEqual([["2"]]);
@@ -109,5 +109,5 @@ test.each([
   await pipe.refresh("t");
   expect(await pipe.differences()).toEqual([]);
   expect(await pipe.clickhouse("SELECT id FROM low ORDER BY id")).toEqual([["1"], ["2"], ["3"]]);
-  if (transactions.length > 1) expect(pipe.metrics.Gaps).toBeUndefined();
+  if (transactions.length > 1) expect(pipe.metrics.Gaps).toBe(0);
 });

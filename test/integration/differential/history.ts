@@ -130,7 +130,7 @@ class History {
     }
     await assertEqual(pipe, database);
     assert.deepEqual(leaks, [], "An excluded value was queued");
-    if (this.harmless) assert.equal(pipe.metrics.Refreshes, undefined, "A harmless migration caused a refresh");
+    if (this.harmless) assert.equal(pipe.metrics.Refreshes, 0, "A harmless migration caused a refresh");
   }
 }
 

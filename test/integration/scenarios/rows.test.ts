@@ -58,7 +58,7 @@ test("TRUNCATE applies at its place, even inside a transaction", async () => {
   await begin(pipe, "CREATE TABLE feed (id int PRIMARY KEY); INSERT INTO feed VALUES (1)");
   await migrate(pipe, "INSERT INTO feed VALUES (2); TRUNCATE feed; INSERT INTO feed VALUES (3)");
   expect(await lines(pipe, "SELECT id FROM feed")).toEqual(["3"]);
-  expect(pipe.metrics.Refreshes).toBeUndefined();
+  expect(pipe.metrics.Refreshes).toBe(0);
 });
 
 test("an ignored TRUNCATE keeps the rows, and is reported", async () => {
@@ -76,7 +76,7 @@ test("a row larger than a queue message goes through the bucket", async () => {
   expect(await pipe.clickhouse("SELECT lower(hex(MD5(body))) FROM blobs")).toEqual(
     await pipe.postgres("SELECT md5(body) FROM blobs"),
   );
-  expect(await pipe.host.runtime.aws.bucket.list("segments/", "segments/")).toHaveLength(1);
+  expect(await pipe.host.runtime.stores.blobs.list("segments/", "segments/")).toHaveLength(1);
 });
 
 test("a change past the size limit pauses its table alone, and a refresh ends the pause", async () => {

@@ -1,4 +1,5 @@
 import { expect, test, vi } from "vitest";
+import { allEntries } from "../../../packages/stores/document.ts";
 import { unpackSegment } from "../../../packages/stores/segment-queue.ts";
 import { begin, columnsOf, expectSame, lines, migrate, tablesOf } from "../../support/expectations.ts";
 import { newPipe } from "../../support/new-pipe.ts";
@@ -8,7 +9,7 @@ const USERS =
 
 test("an excluded column reaches neither the queue nor ClickHouse, whatever it or its table is renamed to", async () => {
   const pipe = await newPipe({ overrides: { "public.users": { exclude: ["pin", "later"] } } });
-  const { queue, bucket, poller } = pipe.host.runtime.aws;
+  const { queue, blobs } = pipe.host.runtime.stores;
   const send = vi.spyOn(queue, "send");
   await begin(pipe, `${USERS}; ALTER TABLE users REPLICA IDENTITY FULL`);
   await migrate(
@@ -24,12 +25,15 @@ test("an excluded column reaches neither the queue nor ClickHouse, whatever it o
     "ALTER TABLE people DROP later, ADD nick text",
     "UPDATE people SET nick = 'k'",
   );
-  const segments = await Promise.all(send.mock.calls.map(([body]) => unpackSegment(body, bucket)));
+  const segments = await Promise.all(send.mock.calls.map(([body]) => unpackSegment(body, blobs)));
   const queued = Buffer.concat(
     segments.flatMap((segment) => segment.sections.flatMap((section) => section.records)),
   ).toString();
   expect(queued).toContain("N2");
-  expect(queued + JSON.stringify(await poller.read())).not.toContain("hush");
+  const { entries } = await pipe.host.runtime.state.poller.read(allEntries);
+  const catalog = JSON.stringify([...entries.values()]);
+  expect(catalog).toContain("nick");
+  expect(queued + catalog).not.toContain("hush");
   expect(await columnsOf(pipe, "people")).toEqual(["org", "id", "name", "nick"]);
   await expectSame(pipe, "SELECT id, name, nick FROM people ORDER BY id");
 });

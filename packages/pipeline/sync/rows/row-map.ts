@@ -5,7 +5,7 @@ import type { Layout } from "../../../core/table/layout.ts";
 
 /** What `RowMap.cells` holds for a column that has no cell. */
 const ABSENT = -1;
-const UNPROVEN = -2;
+const UNCERTAIN = -2;
 
 /** Maps the tuples of one shape to a table's columns as they are now, by attnum. */
 export class RowMap {
@@ -16,14 +16,14 @@ export class RowMap {
   readonly #layout: Layout;
   /** By column. */
   readonly #cells: Int32Array;
-  readonly #earlier: (Buffer | undefined)[];
+  readonly #missingValues: (Buffer | undefined)[];
   readonly #keyCells: number[];
   readonly #keyLabels: { cell: number; labels: Set<string> }[];
-  readonly #unproven: boolean;
+  readonly #uncertain: boolean;
 
   constructor(shape: Shape, layout: Layout) {
     const cellOf = new Map(shape.cells.map((cell, index) => [cell.attnum, index]));
-    const unproven = new Set(shape.unproven);
+    const uncertain = new Set(shape.uncertain);
     this.change = new Change(shape.cells.length);
     this.#layout = layout;
     this.#keyCells = layout.key.map((attnum) => cellOf.get(attnum) ?? ABSENT);
@@ -36,19 +36,19 @@ export class RowMap {
     this.#cells = Int32Array.from(layout.columns, ({ attnum, typeOid, dropped }) => {
       const cell = cellOf.get(attnum) ?? ABSENT;
       const retyped = cell !== ABSENT && shape.cells[cell]?.typeOid !== typeOid;
-      if (layout.key.includes(attnum) || !(retyped || unproven.has(attnum))) return cell;
-      return dropped ? (retyped ? ABSENT : cell) : UNPROVEN;
+      if (layout.key.includes(attnum) || !(retyped || uncertain.has(attnum))) return cell;
+      return dropped ? (retyped ? ABSENT : cell) : UNCERTAIN;
     });
-    this.#earlier = layout.columns.map(({ earlier, dropped }) =>
-      earlier && !dropped ? Buffer.from(earlier.text) : undefined,
+    this.#missingValues = layout.columns.map(({ missingValue, dropped }) =>
+      missingValue && !dropped ? Buffer.from(missingValue.text) : undefined,
     );
-    this.#unproven = this.#cells.includes(UNPROVEN);
+    this.#uncertain = this.#cells.includes(UNCERTAIN);
   }
 
   /** Takes what it can of the unchanged TOAST values from the old tuple. Returns whether the new one is then whole. */
   complete(): boolean {
     const { old, new: now, hasOld } = this.change;
-    let whole = !this.#unproven;
+    let whole = !this.#uncertain;
     for (let cell = 0; cell < now.starts.length; cell++) {
       if (now.starts[cell] !== UNCHANGED) continue;
       if (hasOld && (old.starts[cell] as number) >= 0)
@@ -61,7 +61,7 @@ export class RowMap {
   /** The indexes of the live columns for which the new tuple has no value. */
   lacking(): number[] {
     const { starts } = this.change.new;
-    const lacks = (cell: number): boolean => cell === UNPROVEN || starts[cell] === UNCHANGED;
+    const lacks = (cell: number): boolean => cell === UNCERTAIN || starts[cell] === UNCHANGED;
     return [...this.#cells].flatMap((cell, index) =>
       lacks(cell) && !this.#layout.columns[index]?.dropped ? [index] : [],
     );
@@ -91,9 +91,9 @@ export class RowMap {
     const { starts, ends } = this.change.new;
     const cell = this.#cells[index] as number;
     const start = cell < 0 ? NULL : (starts[cell] as number);
-    const earlier = cell === ABSENT ? this.#earlier[index] : undefined;
+    const missingValue = cell === ABSENT ? this.#missingValues[index] : undefined;
     if (start >= 0) writer.write(bytes, start, ends[cell] as number);
-    else if (earlier) writer.write(earlier, 0, earlier.length);
+    else if (missingValue) writer.write(missingValue, 0, missingValue.length);
     else writer.writeNull();
   }
 

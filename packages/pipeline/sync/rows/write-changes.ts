@@ -2,27 +2,19 @@ import type { ColumnWriter } from "../../../clickhouse/encode/block.ts";
 import { type Position, positionAt, STEP, versionBytes } from "../../../core/stream/position.ts";
 import { positionOfVersion, RecordReader, type Section } from "../../../core/stream/section.ts";
 import { DELETE, INSERT, OVERSIZE, TRUNCATE } from "../../../core/stream/tuple.ts";
-import type { TargetTable } from "../../../core/table/replica.ts";
+import type { WriteOutcome } from "../../../core/table/lifecycle/events.ts";
+import type { TargetTable } from "../../../core/table/target-table.ts";
 import { rowTooLarge } from "../../../postgres/connection/copy-frames.ts";
 import { Inserter } from "../../inserter.ts";
 import type { Runtime } from "../../runtime.ts";
 import { type PartialChange, reread } from "./reread.ts";
 import { RowMap } from "./row-map.ts";
 
-export interface Written {
-  rows: number;
-  unfit: Record<number, number>;
-  /** The version of the last TRUNCATE. */
-  truncatedAt?: Position;
-  /** Whether some change did not say which row it was about. */
-  keyless: boolean;
-}
-
 /** Turns one table's records into rows. */
 class ChangeWriter {
   readonly partial = new Map<string, PartialChange>();
   truncatedAt: Position | undefined;
-  keyless = false;
+  lackedKey = false;
   readonly #inserter: Inserter;
   readonly #table: TargetTable;
   readonly #after: Position;
@@ -61,7 +53,7 @@ class ChangeWriter {
     const whole = op === DELETE || map.complete();
     const keyed = op === INSERT ? map.hasKey : map.hasOldKey && (!change.hasOld || map.keyIsIn(change.old, bytes));
     if (!keyed || (op !== DELETE && !map.keyIsIn(change.new, bytes))) {
-      this.keyless = true;
+      this.lackedKey = true;
       return;
     }
     if (change.hasOld && (op === DELETE || map.keyChanged(bytes))) {
@@ -106,7 +98,7 @@ export interface Changes {
 export async function writeChanges(
   runtime: Runtime,
   { oid, table, sections, after, covered }: Changes,
-): Promise<Written> {
+): Promise<WriteOutcome> {
   const inserter = new Inserter(runtime, table);
   const writer = new ChangeWriter(inserter, table, after);
   await inserter.run(async () => {
@@ -114,10 +106,10 @@ export async function writeChanges(
     if (writer.partial.size > 0 && !covered)
       await reread(runtime.source, oid, table.layout, [...writer.partial.values()], inserter);
   });
+  runtime.telemetry.metric("Rows", inserter.rows);
   return {
-    rows: inserter.rows,
     unfit: inserter.unfit,
     truncatedAt: writer.truncatedAt,
-    keyless: writer.keyless && !covered,
+    lackedKey: writer.lackedKey && !covered,
   };
 }

@@ -1,14 +1,14 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { deleteRowsBelow, hasRowsBelow, mutationFailure, runPending } from "../../clickhouse/ddl/tables.ts";
 import { WalhouseError } from "../../core/errors.ts";
-import type { Replica } from "../../core/table/replica.ts";
 import type { SyncRun } from "./run.ts";
 
-/** The steps must have been saved: after a crash, the table's fence is looked up among them. */
-export async function runAlters({ runtime }: SyncRun, { table }: Replica): Promise<void> {
-  if (!table?.pending.length) return;
-  await runPending(runtime.target, table);
-  table.pending = [];
+/** The ALTERs must have been saved: after a crash, the table's fence is looked up among them. */
+export async function runAlters(run: SyncRun, oid: number): Promise<void> {
+  const table = run.targetOf(oid);
+  if (!table?.pendingAlters.length) return;
+  await runPending(run.runtime.target, table);
+  run.apply(oid, { kind: "alters-done" });
 }
 
 /** A mutation that has shown no end for this long may have been killed, and is started again. */
@@ -16,22 +16,21 @@ const REISSUE_MS = 30 * 60_000;
 const SHORT_WAITS_MS = [10, 30, 100, 300, 1000];
 
 /** Deletes the rows below a version. A long mutation is left to run, and looked at again in a later batch. */
-export async function sweep({ runtime: { target } }: SyncRun, { table }: Replica): Promise<void> {
+export async function sweep(run: SyncRun, oid: number): Promise<void> {
+  const [{ target }, table] = [run.runtime, run.targetOf(oid)];
   if (!table?.sweep) return;
   const { below, issuedAtMs = 0 } = table.sweep;
   let remain = await hasRowsBelow(target, table, below);
   if (remain && Date.now() - issuedAtMs > REISSUE_MS) {
     await deleteRowsBelow(target, table, below);
-    table.sweep.issuedAtMs = Date.now();
+    run.apply(oid, { kind: "sweep-issued" });
     for (const waitMs of SHORT_WAITS_MS) remain &&= await sleep(waitMs).then(() => hasRowsBelow(target, table, below));
   }
-  if (remain) {
-    const failure = await mutationFailure(target, table);
-    if (!failure) return;
-    throw new WalhouseError(
-      "CLICKHOUSE_REJECTED",
-      `Old rows cannot be deleted: a mutation of ${table.at} fails with ${failure} (see system.mutations)`,
-    );
-  }
-  table.sweep = undefined;
+  if (!remain) return run.apply(oid, { kind: "sweep-done" });
+  const failure = await mutationFailure(target, table);
+  if (!failure) return;
+  throw new WalhouseError(
+    "CLICKHOUSE_REJECTED",
+    `Old rows cannot be deleted: a mutation of ${table.currentName} fails with ${failure} (see system.mutations)`,
+  );
 }

@@ -9,18 +9,14 @@ import {
   SQSClient,
 } from "@aws-sdk/client-sqs";
 import { CLIENT_OPTIONS, call, type LocalEndpoint } from "../../aws/clients.ts";
-import { newId } from "../../core/table/replica.ts";
-
-export interface Message {
-  body: string;
-  receipt: string;
-}
+import { newId } from "../../system/ids.ts";
+import type { Message, Queue } from "../stores.ts";
 
 const entries = (messages: Message[]): { Id: string; ReceiptHandle: string }[] =>
   messages.map((message, index) => ({ Id: String(index), ReceiptHandle: message.receipt }));
 
 /** A FIFO queue with one message group. */
-export class Queue {
+export class SqsQueue implements Queue {
   readonly #client: SQSClient;
   readonly #url: string;
 
@@ -41,7 +37,6 @@ export class Queue {
     return Messages.map((message) => ({ body: message.Body ?? "", receipt: message.ReceiptHandle ?? "" }));
   }
 
-  /** A message whose receipt has lapsed stays, comes again, and is then skipped. */
   async delete(messages: Message[]): Promise<void> {
     await call(
       "SQS",

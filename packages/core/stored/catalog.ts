@@ -1,0 +1,82 @@
+import * as z from "zod/mini";
+import type { CatalogOverview, SourceTable, SourceTableSummary } from "../catalog/catalog.ts";
+import { numbers, position, problem, storedForm, strings } from "./schema.ts";
+
+export const valueType = z.object({ base: z.string(), typmod: z.number(), delimiter: z.optional(z.string()) });
+
+const column = z.object({
+  attnum: z.number(),
+  name: z.string(),
+  typeOid: z.number(),
+  typeName: z.string(),
+  type: valueType,
+  notNull: z.boolean(),
+  xmin: z.string(),
+  typeFingerprints: strings,
+  labels: z.optional(strings),
+  missingValue: z.discriminatedUnion("kind", [
+    z.object({ kind: z.literal("null") }),
+    z.object({ kind: z.literal("stored"), text: z.string() }),
+    z.object({ kind: z.literal("unknown") }),
+  ]),
+  knownAs: z.optional(z.tuple([z.string(), z.string()])),
+  excluded: z.optional(z.literal(true)),
+  typeOverride: z.optional(z.string()),
+});
+
+export const sourceTable = storedForm<SourceTable>()(
+  z.object({
+    oid: z.number(),
+    schema: z.string(),
+    name: z.string(),
+    partitioned: z.boolean(),
+    columns: z.array(column),
+    generated: strings,
+    lastAttnum: z.number(),
+    key: numbers,
+    keyId: z.number(),
+    membership: z.string(),
+    listed: z.boolean(),
+    leaves: z.array(
+      z.object({
+        oid: z.number(),
+        name: z.string(),
+        filenode: z.number(),
+        link: z.string(),
+        replacedAt: z.optional(position),
+      }),
+    ),
+    digest: z.string(),
+    revision: position,
+    trackedFrom: position,
+    base: z.optional(z.object({ columns: z.array(column), lastAttnum: z.number() })),
+    typesChangedAtXid: z.number(),
+    invalidated: z.object({ at: position, reason: z.string() }),
+    absent: z.optional(z.string()),
+    targetName: z.string(),
+    clash: z.optional(problem),
+    orderBy: z.optional(strings),
+    partitionBy: z.optional(z.string()),
+    metadataPrefix: z.string(),
+    unmatched: z.object({ exclude: strings, types: strings }),
+  }),
+);
+
+export const sourceTableSummary = storedForm<SourceTableSummary>()(
+  z.object({ digest: z.string(), revision: position, targetName: z.string(), absent: z.boolean() }),
+);
+
+export const catalogOverview = storedForm<CatalogOverview>()(
+  z.object({
+    revision: position,
+    leftOut: z.array(
+      z.object({
+        table: z.string(),
+        reason: z.string(),
+        fix: z.optional(z.string()),
+        transient: z.optional(z.literal(true)),
+      }),
+    ),
+    damaged: z.boolean(),
+  }),
+);

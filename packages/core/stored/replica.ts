@@ -1,0 +1,104 @@
+import * as z from "zod/mini";
+import type { ReplicaSummary } from "../table/condition.ts";
+import type { CopyProgress } from "../table/copy-progress.ts";
+import type { Replica } from "../table/replica.ts";
+import { valueType } from "./catalog.ts";
+import { byNumber, numbers, position, retry, storedForm, strings } from "./schema.ts";
+
+const layout = z.object({
+  columns: z.array(
+    z.object({
+      attnum: z.number(),
+      name: z.string(),
+      typeOid: z.number(),
+      source: valueType,
+      target: z.string(),
+      nullable: z.boolean(),
+      dropped: z.boolean(),
+      missingValue: z.optional(z.object({ text: z.string(), literal: z.string() })),
+    }),
+  ),
+  key: numbers,
+  partitionBy: z.optional(z.string()),
+  metadataPrefix: z.string(),
+});
+
+const target = z.object({
+  layout,
+  uuid: z.optional(z.string()),
+  currentName: z.string(),
+  pendingNames: strings,
+  blocked: z.boolean(),
+  fence: z.string(),
+  pendingAlters: z.array(z.object({ from: z.string(), to: z.string(), commands: strings })),
+  filled: z.boolean(),
+  sweep: z.optional(z.object({ below: position, issuedAtMs: z.optional(z.number()) })),
+});
+
+const copy = z.object({
+  id: z.string(),
+  leaves: z.optional(numbers),
+  notBefore: position,
+  version: z.optional(position),
+  failing: z.boolean(),
+});
+
+const partitionCopies = z.array(copy);
+const need = z.object({ reason: z.string(), approved: z.boolean() });
+
+export const replica = storedForm<Replica>()(
+  z.object({
+    oid: z.number(),
+    source: z.object({ schema: z.string(), name: z.string(), partitioned: z.boolean() }),
+    targetName: z.string(),
+    phase: z.discriminatedUnion("kind", [
+      z.object({ kind: z.literal("new") }),
+      z.object({ kind: z.literal("copying"), target, copy, partitionCopies }),
+      z.object({ kind: z.literal("streaming"), target, partitionCopies }),
+      z.object({ kind: z.literal("needs-refresh"), target, need, partitionCopies }),
+      z.object({ kind: z.literal("needs-rebuild"), target, need }),
+      z.object({ kind: z.literal("stopped"), target, reason: z.string(), stillSelected: z.boolean() }),
+    ]),
+    health: z.discriminatedUnion("kind", [
+      z.object({ kind: z.literal("ok") }),
+      z.object({ kind: z.enum(["paused", "retrying"]), retry }),
+    ]),
+    revision: position,
+    leaves: z.array(z.object({ oid: z.number(), name: z.string() })),
+    floor: position,
+    parked: z.optional(z.object({ from: position, to: position })),
+    request: z.optional(z.string()),
+    keptRows: strings,
+    unfit: byNumber(z.number()),
+    history: z.array(z.object({ at: z.string(), changes: strings, ddl: strings, refresh: z.optional(z.string()) })),
+  }),
+);
+
+export const replicaSummary = storedForm<ReplicaSummary>()(
+  z.object({ revision: position, activity: z.enum(["active", "streaming", "stopped"]) }),
+);
+
+export const copyProgress = storedForm<CopyProgress>()(
+  z.object({
+    writers: z.optional(strings),
+    scan: z.optional(
+      z.object({
+        leaves: z.array(
+          z.object({
+            oid: z.number(),
+            filenode: z.number(),
+            pagesPerChunk: z.number(),
+            remaining: z.array(z.tuple([z.number(), z.number()])),
+          }),
+        ),
+        lastOid: z.number(),
+        pagesDone: z.number(),
+        pagesTotal: z.number(),
+      }),
+    ),
+    rows: z.number(),
+    unfit: byNumber(z.number()),
+    endedAt: z.optional(position),
+    retry: z.optional(retry),
+  }),
+);

@@ -1,0 +1,100 @@
+// What a table's phase and health mean to batch-sync, the copy function, `status` and the metrics.
+import type { Settings } from "../settings/settings.ts";
+import type { Workload } from "../stream/checkpoints.ts";
+import type { Position } from "../stream/position.ts";
+import type { CopyProgress } from "./copy-progress.ts";
+import { copiesOf, type Replica, refreshNeedOf, runningCopiesOf, targetOf } from "./replica.ts";
+import type { RetryState } from "./retry.ts";
+import { needsAltering, type TargetTable } from "./target-table.ts";
+
+export type TableState = "waiting" | "streaming" | "copying" | "catching-up" | "paused" | "needs-refresh" | "stopped";
+
+/** The progress of copies, by job id. */
+export type Copies = ReadonlyMap<string, CopyProgress>;
+
+export const isPaused = ({ health }: Replica): boolean => health.kind === "paused";
+
+/** A table is held up by its own changes, or by a copy that fails. */
+export const retryOf = (replica: Replica, copies: Copies): RetryState | undefined =>
+  replica.health.kind === "ok"
+    ? copiesOf(replica)
+        .map((job) => copies.get(job.id)?.retry)
+        .find(Boolean)
+    : replica.health.retry;
+
+/** The table that streamed changes go to, if they go anywhere. */
+export const changeTargetOf = (replica: Replica): TargetTable | undefined =>
+  replica.phase.kind === "needs-rebuild" ? undefined : targetOf(replica);
+
+/** Whether a copy that has yet to start will read every row anyway. */
+export const awaitsWholeCopy = ({ phase }: Replica): boolean => phase.kind === "copying" && !phase.copy.version;
+
+/** Whether it needs a refresh that may start without anyone being asked. */
+export function isDueForRefresh(replica: Replica, refresh: Settings["refresh"]): boolean {
+  const need = refreshNeedOf(replica);
+  return need !== undefined && (need.approved || refresh === "auto");
+}
+
+/** Whether something can still be done for it, apart from new changes and from copies that keep failing. */
+function hasWork(replica: Replica): boolean {
+  const [target, jobs] = [targetOf(replica), copiesOf(replica)];
+  if (!target) return false;
+  if (replica.parked || needsAltering(target)) return true;
+  if (replica.phase.kind === "needs-rebuild" || replica.phase.kind === "stopped") return false;
+  return jobs.length > 0 ? jobs.some((job) => !job.failing) : target.pendingNames.length > 0 && !target.blocked;
+}
+
+export function stateOf(replica: Replica, copies: Copies): TableState {
+  const { phase } = replica;
+  if (phase.kind === "stopped") return "stopped";
+  if (retryOf(replica, copies)) return "paused";
+  switch (phase.kind) {
+    case "new":
+      return "waiting";
+    case "needs-refresh":
+    case "needs-rebuild":
+      return "needs-refresh";
+    case "copying":
+      return "copying";
+    case "streaming":
+      if (phase.partitionCopies.length > 0) return "copying";
+      return hasWork(replica) ? "catching-up" : "streaming";
+  }
+}
+
+const countsAsPaused = (replica: Replica): boolean =>
+  replica.health.kind !== "ok" ||
+  copiesOf(replica).some((job) => job.failing) ||
+  (replica.phase.kind === "stopped" && replica.phase.stillSelected);
+
+/** Tables that are not active add nothing to it, so they may be left out. */
+export function workloadOf(replicas: Replica[], refresh: Settings["refresh"]): Workload {
+  const healthy = replicas.filter(({ health }) => health.kind === "ok");
+  const retries = replicas.flatMap(({ health }) => (health.kind === "ok" ? [] : [health.retry.retryAtMs]));
+  return {
+    busy: healthy.some((replica) => hasWork(replica) || isDueForRefresh(replica, refresh)),
+    copying: replicas.some((replica) => runningCopiesOf(replica).length > 0),
+    retryAtMs: retries.length > 0 ? retries.reduce((a, b) => Math.min(a, b)) : undefined,
+    pausedTables: replicas.filter(countsAsPaused).length,
+    refreshesNeeded: replicas.filter(refreshNeedOf).length,
+  };
+}
+
+/** Enough of a replica to tell whether it must be loaded. */
+export interface ReplicaSummary {
+  revision: Position;
+  /** Every run loads the active tables. It loads the others only when a change or the catalog concerns them. */
+  activity: "active" | "streaming" | "stopped";
+}
+
+export function summarizeReplica(replica: Replica): ReplicaSummary {
+  const { phase, revision } = replica;
+  if (phase.kind !== "streaming" && phase.kind !== "stopped") return { revision, activity: "active" };
+  const active = countsAsPaused(replica) || hasWork(replica) || phase.target.pendingNames.length > 0;
+  return { revision, activity: active ? "active" : phase.kind };
+}
+
+export const withActivity = (
+  summaries: ReadonlyMap<number, ReplicaSummary>,
+  wanted: ReplicaSummary["activity"],
+): number[] => [...summaries].flatMap(([oid, { activity }]) => (activity === wanted ? [oid] : []));

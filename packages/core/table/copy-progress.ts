@@ -1,0 +1,122 @@
+import type { Position } from "../stream/position.ts";
+import type { RetryState } from "./retry.ts";
+import type { UnfitCounts } from "./unfit.ts";
+
+/** From the first page up to, but not including, the second. */
+export type PageRange = [from: number, to: number];
+
+export interface LeafSize {
+  oid: number;
+  filenode: number;
+  pages: number;
+  /** With TOAST. */
+  bytes: number;
+}
+
+export interface LeafScan {
+  oid: number;
+  filenode: number;
+  pagesPerChunk: number;
+  /** In order. */
+  remaining: PageRange[];
+}
+
+/**
+ * How far a copy has read. It takes up leaves in the order of their OIDs and keeps only those that it is working on,
+ * so its size does not depend on the number of partitions.
+ */
+export interface Scan {
+  leaves: LeafScan[];
+  /** The last leaf that was taken up. */
+  lastOid: number;
+  pagesDone: number;
+  pagesTotal: number;
+}
+
+/** What the copy function reports on one job. */
+export interface CopyProgress {
+  /** Transactions that wrote to the table before the copy began, and that must end first. */
+  writers?: string[];
+  scan?: Scan;
+  rows: number;
+  unfit: UnfitCounts;
+  /** The end of the WAL when the last chunk had been read. */
+  endedAt?: Position;
+  retry?: RetryState;
+}
+
+export interface Chunk {
+  leaf: number;
+  filenode: number;
+  pages: PageRange;
+}
+
+export const NO_PROGRESS: CopyProgress = { rows: 0, unfit: {} };
+
+export const pagesIn = (ranges: PageRange[]): number => ranges.reduce((sum, [from, to]) => sum + to - from, 0);
+
+/** Pages that are added later hold only rows written since the copy began, and the stream brings those. */
+function planLeaf({ oid, filenode, pages, bytes }: LeafSize, chunkBytes: number): LeafScan {
+  const pagesPerChunk = Math.max(1, Math.floor((pages * chunkBytes) / Math.max(bytes, 1)));
+  return { oid, filenode, pagesPerChunk, remaining: pages > 0 ? [[0, pages]] : [] };
+}
+
+const isUnfinished = (leaf: LeafScan): boolean => leaf.remaining.length > 0;
+
+/**
+ * Squares a scan with the leaves that the table has now, given in the order of their OIDs. It starts over on a leaf
+ * that was rewritten, and lets go of one that has left. `upcoming` are the leaves that it has yet to take up.
+ */
+export function resumeScan(
+  previous: Scan | undefined,
+  sizes: LeafSize[],
+  chunkBytes: number,
+): { scan: Scan; upcoming: LeafScan[] } {
+  const { lastOid = 0, pagesDone = 0 } = previous ?? {};
+  const begun = new Map(previous?.leaves.map((leaf) => [leaf.oid, leaf]));
+  const leaves = sizes
+    .flatMap((size) => {
+      const leaf = begun.get(size.oid);
+      return leaf ? [leaf.filenode === size.filenode ? leaf : planLeaf(size, chunkBytes)] : [];
+    })
+    .filter(isUnfinished);
+  const upcoming = sizes
+    .flatMap((size) => (size.oid > lastOid ? [planLeaf(size, chunkBytes)] : []))
+    .filter(isUnfinished);
+  const pagesLeft = pagesIn([...leaves, ...upcoming].flatMap((leaf) => leaf.remaining));
+  return { scan: { leaves, lastOid, pagesDone, pagesTotal: pagesDone + pagesLeft }, upcoming };
+}
+
+export const takeUp = (scan: Scan, leaf: LeafScan): Scan => ({
+  ...scan,
+  leaves: [...scan.leaves, leaf],
+  lastOid: leaf.oid,
+});
+
+function without(ranges: PageRange[], [start, end]: PageRange): PageRange[] {
+  return ranges
+    .flatMap(([from, to]): PageRange[] => [
+      [from, Math.min(to, start)],
+      [Math.max(from, end), to],
+    ])
+    .filter(([from, to]) => from < to);
+}
+
+/** The first chunk that is neither done nor being read. */
+export function nextChunk({ leaves }: Scan, reading: Chunk[]): Chunk | undefined {
+  for (const { oid, filenode, pagesPerChunk, remaining } of leaves) {
+    const [free] = reading.reduce(
+      (ranges, chunk) => (chunk.leaf === oid ? without(ranges, chunk.pages) : ranges),
+      remaining,
+    );
+    if (free) return { leaf: oid, filenode, pages: [free[0], Math.min(free[1], free[0] + pagesPerChunk)] };
+  }
+  return undefined;
+}
+
+export function markDone(scan: Scan, chunk: Chunk): Scan {
+  const leaves = scan.leaves
+    .map((leaf) => (leaf.oid === chunk.leaf ? { ...leaf, remaining: without(leaf.remaining, chunk.pages) } : leaf))
+    .filter(isUnfinished);
+  return { ...scan, leaves, pagesDone: scan.pagesDone + pagesIn([chunk.pages]) };
+}

@@ -1,0 +1,94 @@
+// How a copy comes to be needed, and how it is queued, started and ended.
+import { justAfter, latest, type Position } from "../../stream/position.ts";
+import type { CopyProgress } from "../copy-progress.ts";
+import { type CopyJob, copiesOf, partitionCopiesOf, refreshNeedOf, runningCopiesOf } from "../replica.ts";
+import { type TargetTable, withSweep } from "../target-table.ts";
+import { addUnfit } from "../unfit.ts";
+import type { Draft } from "./draft.ts";
+
+/** Reasons add up until their text is this long. */
+const LONG_REASON = 300;
+
+export function needRefresh(draft: Draft, reason: string, { rebuild = false, asked = false } = {}): void {
+  const { replica } = draft;
+  const { phase } = replica;
+  if (phase.kind === "new" || phase.kind === "stopped") return;
+  const { target } = phase;
+  const known = refreshNeedOf(replica);
+  const isNews = known && !known.reason.includes(reason) && known.reason.length < LONG_REASON;
+  const need = {
+    reason: isNews ? `${known.reason}; ${reason}` : (known?.reason ?? reason),
+    approved: asked || known?.approved === true || phase.kind === "copying" || !target.filled,
+  };
+  draft.set({
+    phase:
+      rebuild || phase.kind === "needs-rebuild"
+        ? { kind: "needs-rebuild", target, need }
+        : { kind: "needs-refresh", target, need, partitionCopies: partitionCopiesOf(replica) },
+  });
+}
+
+/** A whole copy covers every copy before it. Its version must exceed theirs, or its sweep would spare their rows. */
+export function queueWholeCopy(draft: Draft, target: TargetTable): void {
+  const { replica } = draft;
+  const highest = runningCopiesOf(replica).reduce((version, job) => latest(version, job.version), replica.floor);
+  const copy = { id: draft.context.newId(), notBefore: latest(replica.revision, justAfter(highest)), failing: false };
+  draft.set({ phase: { kind: "copying", target, copy, partitionCopies: [] } });
+}
+
+export function queuePartitionCopy(draft: Draft, leaves: number[], notBefore: Position): void {
+  const { phase } = draft.replica;
+  if (!("partitionCopies" in phase) || leaves.length === 0) return;
+  const job = { id: draft.context.newId(), leaves, notBefore, failing: false };
+  draft.set({ phase: { ...phase, partitionCopies: [...phase.partitionCopies, job] } });
+}
+
+/** Replaces each job by what `change` returns. A table whose whole copy is taken away goes on to streaming. */
+function changeCopies(draft: Draft, change: (job: CopyJob) => CopyJob | undefined): void {
+  const { phase } = draft.replica;
+  if (!("partitionCopies" in phase)) return;
+  const partitionCopies = phase.partitionCopies.flatMap((job) => change(job) ?? []);
+  if (phase.kind !== "copying") return draft.set({ phase: { ...phase, partitionCopies } });
+  const copy = change(phase.copy);
+  draft.set({
+    phase: copy ? { ...phase, copy, partitionCopies } : { kind: "streaming", target: phase.target, partitionCopies },
+  });
+}
+
+/**
+ * A copy takes the cursor as its version. The poller has seen every transaction up to there become visible, so the
+ * copy's reads include them all, and every later change outranks its rows.
+ */
+export function startCopies(draft: Draft, cursor: Position): void {
+  const due = copiesOf(draft.replica).filter((job) => !job.version && job.notBefore <= cursor);
+  if (due.length === 0) return;
+  changeCopies(draft, (job) => (due.includes(job) ? { ...job, version: cursor } : job));
+  if (due.some((job) => !job.leaves)) draft.set({ floor: cursor, parked: undefined });
+  draft.effects.push({ kind: "wake-copy" });
+}
+
+/** A copy ends once the stream has passed its last read. By then the stream has brought any row that the copy missed. */
+export function noteProgress(draft: Draft, jobId: string, progress: CopyProgress, cursor: Position): void {
+  const job = runningCopiesOf(draft.replica).find(({ id }) => id === jobId);
+  if (!job) return;
+  const ended = progress.endedAt !== undefined && cursor >= progress.endedAt && !draft.replica.parked;
+  const updated = ended ? undefined : { ...job, failing: progress.retry !== undefined };
+  changeCopies(draft, (each) => (each === job ? updated : each));
+  if (!ended) return;
+  draft.set({ unfit: addUnfit(draft.replica.unfit, progress.unfit) });
+  if (!job.leaves) draft.changeTarget((target) => withSweep(target, job.version, draft.context.newId()));
+  draft.log(`Copied ${progress.rows} rows`);
+}
+
+/**
+ * Rows from before a TRUNCATE have lower versions than all after it, so a sweep applies it at its place. It also ends
+ * the copies under way: every row that the table has since then comes with the stream.
+ */
+export function truncate(draft: Draft, version: Position): void {
+  if (draft.context.settings.truncate === "ignore")
+    return draft.set({ keptRows: [...new Set([...draft.replica.keptRows, "a TRUNCATE was ignored"])] });
+  draft.set({ floor: version, keptRows: [] });
+  changeCopies(draft, (job) => (job.version && job.version < version ? undefined : job));
+  draft.changeTarget((target) => withSweep(target, version, draft.context.newId()));
+  draft.log("Truncated");
+}

@@ -1,0 +1,70 @@
+import type { SourceTable } from "../../catalog/catalog.ts";
+import type { Problem } from "../../errors.ts";
+import type { MetricName } from "../../metrics.ts";
+import type { Settings } from "../../settings/settings.ts";
+import type { Position } from "../../stream/position.ts";
+import type { Alteration, ConvertedDefault } from "../alter-plan.ts";
+import type { CopyProgress } from "../copy-progress.ts";
+import type { Layout } from "../layout.ts";
+import type { TargetTable } from "../target-table.ts";
+import type { UnfitCounts } from "../unfit.ts";
+import type { TypeRules } from "../wanted-layout.ts";
+
+/** What came of writing one table's changes. */
+export interface WriteOutcome {
+  unfit: UnfitCounts;
+  /** The version of the last TRUNCATE. */
+  truncatedAt?: Position;
+  /** Whether some change did not say which row it was about. */
+  lackedKey: boolean;
+}
+
+/** All that can happen to a table. */
+export type TableEvent =
+  // From the catalog. `defaults` holds, by attnum, what became of each of `defaultsToConvert`.
+  | { kind: "source-read"; source: SourceTable; defaults: ReadonlyMap<number, ConvertedDefault> }
+  | { kind: "source-gone"; reason: string; stillSelected: boolean }
+  // From the operator. `intact` says whether the ClickHouse table is as walhouse left it.
+  | { kind: "refresh-requested"; id: string; intact: boolean }
+  // From the stream.
+  | { kind: "changes-written"; outcome: WriteOutcome }
+  | { kind: "changes-missed"; cause: string }
+  | { kind: "changes-parked"; from: Position; to: Position }
+  | { kind: "parked-applied"; to: Position }
+  | { kind: "parked-exhausted" }
+  | { kind: "stream-reached"; cursor: Position }
+  // From the copy function.
+  | { kind: "copy-reported"; jobId: string; progress: CopyProgress; cursor: Position }
+  // From ClickHouse.
+  | { kind: "target-created"; uuid: string }
+  | { kind: "target-found"; name: string }
+  | { kind: "target-lost"; problem: Problem }
+  | { kind: "alters-done" }
+  | { kind: "sweep-issued" }
+  | { kind: "sweep-done" }
+  // About its health.
+  | { kind: "failed"; problem: Problem }
+  | { kind: "retry-due" }
+  | { kind: "work-done" };
+
+/** What to do once the new state is saved. Work in ClickHouse must outlast a crash, so it is part of `TargetTable`. */
+export type Effect =
+  | { kind: "log"; level: "info" | "warn"; message: string }
+  | { kind: "count"; metric: MetricName; value: number }
+  | { kind: "wake-copy" };
+
+/** What the lifecycle needs to know about ClickHouse. */
+export interface Dialect extends TypeRules {
+  /** Why ClickHouse cannot alter the one layout into the other, apart from the reasons in `whyRebuild`. */
+  whyUnalterable(current: Layout, wanted: Layout): string | undefined;
+  alterCommand(alteration: Alteration, layout: Layout): string;
+  alterSql(table: string, commands: string[]): string;
+  createSql(target: TargetTable): string;
+}
+
+export interface StepContext {
+  nowMs: number;
+  newId: () => string;
+  settings: Pick<Settings, "refresh" | "truncate">;
+  dialect: Dialect;
+}

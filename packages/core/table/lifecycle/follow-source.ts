@@ -1,0 +1,150 @@
+// How a table follows the catalog.
+import type { SourceTable } from "../../catalog/catalog.ts";
+import { latest } from "../../stream/position.ts";
+import { type ConvertedDefault, droppedColumns, planAlter, whyRebuild } from "../alter-plan.ts";
+import { changeTargetOf, isDueForRefresh } from "../condition.ts";
+import type { Layout, LayoutColumn } from "../layout.ts";
+import { scratchName } from "../placement.ts";
+import { type Replica, refreshNeedOf, targetOf } from "../replica.ts";
+import { type TargetTable, withAlter } from "../target-table.ts";
+import { addUnfit } from "../unfit.ts";
+import { type TypeRules, wantedLayout } from "../wanted-layout.ts";
+import { needRefresh, queuePartitionCopy, queueWholeCopy } from "./copies.ts";
+import type { Draft } from "./draft.ts";
+
+type Defaults = ReadonlyMap<number, ConvertedDefault>;
+
+const KEPT_ROWS_NOTES = 20;
+
+/** The columns that `source` adds with a stored default, and that default as Postgres prints it. */
+export function defaultsToConvert(
+  replica: Replica,
+  source: SourceTable,
+  types: TypeRules,
+): { column: LayoutColumn; text: string }[] {
+  const target = changeTargetOf(replica);
+  if (!target || replica.revision >= source.revision) return [];
+  const known = new Set(target.layout.columns.map((column) => column.attnum));
+  const texts = new Map(
+    source.columns.flatMap(({ attnum, missingValue }) =>
+      missingValue.kind === "stored" && !known.has(attnum) ? [[attnum, missingValue.text]] : [],
+    ),
+  );
+  if (texts.size === 0) return [];
+  return wantedLayout(source, types).columns.flatMap((column) => {
+    const text = texts.get(column.attnum);
+    return text === undefined ? [] : [{ column, text }];
+  });
+}
+
+function alter(draft: Draft, current: Layout, wanted: Layout, source: SourceTable, defaults: Defaults): void {
+  const { dialect, newId } = draft.context;
+  const rebuild = whyRebuild(current, wanted) ?? dialect.whyUnalterable(current, wanted);
+  if (rebuild) return needRefresh(draft, rebuild, { rebuild: true });
+
+  const plan = planAlter(current, wanted, source, defaults, dialect);
+  const statements = plan.steps.map((step) => step.map((alteration) => dialect.alterCommand(alteration, plan.layout)));
+  draft.changeTarget((target) => ({ ...target, layout: plan.layout }));
+  for (const commands of statements) draft.changeTarget((target) => withAlter(target, commands, newId()));
+  for (const reason of plan.refresh) needRefresh(draft, reason);
+  for (const [attnum, converted] of defaults) {
+    if ("omitted" in converted) draft.count("OmittedDefaults");
+    else if (converted.unfit) {
+      draft.set({ unfit: addUnfit(draft.replica.unfit, { [attnum]: 1 }) });
+      draft.count("UnfitValues");
+    }
+  }
+  const ddl = statements.map((commands) => dialect.alterSql(draft.replica.targetName, commands));
+  draft.reportSchemaChanges(plan.changes, ddl);
+}
+
+/** Partitions come and go with no message in the stream. */
+function followPartitions(draft: Draft, { leaves, revision }: SourceTable): void {
+  const { replica } = draft;
+  const [before, now] = [new Set(replica.leaves.map(({ oid }) => oid)), new Set(leaves.map(({ oid }) => oid))];
+  const added = leaves.filter((leaf) => !before.has(leaf.oid));
+  const emptied = refreshNeedOf(replica) ? [] : leaves.filter((leaf) => (leaf.replacedAt ?? "") > replica.revision);
+  const kept = [
+    ...replica.leaves.flatMap(({ oid, name }) => (now.has(oid) ? [] : [`partition ${name} was dropped or detached`])),
+    ...emptied.map((leaf) => `partition ${leaf.name} seems to have been truncated`),
+  ];
+  // A spell as an unlogged table looks like a truncation, and the stream lacks what was written during it.
+  queuePartitionCopy(draft, [...new Set([...added, ...emptied].map((leaf) => leaf.oid))], revision);
+  draft.set({ keptRows: [...new Set([...replica.keptRows, ...kept])].slice(-KEPT_ROWS_NOTES) });
+  draft.reportSchemaChanges([
+    ...added.map((leaf) => `partition ${leaf.name} was added`),
+    ...kept.map((event) => `${event}; its rows are kept`),
+  ]);
+}
+
+/** A new table is made under a scratch name. It takes its real name at once if that is free, or else when it is full. */
+function newTarget({ replica, context }: Draft, wanted: Layout, source: SourceTable): TargetTable {
+  const old = targetOf(replica);
+  const columns = [...wanted.columns, ...(old ? droppedColumns(old.layout, wanted, source) : [])]
+    .map((column) => ({ ...column, missingValue: undefined }))
+    .sort((a, b) => a.attnum - b.attnum);
+  return {
+    layout: { ...wanted, columns },
+    currentName: scratchName(context.newId()),
+    pendingNames: [replica.targetName],
+    blocked: false,
+    fence: context.newId(),
+    pendingAlters: [],
+    filled: false,
+  };
+}
+
+function beginCopy(draft: Draft, wanted: Layout, source: SourceTable): void {
+  const { replica, context } = draft;
+  const need = refreshNeedOf(replica);
+  const kept = changeTargetOf(replica);
+  const target = kept ?? newTarget(draft, wanted, source);
+  draft.set({ unfit: {}, keptRows: [], floor: kept ? replica.floor : latest(replica.floor, source.revision) });
+  queueWholeCopy(draft, target);
+  const reason = need?.reason ?? "first copy";
+  const ddl = kept ? [] : [context.dialect.createSql({ ...target, currentName: replica.targetName })];
+  draft.remember({ ddl, refresh: reason });
+  if (need) draft.count("Refreshes");
+  draft.log(`Copying: ${reason}`);
+}
+
+/** Diffs a table against what was cached, and queues the DDL and the copies that this calls for. */
+export function followSource(draft: Draft, source: SourceTable, defaults: Defaults): void {
+  const { settings, dialect } = draft.context;
+  const { phase, revision, targetName } = draft.replica;
+  draft.set({ source: { schema: source.schema, name: source.name, partitioned: source.partitioned } });
+  if (phase.kind === "stopped") {
+    draft.set({ phase: { kind: "streaming", target: phase.target, partitionCopies: [] } });
+    needRefresh(draft, source.invalidated.reason);
+  }
+  const wanted = wantedLayout(source, dialect);
+
+  const target = changeTargetOf(draft.replica);
+  if (target && revision < source.revision) {
+    alter(draft, target.layout, wanted, source, defaults);
+    if (source.invalidated.at > revision) needRefresh(draft, source.invalidated.reason);
+    if (source.partitioned) followPartitions(draft, source);
+    const need = refreshNeedOf(draft.replica);
+    if (need && !isDueForRefresh(draft.replica, settings.refresh))
+      draft.log(`A refresh is needed: ${need.reason}`, "warn");
+  }
+  if (phase.kind !== "new" && targetName !== source.targetName) {
+    draft.changeTarget((old) => ({ ...old, pendingNames: [...old.pendingNames, source.targetName], blocked: false }));
+    draft.reportSchemaChanges([`table ${targetName} renamed to ${source.targetName}`]);
+  }
+  const leaves = source.leaves.map(({ oid, name }) => ({ oid, name }));
+  draft.set({ targetName: source.targetName, revision: source.revision, leaves });
+  if (phase.kind === "new" || isDueForRefresh(draft.replica, settings.refresh)) beginCopy(draft, wanted, source);
+}
+
+/** The table was dropped, or is left out. Its rows stay in ClickHouse. */
+export function stop(draft: Draft, reason: string, stillSelected: boolean): void {
+  const { phase } = draft.replica;
+  if (phase.kind === "stopped") return draft.set({ phase: { ...phase, stillSelected } });
+  draft.count("SchemaChanges");
+  draft.log(`No longer replicated: ${reason}`, "warn");
+  draft.remember({ changes: [`no longer replicated, and its rows are kept: ${reason}`] });
+  const target = targetOf(draft.replica);
+  if (target?.uuid) draft.set({ phase: { kind: "stopped", target, reason, stillSelected } });
+  else draft.forgotten = true;
+}

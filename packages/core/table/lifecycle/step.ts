@@ -1,0 +1,143 @@
+import { explain, type Problem, scopeOf, toProblem, WalhouseError } from "../../errors.ts";
+import { isScratch } from "../placement.ts";
+import type { Replica } from "../replica.ts";
+import { nextRetry } from "../retry.ts";
+import { addUnfit, totalUnfit } from "../unfit.ts";
+import { needRefresh, noteProgress, startCopies, truncate } from "./copies.ts";
+import { Draft } from "./draft.ts";
+import type { Effect, StepContext, TableEvent, WriteOutcome } from "./events.ts";
+import { followSource, stop } from "./follow-source.ts";
+
+export interface Transition {
+  /** Undefined when nothing of the table is left to keep track of. */
+  replica: Replica | undefined;
+  effects: Effect[];
+}
+
+function pause(draft: Draft, problem: Problem): void {
+  const { health } = draft.replica;
+  const retry = nextRetry(problem, health.kind === "ok" ? undefined : health.retry, draft.context.nowMs);
+  draft.set({ health: { kind: "paused", retry } });
+  draft.log(`Paused: ${explain(problem)}`, "warn");
+}
+
+function beginRetry(draft: Draft): void {
+  const { health } = draft.replica;
+  if (health.kind === "paused") draft.set({ health: { ...health, kind: "retrying" } });
+}
+
+/** A retry that has come this far has succeeded. A stopped table is not retried: nothing is owed to it any more. */
+function endWork(draft: Draft): void {
+  const { health, phase } = draft.replica;
+  if (health.kind === "retrying") {
+    draft.set({ health: { kind: "ok" } });
+    draft.log("Resumed");
+  } else if (health.kind === "paused" && phase.kind === "stopped") {
+    draft.set({ health: { kind: "ok" }, parked: undefined });
+    draft.changeTarget((target) => ({ ...target, pendingAlters: [], sweep: undefined, pendingNames: [] }));
+  }
+}
+
+function noteWrite(draft: Draft, { unfit, truncatedAt, lackedKey }: WriteOutcome): void {
+  draft.set({ unfit: addUnfit(draft.replica.unfit, unfit) });
+  draft.count("UnfitValues", totalUnfit(unfit));
+  if (truncatedAt) truncate(draft, truncatedAt);
+  if (lackedKey) needRefresh(draft, "some changes came without the table's key");
+}
+
+/** The blob store has no more parked changes. If they did not reach as far as they should, some have expired. */
+function endParking(draft: Draft): void {
+  const { parked, phase } = draft.replica;
+  draft.set({ parked: undefined });
+  if (!parked || parked.from >= parked.to || phase.kind === "stopped") return;
+  draft.count("Gaps");
+  needRefresh(draft, "changes that were set aside while it was paused are no longer in the bucket");
+}
+
+/** The table has this name, and can get no better one for now. */
+function noteName(draft: Draft, name: string): void {
+  const { phase, targetName } = draft.replica;
+  const stopped = phase.kind === "stopped";
+  // Another table has taken its place.
+  if (stopped && isScratch(name)) draft.forgotten = true;
+  draft.changeTarget((target) => ({
+    ...target,
+    currentName: name,
+    blocked: target.filled && name !== targetName,
+    pendingNames: stopped || name === targetName ? [] : target.pendingNames,
+  }));
+}
+
+function apply(draft: Draft, event: TableEvent): void {
+  const { phase, parked, health, request } = draft.replica;
+  switch (event.kind) {
+    case "source-read":
+      return followSource(draft, event.source, event.defaults);
+    case "source-gone":
+      return stop(draft, event.reason, event.stillSelected);
+    case "refresh-requested":
+      if (event.id === request || phase.kind === "stopped") return;
+      draft.set({ request: event.id });
+      beginRetry(draft);
+      return needRefresh(draft, "it was asked for", { rebuild: !event.intact, asked: true });
+
+    case "changes-written":
+      return noteWrite(draft, event.outcome);
+    case "changes-missed":
+      return needRefresh(draft, `changes were missed: ${event.cause}`);
+    case "changes-parked":
+      return draft.set({ parked: { from: parked?.from ?? event.from, to: event.to } });
+    case "parked-applied":
+      return draft.set({ parked: parked && { from: event.to, to: parked.to } });
+    case "parked-exhausted":
+      return endParking(draft);
+    case "stream-reached":
+      if (health.kind !== "paused") startCopies(draft, event.cursor);
+      return;
+    case "copy-reported":
+      if (health.kind !== "paused") noteProgress(draft, event.jobId, event.progress, event.cursor);
+      return;
+
+    case "target-created":
+      return draft.changeTarget((target) => ({ ...target, uuid: event.uuid }));
+    case "target-found":
+      return noteName(draft, event.name);
+    case "target-lost":
+      if (phase.kind === "stopped") draft.forgotten = true;
+      else if (health.kind !== "paused") pause(draft, event.problem);
+      return;
+    case "alters-done":
+      return draft.changeTarget((target) => ({ ...target, pendingAlters: [] }));
+    case "sweep-issued":
+      return draft.changeTarget(({ sweep, ...target }) => ({
+        ...target,
+        sweep: sweep && { below: sweep.below, issuedAtMs: draft.context.nowMs },
+      }));
+    case "sweep-done":
+      // Every whole copy ends with a sweep, and a table streams only after one.
+      return draft.changeTarget((target) => ({
+        ...target,
+        sweep: undefined,
+        filled: target.filled || phase.kind === "streaming",
+      }));
+
+    case "failed":
+      return pause(draft, event.problem);
+    case "retry-due":
+      return beginRetry(draft);
+    case "work-done":
+      return endWork(draft);
+  }
+}
+
+/** The lifecycle: all that happens to a table is decided here. A schema or setting that cannot work pauses the table. */
+export function step(replica: Replica, event: TableEvent, context: StepContext): Transition {
+  const draft = new Draft(replica, context);
+  try {
+    apply(draft, event);
+  } catch (error) {
+    if (!(error instanceof WalhouseError) || scopeOf(error.code) !== "table") throw error;
+    pause(draft, toProblem(error));
+  }
+  return { replica: draft.forgotten ? undefined : draft.replica, effects: draft.effects };
+}

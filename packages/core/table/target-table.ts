@@ -1,0 +1,46 @@
+import { latest, ORIGIN, type Position } from "../stream/position.ts";
+import type { Layout } from "./layout.ts";
+
+/** An ALTER that ClickHouse accepts only while the table's fence is `from`, and that moves it to `to`. */
+export interface FencedAlter {
+  from: string;
+  to: string;
+  commands: string[];
+}
+
+/**
+ * One table in ClickHouse, with the work that it is owed. That work is saved before it is done, so that a run after a
+ * crash can finish it. A rebuild makes another table.
+ */
+export interface TargetTable {
+  layout: Layout;
+  /** ClickHouse's id for it, once it exists. */
+  uuid?: string;
+  currentName: string;
+  /** The names that walhouse is about to give it, or may have given it since it last looked. */
+  pendingNames: string[];
+  /** Whether another table keeps it from its name. */
+  blocked: boolean;
+  /** The fence after `pendingAlters` have run. Inserts must name it. */
+  fence: string;
+  pendingAlters: FencedAlter[];
+  /** Whether it has held every row, and so may take over from another table. */
+  filled: boolean;
+  /** Rows below this version are still to be deleted. */
+  sweep?: { below: Position; issuedAtMs?: number };
+}
+
+export const withAlter = (target: TargetTable, commands: string[], fence: string): TargetTable => ({
+  ...target,
+  fence,
+  pendingAlters: [...target.pendingAlters, { from: target.fence, to: fence, commands }],
+});
+
+/** The fence moves first, so that an insert that was held up cannot bring a swept row back. */
+export const withSweep = (target: TargetTable, below: Position, fence: string): TargetTable => ({
+  ...withAlter(target, [], fence),
+  sweep: { below: latest(below, target.sweep?.below ?? ORIGIN) },
+});
+
+export const needsAltering = (target: TargetTable): boolean =>
+  target.pendingAlters.length > 0 || target.sweep !== undefined;

@@ -1,0 +1,77 @@
+import type { Telemetry } from "../../core/metrics.ts";
+import type { Settings } from "../../core/settings/settings.ts";
+import { qualified } from "../../core/settings/table-names.ts";
+import { changeControl, findReplicas, requestRefresh } from "./control.ts";
+import { Host } from "./host.ts";
+import { type Preflight, preflight } from "./preflight.ts";
+import { type SetupReport, setup } from "./setup.ts";
+import { readStatus, type Status } from "./status.ts";
+import { type SyncOptions, type SyncReport, sync } from "./sync.ts";
+import { teardown } from "./teardown.ts";
+import { runTriggers } from "./triggers.ts";
+import { type TableVerdict, type VerifyOptions, verify } from "./verify.ts";
+
+/** The engine's API. Each method does what the command of its name does, with the functions in this process. */
+export class Pipe {
+  readonly #host: Host;
+
+  constructor(host: Host) {
+    this.#host = host;
+  }
+
+  get settings(): Settings {
+    return this.#host.runtime.settings;
+  }
+
+  check(): Promise<Preflight> {
+    return preflight(this.#host.runtime);
+  }
+
+  setup(): Promise<SetupReport> {
+    return setup(this.#host);
+  }
+
+  sync(options: SyncOptions = {}): Promise<SyncReport> {
+    return sync(this.#host, options);
+  }
+
+  /** Runs until `stop` resolves. `onError` gets each failed invocation's error; the next trigger tries again. */
+  run(stop: Promise<unknown>, onError: (error: unknown) => void): Promise<void> {
+    this.#host.onError = onError;
+    return runTriggers(this.#host, stop);
+  }
+
+  status(): Promise<Status> {
+    return readStatus(this.#host.runtime);
+  }
+
+  verify(tables: string[] = [], options: VerifyOptions = {}): Promise<TableVerdict[]> {
+    return verify(this.#host, tables, options);
+  }
+
+  /** Returns the names of the tables that will be copied. */
+  async refresh(tables: string[]): Promise<string[]> {
+    const replicas = await findReplicas(this.#host.runtime, tables);
+    await requestRefresh(this.#host.runtime, replicas);
+    return replicas.map((replica) => qualified(replica.source));
+  }
+
+  pause(): Promise<void> {
+    return changeControl(this.#host.runtime, (control) => ({ ...control, paused: true }));
+  }
+
+  resume(): Promise<void> {
+    return changeControl(this.#host.runtime, (control) => ({ ...control, paused: false }));
+  }
+
+  teardown(): Promise<{ publicationLeft: boolean }> {
+    return teardown(this.#host.runtime);
+  }
+
+  close(): Promise<void> {
+    return this.#host.close();
+  }
+}
+
+export const createPipe = (options: { telemetry: Telemetry; env?: NodeJS.ProcessEnv }): Pipe =>
+  new Pipe(new Host(options));

@@ -1,0 +1,35 @@
+import { qualified } from "../../core/settings/table-names.ts";
+import type { Replica } from "../../core/table/replica.ts";
+import { catchUp } from "./catch-up.ts";
+import type { Host } from "./host.ts";
+import { type TableStatus, tableStatus } from "./table-status.ts";
+
+export interface SyncOptions {
+  /** How long errors that usually pass are waited out. */
+  patienceMs?: number;
+  /** Gets the tables that are not simply streaming, again and again. */
+  onProgress?: (tables: TableStatus[]) => void;
+}
+
+export interface SyncReport {
+  /** A line for each table that has failed to catch up. */
+  problems: string[];
+  /** A line for each table that is behind because it waits for someone to act. */
+  waiting: string[];
+}
+
+function whatItWaitsFor({ source, phase }: Replica): string[] {
+  const name = qualified(source);
+  if (phase.kind === "needs-refresh") return [`${name} needs a refresh: ${phase.need.reason}`];
+  if (phase.kind === "needs-rebuild") return [`${name} takes no changes until a refresh: ${phase.need.reason}`];
+  return phase.kind === "stopped" && phase.stillSelected ? [`${name} takes no changes, as ${phase.reason}`] : [];
+}
+
+export async function sync(host: Host, { patienceMs, onProgress }: SyncOptions): Promise<SyncReport> {
+  await host.runtime.stores.provide();
+  const { problems, active } = await catchUp(host, {
+    patienceMs,
+    onProgress: (replicas, copies) => onProgress?.(replicas.map((replica) => tableStatus(replica, undefined, copies))),
+  });
+  return { problems, waiting: active.flatMap(whatItWaitsFor) };
+}

@@ -1,0 +1,78 @@
+import type { SourceTable } from "../../core/catalog/catalog.ts";
+import { type Problem, remedyOf } from "../../core/errors.ts";
+import { qualified } from "../../core/settings/table-names.ts";
+import { type Copies, retryOf, stateOf, type TableState } from "../../core/table/condition.ts";
+import type { CopyProgress } from "../../core/table/copy-progress.ts";
+import { copiesOf, type HistoryEntry, type Replica, refreshNeedOf, targetOf } from "../../core/table/replica.ts";
+import { addUnfit } from "../../core/table/unfit.ts";
+
+/** Part of what `walhouse status --json` prints. Fields may be added; none is renamed or removed. */
+export interface TableStatus {
+  table: string;
+  target: string;
+  state: TableState;
+  problem: (Problem & { remedy: string; attempts: number; retryAt: string }) | null;
+  copy: { rows: number; percent: number; waitingForTransactions: number } | null;
+  refreshNeeded: string | null;
+  /** Counts by column name. */
+  unfitValues: Record<string, number>;
+  notes: string[];
+  history: HistoryEntry[];
+}
+
+export function tableNotes({ generated, unmatched }: SourceTable): string[] {
+  return [
+    ...generated.map((name) => `generated column ${name} is left out, since the server does not publish it`),
+    ...unmatched.exclude.map((name) => `\`exclude\` names ${name}, and the table has no such column`),
+    ...unmatched.types.map((name) => `\`types\` names ${name}, and the table has no such column`),
+  ];
+}
+
+function copyStatus(reports: CopyProgress[]): NonNullable<TableStatus["copy"]> {
+  const sum = (value: (progress: CopyProgress) => number | undefined): number =>
+    reports.reduce((total, progress) => total + (value(progress) ?? 0), 0);
+  return {
+    rows: sum(({ rows }) => rows),
+    percent: Math.floor(
+      (100 * sum(({ scan }) => scan?.pagesDone)) /
+        Math.max(
+          1,
+          sum(({ scan }) => scan?.pagesTotal),
+        ),
+    ),
+    waitingForTransactions: sum(({ writers }) => writers?.length),
+  };
+}
+
+export function tableStatus(replica: Replica, source: SourceTable | undefined, copies: Copies): TableStatus {
+  const { phase } = replica;
+  const [retry, jobs] = [retryOf(replica, copies), copiesOf(replica)];
+  const reports = jobs.flatMap((job) => copies.get(job.id) ?? []);
+  const columns = targetOf(replica)?.layout.columns ?? [];
+  const unfit = addUnfit(replica.unfit, ...reports.map((progress) => progress.unfit));
+  return {
+    table: qualified(replica.source),
+    target: replica.targetName,
+    state: stateOf(replica, copies),
+    problem: retry
+      ? {
+          ...retry.problem,
+          remedy: remedyOf(retry.problem.code),
+          attempts: retry.attempts,
+          retryAt: new Date(retry.retryAtMs).toISOString(),
+        }
+      : null,
+    copy: jobs.length > 0 ? copyStatus(reports) : null,
+    refreshNeeded: refreshNeedOf(replica)?.reason ?? null,
+    unfitValues: Object.fromEntries(
+      columns.flatMap(({ attnum, name }) => (unfit[attnum] ? [[name, unfit[attnum]]] : [])),
+    ),
+    notes: [
+      ...(phase.kind === "stopped" ? [`its rows are kept, and it is replicated no more: ${phase.reason}`] : []),
+      ...replica.keptRows.map((event) => `${event}; the rows are kept until a refresh`),
+      ...columns.filter((column) => column.dropped).map((column) => `column ${column.name} was dropped in Postgres`),
+      ...(source && !source.absent ? tableNotes(source) : []),
+    ],
+    history: replica.history,
+  };
+}

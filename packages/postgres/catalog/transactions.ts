@@ -1,0 +1,15 @@
+import type { OpenTransaction } from "../../core/catalog/transactions.ts";
+import type { Session } from "../connection/session.ts";
+
+/** Any role sees every session's process id and transaction id. Only a privileged one sees when another's began. */
+export const OPEN_TRANSACTIONS = `
+  SELECT backend_xid AS xid, pid, NULL AS gid, datname AS database, xact_start AS began FROM pg_stat_activity
+    WHERE backend_xid IS NOT NULL AND pid <> pg_backend_pid()
+  UNION ALL SELECT transaction, NULL, gid, database, prepared FROM pg_prepared_xacts`;
+
+/** The transactions of the whole server that have written and not ended, the oldest first. */
+export function openTransactions(session: Session): Promise<(OpenTransaction & { seconds: number | null })[]> {
+  return session.query(
+    `SELECT pid, gid, database, extract(epoch FROM now() - began)::int AS seconds FROM (${OPEN_TRANSACTIONS}) open ORDER BY age(xid) DESC`,
+  );
+}
