@@ -5,10 +5,11 @@ import { RUNS } from "./measure.ts";
 import { inserts, pgbench } from "./peer.ts";
 import { scale, stages } from "./scale.ts";
 import { sizes } from "./sizes.ts";
+import { tables } from "./tables.ts";
 import { usage } from "./usage.ts";
 
-const BENCHMARKS = { inserts, pgbench, latency, bundles, stages, scale, sizes, usage };
-const QUICK = ["inserts", "pgbench", "latency", "bundles", "stages"];
+const BENCHMARKS = { inserts, pgbench, latency, bundles, stages, scale, sizes, tables, usage };
+const QUICK = ["inserts", "pgbench", "latency", "bundles", "stages", "tables"];
 
 const names = process.argv.length > 2 ? process.argv.slice(2) : QUICK;
 const unknown = names.find((name) => !Object.hasOwn(BENCHMARKS, name));

@@ -1,10 +1,8 @@
 import { provision } from "../packages/pipeline/api/setup.ts";
 import { syncApart } from "./apart.ts";
 import { listed } from "./measure.ts";
-import { checkEqual, cli, onNewStack, SALES, SALES_TOTALS, salesRows } from "./workloads.ts";
+import { checkEqual, cli, forEach, onNewStack, SALES, SALES_TOTALS, salesRows } from "./workloads.ts";
 
-const forEach = (count, sql) =>
-  `DO $$ BEGIN FOR n IN 1..${count} LOOP EXECUTE format($f$${sql}$f$, n); COMMIT; END LOOP; END $$`;
 const noise = (type) =>
   `(SELECT string_agg(${type === "text" ? "encode(sha384(n::text::bytea), 'base64')" : "sha512(n::text::bytea)"}, '') FROM generate_series(1, 1640000) n)`;
 const largeRow = (type) => ({

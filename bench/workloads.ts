@@ -29,6 +29,10 @@ export async function cli(pipe, ...args) {
   if (code !== 0) throw new Error(output);
 }
 
+/** Runs `sql` once for each number from 1, which it has as `%1$s`. */
+export const forEach = (count, sql) =>
+  `DO $$ BEGIN FOR n IN 1..${count} LOOP EXECUTE format($f$${sql}$f$, n); COMMIT; END LOOP; END $$`;
+
 /** Nine columns of the usual kinds, about 150 bytes a row as text. */
 export const SALES = `CREATE TABLE sales (id int8 PRIMARY KEY, buyer int NOT NULL, stage text, amount numeric(12,2), settled bool,
   token uuid, memo text, extra jsonb, made timestamptz) WITH (autovacuum_enabled = off)`;

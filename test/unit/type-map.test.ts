@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { columnType, targetType, widens } from "../../../packages/clickhouse/ddl/type-map.ts";
+import { columnType, targetType, widens } from "../../packages/clickhouse/ddl/type-map.ts";
 
 const plain = (base) => ({ base, typmod: -1 });
 const arrayOf = (base) => ({ ...plain(base), delimiter: "," });

@@ -1,0 +1,61 @@
+import { expect, test } from "vitest";
+import { planAlter, whyRebuild } from "../../packages/core/table/alter-plan.ts";
+import { wantedLayout } from "../../packages/core/table/wanted-layout.ts";
+import { catalog, column, dialect, fc, leaf, reading } from "./support/fixtures.ts";
+
+function plan(before, after, { defaults = new Map(), ...moment } = {}) {
+  const read = catalog();
+  const [[old], [now]] = [read([before]), read([after], moment)];
+  const [current, wanted] = [wantedLayout(old, dialect), wantedLayout(now, dialect)];
+  return { current, rebuild: whyRebuild(current, wanted), ...planAlter(current, wanted, now, defaults, dialect) };
+}
+
+test("a stored default becomes the column's DEFAULT, and one that was omitted calls for a refresh", () => {
+  const after = reading([column(2, "v")], { leaves: [leaf(1, { stored: { 2: "7" } })] });
+  const carried = plan(reading([]), after, { defaults: new Map([[2, { literal: "7", unfit: false }]]) });
+  expect(carried).toMatchObject({
+    refresh: [],
+    steps: [[{ kind: "add", column: { missingValue: { literal: "7" } } }]],
+  });
+  const omitted = plan(reading([]), after, { defaults: new Map([[2, { omitted: "too long" }]]) });
+  expect(omitted.refresh).toEqual(["the default of column v was omitted: too long"]);
+});
+
+test.for([
+  ["varchar", "text", 0],
+  ["int4", "int8", 1],
+  ["text", "date", 1],
+])("a change from %s to %s gives %i reasons to copy", ([from, to, reasons]) => {
+  expect(plan(reading([column(2, "v", from)]), reading([column(2, "v", to)])).refresh).toHaveLength(reasons);
+});
+
+test("a renamed key calls for a rebuild", () => {
+  const renamed = reading([], { columns: [column(1, "serial")] });
+  expect([plan(reading([]), reading([])).rebuild, plan(reading([]), renamed).rebuild]).toEqual([
+    undefined,
+    expect.stringMatching(/key/),
+  ]);
+});
+
+const NAMES = ["a", "b", "c", "d", "e", "f"];
+const names = fc.shuffledSubarray(NAMES, { minLength: NAMES.length });
+const columnsAmong = (attnums) =>
+  fc.tuple(fc.subarray(attnums), names).map(([kept, order]) => kept.map((attnum) => column(attnum, order[attnum - 2])));
+
+test("whatever is added, dropped and renamed, the steps can run in order, and each column keeps its own values", () => {
+  fc.assert(
+    fc.property(columnsAmong([2, 3, 4, 5]), columnsAmong([2, 3, 4, 5, 6, 7]), (before, after) => {
+      const { current, layout, steps } = plan(reading(before, { lastAttnum: 5 }), reading(after, { lastAttnum: 7 }));
+      // By name, whose values a ClickHouse column holds.
+      const table = new Map(current.columns.map(({ name, attnum }) => [name, attnum]));
+      for (const { kind, column: changed, from, to } of steps.flat()) {
+        const name = changed?.name ?? to;
+        expect([kind, table.has(name)]).toEqual([kind, kind === "modify"]);
+        table.set(name, changed?.attnum ?? table.get(from));
+        table.delete(from);
+      }
+      expect(table).toEqual(new Map(layout.columns.map(({ name, attnum }) => [name, attnum])));
+      for (const { name, attnum } of after) expect(table.get(name)).toBe(attnum);
+    }),
+  );
+});

@@ -1,0 +1,105 @@
+import { expect, test } from "vitest";
+import { summarizeSourceTable } from "../../packages/core/catalog/catalog.ts";
+import { affectedTables, observe } from "../../packages/core/catalog/observe.ts";
+import { parseSettings } from "../../packages/core/settings/settings.ts";
+import { at, catalog, column, fc, leaf, reading } from "./support/fixtures.ts";
+
+/** Why the second reading calls for a new copy, if it does. */
+function invalidation(before, after, moment = {}) {
+  const read = catalog();
+  read([before]);
+  const [{ invalidated }] = read([after], moment);
+  return invalidated.at === at(200) ? invalidated.reason : "nothing";
+}
+
+const NEW_FILE = { leaves: [leaf(1, { filenode: 9 })] };
+const altered = [column(2, "v", "int4", { xmin: "200" })];
+const labelled = (...typeFingerprints) => reading([column(2, "v", "text", { typeFingerprints })]);
+
+test.for([
+  ["a rename", reading(altered), {}, /nothing/],
+  ["VACUUM FULL beside a rename", reading(altered, NEW_FILE), {}, /nothing/],
+  ["TRUNCATE", reading(undefined, NEW_FILE), { replaced: [1] }, /nothing/],
+  [
+    "a retype with a rewrite",
+    reading(altered, NEW_FILE),
+    { replaced: [1] },
+    /column v was altered and the table rewritten/,
+  ],
+  ["a spell as an unlogged table", reading(undefined, { ...NEW_FILE, listed: false }), { replaced: [1] }, /unlogged/],
+  ["a spell outside the publication", reading(undefined, { membership: "2" }), {}, /out of the publication/],
+  ["a new key", reading(undefined, { keyId: 2 }), {}, /key was defined again/],
+])("%s invalidates as it should", ([, after, moment, reason]) => {
+  expect(invalidation(reading(), after, moment)).toMatch(reason);
+});
+
+test("an enum label that is added is harmless, and one that is renamed is not", () => {
+  expect(invalidation(labelled("a"), labelled("a", "b"))).toBe("nothing");
+  expect(invalidation(labelled("a", "b"), labelled("a", "c"))).toMatch(/label or field/);
+});
+
+test.for([
+  [{ stored: { 3: "7" } }, { kind: "stored", text: "7" }],
+  [{}, { kind: "null" }],
+  [{ filenode: 9 }, { kind: "unknown" }],
+])("with the leaf %j, a new column's earlier rows hold %j", ([change, missingValue]) => {
+  const read = catalog();
+  read([reading()]);
+  const [{ columns }] = read([reading([column(2, "v"), column(3, "w")], { leaves: [leaf(1, change)] })]);
+  expect(columns[2].missingValue).toEqual(missingValue);
+});
+
+test("of two tables that want one name, the one that had it keeps it", () => {
+  const read = catalog();
+  const [holder, newcomer] = [
+    reading(undefined, { name: "a_b" }),
+    reading(undefined, { oid: 2, schema: "a", name: "b" }),
+  ];
+  read([holder]);
+  expect(read([holder, newcomer]).map(({ clash }) => clash?.code)).toEqual([undefined, "NAME_CLASH"]);
+  expect(read([newcomer])[0].clash).toBeUndefined();
+});
+
+const databases = fc
+  .uniqueArray(
+    fc.record({
+      oid: fc.integer({ min: 1, max: 4 }),
+      table: fc.constantFrom("public.a_b", "a.b", "public.c", "public.d"),
+      keyId: fc.nat(1),
+    }),
+    { comparator: (a, b) => a.oid === b.oid || a.table === b.table },
+  )
+  .map((tables) =>
+    tables
+      .sort((a, b) => a.oid - b.oid)
+      .map(({ table, ...rest }) =>
+        reading(undefined, { ...rest, schema: table.split(".")[0], name: table.split(".")[1] }),
+      ),
+  );
+
+test("observing only the affected tables gives the same catalog as observing all", () => {
+  const settings = parseSettings({ overrides: { c: { exclude: ["v"] } } });
+  const byOid = (entries) => new Map(entries.map((entry) => [entry.oid, entry]));
+  fc.assert(
+    fc.property(fc.array(databases, { minLength: 2, maxLength: 5 }), (history) => {
+      let entries = [];
+      for (const [step, tables] of history.entries()) {
+        const moment = { revision: at(step + 1), position: at(step), xid: step, replaced: new Set() };
+        const summaries = new Map(entries.map((entry) => [entry.oid, summarizeSourceTable(entry)]));
+        const affected = affectedTables(summaries, tables, settings);
+        const isAffected = ({ oid }) => affected.has(oid);
+        const some = observe(
+          entries.filter(isAffected),
+          { tables: tables.filter(isAffected), leftOut: [] },
+          settings,
+          moment,
+        );
+        const next = [...entries.filter((entry) => !isAffected(entry)), ...some];
+        const all = observe(entries, { tables, leftOut: [] }, settings, moment);
+        const present = (list) => byOid(list.filter(({ absent }) => !absent));
+        expect(present(next)).toEqual(present(all));
+        entries = next;
+      }
+    }),
+  );
+});
