@@ -39,6 +39,16 @@ export const ERRORS = {
   POSTGRES_POOLER: ["stop", "table", "Use the database's direct address: a transaction pooler cannot hold a session."],
   POSTGRES_NOT_READY: ["stop", "table", "Run `walhouse check`, which prints the fix."],
   POSTGRES_REJECTED: ["pause", "table", "Mend what Postgres names; `walhouse check` prints any grant that is missing."],
+  POSTGRES_LIMIT: [
+    "stop",
+    "table",
+    "Raise that limit for walhouse's role, as in `ALTER ROLE … SET temp_file_limit = '20GB'`.",
+  ],
+  SLOT_TAKEN: [
+    "stop",
+    "run",
+    "Give this pipe another `name`. If the other deployment is gone, drop the slot with pg_drop_replication_slot.",
+  ],
   STREAM_DAMAGED: [
     "retry",
     "table",
@@ -74,7 +84,8 @@ export const ERRORS = {
   ],
   SEGMENT_DAMAGED: ["retry", "run", "Nothing to do: it counts as a gap, and the tables are refreshed."],
 
-  TABLE_MISSING: ["stop", "run", "Create the table, or correct its name."],
+  TABLE_MISSING: ["stop", "run", "Check its name, and that `tables` selects it."],
+  TABLE_LEFT_OUT: ["stop", "run", "Mend what keeps it out; `walhouse check` lists that for every table."],
   NAME_CLASH: ["pause", "table", "Rename one of them, or set `target` or `exclude` in `overrides`."],
   OVERRIDE_INVALID: ["pause", "table", "Correct the table's entry in `overrides`."],
   TARGET_FOREIGN: ["pause", "table", "Rename or drop that ClickHouse table, or set another `target` in `overrides`."],

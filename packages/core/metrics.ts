@@ -13,6 +13,7 @@ export const METRICS = {
   PausedTables: "Count",
   /** Gauge: tables that differ from Postgres until someone asks for a refresh. */
   RefreshesNeeded: "Count",
+  StalestTableSeconds: "Seconds",
   Rows: "Count",
   SchemaChanges: "Count",
   OmittedDefaults: "Count",

@@ -23,6 +23,7 @@ const SETTINGS = {
   max_replication_slots: 64,
   max_wal_senders: 64,
   max_connections: 300,
+  max_prepared_transactions: 8,
 };
 
 // Postgres refuses to run as root, and another user may not reach the programs or the data (/root is private).

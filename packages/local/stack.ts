@@ -1,3 +1,4 @@
+import { hash } from "node:crypto";
 import fs from "node:fs";
 import path from "node:path";
 import type { WalhouseError } from "../core/errors.ts";
@@ -17,7 +18,7 @@ export interface Stack {
   crashed: Promise<WalhouseError>;
   stop(): Promise<void>;
   /** Restarts keep the port and the data. */
-  postgres: { bin: string; restart(mode: ShutdownMode): Promise<void> };
+  postgres: { bin: string; restart(mode: ShutdownMode, whileDown?: () => void): Promise<void> };
   clickhouse: { kill(): Promise<void>; start(): Promise<void> };
 }
 
@@ -61,6 +62,7 @@ export async function startStack(options: { dir: string }): Promise<Stack> {
       WALHOUSE_POSTGRES_URL: postgres.url,
       WALHOUSE_CLICKHOUSE_URL: `http://${HOST}:${clickhousePort}/${DATABASE}`,
       WALHOUSE_LOCAL: "true",
+      WALHOUSE_LOCAL_ID: hash("sha1", site.dir).slice(0, 8),
       AWS_REGION: "us-east-1",
       AWS_ACCESS_KEY_ID: "local",
       AWS_SECRET_ACCESS_KEY: "local",
@@ -73,8 +75,9 @@ export async function startStack(options: { dir: string }): Promise<Stack> {
     stop,
     postgres: {
       bin: postgres.bin,
-      async restart(mode) {
+      async restart(mode, whileDown) {
         await postgres.stop(mode);
+        whileDown?.();
         await postgres.start();
       },
     },

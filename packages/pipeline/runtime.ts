@@ -6,6 +6,7 @@ import { WalhouseError } from "../core/errors.ts";
 import type { Telemetry } from "../core/metrics.ts";
 import type { Settings } from "../core/settings/settings.ts";
 import { Source } from "../postgres/connection/source.ts";
+import type { SlotCall } from "../postgres/replication/decoding.ts";
 import { PipeState } from "../stores/pipe-state.ts";
 import type { Stores } from "../stores/stores.ts";
 import { loadSettings } from "../system/settings-file.ts";
@@ -28,6 +29,9 @@ export const TUNING = {
   /** Heap and TOAST per copy chunk. */
   chunkBytes: 32 * MIB,
   parallelChunks: 3,
+  parallelTables: 4,
+  /** How long the creation of a slot waits for open transactions. */
+  slotWaitMs: 50_000,
   insertBytes: 32 * MIB,
 };
 
@@ -106,3 +110,9 @@ export interface Invocation {
   /** The time until it must take on no more work. Below zero, it stops at the next saved step. */
   timeLeftMs: () => number;
 }
+
+/** A large transaction cannot be decoded in parts, so a slot call may run until shortly before the function must end. */
+export const slotCall = ({ runtime, timeLeftMs }: Invocation): SlotCall => ({
+  pipe: runtime.settings.name,
+  timeoutMs: Math.max(timeLeftMs(), 0) + runtime.tuning.marginMs / 3,
+});

@@ -52,9 +52,9 @@ export interface Queue {
   receive(hideSeconds: number): Promise<Message[]>;
   /** A message whose receipt has lapsed may stay, and comes again. */
   delete(messages: Message[]): Promise<void>;
-  giveBack(messages: Message[]): Promise<void>;
+  /** Hides received messages for this long from now. With 0 it gives them back. */
+  hide(messages: Message[], seconds: number): Promise<void>;
   depth(): Promise<number>;
-  purge(): Promise<void>;
 }
 
 /** Objects that are written once. */
@@ -72,6 +72,8 @@ export interface Stores {
   state: StateStore;
   queue: Queue;
   blobs: BlobStore;
+  /** Tells this deployment from any other that reads the same database. It outlasts a loss of the state. */
+  deployment: string;
   /** Makes the stores if they are not there. A deployed stage has them already. */
   provide(): Promise<void>;
   close(): void;

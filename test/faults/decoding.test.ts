@@ -1,6 +1,8 @@
 import { expect, test } from "vitest";
+import { begin, lines, migrate } from "../support/expectations.ts";
 import { newPipe } from "../support/new-pipe.ts";
-import { pollOnce, withTables } from "./support/fixtures.ts";
+import { expectEqual, refreshesOf } from "./support/compare.ts";
+import { changeBoth, pollOnce, withTables } from "./support/fixtures.ts";
 import { interceptCalls } from "./support/outside-calls.ts";
 
 // On PostgreSQL 15.14, a second call on such a connection crashes the server.
@@ -16,4 +18,65 @@ test("a connection on which decoding has failed is never used again", async () =
   });
   expect(await pollOnce(pipe)).toMatchObject({ outcome: "reached" });
   expect([failed.size, reused]).toEqual([1, []]);
+});
+
+const TWO_TABLES = "CREATE TABLE bad (id int PRIMARY KEY, v text); CREATE TABLE good (id int PRIMARY KEY, v text)";
+
+test.for([
+  ["SQL_ASCII", "\\xe9"],
+  ["WIN1252", "\\x81"],
+])(
+  "in a %s database, a byte with no Unicode equal holds up its own table alone, until it is mended",
+  async ([encoding, byte]) => {
+    const pipe = await newPipe({}, {}, `ENCODING '${encoding}' TEMPLATE template0`);
+    await begin(pipe, TWO_TABLES);
+    await pipe.postgres(
+      `INSERT INTO bad VALUES (1, convert_from('${byte}', '${encoding}')); INSERT INTO good VALUES (1, 'café')`,
+    );
+    await expect(migrate(pipe, "INSERT INTO good VALUES (2, 'später')")).rejects.toThrow(
+      /public.bad is paused.*encoding/,
+    );
+    expect(await lines(pipe, "SELECT v FROM good ORDER BY id")).toEqual(["café", "später"]);
+    await migrate(pipe, "UPDATE bad SET v = 'mended'");
+    await expectEqual(pipe);
+    expect(pipe.metrics).toMatchObject({ Gaps: 0, Refreshes: 0 });
+  },
+);
+
+test("a value that is too large to print costs a refresh of its own table alone", async () => {
+  const pipe = await newPipe();
+  await begin(pipe, `${TWO_TABLES}; ALTER TABLE bad ADD bits varbit`);
+  // A bit takes a byte to print, and Postgres can print no more than 1 GB.
+  await pipe.postgres(`DO $$ DECLARE bits varbit = repeat('0', 67200000)::varbit; BEGIN
+    FOR n IN 1..4 LOOP bits = bits || bits; END LOOP; INSERT INTO bad VALUES (1, 'huge', bits); END $$`);
+  await migrate(pipe, "UPDATE bad SET bits = NULL", "INSERT INTO good VALUES (1, 'later')");
+  await expectEqual(pipe);
+  expect(await refreshesOf(pipe)).toEqual([expect.stringMatching(/^public.bad: .*could not be decoded/)]);
+});
+
+test("a publication that is renamed and renamed back does not stop the stream", async () => {
+  const pipe = await withTables(await newPipe());
+  await pipe.postgres(`ALTER PUBLICATION ${pipe.name} RENAME TO aside`);
+  await changeBoth(pipe);
+  await migrate(pipe, `ALTER PUBLICATION aside RENAME TO ${pipe.name}`);
+  await expectEqual(pipe);
+});
+
+test("under temp_file_limit the window shrinks, and a transaction that is too large by itself names the setting", async () => {
+  const pipe = await withTables(await newPipe());
+  // The limit is met only by what does not fit into work_mem, so the test makes that small.
+  interceptCalls(({ text, client }, proceed) =>
+    text.includes("work_mem = '128MB'")
+      ? proceed().then(() => client.query("SET work_mem = '64kB'; SET temp_file_limit = '256kB'"))
+      : proceed(),
+  );
+  const rows = (first, count) =>
+    `INSERT INTO t SELECT n, repeat('x', 1000) FROM generate_series(${first}, ${first + count - 1}) n`;
+  await migrate(pipe, ...Array.from({ length: 10 }, (_, n) => rows(100 * (n + 1), 100)));
+  await expectEqual(pipe);
+  await expect(migrate(pipe, rows(5000, 1000))).rejects.toMatchObject({
+    code: "POSTGRES_LIMIT",
+    message: expect.stringContaining("temp_file_limit"),
+  });
+  expect((await pipe.status()).errors).toMatchObject([{ function: "poller", code: "POSTGRES_LIMIT" }]);
 });

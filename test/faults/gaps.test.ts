@@ -20,7 +20,8 @@ async function spoilSegment(pipe, request) {
 
 async function expireMessages(pipe) {
   await pollOnce(pipe);
-  await pipe.host.runtime.stores.queue.purge();
+  const { queue } = pipe.host.runtime.stores;
+  while ((await queue.depth()) > 0) await queue.delete(await queue.receive(60));
 }
 
 async function loseItems(pipe, pattern) {

@@ -44,7 +44,9 @@ test("a pipe that the format 1 release left in mid-flight carries on with no new
   const before = await versions();
 
   await pipe.clickhouse("ALTER TABLE parked ADD CONSTRAINT closed CHECK id < 0");
-  await pipe.clickhouse("CREATE MATERIALIZED VIEW reader ENGINE = MergeTree ORDER BY id AS SELECT id, v FROM altered");
+  const { target } = released.host.runtime;
+  const command = target.command.bind(target);
+  target.command = (sql) => command(sql.includes("RENAME COLUMN") ? "SELECT nothing" : sql);
   await pipe.postgres(`INSERT INTO parked VALUES (2, 'parked'); ALTER TABLE altered RENAME v TO w;
     CREATE TABLE big (id int PRIMARY KEY, v text); INSERT INTO big SELECT n, md5(n::text) FROM generate_series(1, ${BIG_ROWS}) n`);
   await released.poll();
@@ -68,7 +70,6 @@ test("a pipe that the format 1 release left in mid-flight carries on with no new
   expect((await pipe.table("public.big")).copy.rows).toBe(copiedBefore);
 
   await pipe.clickhouse("ALTER TABLE parked DROP CONSTRAINT closed");
-  await pipe.clickhouse("DROP VIEW reader");
   await pipe.sync();
   await expectEqual(pipe);
   expect(await refreshesOf(pipe)).toEqual([]);

@@ -53,9 +53,9 @@ export async function clickhouse(url, sql) {
 }
 
 /** A pipe of its own on the given stack, with a new database on each side. Its functions run in this process. */
-export async function openPipe(stackEnv, settings = {}, tuning = {}) {
+export async function openPipe(stackEnv, settings = {}, tuning = {}, databaseOptions = "") {
   const name = `t${randomBytes(6).toString("hex")}`;
-  await postgres(stackEnv.WALHOUSE_POSTGRES_URL, `CREATE DATABASE ${name}`);
+  await postgres(stackEnv.WALHOUSE_POSTGRES_URL, `CREATE DATABASE ${name} ${databaseOptions}`);
   await clickhouse(stackEnv.WALHOUSE_CLICKHOUSE_URL, `CREATE DATABASE ${name}`);
   const postgresUrl = withDatabase(stackEnv.WALHOUSE_POSTGRES_URL, name);
   const env = {
@@ -112,7 +112,11 @@ export async function openPipe(stackEnv, settings = {}, tuning = {}) {
       const { tables, leftOut } = await pipe.status();
       assert.notDeepEqual(verdicts, [], "No table was compared");
       assert.deepEqual(
-        [...leftOut, ...tables.filter(({ problem }) => problem), ...verdicts.filter(({ compared }) => !compared)],
+        [
+          ...leftOut,
+          ...tables.filter(({ problem }) => problem),
+          ...verdicts.filter(({ outcome }) => outcome !== "compared"),
+        ],
         [],
       );
       return verdicts.flatMap(({ table, differences }) => differences.map((difference) => ({ table, ...difference })));

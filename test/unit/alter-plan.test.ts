@@ -23,6 +23,7 @@ test("a stored default becomes the column's DEFAULT, and one that was omitted ca
 
 test.for([
   ["varchar", "text", 0],
+  ["xml", "text", 1],
   ["int4", "int8", 1],
   ["text", "date", 1],
 ])("a change from %s to %s gives %i reasons to copy", ([from, to, reasons]) => {
@@ -42,8 +43,8 @@ const names = fc.shuffledSubarray(NAMES, { minLength: NAMES.length });
 const columnsAmong = (attnums) =>
   fc.tuple(fc.subarray(attnums), names).map(([kept, order]) => kept.map((attnum) => column(attnum, order[attnum - 2])));
 
-test("whatever is added, dropped and renamed, the steps can run in order, and each column keeps its own values", () => {
-  fc.assert(
+test("whatever is added, dropped and renamed, the steps can run in order, and each column keeps its own values", async () => {
+  await fc.assert(
     fc.property(columnsAmong([2, 3, 4, 5]), columnsAmong([2, 3, 4, 5, 6, 7]), (before, after) => {
       const { current, layout, steps } = plan(reading(before, { lastAttnum: 5 }), reading(after, { lastAttnum: 7 }));
       // By name, whose values a ClickHouse column holds.

@@ -6,9 +6,9 @@ import { fc } from "./support/fixtures.ts";
 const size = (oid, pages, filenode = oid) => ({ oid, filenode, pages, bytes: pages * 100 });
 const pagesOf = (oid, [from, to]) => Array.from({ length: to - from }, (_, n) => `${oid}:${from + n}`);
 
-test("every page is copied once, in whatever order chunks end and however often the copy is cut short", () => {
+test("every page is copied once, in whatever order chunks end and however often the copy is cut short", async () => {
   const choices = fc.array(fc.nat(3), { maxLength: 60, size: "max" });
-  fc.assert(
+  await fc.assert(
     fc.property(
       fc.array(fc.nat(9), { minLength: 1, maxLength: 6 }),
       fc.integer({ min: 1, max: 4 }),

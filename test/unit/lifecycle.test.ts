@@ -2,8 +2,9 @@ import { expect, test } from "vitest";
 import { replica as storedReplica } from "../../packages/core/stored/replica.ts";
 import { decode, encode } from "../../packages/core/stored/schema.ts";
 import { summarizeReplica, workloadOf } from "../../packages/core/table/condition.ts";
+import { syncedToMs } from "../../packages/core/table/freshness.ts";
 import { runningCopiesOf } from "../../packages/core/table/replica.ts";
-import { at, column, fc, leaf, reading } from "./support/fixtures.ts";
+import { at, catalog, column, fc, leaf, reading } from "./support/fixtures.ts";
 import { Table } from "./support/table.ts";
 
 const PROBLEM = { code: "CLICKHOUSE_REJECTED", message: "no" };
@@ -105,9 +106,40 @@ test.for([
 });
 
 test("a table that is gone keeps its rows, or is forgotten if it never had a ClickHouse table", () => {
-  const gone = { kind: "source-gone", reason: "dropped", stillSelected: false };
+  const gone = { kind: "source-gone", reason: "dropped", stillSelected: false, exclude: [] };
   expect(Table.streaming().on(gone).phase).toMatchObject({ kind: "stopped", target: { currentName: "t" } });
   expect(new Table().follow().on(gone).replica).toBeUndefined();
+});
+
+test("a table keeps the time up to which it was complete, through any number of troubles", () => {
+  const table = Table.streaming();
+  const complete = table.cursor;
+  table
+    .on({ kind: "failed", problem: PROBLEM })
+    .advance()
+    .on(MISSED)
+    .on({ kind: "retry-due" })
+    .on({ kind: "work-done" })
+    .follow()
+    .advance();
+  expect([syncedToMs(table.replica, table.cursor), workloadOf([table.replica], "auto").staleSinceMs]).toEqual([
+    complete,
+    complete,
+  ]);
+  expect(syncedToMs(table.finishCopies().replica, table.cursor)).toBe(table.cursor);
+  expect(syncedToMs(new Table().follow().replica, 5)).toBeNull();
+});
+
+test("in another database, columns are matched by name", () => {
+  const table = Table.streaming({}, reading([column(3, "gone"), column(4, "v")]));
+  const [source] = catalog()([reading([column(2, "v")], { oid: 9 })]);
+  table.on({ kind: "source-replaced", oid: 9, source }).on({ kind: "source-read", source, defaults: new Map() });
+  expect(table.replica).toMatchObject({ oid: 9, phase: { kind: "copying" } });
+  expect(table.phase.target.layout.columns.map(({ name, dropped }) => [name, dropped])).toEqual([
+    ["id", false],
+    ["v", false],
+    ["gone", true],
+  ]);
 });
 
 /** Each does one thing that batch-sync may do at any time. */
@@ -119,7 +151,7 @@ const ACTIONS = {
   miss: (table) => table.on(MISSED),
   ask: (table, n) => table.on({ kind: "refresh-requested", id: String(n), intact: n % 2 === 0 }),
   truncate: (table) => table.phase.kind !== "needs-rebuild" && table.write({ truncatedAt: at(++table.cursor) }),
-  leave: (table) => table.reconcile().on({ kind: "source-gone", reason: "left out", stillSelected: true }),
+  leave: (table) => table.reconcile().on({ kind: "source-gone", reason: "left out", stillSelected: true, exclude: [] }),
   fail: (table) => table.on({ kind: "failed", problem: PROBLEM }),
   recover: (table) => table.on({ kind: "retry-due" }).on({ kind: "work-done" }),
   advance: (table) => table.advance(),
@@ -134,7 +166,7 @@ const histories = fc.record({
 
 /** Checks `property` after each action of many random histories. */
 function always(property) {
-  fc.assert(
+  return fc.assert(
     fc.property(histories, ({ refresh, actions }) => {
       const table = new Table({ refresh }).follow();
       for (const [action, n] of actions) {
@@ -146,35 +178,35 @@ function always(property) {
   );
 }
 
-test("pending ALTERs always chain up to the table's fence", () => {
-  always(({ phase: { target } }) => {
+test("pending ALTERs always chain up to the table's fence", async () => {
+  await always(({ phase: { target } }) => {
     const fences = [...target.pendingAlters.map(({ from }) => from), target.fence];
     expect(target.pendingAlters.map(({ to }) => to)).toEqual(fences.slice(1));
   });
 });
 
-test("a whole copy always outranks the floor and every copy before it", () => {
-  always(({ phase }, before) => {
+test("a whole copy always outranks the floor and every copy before it", async () => {
+  await always(({ phase }, before) => {
     if (phase.kind !== "copying" || phase.copy.id === before.phase.copy?.id) return;
     const versions = [before.floor, ...runningCopiesOf(before).map(({ version }) => version)];
     expect(versions.filter((version) => version >= phase.copy.notBefore)).toEqual([]);
   });
 });
 
-test("a table that is not loaded for being inactive has no work, and is filled if it streams", () => {
-  always(({ replica, settings, state, phase }) => {
+test("a table that is not loaded for being inactive has no work, and is filled if it streams", async () => {
+  await always(({ replica, settings, state, phase }) => {
     if (summarizeReplica(replica).activity === "active") return;
     expect(workloadOf([replica], settings.refresh)).toEqual(workloadOf([], settings.refresh));
     expect([state, phase.target.filled]).toEqual(["streaming", true]);
   });
 });
 
-test("every state is stored and read back whole", () => {
-  always(({ replica }) => expect(decode(storedReplica, encode(storedReplica, replica))).toEqual(replica));
+test("every state is stored and read back whole", async () => {
+  await always(({ replica }) => expect(decode(storedReplica, encode(storedReplica, replica))).toEqual(replica));
 });
 
-test("from any state, a refresh that is asked for ends in streaming", () => {
-  fc.assert(
+test("from any state, a refresh that is asked for ends in streaming", async () => {
+  await fc.assert(
     fc.property(histories, ({ refresh, actions }) => {
       const table = new Table({ refresh }).follow();
       for (const [action, n] of actions) ACTIONS[action](table, n);

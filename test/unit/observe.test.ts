@@ -28,14 +28,26 @@ test.for([
   ],
   ["a spell as an unlogged table", reading(undefined, { ...NEW_FILE, listed: false }), { replaced: [1] }, /unlogged/],
   ["a spell outside the publication", reading(undefined, { membership: "2" }), {}, /out of the publication/],
+  [
+    "a change to the publication",
+    reading(undefined, { publication: { xmin: "2", owner: 10 } }),
+    {},
+    /publication was altered/,
+  ],
+  ["a new owner of the publication", reading(undefined, { publication: { xmin: "2", owner: 11 } }), {}, /nothing/],
   ["a new key", reading(undefined, { keyId: 2 }), {}, /key was defined again/],
 ])("%s invalidates as it should", ([, after, moment, reason]) => {
   expect(invalidation(reading(), after, moment)).toMatch(reason);
 });
 
-test("an enum label that is added is harmless, and one that is renamed is not", () => {
-  expect(invalidation(labelled("a"), labelled("a", "b"))).toBe("nothing");
-  expect(invalidation(labelled("a", "b"), labelled("a", "c"))).toMatch(/label or field/);
+test.for([
+  ["added", ["1@5=a"], ["1@5=a", "2@6=b"], /nothing/],
+  ["added, and the others renumbered", ["1@5=a"], ["1@6=a", "2@6=b"], /nothing/],
+  ["renamed", ["1@5=a"], ["1@6=c", "2@6=b"], /label or field/],
+  ["renamed and renamed back", ["1@5=a"], ["1@7=a"], /label or field/],
+  ["last read by format 1", ["1@5"], ["1@5=a"], /nothing/],
+])("an enum label that is %s invalidates as it should", ([, before, after, reason]) => {
+  expect(invalidation(labelled(...before), labelled(...after))).toMatch(reason);
 });
 
 test.for([
@@ -77,10 +89,10 @@ const databases = fc
       ),
   );
 
-test("observing only the affected tables gives the same catalog as observing all", () => {
+test("observing only the affected tables gives the same catalog as observing all", async () => {
   const settings = parseSettings({ overrides: { c: { exclude: ["v"] } } });
   const byOid = (entries) => new Map(entries.map((entry) => [entry.oid, entry]));
-  fc.assert(
+  await fc.assert(
     fc.property(fc.array(databases, { minLength: 2, maxLength: 5 }), (history) => {
       let entries = [];
       for (const [step, tables] of history.entries()) {

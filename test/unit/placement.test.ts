@@ -11,7 +11,7 @@ const namesOf = (placement) => Object.fromEntries(placement.existing.map(({ uuid
 
 /** Makes moves until none is left, or `limit` have been made. */
 function settle(replicas, tables, limit = 50) {
-  const placement = new Placement(replicas, tables);
+  const placement = new Placement(replicas, tables, []);
   for (let moves = 0; moves < limit; moves++) {
     const move = replicas.map((each) => placement.nextMove(each, false, `spare${moves}`)).find(({ to }) => to);
     if (!move) break;
@@ -42,13 +42,13 @@ test.for([
   ["wants a stranger's name", [...existing({ u: "a" }), ...existing({ other: "b" }, false)], "TARGET_FOREIGN"],
 ])("a table that %s is refused", ([, tables, code]) => {
   const moving = replica("u", "a", "b");
-  expect(new Placement([moving], tables).nextMove(moving, false, "")).toMatchObject({ problem: { code } });
+  expect(new Placement([moving], tables, []).nextMove(moving, false, "")).toMatchObject({ problem: { code } });
 });
 
 const fourNames = fc.shuffledSubarray(["a", "b", "c", "d", "e", "f"], { minLength: 4, maxLength: 4 });
 
-test("any renames end with each table under its name, even if a crash comes between two moves", () => {
-  fc.assert(
+test("any renames end with each table under its name, even if a crash comes between two moves", async () => {
+  await fc.assert(
     fc.property(fourNames, fourNames, fc.nat(3), (before, after, movesBeforeCrash) => {
       const replicas = before.map((name, n) => replica(`u${n}`, name, after[n]));
       const tables = existing(Object.fromEntries(before.map((name, n) => [`u${n}`, name])));

@@ -42,8 +42,8 @@ function statesOf(migrations) {
   return states;
 }
 
-test("after any migrations, a live column gets its own cell or is read again, and an excluded cell is blanked", () => {
-  fc.assert(
+test("after any migrations, a live column gets its own cell or is read again, and an excluded cell is blanked", async () => {
+  await fc.assert(
     fc.property(fc.array(migration, { maxLength: 8 }), (migrations) => {
       const states = statesOf(migrations);
       const live = new Set(states.at(-1).columns.map(({ attnum }) => attnum));

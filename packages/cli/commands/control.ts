@@ -29,5 +29,5 @@ export async function tearDown(pipe: Pipe, { yes }: { yes?: boolean }): Promise<
   const { publicationLeft } = await pipe.teardown();
   say(`Pipe ${name} is torn down, and no slot is left. The ClickHouse tables are kept.`);
   if (publicationLeft)
-    say(`Its publication belongs to another role, which can run: DROP PUBLICATION ${name};`, "yellow");
+    say(`Its publication is left, as it has filters or another owner. To drop it: DROP PUBLICATION ${name};`, "yellow");
 }

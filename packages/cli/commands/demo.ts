@@ -70,7 +70,7 @@ async function tour(host: Host): Promise<void> {
   step("5. Compare every row");
   for (const verdict of await pipe.verify()) {
     const name = verdict.table.replace("public.", "");
-    if (verdict.compared && verdict.differences.length === 0)
+    if (verdict.outcome === "compared" && verdict.differences.length === 0)
       say(`   ${name}: ${count(verdict.rows)} rows, equal`, "green");
     else complain(`   ${name} differs`);
   }

@@ -1,3 +1,4 @@
+import { describeTransaction } from "../../core/catalog/transactions.ts";
 import { explain } from "../../core/errors.ts";
 import type { Pipe } from "../../pipeline/api/pipe.ts";
 import type { Status } from "../../pipeline/api/status.ts";
@@ -6,14 +7,21 @@ import { alignRows, count, say } from "../terminal.ts";
 
 const RECENT_CHANGES = 5;
 
-export function describeCopy({ rows, percent, waitingForTransactions }: NonNullable<TableStatus["copy"]>): string {
-  if (waitingForTransactions > 0)
-    return `the copy waits for ${waitingForTransactions} open transactions that wrote to it`;
-  return `copied ${percent}% (${count(rows)} rows)`;
-}
+export const describeCopy = ({ rows, percent }: NonNullable<TableStatus["copy"]>): string =>
+  `copied ${percent}% (${count(rows)} rows)`;
 
-function details({ table, problem, copy, refreshNeeded, unfitValues, notes }: TableStatus): string[] {
+function details({
+  table,
+  syncedTo,
+  waitsFor,
+  problem,
+  copy,
+  refreshNeeded,
+  unfitValues,
+  notes,
+}: TableStatus): string[] {
   return [
+    ...(waitsFor ? [`${syncedTo ? `complete up to ${syncedTo}` : "not complete yet"}; waits for ${waitsFor}`] : []),
     ...(problem ? [`${explain(problem)} Next try: ${problem.retryAt}`] : []),
     ...(copy ? [describeCopy(copy)] : []),
     ...(refreshNeeded ? [`${refreshNeeded}. Run \`walhouse refresh ${table}\`.`] : []),
@@ -47,7 +55,15 @@ export async function status(pipe: Pipe, { json }: { json?: boolean }): Promise<
   if (json) return console.log(JSON.stringify(state, null, 2));
   say(headline(state), "bold");
   if (state.sourceProblem) say(explain(state.sourceProblem), "red");
-  const lines = alignRows(state.tables.map((table) => [table.state, table.table, `→ ${table.target}`]));
+  for (const error of state.errors) say(`${error.function} failed at ${error.at}: ${explain(error)}`, "red");
+  if (state.longTransaction)
+    say(
+      `The slot keeps its WAL, and reads it again, until ${describeTransaction(state.longTransaction)} ends.`,
+      "yellow",
+    );
+  const lines = alignRows(
+    state.tables.map((table) => [table.state, table.table, `→ ${table.target}`, table.syncedTo ?? ""]),
+  );
   for (const [index, table] of state.tables.entries()) {
     say(lines[index]?.trimEnd(), table.state === "streaming" ? undefined : table.problem ? "red" : "yellow");
     for (const line of details(table)) say(`    ${line}`);

@@ -4,9 +4,9 @@ import { complain, progressLine, say } from "../terminal.ts";
 import { describeCopy } from "./status.ts";
 
 function describeProgress(tables: TableStatus[]): string {
-  const lines = tables.flatMap(({ table, state, copy }) => {
-    if (copy) return [`${table}: ${describeCopy(copy)}`];
-    return state === "catching-up" ? [`${table}: catching up`] : [];
+  const lines = tables.flatMap(({ table, state, copy, waitsFor }) => {
+    if (state !== "copying" && state !== "catching-up") return [];
+    return [`${table}: ${copy?.rows ? describeCopy(copy) : `waits for ${waitsFor}`}`];
   });
   return lines.length > 3 ? `${lines.length} tables left to copy` : lines.join("\n");
 }

@@ -5,7 +5,8 @@ import { complain, count, progressLine, say } from "../terminal.ts";
 const MEANINGS = { missing: "is missing in ClickHouse", extra: "is only in ClickHouse", different: "differs" };
 
 function sayVerdict(verdict: TableVerdict): void {
-  if (!verdict.compared) return complain(`${verdict.table} cannot be compared: ${verdict.reason}`);
+  if (verdict.outcome === "left-out") return say(`${verdict.table} is not replicated: ${verdict.reason}`, "yellow");
+  if (verdict.outcome === "unproven") return complain(`${verdict.table} cannot be compared: ${verdict.reason}`);
   const { table, rows, differences, more, unsettled } = verdict;
   const busy = unsettled > 0 ? `; ${count(unsettled)} changed too often to compare` : "";
   if (differences.length === 0) return say(`${table} is equal (${count(rows)} rows${busy})`, "green");

@@ -24,8 +24,8 @@ const definition = (column: LayoutColumn): string =>
   `${quoteName(column.name)} ${columnType(column)}${column.missingValue ? ` DEFAULT ${column.missingValue.literal}` : ""}`;
 
 /** ClickHouse would take the arrays `a.b` and `a.c` for one nested structure, and demand equal lengths. */
-export const hasDottedArray = (layout: Layout): boolean =>
-  layout.columns.some((column) => column.name.includes(".") && column.target.startsWith("Array"));
+export const hasDottedArray = (columns: LayoutColumn[]): boolean =>
+  columns.some((column) => column.name.includes(".") && column.target.startsWith("Array"));
 
 export function createSql({ currentName, layout, fence }: TargetTable, owner: string): string {
   const names = metadataNames(layout.metadataPrefix);
@@ -38,7 +38,7 @@ export function createSql({ currentName, layout, fence }: TargetTable, owner: st
     fenceConstraint(fence),
   ];
   const settings = [
-    ...(hasDottedArray(layout) ? ["share_nested_offsets = 0"] : []),
+    ...(hasDottedArray(layout.columns) ? ["share_nested_offsets = 0"] : []),
     ...(keyColumns(layout).some((column) => column.target.startsWith("Array")) ? ["allow_nullable_key = 1"] : []),
   ];
   return [

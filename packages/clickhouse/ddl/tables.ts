@@ -1,8 +1,8 @@
 import { hasCode, WalhouseError } from "../../core/errors.ts";
 import type { Position } from "../../core/stream/position.ts";
-import { metadataNames } from "../../core/table/layout.ts";
+import { keyColumns, metadataNames } from "../../core/table/layout.ts";
 import type { ExistingTable, NameChange } from "../../core/table/placement.ts";
-import type { TargetTable } from "../../core/table/target-table.ts";
+import type { LastWrite, TargetTable } from "../../core/table/target-table.ts";
 import { quoteName, quoteText } from "../quote.ts";
 import type { Target } from "../target.ts";
 import { alterSql, FENCE_PREFIX, fencedSql, olderThan, ownerComment } from "./statements.ts";
@@ -14,17 +14,17 @@ export async function listTables(target: Target, owner: string): Promise<Existin
   return rows.map(({ name, uuid, comment }) => ({ name, uuid, ours: comment === ownerComment(owner) }));
 }
 
-async function readFence(target: Target, name: string): Promise<string | undefined> {
-  const [row] = await target.query<{ fence: string }>(
-    `SELECT extract(create_table_query, 'CONSTRAINT ${FENCE_PREFIX}([0-9a-f]{16}) CHECK') AS fence
+async function readFence(target: Target, name: string): Promise<{ fence: string; uuid: string } | undefined> {
+  const [row] = await target.query<{ fence: string; uuid: string }>(
+    `SELECT extract(create_table_query, 'CONSTRAINT ${FENCE_PREFIX}([0-9a-f]{16}) CHECK') AS fence, toString(uuid) AS uuid
      FROM system.tables WHERE database = currentDatabase() AND name = ${quoteText(name)}`,
   );
-  return row?.fence;
+  return row;
 }
 
 /** Runs the pending steps that have not run yet. The table's fence tells which those are. */
 export async function runPending(target: Target, table: TargetTable): Promise<void> {
-  const fence = await readFence(target, table.currentName);
+  const { fence } = (await readFence(target, table.currentName)) ?? {};
   if (fence === table.fence) return;
   const next = table.pendingAlters.findIndex((step) => step.from === fence);
   if (next < 0)
@@ -33,8 +33,10 @@ export async function runPending(target: Target, table: TargetTable): Promise<vo
 }
 
 /** Whether the table is where walhouse left it, with its fence and all its columns. */
-export async function isIntact(target: Target, { currentName, fence, layout }: TargetTable): Promise<boolean> {
-  if ((await readFence(target, currentName)) !== fence) return false;
+export async function isIntact(target: Target, table: TargetTable): Promise<boolean> {
+  const { currentName, layout } = table;
+  const found = await readFence(target, currentName);
+  if (!found || found.uuid !== table.uuid || found.fence !== table.fence) return false;
   const rows = await target.query<{ name: string }>(
     `SELECT name FROM system.columns WHERE database = currentDatabase() AND table = ${quoteText(currentName)}`,
   );
@@ -44,6 +46,26 @@ export async function isIntact(target: Target, { currentName, fence, layout }: T
     ...Object.values(metadataNames(layout.metadataPrefix)),
   ];
   return wanted.every((name) => present.has(name));
+}
+
+/** A TTL, or the clean-up of deleted rows, may remove a row for good reason. A table with either proves nothing. */
+export async function lacksRow(
+  target: Target,
+  { currentName, layout }: TargetTable,
+  { key, after }: LastWrite,
+): Promise<boolean> {
+  const matches = keyColumns(layout).map(
+    ({ name, target: type }, part) => `${quoteName(name)} = CAST(${key[part]}, ${quoteText(type)})`,
+  );
+  const found = await target.query(
+    `SELECT 1 FROM ${quoteName(currentName)} WHERE ${matches.join(" AND ")} AND NOT ${olderThan(layout, after)} LIMIT 1`,
+  );
+  if (found.length > 0) return false;
+  const keepsRows = await target.query(
+    `SELECT 1 FROM system.tables WHERE database = currentDatabase() AND name = ${quoteText(currentName)}
+       AND NOT match(engine_full, ' TTL |cleanup')`,
+  );
+  return keepsRows.length > 0;
 }
 
 /** The rows that a sweep is for. The statement fails if the name has passed to another table, whose old rows are wanted. */

@@ -12,10 +12,12 @@ export interface ColumnReading {
   notNull: boolean;
   /** The transaction that last changed the column's catalog row. While it stays, so do the name and the type. */
   xmin: string;
-  /** One for each enum label and composite type behind the type. If one is lost, old values print differently. */
+  /** One for each enum label (`oid@xmin=label`) and composite type (`oid:attnums`) behind the type. */
   typeFingerprints: string[];
   /** Set for a key column that is an enum. */
   labels?: string[];
+  /** Set if the publication has a column list that lacks it. */
+  unpublished?: true;
 }
 
 /** A table that holds rows: a plain table itself, or one partition. */
@@ -33,7 +35,7 @@ export interface LeafReading {
 export interface TableReading extends TableName {
   oid: number;
   partitioned: boolean;
-  /** The columns that pgoutput sends, in attnum order. */
+  /** The columns that pgoutput can send, in attnum order. */
   columns: ColumnReading[];
   /** Names of the generated columns that it does not send. */
   generated: string[];
@@ -43,15 +45,27 @@ export interface TableReading extends TableName {
   keyId: number;
   /** Changes when the table leaves the publication and returns. */
   membership: string;
+  /** Changes when the table is moved to another schema, if it is published by way of its schema. */
+  schemaLink?: string;
+  /** The transaction that last altered the publication itself, and its owner since. */
+  publication: { xmin: string; owner?: number };
+  /** Whether the publication has a row filter or a column list for it. */
+  filtered: boolean;
   /** Whether the publication names it. If it only covers it, Postgres lets the table be unlogged for a time. */
   listed: boolean;
   leaves: LeafReading[];
+  /** Why a query of the table returns rows that it does not hold itself, and that are not replicated. */
+  missingRows?: string;
+  /** Names in `overrides` that withhold columns, match no table, and seem meant for this one. */
+  misnamedAs: TableName[];
 }
 
 export interface LeftOut {
   table: string;
   reason: string;
   fix?: string;
+  /** The name that it would have in ClickHouse, if it exists. */
+  targetName?: string;
   /** Set if the next pass may well succeed. */
   transient?: true;
 }
@@ -59,12 +73,18 @@ export interface LeftOut {
 /** What the rows that are older than a column hold in it. Postgres keeps this in `attmissingval`. */
 export type MissingValue = { kind: "null" } | { kind: "stored"; text: string } | { kind: "unknown" };
 
-export interface SourceColumn extends ColumnReading {
-  missingValue: MissingValue;
-  /** The table and column name under which the overrides know it. It outlives renames. */
-  knownAs?: [table: string, column: string];
+/** What the settings and the publication mean for one column. */
+export interface ColumnDecision {
+  /** The names that it has or had, and that the settings have rules for. */
+  knownAs: string[];
   excluded?: true;
+  /** The name under which `include` keeps it out. */
+  unlistedAs?: string;
   typeOverride?: string;
+}
+
+export interface SourceColumn extends ColumnReading, ColumnDecision {
+  missingValue: MissingValue;
 }
 
 export interface SourceLeaf extends Omit<LeafReading, "stored"> {
@@ -78,7 +98,7 @@ export interface ColumnSet {
 }
 
 /** A reading, with the settings that apply to it and what comparing it with earlier readings has shown. */
-export interface SourceTable extends Omit<TableReading, "columns" | "leaves">, ColumnSet {
+export interface SourceTable extends Omit<TableReading, "columns" | "leaves" | "misnamedAs">, ColumnSet {
   leaves: SourceLeaf[];
   /** Of the reading and the settings. While it stays the same, the entry needs no look. */
   digest: string;
@@ -90,23 +110,35 @@ export interface SourceTable extends Omit<TableReading, "columns" | "leaves">, C
   base?: ColumnSet;
   /** Older transactions may print labels that have been renamed since. */
   typesChangedAtXid: number;
-  /** The last event after which the rows in ClickHouse cannot be proven right. */
-  invalidated: { at: Position; reason: string };
+  /**
+   * The last event after which the rows in ClickHouse cannot be proven right. Transactions that began before `xid` may
+   * have written rows that the stream lacks.
+   */
+  invalidated: { at: Position; xid: number; reason: string };
   /** Why the table is replicated no more. The rest then stands as last seen. */
   absent?: string;
   targetName: string;
+  /** The earlier names under which the settings have rules for its columns. */
+  formerNames: TableName[];
+  withholding: { exclude: string[]; include?: string[] };
   clash?: Problem;
+  /** Why the settings are not clear enough to go on. */
+  doubt?: string;
   orderBy?: string[];
   partitionBy?: string;
   metadataPrefix: string;
   /** Column names in the overrides that match no column, now or before. */
-  unmatched: { exclude: string[]; types: string[] };
+  unmatched: { exclude: string[]; include: string[]; types: string[] };
 }
 
 /** What holds for the catalog as a whole. */
 export interface CatalogOverview {
   revision: Position;
+  /** Which database, in which history, its OIDs and attnums belong to. */
+  identity?: string;
   leftOut: LeftOut[];
+  /** The tables and partitions that the publication has filtered. walhouse never publishes one of these names itself. */
+  filtered: string[];
   /** Set when a table's entry was found to be lost. The next pass then checks them all. */
   damaged: boolean;
 }

@@ -1,52 +1,60 @@
-import type { Override } from "../settings/settings.ts";
-import type { ColumnReading, SourceColumn, SourceTable, TableReading } from "./catalog.ts";
+// The one decision about which columns are replicated. The stream, copies, lookups, defaults and `verify` all go by
+// its result: the poller blanks excluded cells, and the others read only the columns of the layout that is made from it.
+import { isNearMiss, type TableRules } from "../settings/overrides.ts";
+import { matchesName } from "../settings/table-names.ts";
+import type { ColumnDecision, ColumnReading, SourceColumn, SourceTable } from "./catalog.ts";
 
-type Rules = Pick<SourceColumn, "knownAs" | "excluded" | "typeOverride">;
+export type Withholding = Pick<TableRules, "exclude" | "include">;
+
+/** What was decided about a column before, and the name that it had then. */
+export type ColumnPast = ColumnDecision & { name: string };
+
+const lists = (patterns: string[] | undefined, name: string): boolean =>
+  patterns?.some((pattern) => matchesName(pattern, name)) ?? false;
+
+/** For a column with no past, such as one that Postgres has dropped. */
+export const withholds = ({ exclude, include }: Withholding, name: string): boolean =>
+  lists(exclude, name) || (include !== undefined && !lists(include, name));
 
 /**
- * The overrides name columns, but they follow attnums: a column keeps its rule through a rename of itself or of its
- * table, for as long as the settings keep the old name. An exclusion under either name wins.
+ * The settings name columns, but their rules follow a column through renames, for as long as the settings keep the
+ * old name. `doubt` is set if the column may have been meant to stay out. It then does, and its table waits.
  */
-export function rulesFor(
-  table: string,
+export function decideColumn(
   column: ColumnReading,
-  knownAs: SourceColumn["knownAs"],
-  overrides: Map<string, Override>,
-): Rules {
-  const names: [string, string][] = [...(knownAs ? [knownAs] : []), [table, column.name]];
-  const excludedAs = names.find(([owner, name]) => overrides.get(owner)?.exclude?.includes(name));
-  if (excludedAs) return { knownAs: excludedAs, excluded: true };
-  for (const [owner, name] of names.toReversed()) {
-    const types = overrides.get(owner)?.types ?? {};
-    if (Object.hasOwn(types, name)) return { knownAs: [owner, name], typeOverride: types[name] };
+  pasts: ColumnPast[],
+  rules: TableRules,
+  unmatchedExclusions: string[],
+): ColumnDecision & { doubt?: string } {
+  const { exclude, include, types } = rules;
+  const names = [...new Set([...pasts.flatMap((past) => past.knownAs), column.name])];
+  const knownAs = names.filter((name) => lists(exclude, name) || lists(include, name) || Object.hasOwn(types, name));
+  const unlistedAs = pasts.find((past) => past.unlistedAs)?.unlistedAs;
+  const out = { knownAs, excluded: true } as const;
+
+  if (names.some((name) => lists(exclude, name))) return out;
+  if (unlistedAs && lists(exclude, unlistedAs)) return { ...out, knownAs: [unlistedAs, ...knownAs] };
+  if (include && !names.some((name) => lists(include, name))) return { ...out, unlistedAs: column.name };
+  if (column.unpublished) return out;
+  if (include && unlistedAs && unlistedAs !== column.name && !lists(include, unlistedAs)) {
+    const doubt = `column ${unlistedAs} was kept out by \`include\`, and is now named ${column.name}; add ${unlistedAs} to \`include\` or to \`exclude\``;
+    return { knownAs: [], excluded: true, unlistedAs, doubt };
   }
-  return {};
+  const meant = unmatchedExclusions.find((name) => isNearMiss(name, column.name));
+  if (meant) return { ...out, doubt: `\`exclude\` names ${meant}, and the table has only ${column.name}` };
+  const typed = names.findLast((name) => Object.hasOwn(types, name));
+  return { knownAs, typeOverride: typed && types[typed] };
 }
 
-/** By column name, what the overrides know an excluded column as. */
-export type Inherited = Map<string, SourceColumn["knownAs"]>;
+/** The names in a list that no column has, or had while the settings named it. Patterns are not counted. */
+export const namesOfNoColumn = (listed: string[], known: ReadonlySet<string>): string[] =>
+  listed.filter((name) => !name.includes("*") && !known.has(name));
 
-/**
- * A detached partition is a table of its own, which a pattern may select. It keeps its parent's exclusions.
- * Its attnums need not be the parent's, so they go by name: the one last seen, and the one that the parent has now.
- */
-export function inheritedExclusions(before: SourceTable[], now: TableReading[]): (table: TableReading) => Inherited {
-  const parents = new Map(
-    before.flatMap((table) => (table.partitioned ? table.leaves.map((leaf) => [leaf.oid, table] as const) : [])),
-  );
-  return (table) => {
-    const parent = table.leaves.map((leaf) => parents.get(leaf.oid)).find((found) => found && found.oid !== table.oid);
-    const inherited: Inherited = new Map();
-    for (const { attnum, name, knownAs } of parent?.columns.filter((column) => column.excluded) ?? []) {
-      const current = now.find(({ oid }) => oid === parent?.oid)?.columns.find((column) => column.attnum === attnum);
-      inherited.set(name, knownAs).set(current?.name ?? name, knownAs);
-    }
-    return inherited;
+export function unmatchedNames(rules: TableRules, columns: SourceColumn[]): SourceTable["unmatched"] {
+  const known = new Set(columns.flatMap((column) => [column.name, ...column.knownAs]));
+  return {
+    exclude: namesOfNoColumn(rules.exclude, known),
+    include: namesOfNoColumn(rules.include ?? [], known),
+    types: namesOfNoColumn(Object.keys(rules.types), known),
   };
-}
-
-export function unmatchedNames(override: Override | undefined, columns: SourceColumn[]): SourceTable["unmatched"] {
-  const known = new Set(columns.flatMap((column) => [column.name, column.knownAs?.[1]]));
-  const unknown = (names: string[] = []): string[] => names.filter((name) => !known.has(name));
-  return { exclude: unknown(override?.exclude), types: unknown(Object.keys(override?.types ?? {})) };
 }

@@ -25,6 +25,32 @@ export function missingValueOf(column: ColumnReading, before: SourceTable, leave
   return { kind: leaves.length > 0 && witnesses.length === 0 ? "unknown" : "null" };
 }
 
+const withoutXmin = (fingerprint: string): string => fingerprint.replace(/@\d+/, "");
+
+/**
+ * Whether old values still print as they did. A label's catalog row is written again when it is renamed, even if it is
+ * then renamed back. But that also happens when a new label needs room between two others, which is harmless.
+ */
+function printsAsBefore(was: string[], now: string[]): boolean {
+  // Format 1 did not record the labels.
+  const exact = new Set(now.flatMap((fingerprint) => [fingerprint, fingerprint.replace(/=.*/s, "")]));
+  const labels = new Set(now.length > was.length ? now.map(withoutXmin) : []);
+  return was.every((fingerprint) => exact.has(fingerprint) || labels.has(withoutXmin(fingerprint)));
+}
+
+/** Why the stream may lack some of the table's changes between two readings, if there is a reason. */
+function whyUnpublished(before: SourceTable, now: TableReading): string | undefined {
+  if (before.absent || before.membership !== now.membership) return "the table was out of the publication for a time";
+  if (before.schemaLink && now.schemaLink && before.schemaLink !== now.schemaLink)
+    return "the table was moved to another schema, which may not be published";
+  // The catalog shows only that the publication was altered. A new owner explains that.
+  const [was, is] = [before.publication, now.publication];
+  const newOwner = was.owner !== undefined && was.owner !== is.owner;
+  return was.xmin === is.xmin || newOwner
+    ? undefined
+    : "the publication was altered, and may have left out changes for a time";
+}
+
 /**
  * Why the rows that were replicated before `now` may no longer be right, if there is a reason.
  * `replaced` holds the leaves that have a new file with none of their old rows. VACUUM FULL keeps those rows;
@@ -36,7 +62,8 @@ export function whyInvalidated(
   columns: SourceColumn[],
   replaced: Set<number>,
 ): string | undefined {
-  if (before.absent || before.membership !== now.membership) return "the table was out of the publication for a time";
+  const unpublished = whyUnpublished(before, now);
+  if (unpublished) return unpublished;
   const links = new Map(before.leaves.map((leaf) => [leaf.oid, leaf.link]));
   const reattached = now.leaves.find((leaf) => (links.get(leaf.oid) ?? leaf.link) !== leaf.link);
   if (reattached) return `partition ${reattached.name} was detached and attached again`;
@@ -47,9 +74,9 @@ export function whyInvalidated(
   for (const column of columns) {
     const was = old.get(column.attnum);
     if (!was || column.excluded) continue;
+    if (was.excluded) return `column ${column.name} was withheld for a time`;
     if (rewritten && was.xmin !== column.xmin) return `column ${column.name} was altered and the table rewritten`;
-    const typeFingerprints = new Set(column.typeFingerprints);
-    if (was.typeFingerprints.some((token) => !typeFingerprints.has(token)))
+    if (!printsAsBefore(was.typeFingerprints, column.typeFingerprints))
       return `a label or field of the type of column ${column.name} changed`;
   }
   if (rewritten && !now.listed && !now.partitioned) return "all its rows were replaced, perhaps while it was unlogged";

@@ -13,7 +13,8 @@ const described = <T extends z.ZodMiniType>(schema: T, description: string): T =
 
 const overrideSchema = z.strictObject({
   target: described(z.optional(text), "The table's name in ClickHouse."),
-  exclude: described(z.optional(list), "Columns that never leave Postgres."),
+  exclude: described(z.optional(list), "Columns that reach neither the queue nor ClickHouse."),
+  include: described(z.optional(list), "If given, only these columns are replicated."),
   types: described(z.optional(z.record(text, text)), "ClickHouse types by column name."),
   orderBy: described(z.optional(z.union([list, text], "must be a list of columns")), "The key's columns, reordered."),
   partitionBy: described(z.optional(text), "A ClickHouse expression over key columns."),
@@ -28,7 +29,7 @@ export const settingsSchema = z.strictObject(
     ),
     tables: described(
       z._default(list.check(z.minLength(1, "must name at least one table")), ["public.*"]),
-      "Names or patterns, such as public.orders or sales.*.",
+      "Names or patterns, such as public.orders or sales.*. One that starts with ! leaves tables out.",
     ),
     syncInterval: described(whole(86_400, 60), "A batch ends after this many seconds."),
     batchSize: described(whole(100_000_000, 100_000), "A batch ends at this many changes."),
@@ -39,7 +40,10 @@ export const settingsSchema = z.strictObject(
       z._default(z.string("must be text").check(z.regex(/^\w{0,40}$/, "must be letters, digits and _")), ""),
       "Goes before _version, _is_deleted and _synced_at.",
     ),
-    overrides: described(z._default(z.record(text, overrideSchema), {}), "Settings per table, by its Postgres name."),
+    overrides: described(
+      z._default(z.record(text, overrideSchema), {}),
+      "Settings per table, by its Postgres name or a pattern.",
+    ),
     tls: described(
       z._default(z.strictObject({ postgresCa: z.optional(text), clickhouseCa: z.optional(text) }), {}),
       "Paths of PEM files with custom CAs, relative to this file.",

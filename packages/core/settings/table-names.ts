@@ -1,5 +1,3 @@
-import type { Override, Settings } from "./settings.ts";
-
 export interface TableName {
   schema: string;
   name: string;
@@ -32,9 +30,12 @@ export function matcher(pattern: string): (table: TableName) => boolean {
   return (table) => inSchema.test(table.schema) && named.test(table.name);
 }
 
-/** The overrides by qualified table name, however the settings spell it. */
-export const overridesByTable = (settings: Settings): Map<string, Override> =>
-  new Map(Object.entries(settings.overrides).map(([name, override]) => [qualified(parseTableName(name)), override]));
+/** For a column's name, which may have `*` for any text. */
+export const matchesName = (pattern: string, name: string): boolean =>
+  isPattern(pattern) ? glob(pattern).test(name) : pattern === name;
+
+/** An entry of `tables` that starts with `!` leaves tables out. */
+export const isNegated = (entry: string): boolean => entry.trimStart().startsWith("!");
 
 export const defaultTarget = ({ schema, name }: TableName): string =>
   schema === "public" ? name : `${schema}_${name}`;

@@ -1,6 +1,6 @@
 import * as z from "zod/mini";
-import type { Control, PollerCheckpoint, SyncCheckpoint } from "../stream/checkpoints.ts";
-import { byNumber, position, storedForm } from "./schema.ts";
+import type { Control, FollowedCatalog, LastError, PollerCheckpoint, SyncCheckpoint } from "../stream/checkpoints.ts";
+import { byNumber, position, problem, storedForm, strings } from "./schema.ts";
 
 // These read formats 1 and 2 alike.
 
@@ -18,6 +18,8 @@ export const pollerCheckpoint = storedForm<PollerCheckpoint>()(
     gap: z.optional(z.string()),
     publicationOid: z.number(),
     timeline: z.optional(z.object({ id: z.string(), guarded: z.boolean() })),
+    identity: z.optional(z.object({ database: z.string(), rewoundIn: z.number() })),
+    deployment: z.optional(z.string()),
     position,
     timeMs: z.number(),
     sent: position,
@@ -26,6 +28,9 @@ export const pollerCheckpoint = storedForm<PollerCheckpoint>()(
     waiting: z.number(),
     revision: position,
     xmin: z.number(),
+    lastCommit: z.optional(z.object({ at: position, xid: z.number(), timeMs: z.number() })),
+    windowBytes: z.optional(z.number()),
+    restUntilMs: z.optional(z.number()),
   }),
 );
 
@@ -38,7 +43,14 @@ export const syncCheckpoint = storedForm<SyncCheckpoint>()(
     busy: z.boolean(),
     copying: z.boolean(),
     retryAtMs: z.optional(z.number()),
+    staleSinceMs: z.optional(z.number()),
     pausedTables: z.number(),
     refreshesNeeded: z.number(),
   }),
 );
+
+export const followedCatalog = storedForm<FollowedCatalog>()(
+  z.object({ revision: position, identity: z.optional(z.string()), reserved: strings }),
+);
+
+export const lastError = storedForm<LastError>()(z.extend(problem, { atMs: z.number() }));

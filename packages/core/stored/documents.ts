@@ -5,18 +5,16 @@ import {
   type SourceTableSummary,
   summarizeSourceTable,
 } from "../catalog/catalog.ts";
-import type { Control, PollerCheckpoint, SyncCheckpoint } from "../stream/checkpoints.ts";
-import type { Position } from "../stream/position.ts";
+import type { Control, FollowedCatalog, PollerCheckpoint, SyncCheckpoint } from "../stream/checkpoints.ts";
 import { type ReplicaSummary, summarizeReplica } from "../table/condition.ts";
 import type { CopyProgress } from "../table/copy-progress.ts";
 import type { Replica } from "../table/replica.ts";
 import { catalogOverview, sourceTable, sourceTableSummary } from "./catalog.ts";
-import { control, pollerCheckpoint, syncCheckpoint } from "./checkpoints.ts";
+import { control, followedCatalog, pollerCheckpoint, syncCheckpoint } from "./checkpoints.ts";
 import { upgradeCatalog } from "./format-1/catalog.ts";
 import { upgradeCopies } from "./format-1/copies.ts";
 import { upgradeReplicas } from "./format-1/replicas.ts";
 import { copyProgress, replica, replicaSummary } from "./replica.ts";
-import { position } from "./schema.ts";
 
 /** The version of the state that this release writes. It reads every earlier one. */
 export const STATE_FORMAT = 2;
@@ -72,17 +70,16 @@ export const POLLER: DocumentFormat<PollerParts> = {
   upgradeBody: upgradeCatalog,
 };
 
-/** Its overview is the revision of the catalog that it has followed. */
 export type SyncParts = {
   head: SyncCheckpoint;
-  overview: { revision: Position };
+  overview: FollowedCatalog;
   entry: Replica;
   summary: ReplicaSummary;
 };
 export const BATCH_SYNC: DocumentFormat<SyncParts> = {
   id: "batch-sync",
   head: syncCheckpoint,
-  overview: z.object({ revision: position }),
+  overview: followedCatalog,
   entry: replica,
   summary: replicaSummary,
   summarize: summarizeReplica,

@@ -2,6 +2,7 @@ import * as z from "zod/mini";
 import type { ReplicaSummary } from "../table/condition.ts";
 import type { CopyProgress } from "../table/copy-progress.ts";
 import type { Replica } from "../table/replica.ts";
+import type { LastWrite } from "../table/target-table.ts";
 import { valueType } from "./catalog.ts";
 import { byNumber, numbers, position, retry, storedForm, strings } from "./schema.ts";
 
@@ -40,6 +41,7 @@ const copy = z.object({
   leaves: z.optional(numbers),
   notBefore: position,
   version: z.optional(position),
+  afterXid: z.optional(z.number()),
   failing: z.boolean(),
 });
 
@@ -68,6 +70,12 @@ export const replica = storedForm<Replica>()(
     floor: position,
     parked: z.optional(z.object({ from: position, to: position })),
     request: z.optional(z.string()),
+    freshness: z.discriminatedUnion("kind", [
+      z.object({ kind: z.literal("current") }),
+      z.object({ kind: z.literal("behind"), sinceMs: z.number() }),
+      z.object({ kind: z.literal("empty"), sinceMs: z.number() }),
+    ]),
+    missingRows: z.optional(z.string()),
     keptRows: strings,
     unfit: byNumber(z.number()),
     history: z.array(z.object({ at: z.string(), changes: strings, ddl: strings, refresh: z.optional(z.string()) })),
@@ -80,7 +88,9 @@ export const replicaSummary = storedForm<ReplicaSummary>()(
 
 export const copyProgress = storedForm<CopyProgress>()(
   z.object({
-    writers: z.optional(strings),
+    writers: z.optional(
+      z.array(z.object({ pid: z.nullable(z.number()), gid: z.nullable(z.string()), database: z.string() })),
+    ),
     scan: z.optional(
       z.object({
         leaves: z.array(
@@ -102,3 +112,5 @@ export const copyProgress = storedForm<CopyProgress>()(
     retry: z.optional(retry),
   }),
 );
+
+export const lastWrite = storedForm<LastWrite>()(z.object({ fence: z.string(), key: strings, after: position }));

@@ -1,3 +1,4 @@
+import type { Problem } from "../errors.ts";
 import type { Position } from "./position.ts";
 
 /** What the operator has asked for. The API writes it, and the functions read it. */
@@ -15,6 +16,29 @@ export interface Timeline {
   guarded: boolean;
 }
 
+/** A transaction as the stream shows it. One that a restore has replaced has another id or time. */
+export interface Commit {
+  /** Its commit's LSN, as a position. */
+  at: Position;
+  xid: number;
+  timeMs: number;
+}
+
+/** Which database this is, and which history of it. OIDs and attnums mean something only while it stays the same. */
+export interface SourceIdentity {
+  /** The cluster's system identifier, and the database's OID. */
+  database: string;
+  /** The last epoch that began because the database had gone back in time, or 0. */
+  rewoundIn: number;
+}
+
+export const identityText = (identity: SourceIdentity | undefined): string | undefined =>
+  identity && `${identity.database}/${identity.rewoundIn}`;
+
+/** Compares two results of `identityText`. An earlier release saved none, and knew of no rewind. */
+export const isOtherSource = (saved: string | undefined, now: string | undefined): boolean =>
+  saved === undefined ? now !== undefined && !now.endsWith("/0") : saved !== now;
+
 /** How far the poller has come. */
 export interface PollerCheckpoint {
   /** Where this epoch began, and why the one before it ended. */
@@ -22,6 +46,9 @@ export interface PollerCheckpoint {
   gap?: string;
   publicationOid: number;
   timeline?: Timeline;
+  identity?: SourceIdentity;
+  /** What this deployment calls itself in the WAL. */
+  deployment?: string;
   /** Every change up to here is on the queue. */
   position: Position;
   /** The source's clock at `position`. */
@@ -36,6 +63,12 @@ export interface PollerCheckpoint {
   revision: Position;
   /** Every transaction below this had ended at the last catalog reading. */
   xmin: number;
+  /** The last transaction before `position`, if that is known. */
+  lastCommit?: Commit;
+  /** Set after a slot call has failed for its size: the most WAL that the next may cover. */
+  windowBytes?: number;
+  /** Set while an open transaction makes every slot call read much WAL again: the earliest time for the next. */
+  restUntilMs?: number;
 }
 
 /** The tables taken together, so that an idle run and the gauges need not load any. */
@@ -45,6 +78,8 @@ export interface Workload {
   copying: boolean;
   /** When the next paused table is due to be tried. */
   retryAtMs?: number;
+  /** The source's time since which some table has been getting no fresher. */
+  staleSinceMs?: number;
   pausedTables: number;
   refreshesNeeded: number;
 }
@@ -64,3 +99,16 @@ export interface SyncCheckpoint extends Workload {
 /** Whether a refresh request waits for batch-sync. */
 export const hasRequest = (control: Control | undefined, checkpoint: SyncCheckpoint): boolean =>
   control?.refresh !== undefined && control.refresh.id !== checkpoint.request;
+
+/** What batch-sync has taken from the catalog as a whole. */
+export interface FollowedCatalog {
+  revision: Position;
+  identity?: string;
+  /** The ClickHouse names of the tables that are selected but left out. */
+  reserved: string[];
+}
+
+/** What a function's last run failed with. */
+export interface LastError extends Problem {
+  atMs: number;
+}

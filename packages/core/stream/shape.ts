@@ -33,6 +33,8 @@ interface ColumnHistory {
   optional: boolean;
 }
 
+const isPublished = (column: SourceColumn | undefined): boolean => column !== undefined && !column.unpublished;
+
 function historiesBetween(base: ColumnSet, current: ColumnSet): ColumnHistory[] {
   const before = new Map(base.columns.map((column) => [column.attnum, column]));
   const now = new Map(current.columns.map((column) => [column.attnum, column]));
@@ -40,8 +42,8 @@ function historiesBetween(base: ColumnSet, current: ColumnSet): ColumnHistory[] 
   for (let attnum = 1; attnum <= current.lastAttnum; attnum++) {
     const history = { attnum, before: before.get(attnum), now: now.get(attnum) };
     const added = attnum > base.lastAttnum;
-    if (added || history.before || history.now)
-      histories.push({ ...history, optional: !history.now || (!added && !history.before) });
+    const [wasSent, isSent] = [history.before, history.now].map(isPublished);
+    if (added || wasSent || isSent) histories.push({ ...history, optional: !isSent || (!added && !wasSent) });
   }
   return histories;
 }
@@ -69,7 +71,7 @@ function candidates(wire: WireColumn[], histories: ColumnHistory[]): ColumnHisto
     const next = new Set((reached.at(-1) ?? [-1]).flatMap(nextFrom));
     reached.push([...next].filter((index) => fits(histories[index] as ColumnHistory, column)));
   }
-  const lastKept = histories.findLastIndex((history) => history.before && history.now);
+  const lastKept = histories.findLastIndex((history) => isPublished(history.before) && isPublished(history.now));
   let leadsOn = (index: number): boolean => index >= lastKept;
   const viable = reached.toReversed().map((indexes) => {
     const kept = new Set(indexes.filter(leadsOn));

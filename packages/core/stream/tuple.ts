@@ -1,3 +1,4 @@
+import { isAscii } from "node:buffer";
 import { WalhouseError } from "../errors.ts";
 
 const [NULL_CELL, UNCHANGED_CELL, TEXT_CELL] = Buffer.from("nut");
@@ -70,14 +71,19 @@ export class Change {
     if (offset !== end) throw damaged("bytes are left over");
   }
 
-  /** The change that was just read, with NULL in every cell for which `keep` is false. */
-  blanked(op: number, bytes: Buffer, keep: boolean[]): Buffer {
+  /**
+   * The change that was just read, with NULL in every cell for which `keep` is false. With `asciiOnly`, any other text
+   * is marked as unchanged, which says that the change lacks it.
+   */
+  blanked(op: number, bytes: Buffer, keep: boolean[] | undefined, asciiOnly: boolean): Buffer {
     const parts: Uint8Array[] = [];
     const add = (tag: number | undefined, { starts, ends }: Tuple): void => {
-      parts.push(Uint8Array.of(tag as number, keep.length >> 8, keep.length));
+      parts.push(Uint8Array.of(tag as number, starts.length >> 8, starts.length));
       for (const [cell, start] of starts.entries()) {
-        if (keep[cell] && start >= 0) parts.push(bytes.subarray(start - 5, ends[cell]));
-        else parts.push(keep[cell] && start === UNCHANGED ? UNCHANGED_BYTE : NULL_BYTE);
+        if (start === NULL || keep?.[cell] === false) parts.push(NULL_BYTE);
+        else if (start === UNCHANGED || (asciiOnly && !isAscii(bytes.subarray(start, ends[cell]))))
+          parts.push(UNCHANGED_BYTE);
+        else parts.push(bytes.subarray(start - 5, ends[cell]));
       }
     };
     if (this.hasOld) add(OLD_TAG, this.old);

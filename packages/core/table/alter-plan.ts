@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import type { SourceTable } from "../catalog/catalog.ts";
+import { withholds } from "../catalog/column-rules.ts";
 import { keyColumns, type Layout, type LayoutColumn } from "./layout.ts";
 import type { TypeRules } from "./wanted-layout.ts";
 
@@ -30,12 +31,19 @@ export function whyRebuild(current: Layout, wanted: Layout): string | undefined 
   return current.metadataPrefix === wanted.metadataPrefix ? undefined : "metadataPrefix changed";
 }
 
-/** The columns of `current` that Postgres has dropped, out of the way of any that has taken their name. */
+/** The name that a column has, or last had, in Postgres. */
+export const sourceNameOf = ({ name, dropped }: LayoutColumn): string =>
+  dropped ? name.replace(/(__dropped_\d+)+$/, "") : name;
+
+/**
+ * The columns of `current` that Postgres has dropped and that are not withheld, out of the way of any column that has
+ * taken their name.
+ */
 export function droppedColumns(current: Layout, wanted: Layout, table: SourceTable): LayoutColumn[] {
   const present = new Set(table.columns.map((column) => column.attnum));
   const taken = new Set(wanted.columns.map((column) => column.name));
   return current.columns
-    .filter((column) => !present.has(column.attnum))
+    .filter((column) => !present.has(column.attnum) && !withholds(table.withholding, sourceNameOf(column)))
     .map((column) => {
       const name = taken.has(column.name) ? `${column.name}__dropped_${column.attnum}` : column.name;
       return { ...column, name, dropped: true, nullable: true };
@@ -44,13 +52,15 @@ export function droppedColumns(current: Layout, wanted: Layout, table: SourceTab
 
 /** Postgres converts within each of these groups without a rewrite, and the values print as before. */
 const ALIKE = [
-  ["text", "varchar", "bpchar", "xml", "other"],
+  ["text", "varchar", "bpchar"],
   ["bit", "varbit"],
 ];
 
 function printsAlike(was: LayoutColumn, now: LayoutColumn): boolean {
   const bases = [was.source.base, now.source.base];
-  if (was.source.delimiter !== now.source.delimiter) return false;
+  if (was.typeOid === now.typeOid) return true;
+  // Nothing is known about how two types of an extension or of the user print.
+  if (was.source.delimiter !== now.source.delimiter || bases.includes("other")) return false;
   if (bases.every((base) => base.startsWith("timestamp")))
     return bases[0] === bases[1] || now.target.includes("DateTime");
   return bases[0] === bases[1] || ALIKE.some((group) => bases.every((base) => group.includes(base)));

@@ -3,11 +3,13 @@ import type { Settings } from "../settings/settings.ts";
 import type { Workload } from "../stream/checkpoints.ts";
 import type { Position } from "../stream/position.ts";
 import type { CopyProgress } from "./copy-progress.ts";
+import { isCurrent, staleSinceMs } from "./freshness.ts";
 import { copiesOf, type Replica, refreshNeedOf, runningCopiesOf, targetOf } from "./replica.ts";
 import type { RetryState } from "./retry.ts";
 import { needsAltering, type TargetTable } from "./target-table.ts";
 
-export type TableState = "waiting" | "streaming" | "copying" | "catching-up" | "paused" | "needs-refresh" | "stopped";
+export type TableState =
+  "waiting" | "streaming" | "copying" | "catching-up" | "paused" | "needs-refresh" | "incomplete" | "stopped";
 
 /** The progress of copies, by job id. */
 export type Copies = ReadonlyMap<string, CopyProgress>;
@@ -44,6 +46,10 @@ function hasWork(replica: Replica): boolean {
   return jobs.length > 0 ? jobs.some((job) => !job.failing) : target.pendingNames.length > 0 && !target.blocked;
 }
 
+/** Whether batch-sync has something to do for it, other than to apply new changes or to retry. */
+export const isBusy = (replica: Replica, refresh: Settings["refresh"]): boolean =>
+  replica.health.kind === "ok" && (hasWork(replica) || isDueForRefresh(replica, refresh));
+
 export function stateOf(replica: Replica, copies: Copies): TableState {
   const { phase } = replica;
   if (phase.kind === "stopped") return "stopped";
@@ -58,7 +64,9 @@ export function stateOf(replica: Replica, copies: Copies): TableState {
       return "copying";
     case "streaming":
       if (phase.partitionCopies.length > 0) return "copying";
-      return hasWork(replica) ? "catching-up" : "streaming";
+      if (hasWork(replica)) return "catching-up";
+      if (replica.missingRows) return "incomplete";
+      return isCurrent(replica) ? "streaming" : "waiting";
   }
 }
 
@@ -69,12 +77,14 @@ const countsAsPaused = (replica: Replica): boolean =>
 
 /** Tables that are not active add nothing to it, so they may be left out. */
 export function workloadOf(replicas: Replica[], refresh: Settings["refresh"]): Workload {
-  const healthy = replicas.filter(({ health }) => health.kind === "ok");
+  const earliest = (times: number[]): number | undefined =>
+    times.length > 0 ? times.reduce((a, b) => Math.min(a, b)) : undefined;
   const retries = replicas.flatMap(({ health }) => (health.kind === "ok" ? [] : [health.retry.retryAtMs]));
   return {
-    busy: healthy.some((replica) => hasWork(replica) || isDueForRefresh(replica, refresh)),
+    busy: replicas.some((replica) => isBusy(replica, refresh)),
     copying: replicas.some((replica) => runningCopiesOf(replica).length > 0),
-    retryAtMs: retries.length > 0 ? retries.reduce((a, b) => Math.min(a, b)) : undefined,
+    retryAtMs: earliest(retries),
+    staleSinceMs: earliest(replicas.flatMap((replica) => staleSinceMs(replica) ?? [])),
     pausedTables: replicas.filter(countsAsPaused).length,
     refreshesNeeded: replicas.filter(refreshNeedOf).length,
   };
@@ -90,7 +100,11 @@ export interface ReplicaSummary {
 export function summarizeReplica(replica: Replica): ReplicaSummary {
   const { phase, revision } = replica;
   if (phase.kind !== "streaming" && phase.kind !== "stopped") return { revision, activity: "active" };
-  const active = countsAsPaused(replica) || hasWork(replica) || phase.target.pendingNames.length > 0;
+  const active =
+    countsAsPaused(replica) ||
+    hasWork(replica) ||
+    phase.target.pendingNames.length > 0 ||
+    staleSinceMs(replica) !== undefined;
   return { revision, activity: active ? "active" : phase.kind };
 }
 

@@ -1,3 +1,4 @@
+import type { OpenTransaction } from "../catalog/transactions.ts";
 import type { Position } from "../stream/position.ts";
 import type { RetryState } from "./retry.ts";
 import type { UnfitCounts } from "./unfit.ts";
@@ -36,7 +37,7 @@ export interface Scan {
 /** What the copy function reports on one job. */
 export interface CopyProgress {
   /** Transactions that wrote to the table before the copy began, and that must end first. */
-  writers?: string[];
+  writers?: OpenTransaction[];
   scan?: Scan;
   rows: number;
   unfit: UnfitCounts;
@@ -55,10 +56,14 @@ export const NO_PROGRESS: CopyProgress = { rows: 0, unfit: {} };
 
 export const pagesIn = (ranges: PageRange[]): number => ranges.reduce((sum, [from, to]) => sum + to - from, 0);
 
+/** By the leaf's average. Pages that point to large values hold far more, so a chunk shrinks when it is slow. */
+export const largestChunk = ({ pages, bytes }: LeafSize, chunkBytes: number): number =>
+  Math.max(1, Math.floor((pages * chunkBytes) / Math.max(bytes, 1)));
+
 /** Pages that are added later hold only rows written since the copy began, and the stream brings those. */
-function planLeaf({ oid, filenode, pages, bytes }: LeafSize, chunkBytes: number): LeafScan {
-  const pagesPerChunk = Math.max(1, Math.floor((pages * chunkBytes) / Math.max(bytes, 1)));
-  return { oid, filenode, pagesPerChunk, remaining: pages > 0 ? [[0, pages]] : [] };
+function planLeaf(size: LeafSize, chunkBytes: number): LeafScan {
+  const { oid, filenode, pages } = size;
+  return { oid, filenode, pagesPerChunk: largestChunk(size, chunkBytes), remaining: pages > 0 ? [[0, pages]] : [] };
 }
 
 const isUnfinished = (leaf: LeafScan): boolean => leaf.remaining.length > 0;
@@ -113,6 +118,11 @@ export function nextChunk({ leaves }: Scan, reading: Chunk[]): Chunk | undefined
   }
   return undefined;
 }
+
+export const withChunkSize = (scan: Scan, oid: number, pagesPerChunk: number): Scan => ({
+  ...scan,
+  leaves: scan.leaves.map((leaf) => (leaf.oid === oid ? { ...leaf, pagesPerChunk } : leaf)),
+});
 
 export function markDone(scan: Scan, chunk: Chunk): Scan {
   const leaves = scan.leaves

@@ -33,13 +33,15 @@ export class Placement {
   /** Every name that walhouse has given or is about to give. */
   readonly #ownNames = new Set<string>();
   /** Names that a table will take once it is full. */
-  readonly #awaited = new Set<string>();
+  readonly #awaited: Set<string>;
   /** By UUID, the replicas that are not stopped. */
   readonly #owners = new Map<string, Replica>();
   /** The UUIDs of all replicas' tables, or the name of one that is being created. */
   readonly #needed = new Set<string>();
 
-  constructor(replicas: Replica[], existing: ExistingTable[]) {
+  /** `reserved` are the names of tables that are selected but left out. */
+  constructor(replicas: Replica[], existing: ExistingTable[], reserved: string[]) {
+    this.#awaited = new Set(reserved);
     for (const table of existing) this.#add(table);
     for (const replica of replicas) {
       const target = targetOf(replica);

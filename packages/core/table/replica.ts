@@ -1,5 +1,6 @@
 import type { TableName } from "../settings/table-names.ts";
 import { ORIGIN, type Position } from "../stream/position.ts";
+import type { Freshness } from "./freshness.ts";
 import type { RetryState } from "./retry.ts";
 import type { TargetTable } from "./target-table.ts";
 import type { UnfitCounts } from "./unfit.ts";
@@ -12,6 +13,8 @@ export interface CopyJob {
   notBefore: Position;
   /** Set once it has started. It is the version of its rows: where the stream stood then. */
   version?: Position;
+  /** It reads only once every transaction that began before this one, and that wrote to the table, has ended. */
+  afterXid?: number;
   /** Whether the copy function last reported a failure. */
   failing: boolean;
 }
@@ -62,6 +65,9 @@ export interface Replica {
   readonly parked?: { from: Position; to: Position };
   /** The last refresh request that was taken up. */
   readonly request?: string;
+  readonly freshness: Freshness;
+  /** Why the table has rows that are not replicated. */
+  readonly missingRows?: string;
   /** Why ClickHouse has rows that Postgres no longer has. They stay until a refresh. */
   readonly keptRows: string[];
   /** Since the last refresh began. */
@@ -71,7 +77,7 @@ export interface Replica {
 
 type Named = Pick<Replica, "oid" | "targetName"> & Replica["source"];
 
-export const newReplica = ({ oid, schema, name, partitioned, targetName }: Named): Replica => ({
+export const newReplica = ({ oid, schema, name, partitioned, targetName }: Named, freshness: Freshness): Replica => ({
   oid,
   source: { schema, name, partitioned },
   targetName,
@@ -80,6 +86,7 @@ export const newReplica = ({ oid, schema, name, partitioned, targetName }: Named
   revision: ORIGIN,
   leaves: [],
   floor: ORIGIN,
+  freshness,
   keptRows: [],
   unfit: {},
   history: [],

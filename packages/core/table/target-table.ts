@@ -30,6 +30,17 @@ export interface TargetTable {
   sweep?: { below: Position; issuedAtMs?: number };
 }
 
+/**
+ * One of the rows last written to a table. If ClickHouse no longer has that key at a version above `after`, the table
+ * has gone back in time. It tells nothing once the fence has moved, since a sweep may have deleted the row.
+ */
+export interface LastWrite {
+  fence: string;
+  /** As ClickHouse literals. */
+  key: string[];
+  after: Position;
+}
+
 export const withAlter = (target: TargetTable, commands: string[], fence: string): TargetTable => ({
   ...target,
   fence,

@@ -1,5 +1,5 @@
-import type { SourceTable } from "../catalog/catalog.ts";
-import { WalhouseError } from "../errors.ts";
+import type { SourceColumn, SourceTable } from "../catalog/catalog.ts";
+import { hasCode, WalhouseError } from "../errors.ts";
 import { qualified } from "../settings/table-names.ts";
 import { type Layout, type LayoutColumn, metadataNames, type ValueType } from "./layout.ts";
 
@@ -7,6 +7,7 @@ import { type Layout, type LayoutColumn, metadataNames, type ValueType } from ".
 export interface TypeRules {
   targetType(source: ValueType, override?: string): string;
   widens(from: string, to: string): boolean;
+  isReserved(columnName: string): boolean;
 }
 
 const STALE = "so a changed or deleted row would leave a stale duplicate";
@@ -44,19 +45,39 @@ function checkPartitionBy(table: SourceTable, expression: string, key: LayoutCol
   if (depth !== 0) refuse(table, "partitionBy lacks a closing bracket");
 }
 
+function targetTypeOf(
+  table: SourceTable,
+  { name, type, typeOverride }: Pick<SourceColumn, "name" | "type" | "typeOverride">,
+  types: TypeRules,
+): string {
+  try {
+    return types.targetType(type, typeOverride);
+  } catch (error) {
+    if (hasCode(error, "OVERRIDE_INVALID")) refuse(table, `column ${name}: ${error.message}`);
+    throw error;
+  }
+}
+
 /** The layout that a new ClickHouse table would get. It throws if the table or its overrides cannot work. */
 export function wantedLayout(table: SourceTable, types: TypeRules): Layout {
   if (table.clash) throw new WalhouseError(table.clash.code, table.clash.message);
+  if (table.doubt) refuse(table, table.doubt);
   const reserved = Object.values(metadataNames(table.metadataPrefix));
   const columns: LayoutColumn[] = [];
   for (const { attnum, name, typeOid, type, notNull, excluded, typeOverride } of table.columns) {
-    if (excluded && table.key.includes(attnum)) refuse(table, `${name} is a key column and cannot be excluded`);
+    if (excluded && table.key.includes(attnum))
+      refuse(table, `${name} is a key column, and cannot be excluded or left out of \`include\``);
     if (excluded) continue;
     if (reserved.includes(name)) {
       const message = `Column ${name} of ${qualified(table)} has the name of a metadata column (see metadataPrefix)`;
       throw new WalhouseError("NAME_CLASH", message);
     }
-    const target = types.targetType(type, typeOverride);
+    if (types.isReserved(name))
+      throw new WalhouseError(
+        "NAME_CLASH",
+        `Column ${name} of ${qualified(table)} has a name that ClickHouse reserves`,
+      );
+    const target = targetTypeOf(table, { name, type, typeOverride }, types);
     columns.push({ attnum, name, typeOid, source: type, target, nullable: !notNull, dropped: false });
   }
   const key = table.key.flatMap((attnum) => columns.filter((column) => column.attnum === attnum));

@@ -1,9 +1,10 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import type { LeftOut } from "../../core/catalog/catalog.ts";
 import { explain, hasCode, policyOf, toProblem, WalhouseError } from "../../core/errors.ts";
 import { qualified } from "../../core/settings/table-names.ts";
 import { hasRequest } from "../../core/stream/checkpoints.ts";
 import type { Position } from "../../core/stream/position.ts";
-import { type Copies, retryOf, withActivity } from "../../core/table/condition.ts";
+import { type Copies, isBusy, retryOf, withActivity } from "../../core/table/condition.ts";
 import { type Replica, runningCopiesOf } from "../../core/table/replica.ts";
 import type { PollResult } from "../poll/poll.ts";
 import type { SyncResult } from "../sync/sync.ts";
@@ -18,6 +19,8 @@ const ROUND_GAP = { factor: 10, leastMs: 1000, mostMs: 60_000 };
 
 export interface CatchUpOptions {
   patienceMs?: number;
+  /** Has it wait only for these tables. */
+  only?: (replica: Replica) => boolean;
   /** Gets the active tables after each round. */
   onProgress?: (replicas: Replica[], copies: Copies) => void;
 }
@@ -27,6 +30,7 @@ export interface CaughtUp {
   problems: string[];
   /** The tables that are not simply streaming. */
   active: Replica[];
+  leftOut: LeftOut[];
 }
 
 /** Runs the functions until all that was committed before it began is in ClickHouse, or held up by a known problem. */
@@ -80,18 +84,18 @@ class CatchUp {
   }
 
   async #look(): Promise<{ replicas: Replica[]; copies: Copies; settled: boolean; copying: boolean }> {
-    const { state } = this.#host.runtime;
+    const { state, settings } = this.#host.runtime;
     const [control, { head, entries }] = await Promise.all([
       state.control.head(),
       state.sync.read((summaries) => withActivity(summaries, "active")),
     ]);
-    const replicas = [...entries.values()].sort((a, b) => a.oid - b.oid);
+    const replicas = [...entries.values()].filter(this.#options.only ?? (() => true)).sort((a, b) => a.oid - b.oid);
     const copies = await state.readProgress(replicas.flatMap(runningCopiesOf).map(({ id }) => id));
     const arrived = head !== undefined && this.#goal !== undefined && head.cursor >= this.#goal;
     return {
       replicas,
       copies,
-      settled: arrived && !head.busy && !hasRequest(control, head),
+      settled: arrived && !replicas.some((replica) => isBusy(replica, settings.refresh)) && !hasRequest(control, head),
       copying: head?.copying ?? false,
     };
   }
@@ -137,7 +141,8 @@ class CatchUp {
     // A copy that failed may have got going again since batch-sync last looked.
     if (replicas.some((replica) => runningCopiesOf(replica).length > 0 && !retryOf(replica, copies))) return undefined;
 
-    const locked = (await host.runtime.state.poller.read()).overview?.leftOut.filter((entry) => entry.transient) ?? [];
+    const leftOut = (await host.runtime.state.poller.read()).overview?.leftOut ?? [];
+    const locked = leftOut.filter((entry) => entry.transient);
     if (locked.length > 0 && this.#patient()) return undefined;
     const paused = replicas.flatMap((replica) => {
       const problem = retryOf(replica, copies)?.problem;
@@ -146,6 +151,7 @@ class CatchUp {
     return {
       problems: [...locked.map(({ table, reason }) => `${table} is left out: ${reason}`), ...paused],
       active: replicas,
+      leftOut,
     };
   }
 

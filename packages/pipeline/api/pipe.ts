@@ -1,7 +1,7 @@
 import type { Telemetry } from "../../core/metrics.ts";
 import type { Settings } from "../../core/settings/settings.ts";
 import { qualified } from "../../core/settings/table-names.ts";
-import { changeControl, findReplicas, requestRefresh } from "./control.ts";
+import { changeControl, findTables, requestRefresh } from "./control.ts";
 import { Host } from "./host.ts";
 import { type Preflight, preflight } from "./preflight.ts";
 import { type SetupReport, setup } from "./setup.ts";
@@ -51,7 +51,7 @@ export class Pipe {
 
   /** Returns the names of the tables that will be copied. */
   async refresh(tables: string[]): Promise<string[]> {
-    const replicas = await findReplicas(this.#host.runtime, tables);
+    const { replicas } = await findTables(this.#host.runtime, tables);
     await requestRefresh(this.#host.runtime, replicas);
     return replicas.map((replica) => qualified(replica.source));
   }

@@ -1,11 +1,12 @@
+import { clickhouseDialect } from "../../clickhouse/ddl/dialect.ts";
 import { listTables } from "../../clickhouse/ddl/tables.ts";
-import { targetType, widens } from "../../clickhouse/ddl/type-map.ts";
 import { targetFindings } from "../../clickhouse/preflight.ts";
 import type { SourceTable } from "../../core/catalog/catalog.ts";
 import { observe } from "../../core/catalog/observe.ts";
 import { type Problem, remedyOf, toProblem } from "../../core/errors.ts";
 import type { Finding } from "../../core/finding.ts";
-import { isPattern, overridesByTable, qualified } from "../../core/settings/table-names.ts";
+import { Overrides } from "../../core/settings/overrides.ts";
+import { isPattern, parseTableName, qualified } from "../../core/settings/table-names.ts";
 import { ORIGIN } from "../../core/stream/position.ts";
 import { wantedLayout } from "../../core/table/wanted-layout.ts";
 import { readCatalog } from "../../postgres/catalog/read-catalog.ts";
@@ -25,7 +26,7 @@ const asFinding = ({ code, message }: Problem, level: Finding["level"] = "error"
 
 function layoutFindings(table: SourceTable): Finding[] {
   try {
-    wantedLayout(table, { targetType, widens });
+    wantedLayout(table, clickhouseDialect(""));
     return tableNotes(table).map((note) => ({ level: "warning", message: `${qualified(table)}: ${note}` }));
   } catch (error) {
     return [asFinding(toProblem(error))];
@@ -37,7 +38,7 @@ async function tableFindings({ settings }: Runtime, session: Session, tables: So
   const reading = { tables: [...read.tables, ...read.unpublished], leftOut: read.leftOut };
   tables.push(...observe([], reading, settings, { revision: ORIGIN, position: ORIGIN, xid: 0, replaced: new Set() }));
   const selected = new Set([...tables.map(qualified), ...read.leftOut.map((entry) => entry.table)]);
-  const unused = [...overridesByTable(settings).keys()].filter((name) => !selected.has(name));
+  const unused = new Overrides(settings.overrides).unused([...selected].map(parseTableName));
   return [
     { level: "ok", message: `${tables.length} of the selected tables can be replicated` },
     ...read.unmatched.map((entry) =>

@@ -1,10 +1,15 @@
-import { type Problem, toProblem } from "../../core/errors.ts";
+import type { OpenTransaction } from "../../core/catalog/transactions.ts";
+import { type Problem, remedyOf, toProblem } from "../../core/errors.ts";
 import { newReplica, runningCopiesOf } from "../../core/table/replica.ts";
+import { openTransactions } from "../../postgres/catalog/transactions.ts";
 import { readSlot } from "../../postgres/replication/slot.ts";
 import { allEntries } from "../../stores/document.ts";
+import { WORKERS, type WorkerName } from "../../stores/pipe-state.ts";
 import type { Runtime } from "../runtime.ts";
 import { notSetUp } from "./control.ts";
 import { type TableStatus, tableStatus } from "./table-status.ts";
+
+const LONG_TRANSACTION_SECONDS = 60;
 
 /** What `walhouse status --json` prints. Fields may be added; none is renamed or removed. */
 export interface Status {
@@ -15,41 +20,63 @@ export interface Status {
   queueDepth: number;
   /** Why the slot could not be measured. */
   sourceProblem: Problem | null;
+  /** The oldest open transaction, if it is old or slows the poller. The slot keeps all WAL since its first write. */
+  longTransaction: (OpenTransaction & { seconds: number | null }) | null;
+  /** The functions whose last run failed. */
+  errors: (Problem & { function: WorkerName; remedy: string; at: string })[];
   tables: TableStatus[];
   leftOut: { table: string; reason: string; fix: string | null }[];
 }
 
-async function measureSlot(runtime: Runtime): Promise<Pick<Status, "slotBytes" | "sourceProblem">> {
+type SourceStatus = Pick<Status, "slotBytes" | "sourceProblem" | "longTransaction">;
+
+async function askSource({ source, settings }: Runtime, resting: boolean): Promise<SourceStatus> {
   try {
-    const slot = await runtime.source.session((session) => readSlot(session, runtime.settings.name));
-    return { slotBytes: slot?.heldBytes ?? null, sourceProblem: null };
+    return await source.session(async (session) => {
+      const slot = await readSlot(session, settings.name);
+      const [oldest] = await openTransactions(session);
+      const isLong = oldest && (resting || (oldest.seconds ?? 0) >= LONG_TRANSACTION_SECONDS);
+      return { slotBytes: slot?.heldBytes ?? null, sourceProblem: null, longTransaction: isLong ? oldest : null };
+    });
   } catch (error) {
-    return { slotBytes: null, sourceProblem: toProblem(error) };
+    return { slotBytes: null, sourceProblem: toProblem(error), longTransaction: null };
   }
 }
 
 export async function readStatus(runtime: Runtime): Promise<Status> {
   const { state, stores, settings } = runtime;
-  const [control, poller, sync, queueDepth] = await Promise.all([
+  const [control, poller, sync, queueDepth, errors] = await Promise.all([
     state.control.head(),
     state.poller.read(allEntries),
     state.sync.read(allEntries),
     stores.queue.depth(),
+    state.lastErrors.read(WORKERS),
   ]);
-  if (!poller.head) throw notSetUp(runtime);
+  // A poller that has never got as far as a checkpoint may have said why.
+  if (!poller.head && errors.size === 0) throw notSetUp(runtime);
   const unseen = [...poller.entries.values()].filter((source) => !source.absent && !sync.entries.has(source.oid));
-  const replicas = [...sync.entries.values(), ...unseen.map(newReplica)];
+  const replicas = [
+    ...sync.entries.values(),
+    ...unseen.map((source) => newReplica(source, { kind: "empty", sinceMs: Date.now() })),
+  ];
   const copies = await state.readProgress(replicas.flatMap(runningCopiesOf).map(({ id }) => id));
-  const { slotBytes, sourceProblem } = await measureSlot(runtime);
+  const { slotBytes, ...fromSource } = await askSource(runtime, poller.head?.restUntilMs !== undefined);
   return {
     name: settings.name,
     paused: control?.paused ?? false,
     lagSeconds: sync.head?.timeMs ? Math.max(0, Math.round((Date.now() - sync.head.timeMs) / 1000)) : null,
     slotBytes,
     queueDepth,
-    sourceProblem,
+    ...fromSource,
+    errors: [...errors].map(([name, { code, message, atMs }]) => ({
+      function: name,
+      code,
+      message,
+      remedy: remedyOf(code),
+      at: new Date(atMs).toISOString(),
+    })),
     tables: replicas
-      .map((replica) => tableStatus(replica, poller.entries.get(replica.oid), copies))
+      .map((replica) => tableStatus(replica, poller.entries.get(replica.oid), copies, sync.head?.timeMs ?? 0))
       .sort((a, b) => a.table.localeCompare(b.table)),
     leftOut: (poller.overview?.leftOut ?? []).map(({ table, reason, fix }) => ({ table, reason, fix: fix ?? null })),
   };

@@ -1,4 +1,5 @@
 import { qualified } from "../../core/settings/table-names.ts";
+import { staleNames } from "../../core/table/freshness.ts";
 import type { Replica } from "../../core/table/replica.ts";
 import { catchUp } from "./catch-up.ts";
 import type { Host } from "./host.ts";
@@ -18,18 +19,24 @@ export interface SyncReport {
   waiting: string[];
 }
 
-function whatItWaitsFor({ source, phase }: Replica): string[] {
+function whatItWaitsFor({ source, phase, missingRows }: Replica): string[] {
   const name = qualified(source);
   if (phase.kind === "needs-refresh") return [`${name} needs a refresh: ${phase.need.reason}`];
   if (phase.kind === "needs-rebuild") return [`${name} takes no changes until a refresh: ${phase.need.reason}`];
-  return phase.kind === "stopped" && phase.stillSelected ? [`${name} takes no changes, as ${phase.reason}`] : [];
+  if (phase.kind === "stopped") return phase.stillSelected ? [`${name} takes no changes, as ${phase.reason}`] : [];
+  return missingRows ? [`${name} is incomplete: ${missingRows}`] : [];
 }
 
 export async function sync(host: Host, { patienceMs, onProgress }: SyncOptions): Promise<SyncReport> {
   await host.runtime.stores.provide();
-  const { problems, active } = await catchUp(host, {
+  const { problems, active, leftOut } = await catchUp(host, {
     patienceMs,
-    onProgress: (replicas, copies) => onProgress?.(replicas.map((replica) => tableStatus(replica, undefined, copies))),
+    onProgress: (replicas, copies) =>
+      onProgress?.(replicas.map((replica) => tableStatus(replica, undefined, copies, 0))),
   });
-  return { problems, waiting: active.flatMap(whatItWaitsFor) };
+  const stale = staleNames(active, leftOut).map(
+    ({ table, reason, fix }) =>
+      `${table} is left out, and is stale in ClickHouse: ${reason}${fix ? `. Fix: ${fix}` : ""}`,
+  );
+  return { problems: [...problems, ...stale], waiting: active.flatMap(whatItWaitsFor) };
 }

@@ -3,14 +3,20 @@ import { type Problem, remedyOf } from "../../core/errors.ts";
 import { qualified } from "../../core/settings/table-names.ts";
 import { type Copies, retryOf, stateOf, type TableState } from "../../core/table/condition.ts";
 import type { CopyProgress } from "../../core/table/copy-progress.ts";
+import { syncedToMs } from "../../core/table/freshness.ts";
 import { copiesOf, type HistoryEntry, type Replica, refreshNeedOf, targetOf } from "../../core/table/replica.ts";
 import { addUnfit } from "../../core/table/unfit.ts";
+import { waitsFor } from "../../core/table/waits-for.ts";
 
 /** Part of what `walhouse status --json` prints. Fields may be added; none is renamed or removed. */
 export interface TableStatus {
   table: string;
   target: string;
   state: TableState;
+  /** The source's time up to which it is complete. */
+  syncedTo: string | null;
+  /** What keeps it from being as fresh as the pipe. */
+  waitsFor: string | null;
   problem: (Problem & { remedy: string; attempts: number; retryAt: string }) | null;
   copy: { rows: number; percent: number; waitingForTransactions: number } | null;
   refreshNeeded: string | null;
@@ -20,10 +26,15 @@ export interface TableStatus {
   history: HistoryEntry[];
 }
 
-export function tableNotes({ generated, unmatched }: SourceTable): string[] {
+export function tableNotes({ generated, unmatched, columns, filtered }: SourceTable): string[] {
   return [
     ...generated.map((name) => `generated column ${name} is left out, since the server does not publish it`),
     ...unmatched.exclude.map((name) => `\`exclude\` names ${name}, and the table has no such column`),
+    ...unmatched.include.map((name) => `\`include\` names ${name}, and the table has no such column`),
+    ...columns.flatMap(({ name, unpublished }) =>
+      unpublished ? [`column ${name} is left out by the publication's column list`] : [],
+    ),
+    ...(filtered ? ["the publication filters its rows or columns"] : []),
     ...unmatched.types.map((name) => `\`types\` names ${name}, and the table has no such column`),
   ];
 }
@@ -44,16 +55,24 @@ function copyStatus(reports: CopyProgress[]): NonNullable<TableStatus["copy"]> {
   };
 }
 
-export function tableStatus(replica: Replica, source: SourceTable | undefined, copies: Copies): TableStatus {
+export function tableStatus(
+  replica: Replica,
+  source: SourceTable | undefined,
+  copies: Copies,
+  streamTimeMs: number,
+): TableStatus {
   const { phase } = replica;
   const [retry, jobs] = [retryOf(replica, copies), copiesOf(replica)];
   const reports = jobs.flatMap((job) => copies.get(job.id) ?? []);
+  const syncedTo = syncedToMs(replica, streamTimeMs);
   const columns = targetOf(replica)?.layout.columns ?? [];
   const unfit = addUnfit(replica.unfit, ...reports.map((progress) => progress.unfit));
   return {
     table: qualified(replica.source),
     target: replica.targetName,
     state: stateOf(replica, copies),
+    syncedTo: syncedTo ? new Date(syncedTo).toISOString() : null,
+    waitsFor: waitsFor(replica, copies) ?? null,
     problem: retry
       ? {
           ...retry.problem,

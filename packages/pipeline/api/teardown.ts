@@ -1,13 +1,17 @@
 import { hasCode, WalhouseError } from "../../core/errors.ts";
 import { quoteName, type Session } from "../../postgres/connection/session.ts";
 import { readPublication } from "../../postgres/replication/publication.ts";
-import { dropSlot, slotName } from "../../postgres/replication/slot.ts";
+import { dropSlot, readSlot, slotName } from "../../postgres/replication/slot.ts";
+import { requireOwnSlot } from "../../postgres/replication/slot-owner.ts";
+import type { Queue } from "../../stores/stores.ts";
 import type { Runtime } from "../runtime.ts";
 import { changeControl, untilFree } from "./control.ts";
 
 const AFTER_EVERY_KEY = "~";
+const HIDE_SECONDS = 30;
+const LOOK_MS = 60_000;
 
-/** Returns whether it left a publication that belongs to another role. */
+/** Returns whether it left the publication: it belongs to another role, or has filters that a new one would lack. */
 async function clearSource(session: Session, name: string): Promise<boolean> {
   await dropSlot(session, name);
   const [left] = await session.query(
@@ -16,13 +20,35 @@ async function clearSource(session: Session, name: string): Promise<boolean> {
   );
   if (left) throw new WalhouseError("POSTGRES_BUSY", `Slot ${slotName(name)} is still there`);
   const publication = await readPublication(session, name);
-  if (publication?.owned) await session.query(`DROP PUBLICATION ${quoteName(name)}`);
-  return publication?.owned === false;
+  if (!publication) return false;
+  if (!publication.owned || publication.members.values().some((member) => member.filtered)) return true;
+  await session.query(`DROP PUBLICATION ${quoteName(name)}`);
+  return false;
+}
+
+/**
+ * SQS's own purge goes on for a minute, and could take the messages of a pipe that is set up again. A message that is
+ * hidden now stays behind, and is skipped as older than any later epoch.
+ */
+async function emptyQueue(queue: Queue): Promise<void> {
+  while ((await queue.depth()) > 0) {
+    const messages = await queue.receive(HIDE_SECONDS);
+    if (messages.length === 0) return;
+    await queue.delete(messages);
+  }
+}
+
+/** Without a checkpoint of its own, this deployment may be looking at another's slot. */
+async function refuseOthersSlot({ source, settings, state, stores }: Runtime): Promise<void> {
+  if (await state.poller.head().catch(() => undefined)) return;
+  const slot = await source.session((session) => readSlot(session, settings.name));
+  if (slot && !slot.lost) await requireOwnSlot(source, { pipe: settings.name, timeoutMs: LOOK_MS }, stores.deployment);
 }
 
 /** Drops the slot, the publication and the state. Only a mark stays, which keeps a scheduled poller from starting over. */
 export async function teardown(runtime: Runtime): Promise<{ publicationLeft: boolean }> {
   const { state, stores, settings, source } = runtime;
+  await refuseOthersSlot(runtime);
   let publicationLeft = false;
   const clear = async (): Promise<void> => {
     publicationLeft = await source.session((session) => clearSource(session, settings.name));
@@ -41,7 +67,7 @@ export async function teardown(runtime: Runtime): Promise<{ publicationLeft: boo
       await untilFree(() => state.sync.lock(() => untilFree(() => state.copy.lock(() => state.clear()))));
     }),
   );
-  await stores.queue.purge();
+  await emptyQueue(stores.queue);
   await stores.blobs.discard("", AFTER_EVERY_KEY);
   return { publicationLeft };
 }

@@ -1,13 +1,21 @@
+import { WalhouseError } from "../../core/errors.ts";
 import { qualified } from "../../core/settings/table-names.ts";
+import { staleNames } from "../../core/table/freshness.ts";
 import { type Replica, targetOf } from "../../core/table/replica.ts";
+import { waitsFor } from "../../core/table/waits-for.ts";
+import { rowFilterOf } from "../../postgres/replication/publication.ts";
+import { allEntries } from "../../stores/document.ts";
 import { type Verification, verifyTable } from "../../verify/verify.ts";
 import { catchUp } from "./catch-up.ts";
-import { findReplicas, notSetUp } from "./control.ts";
+import { findTables, meaning, notSetUp } from "./control.ts";
 import type { Host } from "./host.ts";
 
 export type TableVerdict = { table: string } & (
-  | ({ compared: true } & Verification)
-  | { compared: false; reason: string }
+  | ({ outcome: "compared" } & Verification)
+  /** ClickHouse has rows under its name that cannot be shown to be right. */
+  | { outcome: "unproven"; reason: string }
+  /** It is selected, and has never been replicated. */
+  | { outcome: "left-out"; reason: string }
 );
 
 export interface VerifyOptions {
@@ -17,36 +25,56 @@ export interface VerifyOptions {
   onVerdict?: (verdict: TableVerdict) => void;
 }
 
-function whyNotComparable({ health, phase }: Replica): string | undefined {
+function whyNotComparable(replica: Replica): string | undefined {
+  const { health, phase, missingRows, targetName } = replica;
   if (health.kind !== "ok") return health.retry.problem.message;
-  return phase.kind === "needs-rebuild" ? `it needs a refresh: ${phase.need.reason}` : undefined;
+  if (phase.kind === "needs-rebuild") return `it needs a refresh: ${phase.need.reason}`;
+  return targetOf(replica)?.currentName === targetName ? missingRows : `it waits for ${waitsFor(replica, new Map())}`;
 }
 
 async function verifyReplica(host: Host, replica: Replica, { onProgress }: VerifyOptions): Promise<TableVerdict> {
-  const { source, target } = host.runtime;
+  const { source, target, settings } = host.runtime;
   const [table, targetTable, reason] = [qualified(replica.source), targetOf(replica), whyNotComparable(replica)];
-  if (reason || !targetTable) return { table, compared: false, reason: reason ?? "it has not been copied yet" };
+  if (reason || !targetTable) return { table, outcome: "unproven", reason: reason ?? "it has not been copied yet" };
+  const filter = await source.session((session) => rowFilterOf(session, settings.name, replica.oid));
   const verification = await verifyTable({
-    postgres: (sql, values) => source.query(sql, values),
+    postgres: (sql, values) => source.yielding((session) => session.query(sql, values)),
     clickhouse: (sql) => target.query(sql),
-    source: replica.source,
+    source: { ...replica.source, filter },
     target: targetTable.currentName,
     layout: targetTable.layout,
-    catchUp: () => catchUp(host),
+    catchUp: () => catchUp(host, { only: ({ oid }) => oid === replica.oid }),
     progress: (rows) => onProgress?.(table, rows),
   });
-  return { table, compared: true, ...verification };
+  return { table, outcome: "compared", ...verification };
 }
 
-/** Catches up, and compares the tables that `names` mean, or all. */
+/** Catches up, and compares the tables that `names` mean, or all. It fails if there is none to compare. */
 export async function verify(host: Host, names: string[], options: VerifyOptions): Promise<TableVerdict[]> {
-  if (!(await host.runtime.state.poller.head())) throw notSetUp(host.runtime);
-  await catchUp(host);
+  const { state } = host.runtime;
+  if (!(await state.poller.head())) throw notSetUp(host.runtime);
+  const meanings = names.map(meaning);
+  await catchUp(host, { only: (replica) => names.length === 0 || meanings.some((means) => means(replica)) });
+  const { replicas, leftOut } = await findTables(host.runtime, names);
+  const { entries } = await state.sync.read(allEntries);
+  const stale = new Set(staleNames([...entries.values()], leftOut));
+  const stopped = new Set(entries.values().map(({ source }) => qualified(source)));
+
   const verdicts: TableVerdict[] = [];
-  for (const replica of await findReplicas(host.runtime, names)) {
-    const verdict = await verifyReplica(host, replica, options);
-    options.onVerdict?.(verdict);
+  const give = (verdict: TableVerdict): void => {
     verdicts.push(verdict);
+    options.onVerdict?.(verdict);
+  };
+  for (const entry of leftOut) {
+    const { table, reason } = entry;
+    give(
+      stale.has(entry) || stopped.has(table)
+        ? { table, outcome: "unproven", reason: `it is left out: ${reason}` }
+        : { table, outcome: "left-out", reason },
+    );
   }
+  for (const replica of replicas) give(await verifyReplica(host, replica, options));
+  if (replicas.length === 0)
+    throw new WalhouseError("TABLE_MISSING", "No table is replicated, so nothing was compared");
   return verdicts;
 }

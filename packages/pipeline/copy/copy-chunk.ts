@@ -10,6 +10,8 @@ import type { OpenJob } from "./jobs.ts";
 
 export interface Copied {
   outcome: Awaited<ReturnType<typeof scanPages>>;
+  /** How long it held its lock. */
+  readMs: number;
   rows: number;
   unfit: UnfitCounts;
 }
@@ -23,19 +25,28 @@ export async function copyChunk(runtime: Runtime, { replica, table, job }: OpenJ
     block.writers.filter((_, index) => columns[index]?.dropped === gone),
   ) as [ColumnWriter[], ColumnWriter[]];
   const version = versionBytes(job.version);
-  const outcome = await inserter.run(() =>
-    runtime.source.session((session) =>
-      scanPages(session, replica.oid, chunk, liveColumns(table.layout), (row, { starts, ends }) => {
-        for (let cell = 0; cell < live.length; cell++) {
-          const [writer, start] = [live[cell] as ColumnWriter, starts[cell] as number];
-          if (start < 0) writer.writeNull();
-          else writer.write(row, start, ends[cell] as number);
-        }
-        for (const writer of dropped) writer.writeNull();
-        block.endRow(version, false);
-        return inserter.flushIfFull();
-      }),
-    ),
+  const startMs = Date.now();
+  const read = await inserter.run(() =>
+    runtime.source
+      .yielding((session) =>
+        scanPages(
+          session,
+          { pipe: runtime.settings.name, oid: replica.oid },
+          chunk,
+          liveColumns(table.layout),
+          (row, { starts, ends }) => {
+            for (let cell = 0; cell < live.length; cell++) {
+              const [writer, start] = [live[cell] as ColumnWriter, starts[cell] as number];
+              if (start < 0) writer.writeNull();
+              else writer.write(row, start, ends[cell] as number);
+            }
+            for (const writer of dropped) writer.writeNull();
+            block.endRow(version, false);
+            return inserter.flushIfFull();
+          },
+        ),
+      )
+      .then((outcome) => ({ outcome, readMs: Date.now() - startMs })),
   );
-  return { outcome, rows: inserter.rows, unfit: inserter.unfit };
+  return { ...read, rows: inserter.rows, unfit: inserter.unfit };
 }

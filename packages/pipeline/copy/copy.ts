@@ -1,6 +1,7 @@
 import type { CopyParts } from "../../core/stored/documents.ts";
 import { NO_PROGRESS } from "../../core/table/copy-progress.ts";
 import type { Lease } from "../../stores/lease.ts";
+import { keepingLastError, untilNoNewDemand } from "../invocation.ts";
 import type { Invocation } from "../runtime.ts";
 import { openJobs } from "./jobs.ts";
 import { Turn } from "./turn.ts";
@@ -36,8 +37,13 @@ async function work(invocation: Invocation, lease: Lease<CopyParts>, retry: bool
 }
 
 /** The copy function: first loads, refreshes and healing. Each finished chunk is saved, so a later run carries on. */
-export async function copy(invocation: Invocation, { retry = false }: CopyEvent): Promise<CopyResult> {
-  const { state } = invocation.runtime;
-  if (!(await state.sync.head())?.copying) return { outcome: "idle" };
-  return { outcome: await state.copy.hold((lease) => work(invocation, lease, retry)) };
+export function copy(invocation: Invocation, { retry = false }: CopyEvent): Promise<CopyResult> {
+  const { runtime } = invocation;
+  const jobIds = async (): Promise<string[]> => (await openJobs(runtime)).map(({ job }) => job.id).sort();
+  return keepingLastError(invocation, "copy", async () => {
+    if (!(await runtime.state.sync.head())?.copying) return { outcome: "idle" };
+    return untilNoNewDemand(invocation, jobIds, async (first) => ({
+      outcome: await runtime.state.copy.hold((lease) => work(invocation, lease, first && retry)),
+    }));
+  });
 }

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { resize } from "../../core/budget.ts";
 import { explain, scopeOf, toProblem } from "../../core/errors.ts";
 import { qualified } from "../../core/settings/table-names.ts";
 import { epochOf, positionAt } from "../../core/stream/position.ts";
@@ -6,15 +7,19 @@ import {
   type Chunk,
   type CopyProgress,
   type LeafScan,
+  largestChunk,
   markDone,
   nextChunk,
+  pagesIn,
   resumeScan,
   type Scan,
   takeUp,
+  withChunkSize,
 } from "../../core/table/copy-progress.ts";
 import { nextRetry } from "../../core/table/retry.ts";
 import { addUnfit, totalUnfit } from "../../core/table/unfit.ts";
-import { emitMarker } from "../../postgres/replication/slot.ts";
+import { tookTooLong } from "../../postgres/connection/errors.ts";
+import { emitMarker, nextXid } from "../../postgres/replication/slot.ts";
 import { leafSizes, writersOf } from "../../postgres/scan/tables.ts";
 import { concurrently } from "../../system/concurrently.ts";
 import type { Invocation, Runtime } from "../runtime.ts";
@@ -34,6 +39,8 @@ export class Turn {
   readonly #isOver: () => boolean;
   #progress: CopyProgress;
   #scan: Scan | undefined;
+  /** By leaf, the most pages that a chunk may have. */
+  #largest = new Map<number, number>();
   readonly #reading = new Set<Chunk>();
   #stop: Next | undefined;
   #saving: Promise<void> = Promise.resolve();
@@ -69,6 +76,7 @@ export class Turn {
     const sizes = await source.session((session) => leafSizes(session, replica.oid, job.leaves));
     const { scan, upcoming } = resumeScan(this.#scan, sizes, tuning.chunkBytes);
     this.#scan = scan;
+    this.#largest = new Map(sizes.map((size) => [size.oid, largestChunk(size, tuning.chunkBytes)]));
     await concurrently(this.#chunks(upcoming), tuning.parallelChunks, (chunk) => this.#copyChunk(chunk));
     if (this.#scan.pagesDone < this.#scan.pagesTotal) return this.#stop ?? "again";
     // A marker is flushed, so even after a crash of Postgres the stream comes this far.
@@ -79,9 +87,11 @@ export class Turn {
 
   /** A transaction that wrote before the table was published is not in the stream, so the copy must see its end. */
   async #outlastWriters(): Promise<boolean> {
+    const { source } = this.#runtime;
+    const { replica, job } = this.#open;
+    const xid = job.afterXid ?? (await source.session(nextXid));
     for (const waitMs of WRITER_WAITS_MS) {
-      const open = await this.#runtime.source.session((session) => writersOf(session, this.#open.replica.oid));
-      const writers = open.filter((id) => this.#progress.writers?.includes(id) ?? true);
+      const writers = await source.session((session) => writersOf(session, replica.oid, xid));
       this.#progress = { ...this.#progress, writers };
       if (writers.length === 0) return true;
       await sleep(waitMs);
@@ -107,7 +117,15 @@ export class Turn {
 
   async #copyChunk(chunk: Chunk): Promise<void> {
     const runtime = this.#runtime;
-    const { outcome, rows, unfit } = await copyChunk(runtime, this.#open, chunk);
+    const copied = await copyChunk(runtime, this.#open, chunk).catch((error: unknown) => {
+      if (pagesIn([chunk.pages]) === 1 || !tookTooLong(error)) throw error;
+    });
+    this.#resize(chunk, copied?.readMs ?? "failed");
+    if (!copied) {
+      this.#stop ??= "again";
+      return this.#save({});
+    }
+    const { outcome, rows, unfit } = copied;
     if (outcome === "altered") this.#stop = "rest";
     // An ALTER that ran beside the insert may have missed its rows, so such a chunk is copied again.
     else if (outcome === "rewritten" || !(await isStillOpen(runtime, this.#open))) this.#stop ??= "again";
@@ -125,10 +143,14 @@ export class Turn {
     }
   }
 
+  #resize({ leaf, pages }: Chunk, elapsedMs: number | "failed"): void {
+    this.#scan &&= withChunkSize(this.#scan, leaf, resize(pagesIn([pages]), elapsedMs, this.#largest.get(leaf) ?? 1));
+  }
+
   /** In the order of the calls, so that the newest progress is what stays. */
   #save(fields: Partial<CopyProgress>): Promise<void> {
     this.#progress = { ...this.#progress, ...fields, scan: this.#scan };
-    this.#saving = this.#saving.then(() => this.#runtime.state.saveProgress(this.#open.job.id, this.#progress));
+    this.#saving = this.#saving.then(() => this.#runtime.state.progress.write([[this.#open.job.id, this.#progress]]));
     return this.#saving;
   }
 }

@@ -1,80 +1,112 @@
 import { WalhouseError } from "../../core/errors.ts";
-import type { PollerCheckpoint, Timeline } from "../../core/stream/checkpoints.ts";
-import { epochOf, lsnOf, ORIGIN, positionAt } from "../../core/stream/position.ts";
+import type { PollerCheckpoint } from "../../core/stream/checkpoints.ts";
+import { type Break, findBreak, REWOUND, type ServerState } from "../../core/stream/continuity.ts";
+import { epochOf, ORIGIN, parseLsn, positionAt } from "../../core/stream/position.ts";
 import type { Session } from "../../postgres/connection/session.ts";
 import { serverFindings } from "../../postgres/preflight.ts";
+import { hasSameHistory } from "../../postgres/replication/history.ts";
 import { createPublicationSql } from "../../postgres/replication/publication.ts";
-import { createSlot, dropSlot, readSlot, readTimeline, type Slot } from "../../postgres/replication/slot.ts";
+import { createSlot, dropSlot, readSlot, readTimeline } from "../../postgres/replication/slot.ts";
+import { claimSlot, requireOwnSlot } from "../../postgres/replication/slot-owner.ts";
 import { reportGap } from "../gap.ts";
-import type { Runtime } from "../runtime.ts";
+import { type Invocation, slotCall } from "../runtime.ts";
 import { type PollerLease, PollerProgress } from "./progress.ts";
 
-interface Server {
-  version: number;
-  publicationOid: number | null;
-  walBytes: string;
-}
+type Server = ServerState & { version: number };
 
 const SERVER = `SELECT current_setting('server_version_num')::int AS version,
   (SELECT oid FROM pg_publication WHERE pubname = $1) AS "publicationOid",
-  CASE WHEN pg_is_in_recovery() THEN '0' ELSE pg_current_wal_insert_lsn() - '0/0' END::text AS "walBytes"`;
+  (SELECT system_identifier || '/' || oid FROM pg_control_system(), pg_database WHERE datname = current_database()) AS database,
+  CASE WHEN NOT pg_is_in_recovery() THEN pg_current_wal_flush_lsn() END AS wal`;
 
-/** Why the slot cannot carry on from where the stream stopped, if it cannot. */
-function whyBroken(
-  checkpoint: PollerCheckpoint,
-  slot: Slot | undefined,
-  server: Server,
-  timeline: Timeline | undefined,
-): string | undefined {
-  if (!slot) return "the replication slot was dropped";
-  if (slot.lost) return "Postgres invalidated the replication slot";
-  if (server.publicationOid !== checkpoint.publicationOid) return "the publication was dropped";
-  if (slot.confirmedLsn > lsnOf(checkpoint.position))
-    return "the replication slot was made again, or another client read it";
-  if (timeline && checkpoint.timeline && timeline.id !== checkpoint.timeline.id && !checkpoint.timeline.guarded)
-    return "a standby took over, and may lack changes that were read (synchronized_standby_slots prevents that)";
-  return BigInt(server.walBytes) < lsnOf(checkpoint.position)
-    ? "the database went back to an earlier point"
-    : undefined;
+async function readServer(session: Session, name: string): Promise<Server> {
+  type Row = Pick<Server, "version" | "publicationOid" | "database"> & { wal: string | null };
+  const { wal, ...server } = await session.one<Row>(SERVER, [name]);
+  if (!wal) throw new WalhouseError("POSTGRES_NOT_READY", "This server is a standby. Fix: Use the primary's address");
+  return {
+    ...server,
+    walLsn: parseLsn(wal),
+    slot: await readSlot(session, name),
+    timeline: await readTimeline(session),
+  };
 }
 
-/**
- * Returns a checkpoint from which the slot can carry on. The first time, and after a gap, it makes the publication and a new
- * slot and begins an epoch. Batch-sync then finds that the segments do not chain, and refreshes every table.
- */
-export async function openStream(runtime: Runtime, session: Session, lease: PollerLease): Promise<PollerProgress> {
-  const { name } = runtime.settings;
-  const old = lease.head;
-  let server = await session.one<Server>(SERVER, [name]);
-  const slot = server.walBytes === "0" ? undefined : await readSlot(session, name);
-  const timeline = await readTimeline(session);
-  const broken = old && whyBroken(old, slot, server, timeline);
-  // The stream can carry on without the catalog. The next reading proves no table's history, which refreshes them all.
-  if (old && old.revision !== ORIGIN && !lease.overview) reportGap(runtime, "the saved catalog was lost");
-  if (old && !broken) return new PollerProgress(lease, { ...old, timeline });
+async function whyBroken(
+  invocation: Invocation,
+  checkpoint: PollerCheckpoint,
+  server: Server,
+): Promise<Break | undefined> {
+  const { position, lastCommit } = checkpoint;
+  const found = findBreak(checkpoint, server);
+  if (found || !lastCommit || !server.slot) return found;
+  const same = await hasSameHistory(
+    invocation.runtime.source,
+    slotCall(invocation),
+    server.slot.confirmedLsn,
+    position,
+    lastCommit,
+  );
+  return same ? undefined : REWOUND;
+}
 
+/** Makes the publication if it is missing, and a new slot. */
+async function replaceSlot(
+  invocation: Invocation,
+  session: Session,
+  lease: PollerLease,
+  server: Server,
+  deployment: string,
+): Promise<void> {
+  const { source, settings } = invocation.runtime;
+  const { name } = settings;
   const [obstacle] = (await serverFindings(session, name)).filter((finding) => finding.level === "error");
   if (obstacle) throw new WalhouseError("POSTGRES_NOT_READY", `${obstacle.message}. Fix: ${obstacle.fix}`);
-  const applied = await runtime.state.sync.head();
-  const gap = broken ?? (slot || applied ? "the poller's state was lost" : undefined);
+  // The check of its history may have moved it.
+  const slot = await readSlot(session, name);
+  if (slot && !slot.lost) await requireOwnSlot(source, slotCall(invocation), deployment);
   // What was read above may be stale by now. Only the lease's holder may drop a slot on the strength of it.
   await lease.confirm();
   if (!server.publicationOid) await session.query(createPublicationSql(name, server.version));
   // A slot cannot decode from before its publication existed, so none is kept.
   if (slot) await dropSlot(session, name, slot);
-  await createSlot(session, name, server.version);
-  server = await session.one<Server>(SERVER, [name]);
+  await createSlot(session, name, server.version, invocation.runtime.tuning.slotWaitMs);
+  await claimSlot(session, name, deployment);
+}
 
+/**
+ * Returns a checkpoint from which the slot can carry on. The first time, and after a gap, it makes a new slot and
+ * begins an epoch. Batch-sync then finds that the segments do not chain, and refreshes every table.
+ */
+export async function openStream(
+  invocation: Invocation,
+  session: Session,
+  lease: PollerLease,
+): Promise<PollerProgress> {
+  const { runtime } = invocation;
+  const old = lease.head;
+  const deployment = old?.deployment ?? runtime.stores.deployment;
+  const server = await readServer(session, runtime.settings.name);
+  const { database, timeline } = server;
+  const broken = old && (await whyBroken(invocation, old, server));
+  // The stream can carry on without the catalog. The next reading proves no table's history, which refreshes them all.
+  if (old && old.revision !== ORIGIN && !lease.overview) reportGap(runtime, "the saved catalog was lost");
+  const identity = old?.identity ?? { database, rewoundIn: 0 };
+  if (old && !broken) return new PollerProgress(lease, { ...old, timeline, identity, deployment });
+
+  const applied = await runtime.state.sync.head();
+  const gap = broken?.cause ?? (server.slot || applied ? "the poller's state was lost" : undefined);
+  await replaceSlot(invocation, session, lease, server, deployment);
+  const { slot, publicationOid } = await readServer(session, runtime.settings.name);
   const epochs = [old?.position, applied?.cursor].map((position) => epochOf(position ?? ORIGIN) + 1);
-  const origin = positionAt(
-    Math.max(Math.floor(Date.now() / 1000), ...epochs),
-    (await readSlot(session, name))?.confirmedLsn ?? 0n,
-  );
-  const checkpoint: PollerCheckpoint = {
+  const epoch = Math.max(Math.floor(Date.now() / 1000), ...epochs);
+  const origin = positionAt(epoch, slot?.confirmedLsn ?? 0n);
+  const progress = new PollerProgress(lease, {
     origin,
     gap,
-    publicationOid: server.publicationOid ?? 0,
+    publicationOid: publicationOid ?? 0,
     timeline,
+    identity: broken?.rewound ? { database, rewoundIn: epoch } : identity,
+    deployment,
     position: origin,
     timeMs: Date.now(),
     sent: origin,
@@ -83,8 +115,8 @@ export async function openStream(runtime: Runtime, session: Session, lease: Poll
     waiting: 0,
     revision: old?.revision ?? ORIGIN,
     xmin: old?.xmin ?? 0,
-  };
-  await lease.save(checkpoint);
+  });
+  await progress.save({});
   if (gap) reportGap(runtime, gap);
-  return new PollerProgress(lease, checkpoint);
+  return progress;
 }

@@ -1,12 +1,16 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { epochOf, type Position } from "../../core/stream/position.ts";
-import { emitMarker, readSlot } from "../../postgres/replication/slot.ts";
+import type { Position } from "../../core/stream/position.ts";
+import { emitMarker } from "../../postgres/replication/slot.ts";
+import { claimSlot } from "../../postgres/replication/slot-owner.ts";
+import { keepingLastError } from "../invocation.ts";
 import type { Invocation, Runtime } from "../runtime.ts";
+import { catalogLookup } from "./catalog-lookup.ts";
+import { reportProgress, reportRisks } from "./gauges.ts";
 import { openStream } from "./open-stream.ts";
 import type { PollerLease } from "./progress.ts";
 import { readToMarker } from "./read-slot.ts";
 import { SegmentPublisher } from "./segment-publisher.ts";
-import { catalogLookup, trackCatalog } from "./track-catalog.ts";
+import { trackCatalog } from "./track-catalog.ts";
 
 export interface PollEvent {
   /** Make one pass, whatever the interval. */
@@ -40,20 +44,30 @@ async function shouldEndBatch(
 function pass(invocation: Invocation, lease: PollerLease, event: PollEvent): Promise<PollResult> {
   const { runtime } = invocation;
   return runtime.source.session(async (session) => {
-    const progress = await openStream(runtime, session, lease);
+    const progress = await openStream(invocation, session, lease);
     const publisher = new SegmentPublisher(runtime, progress);
+    const { xmin: oldestBefore, restUntilMs = 0, deployment = "" } = progress.checkpoint;
     const read = async (): Promise<boolean> => {
       const marker = await emitMarker(session);
       const snapshot = await trackCatalog(runtime, session, progress, event.flush === true);
-      return readToMarker({
+      // While the same transaction stays open, each slot call reads the same WAL again.
+      const repeating = snapshot.xmin === oldestBefore;
+      if (repeating && Date.now() < restUntilMs) return false;
+      await claimSlot(session, runtime.settings.name, deployment);
+      const tableOf = catalogLookup(progress);
+      const { reached, restMs } = await readToMarker({
         ...invocation,
         session,
         progress,
         publisher,
-        tableOf: catalogLookup(progress),
+        tableOf,
         snapshot,
         marker,
       });
+      const rest =
+        repeating && restMs > 0 ? Math.max(Date.now(), progress.checkpoint.restUntilMs ?? 0) + restMs : undefined;
+      if (rest !== progress.checkpoint.restUntilMs) await progress.save({ restUntilMs: rest });
+      return reached;
     };
     let reached = await read();
     // A new revision lies just past the marker. Going past it lets the copies that it calls for start in this batch.
@@ -63,28 +77,15 @@ function pass(invocation: Invocation, lease: PollerLease, event: PollEvent): Pro
   });
 }
 
-/** The slot matters most when passes fail, so it is measured whatever became of them. */
-async function reportSlot({ source, settings, telemetry }: Runtime): Promise<void> {
-  const slot = await source.session((session) => readSlot(session, settings.name));
-  telemetry.metric("SlotBytes", slot?.heldBytes ?? 0);
-}
-
-async function reportProgress({ state, telemetry }: Runtime): Promise<void> {
-  const [polled, applied] = await Promise.all([state.poller.head(), state.sync.head()]);
-  // Before batch-sync has ever run, the lag counts from the start of the epoch.
-  const appliedMs = applied?.timeMs || (polled ? epochOf(polled.origin) * 1000 : Date.now());
-  telemetry.metric("LagSeconds", Math.max(0, (Date.now() - appliedMs) / 1000));
-  telemetry.metric("PausedTables", applied?.pausedTables ?? 0);
-  telemetry.metric("RefreshesNeeded", applied?.refreshesNeeded ?? 0);
-}
-
-async function leasedPass(invocation: Invocation, event: PollEvent): Promise<PollResult> {
+function leasedPass(invocation: Invocation, event: PollEvent): Promise<PollResult> {
   const { state } = invocation.runtime;
-  const result = await state.poller.hold(async (lease): Promise<PollResult> => {
-    if ((await state.control.head())?.tornDown) return { outcome: "torn-down" };
-    return pass(invocation, lease, event);
+  return keepingLastError(invocation, "poller", async () => {
+    const result = await state.poller.hold(async (lease): Promise<PollResult> => {
+      if ((await state.control.head())?.tornDown) return { outcome: "torn-down" };
+      return pass(invocation, lease, event);
+    });
+    return result === "busy" ? { outcome: "busy" } : result;
   });
-  return result === "busy" ? { outcome: "busy" } : result;
 }
 
 /** One pass, or for an interval under a minute, passes until the next scheduled run. */
@@ -104,7 +105,7 @@ async function passUntilNextRun(invocation: Invocation, event: PollEvent): Promi
 export async function poll(invocation: Invocation, event: PollEvent): Promise<PollResult> {
   const { runtime } = invocation;
   if (event.once) return leasedPass(invocation, event);
-  const result = await passUntilNextRun(invocation, event).finally(() => reportSlot(runtime).catch(() => {}));
+  const result = await passUntilNextRun(invocation, event).finally(() => reportRisks(runtime));
   if (result.outcome !== "torn-down") await reportProgress(runtime);
   return result;
 }

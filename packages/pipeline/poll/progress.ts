@@ -1,5 +1,6 @@
 import type { PollerParts } from "../../core/stored/documents.ts";
 import type { PollerCheckpoint } from "../../core/stream/checkpoints.ts";
+import type { Cut } from "../../postgres/replication/segment-builder.ts";
 import type { Changes } from "../../stores/contents.ts";
 import type { Lease } from "../../stores/lease.ts";
 
@@ -22,6 +23,12 @@ export class PollerProgress {
   /** Changes fields that can wait for the next save. */
   note(fields: Partial<PollerCheckpoint>): void {
     this.#checkpoint = { ...this.#checkpoint, ...fields };
+  }
+
+  /** Notes that all up to the end of a cut is on the queue. A replay may show transactions that are older than the last. */
+  reach({ to, timeMs, lastCommit }: Cut): void {
+    const isNewer = lastCommit && lastCommit.at >= (this.#checkpoint.lastCommit?.at ?? "");
+    this.note({ position: to, timeMs, ...(isNewer && { lastCommit }) });
   }
 
   save(fields: Partial<PollerCheckpoint>, catalog?: Changes<PollerParts>): Promise<void> {

@@ -1,12 +1,15 @@
-import { hasCode, WalhouseError } from "../../core/errors.ts";
+import { restAfterDecoding } from "../../core/budget.ts";
+import { WalhouseError } from "../../core/errors.ts";
 import { epochOf, latest, lsnOf, positionAt } from "../../core/stream/position.ts";
 import type { Session } from "../../postgres/connection/session.ts";
+import { advance, decodingFailureOf, peek } from "../../postgres/replication/decoding.ts";
 import { SegmentBuilder, type TableLookup } from "../../postgres/replication/segment-builder.ts";
-import { advance, dropSlot, peek, readSlot } from "../../postgres/replication/slot.ts";
+import { readSlot } from "../../postgres/replication/slot.ts";
 import type { Snapshot } from "../../postgres/replication/snapshot.ts";
-import type { Invocation } from "../runtime.ts";
+import { type Invocation, slotCall } from "../runtime.ts";
 import type { PollerProgress } from "./progress.ts";
 import type { SegmentPublisher } from "./segment-publisher.ts";
+import { skipTransaction } from "./undecodable.ts";
 
 export interface Pass extends Invocation {
   session: Session;
@@ -19,28 +22,30 @@ export interface Pass extends Invocation {
 
 const LARGEST_WINDOW_BYTES = 4 * 1024 ** 3;
 
-/** A large transaction cannot be decoded in parts, so a slot call may run until shortly before the function must end. */
-const slotCallMs = ({ runtime, timeLeftMs }: Pass): number => Math.max(timeLeftMs(), 0) + runtime.tuning.marginMs / 3;
-
-/** Each call reads the WAL again from the slot's restart point. A window twice as wide keeps the total linear. */
-async function nextStop({ runtime, session, progress, marker }: Pass): Promise<bigint> {
+/** How much WAL a slot call reads before it gets to the position. */
+async function rereadBytes({ runtime, session, progress }: Pass): Promise<number> {
   const from = lsnOf(progress.checkpoint.position);
   const slot = await readSlot(session, runtime.settings.name);
   if (!slot || slot.confirmedLsn > from)
     throw new WalhouseError("POSTGRES_BUSY", "The slot changed while it was being read");
-  const reread = Number(from - slot.restartLsn);
-  const width = Math.max(runtime.tuning.windowBytes, Math.min(2 * reread, LARGEST_WINDOW_BYTES));
-  return marker.lsn - from > width * 1.25 ? from + BigInt(width) : marker.lsn;
+  return Number(from - slot.restartLsn);
+}
+
+/** A window twice as wide as what each call reads again keeps the total linear. */
+function windowBytes({ runtime, progress, marker }: Pass, reread: number): number {
+  const left = Number(marker.lsn - lsnOf(progress.checkpoint.position));
+  const usual = Math.max(runtime.tuning.windowBytes, Math.min(2 * reread, LARGEST_WINDOW_BYTES));
+  return Math.min(left > usual * 1.25 ? usual : left, progress.checkpoint.windowBytes ?? Infinity);
 }
 
 /** Queues every transaction that commits before `uptoLsn`. Returns false if it had to stop short. */
-async function readWindow(pass: Pass, uptoLsn: bigint): Promise<boolean> {
+async function readWindow(pass: Pass, uptoLsn: bigint, unconverted = false): Promise<boolean> {
   const { runtime, progress, publisher, marker } = pass;
   const { settings, tuning } = runtime;
-  const builder = new SegmentBuilder(pass.tableOf, pass.snapshot, progress.checkpoint.position);
+  const builder = new SegmentBuilder(pass.tableOf, pass.snapshot, progress.checkpoint.position, unconverted);
   let late = false;
   try {
-    await peek(runtime.source, { pipe: settings.name, uptoLsn, timeoutMs: slotCallMs(pass) }, (bytes, start, end) => {
+    await peek(runtime.source, { ...slotCall(pass), uptoLsn, unconverted }, (bytes, start, end) => {
       if (late) return undefined;
       const loading = builder.accept(bytes, start, end);
       if (loading) return loading;
@@ -59,46 +64,45 @@ async function readWindow(pass: Pass, uptoLsn: bigint): Promise<boolean> {
   cut.timeMs = whole && uptoLsn === marker.lsn ? marker.timeMs : cut.timeMs || progress.checkpoint.timeMs;
   if (cut.changes > 0) void publisher.publish(cut);
   await publisher.idle();
-  if (cut.changes === 0) await progress.save({ position: cut.to, timeMs: cut.timeMs });
+  if (cut.changes > 0) return whole;
+  progress.reach(cut);
+  await progress.save({});
   return whole;
 }
 
 /**
- * Failures that repeat whenever the same change is decoded: a row type that does not match, text that is not in the
- * database's encoding, or a value of over 1 GB as text.
+ * A window that fails for what it holds is narrowed, and the next ones widen again. That takes all that comes before
+ * the transaction at fault, and leaves it alone in a window of one byte. Returns whether to go on reading.
  */
-const UNDECODABLE = /\((42804|22021|22P05|54000)\)$|invalid memory alloc/;
-
-/**
- * A narrower window takes all that comes before such a change, and may get past it: for the length of one call,
- * Postgres 14 sends a detached partition as its old parent. If none does, the slot would hold WAL for ever, so it is
- * given up, and the gap heals like any other.
- */
-async function readDecodable(pass: Pass, uptoLsn: bigint): Promise<boolean> {
-  const from = lsnOf(pass.progress.checkpoint.position);
-  for (let width = uptoLsn - from; ; width /= 2n) {
-    try {
-      return await readWindow(pass, from + width);
-    } catch (error) {
-      if (!hasCode(error, "POSTGRES_REJECTED") || !UNDECODABLE.test(error.message)) throw error;
-      if (width > 1n) continue;
-      await pass.progress.lease.confirm();
-      await dropSlot(pass.session, pass.runtime.settings.name);
-      throw new WalhouseError(
-        "POSTGRES_BUSY",
-        `The slot was given up, as a change cannot be decoded. ${error.message}`,
-      );
-    }
+async function readOrNarrow(pass: Pass, width: number): Promise<boolean> {
+  const { progress, runtime } = pass;
+  const uptoLsn = lsnOf(progress.checkpoint.position) + BigInt(width);
+  try {
+    const whole = await readWindow(pass, uptoLsn);
+    const wider = 2 * (progress.checkpoint.windowBytes ?? Infinity);
+    progress.note({ windowBytes: wider < runtime.tuning.windowBytes && uptoLsn < pass.marker.lsn ? wider : undefined });
+    return whole;
+  } catch (error) {
+    const failure = decodingFailureOf(error);
+    if (!failure || (failure === "too-large" && width === 1)) throw error;
+    await progress.save({ windowBytes: width > 1 ? Math.ceil(width / 8) : undefined });
+    if (width > 1) return true;
+    if (failure === "encoding") return readWindow(pass, uptoLsn, true);
+    await skipTransaction(pass, error as WalhouseError);
+    return false;
   }
 }
 
-/** Read, enqueue, save, and only then consume. Returns whether it reached the marker. */
-export async function readToMarker(pass: Pass): Promise<boolean> {
+/** Read, enqueue, save, and only then consume. `restMs` is the pause that it owes, should it have to do the same again. */
+export async function readToMarker(pass: Pass): Promise<{ reached: boolean; restMs: number }> {
   const { runtime, progress, marker } = pass;
-  while (lsnOf(progress.checkpoint.position) < marker.lsn) {
-    const whole = await readDecodable(pass, await nextStop(pass));
-    await advance(runtime.source, runtime.settings.name, lsnOf(progress.checkpoint.position), slotCallMs(pass));
-    if (!whole || pass.timeLeftMs() < 0) break;
+  const position = (): bigint => lsnOf(progress.checkpoint.position);
+  let restMs = 0;
+  for (let goOn = true; goOn && position() < marker.lsn; goOn &&= pass.timeLeftMs() >= 0) {
+    const [reread, from, startMs] = [await rereadBytes(pass), position(), Date.now()];
+    goOn = await readOrNarrow(pass, windowBytes(pass, reread));
+    await advance(runtime.source, slotCall(pass), position());
+    restMs += restAfterDecoding(Date.now() - startMs, reread, Number(position() - from));
   }
-  return lsnOf(progress.checkpoint.position) >= marker.lsn;
+  return { reached: position() >= marker.lsn, restMs };
 }

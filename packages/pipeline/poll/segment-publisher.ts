@@ -23,7 +23,8 @@ export class SegmentPublisher {
   }
 
   /** Resolves when the cut before this one is queued, which bounds how many are in memory. */
-  publish({ to, timeMs, changes, sections }: Cut): Promise<void> {
+  publish(cut: Cut): Promise<void> {
+    const { to, timeMs, changes, sections } = cut;
     const { stores, settings } = this.#runtime;
     const progress = this.#progress;
     const previous = this.#sending;
@@ -36,7 +37,8 @@ export class SegmentPublisher {
       freeSegment({ sections });
       await stores.queue.send(body);
       const waiting = progress.checkpoint.waiting + changes;
-      progress.note({ position: to, sent: to, timeMs, waiting });
+      progress.reach(cut);
+      progress.note({ sent: to, waiting });
       await (waiting >= settings.batchSize ? this.#release() : progress.save({}));
     });
     // A failure is met by whoever waits next.

@@ -15,5 +15,8 @@ export async function applyChanges(
   const [{ oid, floor }, table] = [replica, changeTargetOf(replica)];
   if (!table) return;
   const changes = { oid, table, sections, after: latest(after, floor), covered: awaitsWholeCopy(replica) };
-  run.apply(oid, { kind: "changes-written", outcome: await writeChanges(run.runtime, changes) });
+  const { lastKey, ...outcome } = await writeChanges(run.runtime, changes);
+  if (lastKey)
+    await run.runtime.state.lastWrites.write([[oid, { fence: table.fence, key: lastKey, after: changes.after }]]);
+  run.apply(oid, { kind: "changes-written", outcome });
 }

@@ -6,10 +6,14 @@ import { discardSegments, unpackSegment } from "../../stores/segment-queue.ts";
 import type { Message } from "../../stores/stores.ts";
 import { concurrently } from "../../system/concurrently.ts";
 import { reportGap } from "../gap.ts";
+import type { Runtime } from "../runtime.ts";
 import { applyChanges } from "./apply-changes.ts";
+import { checkLastWrites } from "./last-writes.ts";
 import { park } from "./parking.ts";
-import { PARALLEL_TABLES, reconcileTables } from "./reconcile.ts";
+import { reconcileTables } from "./reconcile.ts";
 import type { SyncRun } from "./run.ts";
+
+const hideSeconds = (leaseMs: number): number => Math.ceil(leaseMs / 1000);
 
 /** A segment that cannot be read is passed over. If it held anything new, the next one does not chain. */
 async function load({ runtime, checkpoint }: SyncRun, message: Message): Promise<Segment | undefined> {
@@ -43,7 +47,8 @@ async function applyBatch(run: SyncRun, segments: Segment[]): Promise<void> {
   );
   await run.load(byTable.keys());
   await reconcileTables(run, segments.map((segment) => segment.revision).reduce(latest), byTable.size > 0);
-  await concurrently(byTable, PARALLEL_TABLES, async ([oid, sections]) => {
+  await checkLastWrites(run, [...byTable.keys()]);
+  await concurrently(byTable, run.runtime.tuning.parallelTables, async ([oid, sections]) => {
     if (!run.targetOf(oid)) return;
     const applied =
       !run.get(oid)?.parked &&
@@ -78,20 +83,31 @@ async function applyMessages(run: SyncRun, messages: Message[], polled: PollerCh
   return true;
 }
 
+/** SQS refuses to delete a message whose time in hiding has run out, so that time is extended while `work` runs. */
+async function whileHidden<T>({ stores, tuning }: Runtime, messages: Message[], work: () => Promise<T>): Promise<T> {
+  const extend = (): void => void stores.queue.hide(messages, hideSeconds(tuning.leaseMs)).catch(() => {});
+  const heartbeat = setInterval(extend, tuning.leaseMs / 3);
+  try {
+    return await work();
+  } finally {
+    clearInterval(heartbeat);
+  }
+}
+
 /** Applies the queue in order, until it has all that the poller has sent. A message goes only once the cursor is past it. */
 export async function drain(run: SyncRun): Promise<void> {
   const { state, stores, tuning } = run.runtime;
   while (run.timeLeftMs() > 0) {
     const [polled, control] = await Promise.all([state.poller.head(), state.control.head()]);
     if (!polled || polled.sent <= run.checkpoint.cursor || control?.paused || control?.tornDown) return;
-    const messages = await stores.queue.receive(Math.ceil(tuning.leaseMs / 1000));
+    const messages = await stores.queue.receive(hideSeconds(tuning.leaseMs));
     if (messages.length === 0) return;
     let done = false;
     try {
-      done = await applyMessages(run, messages, polled);
+      done = await whileHidden(run.runtime, messages, () => applyMessages(run, messages, polled));
     } finally {
       // Giving them back only saves the next run a wait.
-      await (done ? stores.queue.delete(messages) : stores.queue.giveBack(messages).catch(() => {}));
+      await (done ? stores.queue.delete(messages) : stores.queue.hide(messages, 0).catch(() => {}));
     }
     await discardSegments(stores.blobs, run.checkpoint.cursor);
   }

@@ -20,14 +20,15 @@ export async function runEffects({ telemetry, invoker }: Runtime, effects: Table
 const jobIdsOf = (replica: Replica | undefined): string[] =>
   replica ? runningCopiesOf(replica).map(({ id }) => id) : [];
 
-/** Lets go of the copies' progress and the parked changes that the tables no longer refer to. */
+/** Lets go of the records and the parked changes that the tables no longer refer to. */
 export async function discardUnused(
   { state, stores }: Runtime,
   changes: { before?: Replica; now?: Replica }[],
 ): Promise<void> {
-  await state.deleteProgress(
+  await state.progress.delete(
     changes.flatMap(({ before, now }) => jobIdsOf(before).filter((id) => !jobIdsOf(now).includes(id))),
   );
+  await state.lastWrites.delete(changes.flatMap(({ before, now }) => (before && !now ? [before.oid] : [])));
   for (const { before, now } of changes) {
     if (!before?.parked || before.parked.from === now?.parked?.from) continue;
     await new ParkedSegments(stores.blobs, before.oid).discardUpTo(now?.parked?.from ?? before.parked.to);

@@ -1,11 +1,16 @@
 import type { SourceTable, SourceTableSummary } from "../../core/catalog/catalog.ts";
+import { spareOids } from "../../core/catalog/lineage.ts";
 import { WalhouseError } from "../../core/errors.ts";
+import { Overrides } from "../../core/settings/overrides.ts";
 import { qualified } from "../../core/settings/table-names.ts";
+import { isOtherSource } from "../../core/stream/checkpoints.ts";
 import { ORIGIN, type Position } from "../../core/stream/position.ts";
 import type { ConvertedDefault } from "../../core/table/alter-plan.ts";
 import { isDueForRefresh, isPaused } from "../../core/table/condition.ts";
+import type { Freshness } from "../../core/table/freshness.ts";
 import { defaultsToConvert } from "../../core/table/lifecycle/follow-source.ts";
-import { newReplica, type Replica } from "../../core/table/replica.ts";
+import { newReplica, type Replica, targetOf } from "../../core/table/replica.ts";
+import { allEntries } from "../../stores/document.ts";
 import type { SyncRun } from "./run.ts";
 
 type CatalogIndex = ReadonlyMap<number, SourceTableSummary>;
@@ -37,11 +42,42 @@ async function convertDefaults(
   return defaults;
 }
 
-async function followTable(run: SyncRun, oid: number, source: SourceTable | undefined): Promise<void> {
-  if (source && !run.get(oid)) run.add(newReplica(source));
-  await run.attempt(oid, async (replica) => {
-    if (!source) throw new WalhouseError("STATE_DAMAGED", "Its entry in the saved catalog was lost");
-    run.apply(oid, { kind: "source-read", source, defaults: await convertDefaults(run, replica, source) });
+/** Readers of a name are as stale as the table that has it, until the new one takes over. */
+function firstFreshness(holders: Map<string, Freshness>, source: SourceTable, streamTimeMs: number): Freshness {
+  const held = holders.get(source.targetName);
+  return held?.kind === "current"
+    ? { kind: "behind", sinceMs: streamTimeMs }
+    : (held ?? { kind: "empty", sinceMs: Date.now() });
+}
+
+async function followTables(run: SyncRun, oids: number[], sources: Map<number, SourceTable>): Promise<void> {
+  const holders = new Map(run.replicas.map((replica) => [targetOf(replica)?.currentName ?? "", replica.freshness]));
+  for (const oid of oids) {
+    const source = sources.get(oid);
+    if (source && !run.get(oid)) run.add(newReplica(source, firstFreshness(holders, source, run.checkpoint.timeMs)));
+    await run.attempt(oid, async (replica) => {
+      if (!source) throw new WalhouseError("STATE_DAMAGED", "Its entry in the saved catalog was lost");
+      run.apply(oid, { kind: "source-read", source, defaults: await convertDefaults(run, replica, source) });
+    });
+  }
+}
+
+/** In another database, a replica belongs to the table that has its name, whatever its OID. */
+async function matchByName(run: SyncRun): Promise<void> {
+  const { entries } = await run.runtime.state.poller.read(allEntries);
+  await run.loadAll();
+  const unclaimed = new Map(
+    entries
+      .values()
+      .filter(({ absent }) => !absent)
+      .map((source) => [qualified(source), source]),
+  );
+  const spare = spareOids([...entries.keys(), ...run.replicas.map(({ oid }) => oid)]);
+  run.applyToAll(({ source: name, targetName }) => {
+    const source = unclaimed.get(qualified(name));
+    if (source?.targetName !== targetName) return { kind: "source-replaced", oid: spare() };
+    unclaimed.delete(qualified(name));
+    return { kind: "source-replaced", oid: source.oid, source };
   });
 }
 
@@ -50,26 +86,32 @@ async function followTable(run: SyncRun, oid: number, source: SourceTable | unde
  * of the changes, because changes find their columns by attnum.
  */
 export async function followCatalog(run: SyncRun, wanted: Position): Promise<void> {
-  if (run.revision !== ORIGIN && wanted <= run.revision && !run.replicas.some((replica) => needsSource(run, replica)))
-    return;
-  const {
-    overview,
-    summaries: catalog,
-    entries,
-  } = await run.runtime.state.poller.read((index) => tablesToFollow(run, index));
-  if (!overview || overview.revision < run.revision) return;
-  const followed = tablesToFollow(run, catalog);
+  const { state, settings } = run.runtime;
+  const { revision, identity } = run.followed;
+  if (revision !== ORIGIN && wanted <= revision && !run.replicas.some((replica) => needsSource(run, replica))) return;
+  const { overview, summaries: catalog, entries } = await state.poller.read((index) => tablesToFollow(run, index));
+  if (!overview || overview.revision < revision) return;
+  if (isOtherSource(identity, overview.identity)) {
+    await matchByName(run);
+    run.followed = { ...run.followed, revision: ORIGIN, identity: overview.identity };
+    return followCatalog(run, wanted);
+  }
   const isGone = (oid: number): boolean => catalog.get(oid)?.absent ?? true;
-  const known = run.lease.summaries;
-  await run.load([...followed, ...known.keys().filter(isGone)]);
+  const changed = tablesToFollow(run, catalog).filter((oid) => !isGone(oid));
+  await run.load([...changed, ...run.lease.summaries.keys().filter(isGone)]);
 
   const leftOut = new Set(overview.leftOut.map((entry) => entry.table));
+  const overrides = new Overrides(settings.overrides);
   for (const { oid, source } of run.replicas) {
-    const reason = entries.get(oid)?.absent ?? "it was dropped, or `tables` selects it no more";
-    if (isGone(oid)) run.apply(oid, { kind: "source-gone", reason, stillSelected: leftOut.has(qualified(source)) });
+    if (isGone(oid)) {
+      const reason = entries.get(oid)?.absent ?? "it was dropped, or `tables` selects it no more";
+      const { exclude } = overrides.rulesFor(source);
+      run.apply(oid, { kind: "source-gone", reason, stillSelected: leftOut.has(qualified(source)), exclude });
+    }
     // A change in Postgres or in the settings may be just what a paused table was waiting for.
-    else if (overview.revision > run.revision) run.apply(oid, { kind: "retry-due" });
+    else if (overview.revision > revision) run.apply(oid, { kind: "retry-due" });
   }
-  for (const oid of followed) if (!isGone(oid)) await followTable(run, oid, entries.get(oid));
-  run.revision = overview.revision;
+  await followTables(run, changed, entries);
+  const reserved = overview.leftOut.flatMap(({ targetName }) => targetName ?? []);
+  run.followed = { revision: overview.revision, identity: overview.identity, reserved };
 }

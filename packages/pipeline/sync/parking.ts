@@ -12,7 +12,13 @@ const TURN_MS = 30_000;
 export async function park(run: SyncRun, oid: number, sections: Section[], to: Position): Promise<void> {
   const { cursor, timeMs } = run.checkpoint;
   const from = run.get(oid)?.parked?.to ?? cursor;
-  await new ParkedSegments(run.runtime.stores.blobs, oid).add({ from, to, revision: run.revision, timeMs, sections });
+  await new ParkedSegments(run.runtime.stores.blobs, oid).add({
+    from,
+    to,
+    revision: run.followed.revision,
+    timeMs,
+    sections,
+  });
   run.apply(oid, { kind: "changes-parked", from, to });
 }
 

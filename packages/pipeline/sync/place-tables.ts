@@ -56,6 +56,9 @@ async function createMissing(run: SyncRun): Promise<ExistingTable[]> {
   return existing;
 }
 
+const placementOf = (run: SyncRun, existing: ExistingTable[]): Placement =>
+  new Placement(run.replicas, existing, run.followed.reserved);
+
 const created = (run: SyncRun): Replica[] => run.replicas.filter((replica) => targetOf(replica)?.uuid);
 
 const nextMove = (run: SyncRun, placement: Placement, replica: Replica): Move =>
@@ -74,13 +77,13 @@ async function makeMove(run: SyncRun, placement: Placement, replica: Replica, mo
     const now = await list(run);
     if (now.some(({ name, uuid }) => name === move.from && uuid === targetOf(replica)?.uuid))
       run.apply(replica.oid, { kind: "failed", problem });
-    return new Placement(run.replicas, now);
+    return placementOf(run, now);
   }
 }
 
 /** Moves tables until none can get any further. */
 async function moveAll(run: SyncRun, existing: ExistingTable[]): Promise<Placement> {
-  let placement = new Placement(run.replicas, existing);
+  let placement = placementOf(run, existing);
   for (let moved = true; moved; ) {
     moved = false;
     for (const replica of created(run)) {
@@ -96,19 +99,18 @@ async function moveAll(run: SyncRun, existing: ExistingTable[]): Promise<Placeme
 /** A name is renamed away before the drop, and looked at again, so that no late EXCHANGE can put a live table under it. */
 async function dropLeftovers(run: SyncRun, existing: ExistingTable[]): Promise<void> {
   const { target } = run.runtime;
-  const renames = new Map(new Placement(run.replicas, existing).leftovers.map((from) => [scratchName(newId()), from]));
+  const renames = new Map(placementOf(run, existing).leftovers.map((from) => [scratchName(newId()), from]));
   if (renames.size === 0) return;
   await run.save();
   for (const [to, from] of renames) await target.command(moveSql({ kind: "rename", from, to }));
-  for (const name of new Placement(run.replicas, await list(run)).leftovers)
-    if (renames.has(name)) await dropTable(target, name);
+  for (const name of placementOf(run, await list(run)).leftovers) if (renames.has(name)) await dropTable(target, name);
 }
 
 /** Creates the tables that are missing, gives each table the name that it should have, and drops those that were replaced. */
 export async function placeTables(run: SyncRun): Promise<void> {
   const existing = await createMissing(run);
   // All tables share the names. So before any is moved or dropped, all are loaded.
-  const glance = new Placement(run.replicas, existing);
+  const glance = placementOf(run, existing);
   const staysPut = (replica: Replica): boolean => ["stay", "refuse"].includes(nextMove(run, glance, replica).kind);
   if (glance.leftovers.length > 0 || !created(run).every(staysPut)) await run.loadAll();
 

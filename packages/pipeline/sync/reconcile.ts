@@ -9,8 +9,6 @@ import { applyParked } from "./parking.ts";
 import { placeTables } from "./place-tables.ts";
 import type { SyncRun } from "./run.ts";
 
-export const PARALLEL_TABLES = 4;
-
 const runningJobs = (run: SyncRun): { oid: number; jobId: string }[] =>
   run.replicas.flatMap((replica) => runningCopiesOf(replica).map(({ id }) => ({ oid: replica.oid, jobId: id })));
 
@@ -39,7 +37,7 @@ async function reconcileClickHouse(run: SyncRun, willWrite: boolean): Promise<vo
   const unlocated = run.replicas.some((replica) => targetOf(replica) && !run.located.has(replica.oid));
   if (moving.length > 0 || (unlocated && (willWrite || altering.length > 0))) await placeTables(run);
 
-  await concurrently(altering, PARALLEL_TABLES, ({ oid }) =>
+  await concurrently(altering, run.runtime.tuning.parallelTables, ({ oid }) =>
     run.attempt(oid, async () => {
       await runAlters(run, oid);
       await sweep(run, oid);

@@ -4,8 +4,8 @@ import { clickhouseDialect } from "../../clickhouse/ddl/dialect.ts";
 import { policyOf, scopeOf, toProblem } from "../../core/errors.ts";
 import { qualified } from "../../core/settings/table-names.ts";
 import type { SyncParts } from "../../core/stored/documents.ts";
-import type { PollerCheckpoint, SyncCheckpoint, Workload } from "../../core/stream/checkpoints.ts";
-import { ORIGIN, type Position } from "../../core/stream/position.ts";
+import type { FollowedCatalog, PollerCheckpoint, SyncCheckpoint, Workload } from "../../core/stream/checkpoints.ts";
+import { epochOf, ORIGIN } from "../../core/stream/position.ts";
 import { isPaused, type ReplicaSummary, workloadOf } from "../../core/table/condition.ts";
 import type { Dialect, TableEvent } from "../../core/table/lifecycle/events.ts";
 import { step } from "../../core/table/lifecycle/step.ts";
@@ -29,10 +29,11 @@ export class SyncRun implements Invocation {
   readonly dialect: Dialect;
   /** What the next save will write, beside the workload. */
   readonly checkpoint: Omit<SyncCheckpoint, keyof Workload>;
-  /** The revision of the catalog that has been followed. */
-  revision: Position;
+  followed: FollowedCatalog;
   /** The tables that were found under their names in this run. */
   readonly located = new Set<number>();
+  /** The tables whose last write was looked up in this run. */
+  readonly checked = new Set<number>();
   /** The tables that are loaded. One that has been removed is undefined. */
   readonly #replicas = new Map<number, Replica | undefined>();
   /** For each table that has changed since the last save, how it was then. */
@@ -40,13 +41,13 @@ export class SyncRun implements Invocation {
   readonly #effects: TableEffect[] = [];
 
   constructor({ runtime, timeLeftMs }: Invocation, lease: Lease<SyncParts>, { origin }: PollerCheckpoint) {
-    const { cursor = origin, timeMs = 0, request, watchUntilMs = 0 } = lease.head ?? {};
+    const { cursor = origin, timeMs = epochOf(origin) * 1000, request, watchUntilMs = 0 } = lease.head ?? {};
     this.runtime = runtime;
     this.timeLeftMs = timeLeftMs;
     this.lease = lease;
     this.dialect = clickhouseDialect(runtime.owner);
     this.checkpoint = { cursor, timeMs, request, watchUntilMs: watchUntilMs > Date.now() ? watchUntilMs : undefined };
-    this.revision = lease.overview?.revision ?? ORIGIN;
+    this.followed = lease.overview ?? { revision: ORIGIN, reserved: [] };
   }
 
   /** The tables that are loaded. Those always include the active ones. */
@@ -75,7 +76,7 @@ export class SyncRun implements Invocation {
     if (lost.length === 0) return;
     reportGap(this.runtime, "some of the saved schemas were lost");
     for (const oid of lost) this.#set(oid, undefined);
-    this.revision = ORIGIN;
+    this.followed = { ...this.followed, revision: ORIGIN };
   }
 
   loadAll(): Promise<void> {
@@ -89,12 +90,16 @@ export class SyncRun implements Invocation {
   /** Takes a loaded table one step through its lifecycle. */
   apply(oid: number, event: TableEvent): void {
     const before = this.get(oid);
-    if (!before) return;
-    const { settings } = this.runtime;
-    const { replica, effects } = step(before, event, { nowMs: Date.now(), newId, settings, dialect: this.dialect });
+    const replica = before && this.#step(before, event);
     if (!isDeepStrictEqual(replica, before)) this.#set(oid, replica);
-    const table = qualified((replica ?? before).source);
-    for (const effect of effects) this.#effects.push({ table, effect });
+  }
+
+  /** For a step that gives tables other OIDs. They all change at once, since one may take another's. */
+  applyToAll(eventFor: (replica: Replica) => TableEvent): void {
+    const { replicas } = this;
+    const stepped = replicas.flatMap((replica) => this.#step(replica, eventFor(replica)) ?? []);
+    for (const { oid } of replicas) this.#set(oid, undefined);
+    for (const replica of stepped) this.add(replica);
   }
 
   /** Does one table's work unless it is paused, and pauses it if that fails. `work` must be safe to repeat. */
@@ -123,10 +128,19 @@ export class SyncRun implements Invocation {
     this.#unsaved.clear();
     await this.lease.save(
       { ...this.checkpoint, ...workloadOf(this.replicas, this.runtime.settings.refresh) },
-      { overview: { revision: this.revision }, entries: new Map(changes.map(({ oid, now }) => [oid, now])) },
+      { overview: this.followed, entries: new Map(changes.map(({ oid, now }) => [oid, now])) },
     );
     await runEffects(this.runtime, effects);
     await discardUnused(this.runtime, changes);
+  }
+
+  #step(before: Replica, event: TableEvent): Replica | undefined {
+    const { settings } = this.runtime;
+    const context = { nowMs: Date.now(), streamTimeMs: this.checkpoint.timeMs, newId, settings, dialect: this.dialect };
+    const { replica, effects } = step(before, event, context);
+    const table = qualified((replica ?? before).source);
+    for (const effect of effects) this.#effects.push({ table, effect });
+    return replica;
   }
 
   #set(oid: number, replica: Replica | undefined): void {

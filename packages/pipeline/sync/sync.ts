@@ -3,8 +3,10 @@ import { type Control, hasRequest, type PollerCheckpoint, type SyncCheckpoint } 
 import { withActivity } from "../../core/table/condition.ts";
 import { targetOf } from "../../core/table/replica.ts";
 import { reportGap } from "../gap.ts";
+import { keepingLastError, untilNoNewDemand } from "../invocation.ts";
 import type { Invocation } from "../runtime.ts";
 import { drain } from "./drain.ts";
+import { checkLastWrites } from "./last-writes.ts";
 import { watchForLateMoves } from "./place-tables.ts";
 import { reconcileTables } from "./reconcile.ts";
 import { SyncRun } from "./run.ts";
@@ -57,8 +59,7 @@ async function begin(run: SyncRun, control: Control, retry: boolean): Promise<vo
   await takeRequests(run, control);
 }
 
-/** Batch-sync. With nothing to do it reads three items and leaves ClickHouse alone, so that a Cloud service can idle. */
-export async function sync(invocation: Invocation, { retry = false }: SyncEvent): Promise<SyncResult> {
+async function syncOnce(invocation: Invocation, retry: boolean): Promise<SyncResult> {
   const { state, settings } = invocation.runtime;
   const [control = {}, polled, applied] = await Promise.all([
     state.control.head(),
@@ -73,9 +74,22 @@ export async function sync(invocation: Invocation, { retry = false }: SyncEvent)
     const run = new SyncRun(invocation, lease, polled);
     await begin(run, control, retry);
     if (due) await drain(run);
-    await reconcileTables(run, run.revision, retry || run.checkpoint.watchUntilMs !== undefined);
+    if (retry)
+      await checkLastWrites(
+        run,
+        run.replicas.map(({ oid }) => oid),
+      );
+    await reconcileTables(run, run.followed.revision, retry || run.checkpoint.watchUntilMs !== undefined);
     await run.save();
     return "done" as const;
   });
   return { outcome };
+}
+
+/** Batch-sync. With nothing to do it reads a few items and leaves ClickHouse alone, so that a Cloud service can idle. */
+export function sync(invocation: Invocation, { retry = false }: SyncEvent): Promise<SyncResult> {
+  const lastBatch = async (): Promise<unknown> => (await invocation.runtime.state.poller.head())?.released;
+  return keepingLastError(invocation, "batch-sync", () =>
+    untilNoNewDemand(invocation, lastBatch, (first) => syncOnce(invocation, first && retry)),
+  );
 }

@@ -1,13 +1,15 @@
-import type { LeafReading, LeftOut, TableReading } from "../../core/catalog/catalog.ts";
+import type { LeftOut, TableReading } from "../../core/catalog/catalog.ts";
 import type { Reading } from "../../core/catalog/observe.ts";
+import { namesOfNoTable, selectTables } from "../../core/catalog/selection.ts";
+import { seemsMeantFor, withholdsColumns } from "../../core/settings/overrides.ts";
 import type { Settings } from "../../core/settings/settings.ts";
-import { qualified } from "../../core/settings/table-names.ts";
-import { quoteName, type Session } from "../connection/session.ts";
-import { alterPublicationSql, type Publication, readPublication } from "../replication/publication.ts";
+import { isNegated, parseTableName, qualified } from "../../core/settings/table-names.ts";
+import type { Session } from "../connection/session.ts";
+import { type Publication, readPublication } from "../replication/publication.ts";
 import { parseSnapshot, type Snapshot } from "../replication/snapshot.ts";
-import { findKey } from "./keys.ts";
 import { COLUMNS, type ColumnRow, RELATIONS, type RelationRow } from "./queries.ts";
-import { type SelectedTable, selectTables } from "./selection.ts";
+import { distributedTables, listRelations, type Relation } from "./selection.ts";
+import { toReading } from "./table-reading.ts";
 import { Types } from "./types.ts";
 
 export interface CatalogReading extends Reading {
@@ -15,86 +17,32 @@ export interface CatalogReading extends Reading {
   publication: Publication | undefined;
   /** Tables that could be replicated, but are not in the publication. */
   unpublished: (TableReading & { owned: boolean })[];
-  /** Entries of the `tables` setting that select nothing. */
+  /** Entries of the `tables` setting that name no table. */
   unmatched: string[];
 }
 
-/** The one element of an array's text. Going through JSON would corrupt jsonb values such as 'null'. */
-function onlyElement(array: string): string {
-  const element = array.slice(1, -1);
-  return element.startsWith('"') ? element.slice(1, -1).replace(/\\(.)/gs, "$1") : element;
-}
+const SERVER = `SELECT pg_current_snapshot()::text AS snapshot, current_setting('server_version_num')::int AS version,
+  to_regclass('pg_catalog.pg_dist_partition') IS NOT NULL AS "hasCitus"`;
 
-function toLeaf(relation: RelationRow, attnums: Map<string, number>): LeafReading {
-  const stored = Object.entries(relation.stored).flatMap(([name, array]) =>
-    attnums.has(name) ? [[attnums.get(name), onlyElement(array)]] : [],
-  );
-  const { oid, filenode, link } = relation;
-  return { oid, name: qualified(relation), filenode, link, stored: Object.fromEntries(stored) };
-}
-
-function toReading(
-  { oid, schema, name, partitioned }: SelectedTable,
-  relations: RelationRow[],
-  rows: ColumnRow[],
-  types: Types,
-  publication: Publication | undefined,
-  version: number,
-): TableReading | LeftOut {
-  const table = qualified({ schema, name });
-  const root = relations.find((relation) => relation.oid === oid) as RelationRow;
-  const leaves = relations.filter((relation) => relation.kind !== "p");
-  const isSent = (row: ColumnRow): boolean =>
-    row.generated === "" || (row.generated === "s" && (publication?.generated ?? version >= 180000));
-  const generated = rows.filter((row) => !isSent(row)).map((row) => row.name);
-  const key = findKey(root, leaves, generated, version);
-  if ("reason" in key) return { table, ...key };
-
-  const member = publication?.members.get(oid);
-  if (publication && member?.filtered) {
-    const fix = `${alterPublicationSql(publication.name, "DROP", root)} ${alterPublicationSql(publication.name, "ADD", root)}`;
-    return { table, reason: "the publication filters its rows or columns", fix };
-  }
-  if (publication && partitioned && !publication.viaRoot) {
-    const fix = `ALTER PUBLICATION ${quoteName(publication.name)} SET (publish_via_partition_root = true);`;
-    return { table, reason: "the publication sends partitions under their own names", fix };
-  }
-  const columns = rows.filter(isSent).map(({ attnum, name, typeOid, typmod, typeName, notNull, xmin }) => ({
-    attnum,
-    name,
-    typeOid,
-    typeName,
-    notNull,
-    xmin,
-    type: types.valueType(typeOid, typmod),
-    typeFingerprints: types.typeFingerprints(typeOid),
-    labels: key.columns.includes(name) ? types.labels(typeOid) : undefined,
-  }));
-  const attnums = new Map(columns.map((column) => [column.name, column.attnum]));
+/** An exception in `tables` that names no table must not let a table of nearly that name through. */
+function whyHeldBack(table: Relation, strayExceptions: string[]): Omit<LeftOut, "table"> | undefined {
+  const meant = strayExceptions.find((name) => seemsMeantFor(name, table));
+  if (!meant) return undefined;
   return {
-    oid,
-    schema,
-    name,
-    partitioned,
-    columns,
-    generated,
-    lastAttnum: root.lastAttnum,
-    key: key.columns.map((column) => attnums.get(column) as number),
-    keyId: key.id,
-    membership: member?.token ?? "",
-    listed: member?.listed ?? false,
-    leaves: leaves.map((leaf) => toLeaf(leaf, attnums)),
+    reason: `"!${meant}" in \`tables\` matches no table, and seems meant for this one`,
+    fix: "Correct that entry, or remove it.",
   };
 }
 
 /** Reads the selected tables under one snapshot, and takes no lock on any of them. */
 export async function readCatalog(session: Session, settings: Settings): Promise<CatalogReading> {
   await session.query("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY");
-  const { snapshot, version } = await session.one<{ snapshot: string; version: number }>(
-    "SELECT pg_current_snapshot()::text AS snapshot, current_setting('server_version_num')::int AS version",
+  const { snapshot, version, hasCitus } = await session.one<{ snapshot: string; version: number; hasCitus: boolean }>(
+    SERVER,
   );
   const publication = await readPublication(session, settings.name);
-  const { tables, unmatched } = await selectTables(session, settings.tables);
+  const all = await listRelations(session);
+  const { tables, others, unmatched, negated } = selectTables(all, settings.tables);
   const oids = tables.map((table) => table.oid);
   const relations = Map.groupBy(await session.query<RelationRow>(RELATIONS, [oids]), (row) => row.root);
   const columns = await session.query<ColumnRow>(COLUMNS, [oids]);
@@ -102,29 +50,49 @@ export async function readCatalog(session: Session, settings: Settings): Promise
     session,
     columns.map((column) => column.typeOid),
   );
+  const distributed = hasCitus ? await distributedTables(session) : new Set<number>();
   await session.query("COMMIT");
 
   const columnsOf = Map.groupBy(columns, (row) => row.table);
+  const exceptions = settings.tables.filter(isNegated).map((entry) => entry.trim().slice(1));
+  const strayExceptions = namesOfNoTable(exceptions, all);
+  const withholding = Object.entries(settings.overrides).flatMap(([key, override]) =>
+    withholdsColumns(override) ? [key] : [],
+  );
+  const strayOverrides = namesOfNoTable(withholding, all);
+  const accountedFor = new Set(oids).union(negated);
+  const missingRowsOf = ({ oid, children }: Relation): string | undefined => {
+    if (distributed.has(oid)) return "Citus keeps its rows in shards, which are not replicated";
+    const child = children.find((each) => !accountedFor.has(each));
+    const named = child && all.find((relation) => relation.oid === child);
+    return named
+      ? `tables that inherit from it, such as ${qualified(named)}, are not selected, so their rows are not replicated`
+      : undefined;
+  };
+
   const reading: CatalogReading = {
     snapshot: parseSnapshot(snapshot),
     publication,
     unmatched,
     tables: [],
-    leftOut: [],
+    leftOut: others.map((other) => ({
+      table: qualified(other),
+      reason: `it is a ${other.kind}`,
+      fix: "Take it out of `tables`.",
+    })),
     unpublished: [],
   };
   for (const table of tables) {
-    const read = toReading(
-      table,
-      relations.get(table.oid) ?? [],
-      columnsOf.get(table.oid) ?? [],
-      types,
-      publication,
-      version,
-    );
-    if ("reason" in read) reading.leftOut.push(read);
-    else if (read.membership) reading.tables.push(read);
-    else reading.unpublished.push({ ...read, owned: table.owned });
+    const rows = { relations: relations.get(table.oid) ?? [], columns: columnsOf.get(table.oid) ?? [] };
+    const read = whyHeldBack(table, strayExceptions) ?? toReading(table, rows, { types, publication, version });
+    if ("reason" in read) {
+      reading.leftOut.push({ table: qualified(table), ...read });
+      continue;
+    }
+    const misnamedAs = strayOverrides.filter((key) => seemsMeantFor(key, table)).map(parseTableName);
+    const whole = { ...read, missingRows: missingRowsOf(table), misnamedAs };
+    if (publication?.members.has(table.oid)) reading.tables.push(whole);
+    else reading.unpublished.push({ ...whole, owned: table.owned });
   }
   return reading;
 }

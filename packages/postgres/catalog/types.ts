@@ -16,11 +16,12 @@ interface TypeRow {
 const TYPES = `
   SELECT t.oid, t.typbasetype AS "domainOf", t.typtypmod AS "domainTypmod", t.typdelim AS delimiter,
     CASE WHEN t.typtype = 'e' THEN 'enum' WHEN output.proname = 'hstore_out' THEN 'hstore'
+         WHEN output.proname = 'citextout' THEN 'text'
          WHEN t.typnamespace = 'pg_catalog'::regnamespace THEN t.typname::text ELSE 'other' END AS base,
     CASE WHEN output.proname = 'array_out' THEN t.typelem ELSE 0::oid END AS element,
     ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped
           UNION SELECT rngsubtype FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid) ORDER BY 1) AS parts,
-    ARRAY(SELECT oid || '@' || xmin FROM pg_enum WHERE enumtypid = t.oid
+    ARRAY(SELECT oid || '@' || xmin || '=' || enumlabel FROM pg_enum WHERE enumtypid = t.oid
           UNION ALL SELECT t.oid || ':' || string_agg(attnum::text, ' ' ORDER BY attnum) FROM pg_attribute
             WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped HAVING count(*) > 0
           ORDER BY 1) AS "typeFingerprints",

@@ -9,9 +9,12 @@ export const quoteTable = ({ schema, name }: TableName): string => `${quoteName(
 
 /** One connection. */
 export class Session {
+  /** Its process id on the server. */
+  readonly backend: number;
   readonly #client: pg.PoolClient;
 
-  constructor(client: pg.PoolClient) {
+  constructor(client: pg.PoolClient, backend: number) {
+    this.backend = backend;
     this.#client = client;
   }
 

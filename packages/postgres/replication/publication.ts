@@ -9,11 +9,17 @@ interface Member extends TableName {
   listed: boolean;
   /** Whether it has a row filter or a column list. */
   filtered: boolean;
+  /** The attnums in its column list. */
+  columns: number[] | null;
+  /** As in `TableReading`. */
+  schemaLink: string | null;
 }
 
 export interface Publication {
   name: string;
   oid: number;
+  xmin: string;
+  owner: number;
   owned: boolean;
   allOperations: boolean;
   viaRoot: boolean;
@@ -23,15 +29,18 @@ export interface Publication {
 
 // to_jsonb reaches columns that older servers lack.
 const PUBLICATION = `
-  SELECT oid, pubname AS name, pg_has_role(pubowner, 'USAGE') AS owned, pubviaroot AS "viaRoot",
+  SELECT oid, xmin::text, pubowner AS owner, pubname AS name, pg_has_role(pubowner, 'USAGE') AS owned, pubviaroot AS "viaRoot",
     pubinsert AND pubupdate AND pubdelete AND pubtruncate AS "allOperations",
     coalesce(to_jsonb(p) ->> 'pubgencols' = 's', false) AS generated,
     current_setting('server_version_num')::int >= 150000 AS "hasSchemas"
   FROM pg_publication p WHERE pubname = $1`;
 
 const membersSql = (hasSchemas: boolean): string => `
-  SELECT c.oid, nspname AS schema, relname AS name, concat_ws(' ', p.xmin, r.oid, s.oid) AS token, r.oid IS NOT NULL AS listed,
-    coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NOT NULL AS filtered
+  SELECT c.oid, nspname AS schema, relname AS name, concat_ws(' ', r.oid, s.oid) AS token, r.oid IS NOT NULL AS listed,
+    coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NOT NULL AS filtered,
+    (SELECT array_agg(attnum::int) FROM jsonb_array_elements_text(nullif(to_jsonb(r) -> 'prattrs', 'null')) attnum) AS columns,
+    CASE WHEN r.oid IS NULL AND s.oid IS NOT NULL THEN (SELECT min(d.xmin::text) FROM pg_depend d
+      WHERE classid = 'pg_class'::regclass AND objid = c.oid AND refclassid = 'pg_namespace'::regclass) END AS "schemaLink"
   FROM pg_publication p CROSS JOIN pg_class c JOIN pg_namespace n ON n.oid = relnamespace
   LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = c.oid
   LEFT JOIN ${hasSchemas ? "pg_publication_namespace s ON pnpubid = p.oid AND pnnspid = relnamespace" : "(SELECT 0 AS oid) s ON false"}
@@ -42,6 +51,26 @@ export async function readPublication(session: Session, name: string): Promise<P
   if (!row) return undefined;
   const members = await session.query<Member>(membersSql(row.hasSchemas), [row.oid]);
   return { ...row, members: new Map(members.map((member) => [member.oid, member])) };
+}
+
+/** Postgres itself ignores the filter of a table whose schema is published too. */
+const ROW_FILTER = `
+  SELECT pg_get_expr(prqual, prrelid) AS filter FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid
+  WHERE pubname = $1 AND prrelid = $2 AND NOT EXISTS
+    (SELECT FROM pg_publication_namespace JOIN pg_class c ON relnamespace = pnnspid WHERE pnpubid = p.oid AND c.oid = prrelid)`;
+
+const MEMBERSHIP = `
+  SELECT to_jsonb(r) ->> 'prqual' IS NOT NULL AS "hasFilter" FROM pg_publication p JOIN pg_publication_rel r ON prpubid = p.oid
+  WHERE pubname = $1 AND prrelid = $2`;
+
+/**
+ * The condition that the publication's rows of a table meet, as it stands now. Every read of the table applies it, as
+ * pgoutput does for the stream. It names columns without their table.
+ */
+export async function rowFilterOf(session: Session, name: string, oid: number): Promise<string> {
+  const [member] = await session.query<{ hasFilter: boolean }>(MEMBERSHIP, [name, oid]);
+  const [row] = member?.hasFilter ? await session.query<{ filter: string | null }>(ROW_FILTER, [name, oid]) : [];
+  return `(${row?.filter ?? "true"})`;
 }
 
 export const createPublicationSql = (name: string, version: number): string =>

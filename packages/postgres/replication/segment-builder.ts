@@ -1,4 +1,5 @@
 import type { SourceTable } from "../../core/catalog/catalog.ts";
+import type { Commit } from "../../core/stream/checkpoints.ts";
 import { epochOf, latest, lsnOf, type Position, positionAt, STEP, stepOf } from "../../core/stream/position.ts";
 import { type Section, SectionBuilder } from "../../core/stream/section.ts";
 import { DELETE, damaged, INSERT, OVERSIZE, TRUNCATE, UPDATE } from "../../core/stream/tuple.ts";
@@ -24,6 +25,8 @@ export interface Cut {
   to: Position;
   timeMs: number;
   changes: number;
+  /** The last transaction that `to` is within or after, if the call has shown one. */
+  lastCommit?: Commit;
   sections: Section[];
 }
 
@@ -53,8 +56,13 @@ export class SegmentBuilder {
   #timeMs = 0;
   /** Changes below this step are on the queue already: the slot may be behind our own position. */
   #firstStep = 0;
+  #openCommit: Commit | undefined;
+  #lastCommit: Commit | undefined;
+  readonly #unconverted: boolean;
 
-  constructor(tableOf: TableLookup, snapshot: Snapshot, start: Position) {
+  /** If text comes `unconverted`, all but ASCII is left out, and so is read from Postgres again by key. */
+  constructor(tableOf: TableLookup, snapshot: Snapshot, start: Position, unconverted = false) {
+    this.#unconverted = unconverted;
     this.#tableOf = tableOf;
     this.#snapshot = snapshot;
     this.#start = start;
@@ -88,6 +96,7 @@ export class SegmentBuilder {
       to,
       timeMs: this.#timeMs,
       changes: this.changes,
+      lastCommit: step > 0 ? this.#openCommit : this.#lastCommit,
       sections: [...this.#builders.values()].map((builder) => builder.finish()),
     };
     [this.#builders, this.bytes, this.changes] = [new Map(), 0, 0];
@@ -113,6 +122,7 @@ export class SegmentBuilder {
     this.#lsn = commitLsn;
     this.#step = 0;
     this.#timeMs = timeMs;
+    this.#openCommit = { at: positionAt(this.#epoch, commitLsn), xid, timeMs };
     this.#firstStep = commitLsn > this.#startLsn ? 0 : commitLsn < this.#startLsn ? Infinity : stepOf(this.#start);
   }
 
@@ -121,6 +131,7 @@ export class SegmentBuilder {
     if (!this.inTransaction || commitLsn !== this.#lsn || endLsn <= commitLsn) throw damaged("a COMMIT has no BEGIN");
     this.inTransaction = false;
     this.#lsn = endLsn;
+    this.#lastCommit = this.#openCommit;
   }
 
   #describe(message: Buffer): Promise<void> | undefined {
@@ -151,9 +162,10 @@ export class SegmentBuilder {
     const placed = step >= this.#firstStep && relation?.place(this.#lsn, this.#xid);
     if (!relation || !placed) return;
     relation.change.read(op, bytes, start + TUPLES_AT, end);
-    const tuples = placed.keep
-      ? relation.change.blanked(op, bytes, placed.keep)
-      : new Uint8Array(bytes.buffer, bytes.byteOffset + start + TUPLES_AT, end - start - TUPLES_AT);
+    const tuples =
+      placed.keep || this.#unconverted
+        ? relation.change.blanked(op, bytes, placed.keep, this.#unconverted)
+        : new Uint8Array(bytes.buffer, bytes.byteOffset + start + TUPLES_AT, end - start - TUPLES_AT);
     this.bytes += this.#builder(oid).add(this.#lsn, step, op, placed.shape, tuples);
     this.changes++;
   }

@@ -1,9 +1,9 @@
+import { describeTransaction } from "../../core/catalog/transactions.ts";
 import { hasCode, WalhouseError } from "../../core/errors.ts";
 import type { Timeline } from "../../core/stream/checkpoints.ts";
 import { formatLsn, parseLsn } from "../../core/stream/position.ts";
-import { MAX_ROW_BYTES, type RowHandler } from "../connection/copy-frames.ts";
-import { quoteName, quoteText, type Session } from "../connection/session.ts";
-import type { Source } from "../connection/source.ts";
+import { openTransactions } from "../catalog/transactions.ts";
+import type { Session } from "../connection/session.ts";
 
 export interface Slot {
   /** Whether Postgres has invalidated it, or not finished making it. */
@@ -42,12 +42,19 @@ export async function readSlot(session: Session, pipe: string): Promise<Slot | u
 }
 
 /** It waits for the transactions that are open, and blocks none. From 17 on, the slot follows a failover. */
-export async function createSlot(session: Session, pipe: string, version: number): Promise<void> {
-  await session.query("SET lock_timeout = '50s'");
-  await session.query(
-    `SELECT pg_create_logical_replication_slot($1, 'pgoutput'${version >= 170000 ? ", failover => true" : ""})`,
-    [slotName(pipe)],
-  );
+export async function createSlot(session: Session, pipe: string, version: number, waitMs: number): Promise<void> {
+  await session.query(`SET lock_timeout = ${waitMs}`);
+  await session
+    .query(
+      `SELECT pg_create_logical_replication_slot($1, 'pgoutput'${version >= 170000 ? ", failover => true" : ""})`,
+      [slotName(pipe)],
+    )
+    .catch(async (error: unknown) => {
+      const [oldest] = hasCode(error, "POSTGRES_BUSY") ? await openTransactions(session) : [];
+      throw oldest
+        ? new WalhouseError("POSTGRES_BUSY", `The slot cannot be created until ${describeTransaction(oldest)} ends`)
+        : error;
+    });
   await session.query("SET lock_timeout = '2s'");
 }
 
@@ -80,53 +87,4 @@ export async function readTimeline(session: Session): Promise<Timeline | undefin
 
 export async function nextXid(session: Session): Promise<number> {
   return Number((await session.one<{ xid: string }>("SELECT pg_current_xact_id()::text AS xid")).xid);
-}
-
-export interface Peek {
-  pipe: string;
-  uptoLsn: bigint;
-  timeoutMs: number;
-}
-
-/**
- * Runs a call that decodes WAL on a connection of its own, which is closed if the call fails. After an error, pgoutput
- * in older minor releases keeps a pointer to freed memory, and the next call on that connection can crash the server.
- */
-function decode(source: Source, timeoutMs: number, call: (session: Session) => Promise<unknown>): Promise<void> {
-  return source.session(async (session) => {
-    await session.query(`SET work_mem = '128MB'; SET statement_timeout = ${Math.ceil(timeoutMs)}`);
-    await call(session);
-    await session.query("RESET work_mem; SET statement_timeout = '60s'");
-  });
-}
-
-/**
- * Streams the pgoutput messages of every transaction whose commit starts before `uptoLsn`, and consumes none.
- * A change past the limit arrives as `X`, then its first five bytes.
- */
-export function peek(source: Source, { pipe, uptoLsn, timeoutMs }: Peek, onMessage: RowHandler): Promise<void> {
-  // The header of a binary COPY rides on its first row, and its trailer is a row of two bytes.
-  let skip = 19 + 6;
-  return decode(source, timeoutMs, (session) =>
-    session.copyOut(
-      `COPY (SELECT CASE WHEN length(data) > ${MAX_ROW_BYTES} THEN 'X' || substr(data, 1, 5) ELSE data END
-       FROM pg_logical_slot_peek_binary_changes(${quoteText(slotName(pipe))}, '${formatLsn(uptoLsn)}', NULL,
-         'proto_version', '1', 'publication_names', ${quoteText(quoteName(pipe))})) TO STDOUT (FORMAT binary)`,
-      (bytes, rowStart, end) => {
-        const start = rowStart + skip;
-        skip = 6;
-        return start < end ? onMessage(bytes, start, end) : undefined;
-      },
-    ),
-  );
-}
-
-/** Lets Postgres forget everything before `lsn`. It reads as much WAL as a peek, and never moves the slot back. */
-export function advance(source: Source, pipe: string, lsn: bigint, timeoutMs: number): Promise<void> {
-  return decode(source, timeoutMs, (session) =>
-    session.query(
-      "SELECT pg_replication_slot_advance(slot_name, $2) FROM pg_replication_slots WHERE slot_name = $1 AND confirmed_flush_lsn < $2",
-      [slotName(pipe), formatLsn(lsn)],
-    ),
-  );
 }

@@ -3,8 +3,15 @@ import { Tuple } from "../../core/stream/tuple.ts";
 import type { Chunk } from "../../core/table/copy-progress.ts";
 import type { LayoutColumn } from "../../core/table/layout.ts";
 import { quoteName, quoteText, type Session } from "../connection/session.ts";
+import { rowFilterOf } from "../replication/publication.ts";
 import { splitRow } from "./copy-text.ts";
-import { type LockedColumn, lockTable } from "./tables.ts";
+import { type LockedColumn, lockTable } from "./lock-table.ts";
+
+/** A replicated table, and the pipe whose publication may filter its rows. */
+export interface Published {
+  pipe: string;
+  oid: number;
+}
 
 /** Gets a row's bytes and where its cells lie. Both are valid during the call only. */
 export type CellHandler = (row: Buffer, cells: Tuple) => Promise<void> | undefined;
@@ -31,16 +38,21 @@ function current(wanted: LayoutColumn[], present: Map<number, LockedColumn>): Lo
  */
 export async function scanPages(
   session: Session,
-  root: number,
+  { pipe, oid }: Published,
   { leaf, filenode, pages: [fromPage, toPage] }: Chunk,
   columns: LayoutColumn[],
   onRow: CellHandler,
 ): Promise<"read" | "rewritten" | "altered"> {
-  const table = await lockTable(session, leaf, root);
+  const table = await lockTable(session, leaf, oid);
   const names = table && current(columns, table.columns)?.map((column) => quoteName(column.name));
   const outcome = !table ? "read" : table.filenode !== filenode ? "rewritten" : names ? "read" : "altered";
   if (table && names && outcome === "read")
-    await copyCells(session, names, `${table.from} WHERE ctid >= '(${fromPage},0)' AND ctid < '(${toPage},0)'`, onRow);
+    await copyCells(
+      session,
+      names,
+      `${table.from} WHERE ctid >= '(${fromPage},0)' AND ctid < '(${toPage},0)' AND ${await rowFilterOf(session, pipe, oid)}`,
+      onRow,
+    );
   await session.query("COMMIT");
   return outcome;
 }
@@ -51,7 +63,8 @@ export async function scanPages(
  */
 export async function readByKey(
   session: Session,
-  { oid, key, keys, columns }: { oid: number; key: LayoutColumn[]; keys: string[][]; columns: LayoutColumn[] },
+  { pipe, oid }: Published,
+  { key, keys, columns }: { key: LayoutColumn[]; keys: string[][]; columns: LayoutColumn[] },
   onRow: CellHandler,
 ): Promise<void> {
   const table = await lockTable(session, oid, oid);
@@ -64,12 +77,14 @@ export async function readByKey(
       return column ? `t.${quoteName(column.name)}` : "NULL";
     });
     const lists = key.map((_, part) => `ARRAY[${keys.map((values) => quoteText(values[part] as string)).join()}]`);
-    const names = key.map((_, part) => `k${part}`);
+    const names = key.map((_, part) => `"key ${part}"`);
     const match = keyNow.map(
-      ({ name, comparedAs, equals }, part) => `t.${quoteName(name)}::${comparedAs} ${equals} k.k${part}::${comparedAs}`,
+      ({ name, comparedAs, equals }, part) =>
+        `t.${quoteName(name)}::${comparedAs} ${equals} k.${names[part]}::${comparedAs}`,
     );
-    const rest = `unnest(${lists.join()}) WITH ORDINALITY k(${names.join()}, place) JOIN ${table.from} t ON ${match.join(" AND ")}`;
-    await copyCells(session, [...select, "k.place - 1"], rest, onRow);
+    const rest = `unnest(${lists.join()}) WITH ORDINALITY k(${names.join()}, "key place")
+      JOIN ${table.from} t ON ${match.join(" AND ")} WHERE ${await rowFilterOf(session, pipe, oid)}`;
+    await copyCells(session, [...select, `k."key place" - 1`], rest, onRow);
   }
   await session.query("COMMIT");
 }

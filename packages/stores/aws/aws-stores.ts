@@ -31,6 +31,10 @@ export function awsStores(pipe: string, env: NodeJS.ProcessEnv): Stores {
     state,
     queue,
     blobs,
+    // A queue's URL starts with its region and account.
+    deployment: isLocal
+      ? `the local stack ${env.WALHOUSE_LOCAL_ID ?? ""}`
+      : `${deployed("service")} at ${deployed("queueUrl")?.replace(/[^/]*$/, "")}`,
     async provide() {
       if (isLocal) await Promise.all([state.create(), queue.create(), blobs.create()]);
     },

@@ -3,7 +3,6 @@ import {
   CreateQueueCommand,
   DeleteMessageBatchCommand,
   GetQueueAttributesCommand,
-  PurgeQueueCommand,
   ReceiveMessageCommand,
   SendMessageCommand,
   SQSClient,
@@ -44,8 +43,8 @@ export class SqsQueue implements Queue {
     );
   }
 
-  async giveBack(messages: Message[]): Promise<void> {
-    const Entries = entries(messages).map((entry) => ({ ...entry, VisibilityTimeout: 0 }));
+  async hide(messages: Message[], seconds: number): Promise<void> {
+    const Entries = entries(messages).map((entry) => ({ ...entry, VisibilityTimeout: seconds }));
     await call("SQS", this.#client.send(new ChangeMessageVisibilityBatchCommand({ QueueUrl: this.#url, Entries })));
   }
 
@@ -56,10 +55,6 @@ export class SqsQueue implements Queue {
       this.#client.send(new GetQueueAttributesCommand({ QueueUrl: this.#url, AttributeNames })),
     );
     return AttributeNames.reduce((sum, name) => sum + Number(Attributes?.[name] ?? 0), 0);
-  }
-
-  async purge(): Promise<void> {
-    await call("SQS", this.#client.send(new PurgeQueueCommand({ QueueUrl: this.#url })));
   }
 
   async create(): Promise<void> {

@@ -1,3 +1,4 @@
+import { hostname } from "node:os";
 import { resolve } from "node:path";
 import type { Stores } from "../stores.ts";
 import { FileBlobs } from "./file-blobs.ts";
@@ -12,6 +13,7 @@ export function embeddedStores(pipe: string, env: NodeJS.ProcessEnv): Stores {
     state: new SqliteState(folder),
     queue: new SqliteQueue(folder),
     blobs: new FileBlobs(folder),
+    deployment: `the folder ${folder.path} on ${hostname()}`,
     provide: () => folder.create(),
     close: () => folder.close(),
   };

@@ -41,8 +41,8 @@ export class SqliteQueue implements Queue {
     return this.#byReceipt("DELETE FROM messages", messages);
   }
 
-  giveBack(messages: Message[]): Promise<void> {
-    return this.#byReceipt("UPDATE messages SET hiddenUntilMs = 0", messages);
+  hide(messages: Message[], seconds: number): Promise<void> {
+    return this.#byReceipt(`UPDATE messages SET hiddenUntilMs = ${Date.now() + seconds * 1000}`, messages);
   }
 
   depth(): Promise<number> {
@@ -50,10 +50,6 @@ export class SqliteQueue implements Queue {
       "read",
       (sql) => sql<{ depth: number }>("SELECT count(*) AS depth FROM messages")[0]?.depth ?? 0,
     );
-  }
-
-  purge(): Promise<void> {
-    return this.#folder.transaction("write", (sql) => void sql("DELETE FROM messages"));
   }
 
   #byReceipt(statement: string, messages: Message[]): Promise<void> {

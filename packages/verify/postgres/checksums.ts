@@ -18,6 +18,8 @@ export interface SourceTable {
   schema: string;
   name: string;
   partitioned: boolean;
+  /** The condition that the published rows meet. */
+  filter?: string;
 }
 
 /** A type with its domains removed, and the schema of its `=`, which for an extension is outside the search path. */
@@ -51,7 +53,8 @@ async function keyMatch(query: Query, column: LayoutColumn, wanted: string): Pro
 export async function postgresChecksums(query: Query, source: SourceTable, layout: Layout): Promise<Checksums> {
   const table = `${pg.escapeIdentifier(source.schema)}.${pg.escapeIdentifier(source.name)}`;
   const from = `${source.partitioned ? "" : "ONLY "}${table} t`;
-  const inPages = `${from} WHERE t.ctid >= $1::tid AND t.ctid < $2::tid`;
+  const { filter = "true" } = source;
+  const inPages = `${from} WHERE ${filter} AND t.ctid >= $1::tid AND t.ctid < $2::tid`;
 
   const keys = keyColumns(layout);
   const fields = liveColumns(layout).map(fieldOf);
@@ -61,8 +64,8 @@ export async function postgresChecksums(query: Query, source: SourceTable, layou
     ? `((${keys.map(valueOf).join()}::int8 >> ${RANGE_BITS}) & ${2 ** BUCKET_BITS - 1})::int`
     : `${leadingBits(md5(keys.map(keyOf)), BUCKET_BITS)}::int`;
 
-  const matches = await Promise.all(keys.map((column, i) => keyMatch(query, column, `wanted.k${i}`)));
-  const wanted = `unnest(${keys.map((_, i) => `$${i + 1}::text[]`).join()}) wanted(${keys.map((_, i) => `k${i}`).join()})`;
+  const matches = await Promise.all(keys.map((column, i) => keyMatch(query, column, `wanted."key ${i}"`)));
+  const wanted = `unnest(${keys.map((_, i) => `$${i + 1}::text[]`).join()}) wanted(${keys.map((_, i) => `"key ${i}"`).join()})`;
 
   return {
     sums: () =>
@@ -83,7 +86,7 @@ export async function postgresChecksums(query: Query, source: SourceTable, layou
       const possible = values.filter((key) => !key.some((text) => text.includes("\0")));
       return query<RowState>(
         `SELECT ${keyAndDigest}, t.xmin::text AS stamp, ${columns} AS columns
-         FROM ${wanted} JOIN ${from} ON ${matches.join(" AND ")}`,
+         FROM ${wanted} JOIN ${from} ON ${matches.join(" AND ")} WHERE ${filter}`,
         keys.map((_, i) => possible.map((key) => key[i])),
       );
     },

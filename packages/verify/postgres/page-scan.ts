@@ -1,11 +1,10 @@
-import { hasCode } from "../../core/errors.ts";
+import { resize } from "../../core/budget.ts";
+import { tookTooLong } from "../../postgres/connection/errors.ts";
 import type { Query } from "../checksums.ts";
 
 const FIRST_STEP_PAGES = 4;
 /** Holds about 100,000 of the narrowest rows. */
 const LARGEST_STEP_PAGES = 512;
-/** Far below the statement timeout, because pages that point to large values take far longer than others. */
-const STEP_MS = 2000;
 
 const LEAF_PAGES = `
   SELECT (pg_relation_size(relid) / current_setting('block_size')::int)::float8 AS pages
@@ -25,10 +24,9 @@ export async function* scanPages<Row>(query: Query, table: string, select: strin
     const step = Math.ceil(budget / unfinished);
     const began = performance.now();
     const rows = await query<Row>(select, [`(${page},0)`, `(${page + step},0)`]).catch((error: unknown) => {
-      if (step === 1 || !hasCode(error, "POSTGRES_BUSY")) throw error;
+      if (step === 1 || !tookTooLong(error)) throw error;
     });
-    const quick = performance.now() - began < STEP_MS;
-    budget = rows && quick ? Math.min(budget * 2, LARGEST_STEP_PAGES) : Math.ceil(budget / 4);
+    budget = resize(budget, rows ? performance.now() - began : "failed", LARGEST_STEP_PAGES);
     if (!rows) continue;
     page += step;
     yield rows;

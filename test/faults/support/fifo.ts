@@ -24,7 +24,7 @@ export class Fifo {
         this.#messages = this.#messages.filter((message) => !named(message) || message.lives-- > 1);
         return {};
       case "ChangeMessageVisibilityBatchCommand":
-        for (const message of this.#messages.filter(named)) message.hidden = false;
+        for (const message of this.#messages.filter(named)) message.hidden = input.Entries[0].VisibilityTimeout > 0;
         return {};
       default:
         return undefined;

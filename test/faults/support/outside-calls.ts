@@ -12,7 +12,7 @@ function describeCommand({ constructor: { name }, input }) {
   const [batch] = Object.values(input.RequestItems ?? {});
   const [request] = batch?.Keys ?? batch ?? [];
   const key = input.Key ?? request?.PutRequest?.Item ?? request?.DeleteRequest?.Key ?? request;
-  return [name, request?.DeleteRequest && "delete", key?.sk.S, input.UpdateExpression].filter(Boolean).join(" ");
+  return [name, request?.DeleteRequest && "delete", key?.sk?.S, input.UpdateExpression].filter(Boolean).join(" ");
 }
 
 /** Every way out of the pipeline. */

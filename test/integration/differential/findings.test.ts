@@ -92,7 +92,7 @@ test("a virtual column under REPLICA IDENTITY FULL does not make the application
   expect(await pipe.clickhouse("SELECT id FROM t")).toEqual([["2"]]);
   await pipe.postgres("ALTER TABLE t REPLICA IDENTITY FULL");
   await expect(pipe.postgres("UPDATE t SET id = 3")).rejects.toThrow("cannot update");
-  await pipe.sync();
+  await expect(pipe.sync()).rejects.toThrow("public.t is left out");
   expect(await pipe.postgres("UPDATE t SET id = 3 RETURNING twice")).toEqual([["6"]]);
 });
 

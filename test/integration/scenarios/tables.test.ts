@@ -26,7 +26,9 @@ test("a table with no key is left out, stays writable, and joins once it has one
   ]);
   await migrate(pipe, "UPDATE trail SET n = 2", "ALTER TABLE trail ADD PRIMARY KEY (n)");
   await expectSame(pipe, "SELECT n FROM trail");
-  await migrate(pipe, "ALTER TABLE trail DROP CONSTRAINT trail_pkey");
+  await expect(migrate(pipe, "ALTER TABLE trail DROP CONSTRAINT trail_pkey")).rejects.toThrow(
+    /trail is left out, and is stale/,
+  );
   await migrate(pipe, "UPDATE trail SET n = 3", "ALTER TABLE trail ADD PRIMARY KEY (n)");
   await expectSame(pipe, "SELECT n FROM trail");
 });
@@ -144,7 +146,7 @@ test("a table whose key is an array is replicated", async () => {
 test("a table that is asked for but can be replicated no more counts as paused", async () => {
   const pipe = await newPipe({ tables: ["a", "b"] });
   await begin(pipe, TWO_TABLES);
-  await migrate(pipe, "ALTER TABLE a DROP CONSTRAINT a_pkey; DROP TABLE b");
+  await expect(migrate(pipe, "ALTER TABLE a DROP CONSTRAINT a_pkey; DROP TABLE b")).rejects.toThrow(/a is left out/);
   expect((await pipe.host.runtime.state.sync.head()).pausedTables).toBe(2);
   pipe.configure({ tables: ["a"] });
   await migrate(pipe, "ALTER TABLE a ADD PRIMARY KEY (id)");

@@ -25,8 +25,8 @@ const bodiesOf = (messages) => messages.map(({ body }) => body);
 
 const HEAD = { cursor: ORIGIN, timeMs: 0, busy: false, copying: false, pausedTables: 0, refreshesNeeded: 0 };
 const replica = (oid, name = `t${oid}`) =>
-  newReplica({ oid, schema: "public", name, partitioned: false, targetName: name });
-const changes = (...entries) => ({ overview: { revision: ORIGIN }, entries: new Map(entries) });
+  newReplica({ oid, schema: "public", name, partitioned: false, targetName: name }, { kind: "current" });
+const changes = (...entries) => ({ overview: { revision: ORIGIN, reserved: [] }, entries: new Map(entries) });
 
 describe.each(Object.keys(ENVIRONMENTS))("the %s stores", (kind) => {
   /** Returns a function that opens one pipe's stores anew, as another process would. */
@@ -100,7 +100,7 @@ describe.each(Object.keys(ENVIRONMENTS))("the %s stores", (kind) => {
     const first = await queue.receive(60);
     expect(bodiesOf(first)).toEqual(sent.slice(0, Math.max(first.length, 1)));
     expect([await queue.receive(60), await queue.depth()]).toEqual([[], 12]);
-    await queue.giveBack(first);
+    await queue.hide(first, 0);
     const received = [];
     while (received.length < sent.length) {
       const messages = await queue.receive(60);
@@ -111,13 +111,11 @@ describe.each(Object.keys(ENVIRONMENTS))("the %s stores", (kind) => {
     expect([received, await queue.depth()]).toEqual([sent, 0]);
   });
 
-  test("deliver a message again once it is hidden no more, and never after a purge", async () => {
+  test("deliver a message again once it is hidden no more", async () => {
     const { queue } = await provided();
     await queue.send("again");
     await queue.receive(1);
     await expect.poll(async () => bodiesOf(await queue.receive(1)), { timeout: 20_000 }).toEqual(["again"]);
-    await queue.purge();
-    expect(await queue.depth()).toBe(0);
   });
 
   test("keep blobs, list them in order, and discard none that is still wanted", async () => {

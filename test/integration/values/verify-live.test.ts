@@ -21,7 +21,9 @@ test("while the source is being written, verify reports the planted difference a
   const writing = write();
   try {
     for (let round = 0; round < 2; round++) {
-      expect(await pipe.differences()).toEqual([{ table: "t", key: ["quiet"], kind: "different", columns: ["n"] }]);
+      expect(await pipe.differences()).toEqual([
+        { table: "public.t", key: ["quiet"], kind: "different", columns: ["n"] },
+      ]);
     }
   } finally {
     stop.abort();

@@ -20,7 +20,7 @@ export class Table {
     this.settings = { refresh: "auto", truncate: "apply", overrides: {}, ...settings };
     this.#read = catalog(settings);
     [this.source] = this.#read([first]);
-    this.replica = newReplica(this.source);
+    this.replica = newReplica(this.source, { kind: "empty", sinceMs: 0 });
   }
 
   static streaming(settings = {}, first = reading()) {
@@ -41,6 +41,7 @@ export class Table {
     const newId = () => (++this.#ids).toString(16).padStart(16, "0");
     const { replica, effects } = step(freeze(this.replica), event, {
       nowMs: 0,
+      streamTimeMs: this.cursor,
       newId,
       settings: this.settings,
       dialect,

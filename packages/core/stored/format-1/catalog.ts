@@ -1,5 +1,6 @@
 import * as z from "zod/mini";
 import type { CatalogOverview, SourceColumn, SourceTable } from "../../catalog/catalog.ts";
+import { parseTableName, qualified } from "../../settings/table-names.ts";
 import { valueType } from "../catalog.ts";
 import { decode, numbers, position, problem, strings } from "../schema.ts";
 
@@ -71,10 +72,11 @@ const catalog = z.object({
   ),
 });
 
-const upgradeColumn = ({ spellings, earlier, ...same }: z.output<typeof column>): SourceColumn => ({
+const upgradeColumn = ({ spellings, earlier, knownAs, ...same }: z.output<typeof column>): SourceColumn => ({
   ...same,
   typeFingerprints: spellings,
   missingValue: earlier,
+  knownAs: knownAs ? [knownAs[1]] : [],
 });
 
 function upgradeTable({
@@ -85,13 +87,22 @@ function upgradeTable({
   target,
   ...same
 }: z.output<typeof table>): SourceTable {
+  // Format 1 put the publication's own xmin in front.
+  const [xmin = "", ...membership] = same.membership.split(" ");
+  const namesWithRules = new Set(columns.flatMap(({ knownAs }) => knownAs?.[0] ?? []));
   return {
     ...same,
     columns: columns.map(upgradeColumn),
     base: base && { columns: base.columns.map(upgradeColumn), lastAttnum: base.lastAttnum },
+    membership: membership.join(" "),
+    publication: { xmin },
+    filtered: false,
     typesChangedAtXid: spelledFromXid,
-    invalidated: unproven,
+    invalidated: { ...unproven, xid: spelledFromXid },
     targetName: target,
+    formerNames: [...namesWithRules].filter((name) => name !== qualified(same)).map(parseTableName),
+    withholding: { exclude: [] },
+    unmatched: { ...same.unmatched, include: [] },
   };
 }
 
@@ -101,6 +112,7 @@ export function upgradeCatalog(text: string): { overview: CatalogOverview; entri
     overview: {
       revision,
       leftOut: leftOut.map(({ passing, ...same }) => ({ ...same, transient: passing })),
+      filtered: [],
       damaged: false,
     },
     entries: tables.map(upgradeTable),

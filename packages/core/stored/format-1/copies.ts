@@ -1,6 +1,6 @@
 import * as z from "zod/mini";
 import { type CopyProgress, markDone, type PageRange, pagesIn, type Scan } from "../../table/copy-progress.ts";
-import { byNumber, decode, numbers, position, retry, strings } from "../schema.ts";
+import { byNumber, decode, numbers, position, retry } from "../schema.ts";
 
 /** Every chunk below `next` is done, and so are those in `ahead`. */
 const leaf = z.object({
@@ -15,7 +15,6 @@ const leaf = z.object({
 const copies = z.record(
   z.string(),
   z.object({
-    writers: z.optional(strings),
     leaves: z.optional(z.array(leaf)),
     rows: z.number(),
     unfit: byNumber(z.number()),

@@ -1,5 +1,5 @@
 import * as z from "zod/mini";
-import type { Position } from "../../stream/position.ts";
+import type { FollowedCatalog } from "../../stream/checkpoints.ts";
 import type { Phase, Replica } from "../../table/replica.ts";
 import type { TargetTable } from "../../table/target-table.ts";
 import { valueType } from "../catalog.ts";
@@ -111,13 +111,14 @@ function upgradeReplica(old: z.output<typeof replica>): Replica {
     keptRows,
     unfit,
     history,
+    freshness: { kind: "current" },
     targetName: old.target,
     phase: phaseOf(old),
     health: old.paused ? { kind: "paused", retry: old.paused } : { kind: "ok" },
   };
 }
 
-export function upgradeReplicas(text: string): { overview: { revision: Position }; entries: Replica[] } {
+export function upgradeReplicas(text: string): { overview: FollowedCatalog; entries: Replica[] } {
   const body = decode(replicas, text);
-  return { overview: { revision: body.revision }, entries: body.replicas.map(upgradeReplica) };
+  return { overview: { revision: body.revision, reserved: [] }, entries: body.replicas.map(upgradeReplica) };
 }

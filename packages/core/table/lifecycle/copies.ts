@@ -29,17 +29,22 @@ export function needRefresh(draft: Draft, reason: string, { rebuild = false, ask
 }
 
 /** A whole copy covers every copy before it. Its version must exceed theirs, or its sweep would spare their rows. */
-export function queueWholeCopy(draft: Draft, target: TargetTable): void {
+export function queueWholeCopy(draft: Draft, target: TargetTable, afterXid: number): void {
   const { replica } = draft;
   const highest = runningCopiesOf(replica).reduce((version, job) => latest(version, job.version), replica.floor);
-  const copy = { id: draft.context.newId(), notBefore: latest(replica.revision, justAfter(highest)), failing: false };
+  const copy = {
+    id: draft.context.newId(),
+    notBefore: latest(replica.revision, justAfter(highest)),
+    afterXid,
+    failing: false,
+  };
   draft.set({ phase: { kind: "copying", target, copy, partitionCopies: [] } });
 }
 
-export function queuePartitionCopy(draft: Draft, leaves: number[], notBefore: Position): void {
+export function queuePartitionCopy(draft: Draft, leaves: number[], notBefore: Position, afterXid: number): void {
   const { phase } = draft.replica;
   if (!("partitionCopies" in phase) || leaves.length === 0) return;
-  const job = { id: draft.context.newId(), leaves, notBefore, failing: false };
+  const job = { id: draft.context.newId(), leaves, notBefore, afterXid, failing: false };
   draft.set({ phase: { ...phase, partitionCopies: [...phase.partitionCopies, job] } });
 }
 

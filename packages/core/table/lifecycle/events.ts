@@ -23,7 +23,9 @@ export interface WriteOutcome {
 export type TableEvent =
   // From the catalog. `defaults` holds, by attnum, what became of each of `defaultsToConvert`.
   | { kind: "source-read"; source: SourceTable; defaults: ReadonlyMap<number, ConvertedDefault> }
-  | { kind: "source-gone"; reason: string; stillSelected: boolean }
+  | { kind: "source-gone"; reason: string; stillSelected: boolean; exclude: string[] }
+  // The database is another one now. `source` is the table of the same name in it; without one, `oid` is a spare.
+  | { kind: "source-replaced"; oid: number; source?: SourceTable }
   // From the operator. `intact` says whether the ClickHouse table is as walhouse left it.
   | { kind: "refresh-requested"; id: string; intact: boolean }
   // From the stream.
@@ -39,6 +41,7 @@ export type TableEvent =
   | { kind: "target-created"; uuid: string }
   | { kind: "target-found"; name: string }
   | { kind: "target-lost"; problem: Problem }
+  | { kind: "rows-lost" }
   | { kind: "alters-done" }
   | { kind: "sweep-issued" }
   | { kind: "sweep-done" }
@@ -55,8 +58,8 @@ export type Effect =
 
 /** What the lifecycle needs to know about ClickHouse. */
 export interface Dialect extends TypeRules {
-  /** Why ClickHouse cannot alter the one layout into the other, apart from the reasons in `whyRebuild`. */
-  whyUnalterable(current: Layout, wanted: Layout): string | undefined;
+  /** Why ClickHouse cannot make these alterations, apart from the reasons in `whyRebuild`. */
+  whyUnalterable(current: Layout, alterations: Alteration[]): string | undefined;
   alterCommand(alteration: Alteration, layout: Layout): string;
   alterSql(table: string, commands: string[]): string;
   createSql(target: TargetTable): string;
@@ -64,6 +67,8 @@ export interface Dialect extends TypeRules {
 
 export interface StepContext {
   nowMs: number;
+  /** The source's time at batch-sync's cursor. */
+  streamTimeMs: number;
   newId: () => string;
   settings: Pick<Settings, "refresh" | "truncate">;
   dialect: Dialect;

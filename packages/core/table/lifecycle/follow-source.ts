@@ -1,7 +1,15 @@
 // How a table follows the catalog.
 import type { SourceTable } from "../../catalog/catalog.ts";
+import { withholds } from "../../catalog/column-rules.ts";
 import { latest } from "../../stream/position.ts";
-import { type ConvertedDefault, droppedColumns, planAlter, whyRebuild } from "../alter-plan.ts";
+import {
+  type Alteration,
+  type ConvertedDefault,
+  droppedColumns,
+  planAlter,
+  sourceNameOf,
+  whyRebuild,
+} from "../alter-plan.ts";
 import { changeTargetOf, isDueForRefresh } from "../condition.ts";
 import type { Layout, LayoutColumn } from "../layout.ts";
 import { scratchName } from "../placement.ts";
@@ -11,6 +19,7 @@ import { addUnfit } from "../unfit.ts";
 import { type TypeRules, wantedLayout } from "../wanted-layout.ts";
 import { needRefresh, queuePartitionCopy, queueWholeCopy } from "./copies.ts";
 import type { Draft } from "./draft.ts";
+import type { TableEvent } from "./events.ts";
 
 type Defaults = ReadonlyMap<number, ConvertedDefault>;
 
@@ -39,10 +48,10 @@ export function defaultsToConvert(
 
 function alter(draft: Draft, current: Layout, wanted: Layout, source: SourceTable, defaults: Defaults): void {
   const { dialect, newId } = draft.context;
-  const rebuild = whyRebuild(current, wanted) ?? dialect.whyUnalterable(current, wanted);
+  const plan = planAlter(current, wanted, source, defaults, dialect);
+  const rebuild = whyRebuild(current, wanted) ?? dialect.whyUnalterable(current, plan.steps.flat());
   if (rebuild) return needRefresh(draft, rebuild, { rebuild: true });
 
-  const plan = planAlter(current, wanted, source, defaults, dialect);
   const statements = plan.steps.map((step) => step.map((alteration) => dialect.alterCommand(alteration, plan.layout)));
   draft.changeTarget((target) => ({ ...target, layout: plan.layout }));
   for (const commands of statements) draft.changeTarget((target) => withAlter(target, commands, newId()));
@@ -58,8 +67,27 @@ function alter(draft: Draft, current: Layout, wanted: Layout, source: SourceTabl
   draft.reportSchemaChanges(plan.changes, ddl);
 }
 
+/** For a ClickHouse table that is not altered to follow its source. An exclusion reaches it all the same, by name. */
+function removeExcluded(draft: Draft, exclude: string[]): void {
+  const { dialect, newId } = draft.context;
+  const layout = targetOf(draft.replica)?.layout;
+  if (!layout) return;
+  const excluded = layout.columns.filter(
+    (column) => !layout.key.includes(column.attnum) && withholds({ exclude }, sourceNameOf(column)),
+  );
+  const removals = excluded.map(({ name }): Alteration => ({ kind: "remove", name }));
+  if (removals.length === 0 || dialect.whyUnalterable(layout, removals)) return;
+  const commands = removals.map((removal) => dialect.alterCommand(removal, layout));
+  const columns = layout.columns.filter((column) => !excluded.includes(column));
+  draft.changeTarget((target) => withAlter({ ...target, layout: { ...layout, columns } }, commands, newId()));
+  draft.reportSchemaChanges(
+    excluded.map(({ name }) => `column ${name} is excluded, and was removed`),
+    [dialect.alterSql(draft.replica.targetName, commands)],
+  );
+}
+
 /** Partitions come and go with no message in the stream. */
-function followPartitions(draft: Draft, { leaves, revision }: SourceTable): void {
+function followPartitions(draft: Draft, { leaves, revision, invalidated }: SourceTable): void {
   const { replica } = draft;
   const [before, now] = [new Set(replica.leaves.map(({ oid }) => oid)), new Set(leaves.map(({ oid }) => oid))];
   const added = leaves.filter((leaf) => !before.has(leaf.oid));
@@ -69,7 +97,7 @@ function followPartitions(draft: Draft, { leaves, revision }: SourceTable): void
     ...emptied.map((leaf) => `partition ${leaf.name} seems to have been truncated`),
   ];
   // A spell as an unlogged table looks like a truncation, and the stream lacks what was written during it.
-  queuePartitionCopy(draft, [...new Set([...added, ...emptied].map((leaf) => leaf.oid))], revision);
+  queuePartitionCopy(draft, [...new Set([...added, ...emptied].map((leaf) => leaf.oid))], revision, invalidated.xid);
   draft.set({ keptRows: [...new Set([...replica.keptRows, ...kept])].slice(-KEPT_ROWS_NOTES) });
   draft.reportSchemaChanges([
     ...added.map((leaf) => `partition ${leaf.name} was added`),
@@ -100,7 +128,7 @@ function beginCopy(draft: Draft, wanted: Layout, source: SourceTable): void {
   const kept = changeTargetOf(replica);
   const target = kept ?? newTarget(draft, wanted, source);
   draft.set({ unfit: {}, keptRows: [], floor: kept ? replica.floor : latest(replica.floor, source.revision) });
-  queueWholeCopy(draft, target);
+  queueWholeCopy(draft, target, source.invalidated.xid);
   const reason = need?.reason ?? "first copy";
   const ddl = kept ? [] : [context.dialect.createSql({ ...target, currentName: replica.targetName })];
   draft.remember({ ddl, refresh: reason });
@@ -133,12 +161,14 @@ export function followSource(draft: Draft, source: SourceTable, defaults: Defaul
     draft.reportSchemaChanges([`table ${targetName} renamed to ${source.targetName}`]);
   }
   const leaves = source.leaves.map(({ oid, name }) => ({ oid, name }));
-  draft.set({ targetName: source.targetName, revision: source.revision, leaves });
+  draft.set({ targetName: source.targetName, revision: source.revision, leaves, missingRows: source.missingRows });
   if (phase.kind === "new" || isDueForRefresh(draft.replica, settings.refresh)) beginCopy(draft, wanted, source);
+  else if (draft.replica.phase.kind === "needs-rebuild") removeExcluded(draft, source.withholding.exclude);
 }
 
 /** The table was dropped, or is left out. Its rows stay in ClickHouse. */
-export function stop(draft: Draft, reason: string, stillSelected: boolean): void {
+export function stop(draft: Draft, { reason, stillSelected, exclude }: TableEvent & { kind: "source-gone" }): void {
+  removeExcluded(draft, exclude);
   const { phase } = draft.replica;
   if (phase.kind === "stopped") return draft.set({ phase: { ...phase, stillSelected } });
   draft.count("SchemaChanges");

@@ -1,4 +1,5 @@
 import { explain, type Problem, scopeOf, toProblem, WalhouseError } from "../../errors.ts";
+import { nextFreshness } from "../freshness.ts";
 import { isScratch } from "../placement.ts";
 import type { Replica } from "../replica.ts";
 import { nextRetry } from "../retry.ts";
@@ -7,6 +8,7 @@ import { needRefresh, noteProgress, startCopies, truncate } from "./copies.ts";
 import { Draft } from "./draft.ts";
 import type { Effect, StepContext, TableEvent, WriteOutcome } from "./events.ts";
 import { followSource, stop } from "./follow-source.ts";
+import { replaceSource } from "./identity.ts";
 
 export interface Transition {
   /** Undefined when nothing of the table is left to keep track of. */
@@ -74,7 +76,9 @@ function apply(draft: Draft, event: TableEvent): void {
     case "source-read":
       return followSource(draft, event.source, event.defaults);
     case "source-gone":
-      return stop(draft, event.reason, event.stillSelected);
+      return stop(draft, event);
+    case "source-replaced":
+      return replaceSource(draft, event.oid, event.source);
     case "refresh-requested":
       if (event.id === request || phase.kind === "stopped") return;
       draft.set({ request: event.id });
@@ -106,6 +110,9 @@ function apply(draft: Draft, event: TableEvent): void {
       if (phase.kind === "stopped") draft.forgotten = true;
       else if (health.kind !== "paused") pause(draft, event.problem);
       return;
+    case "rows-lost":
+      draft.count("Gaps");
+      return needRefresh(draft, "ClickHouse lacks a row that was written to it, as after a restore");
     case "alters-done":
       return draft.changeTarget((target) => ({ ...target, pendingAlters: [] }));
     case "sweep-issued":
@@ -139,5 +146,6 @@ export function step(replica: Replica, event: TableEvent, context: StepContext):
     if (!(error instanceof WalhouseError) || scopeOf(error.code) !== "table") throw error;
     pause(draft, toProblem(error));
   }
+  draft.set({ freshness: nextFreshness(draft.replica, context.streamTimeMs) });
   return { replica: draft.forgotten ? undefined : draft.replica, effects: draft.effects };
 }

@@ -1,7 +1,9 @@
+import { resize } from "../../../core/budget.ts";
 import { keyColumns, type Layout, type LayoutColumn } from "../../../core/table/layout.ts";
-import type { Source } from "../../../postgres/connection/source.ts";
+import { tookTooLong } from "../../../postgres/connection/errors.ts";
 import { readByKey } from "../../../postgres/scan/scans.ts";
 import type { Inserter } from "../../inserter.ts";
+import type { Runtime } from "../../runtime.ts";
 import type { RowMap } from "./row-map.ts";
 
 /** A change that lacks some values: unchanged TOAST, or cells that a migration left in doubt. */
@@ -17,7 +19,7 @@ export interface PartialChange {
   lacking: number[];
 }
 
-const KEYS_PER_QUERY = 2000;
+const KEYS_PER_QUERY = { first: 100, most: 2000 };
 
 /**
  * Completes changes with what Postgres has under their keys now, and writes them at their own versions.
@@ -27,36 +29,48 @@ const KEYS_PER_QUERY = 2000;
  * For the same reason, a change whose row is gone can be skipped.
  */
 export async function reread(
-  source: Source,
+  { source, settings }: Runtime,
   oid: number,
   layout: Layout,
   changes: PartialChange[],
   inserter: Inserter,
 ): Promise<void> {
   const { block } = inserter;
-  for (const group of Map.groupBy(changes, (change) => change.lacking.join()).values()) {
-    const lacking = group[0]?.lacking ?? [];
+  const lookUp = (some: PartialChange[], lacking: number[]): Promise<void> => {
     const columns = lacking.map((index) => layout.columns[index] as LayoutColumn);
     const cellOf = layout.columns.map((_, index) => lacking.indexOf(index));
-    for (let first = 0; first < group.length; first += KEYS_PER_QUERY) {
-      const some = group.slice(first, first + KEYS_PER_QUERY);
-      const request = { oid, key: keyColumns(layout), keys: some.map((change) => change.key), columns };
-      await source.session((session) =>
-        readByKey(session, request, (row, { starts, ends }) => {
-          const place = Number(row.toString("latin1", starts[columns.length], ends[columns.length]));
-          const { map, op, bytes, start, end, version } = some[place] as PartialChange;
-          map.change.read(op, bytes, start, end);
-          map.complete();
-          for (const [index, writer] of block.writers.entries()) {
-            const cell = cellOf[index] as number;
-            if (cell < 0) map.writeColumn(writer, index, bytes);
-            else if ((starts[cell] as number) < 0) writer.writeNull();
-            else writer.write(row, starts[cell] as number, ends[cell] as number);
-          }
-          block.endRow(version, false);
-          return inserter.flushIfFull();
-        }),
-      );
+    const request = { key: keyColumns(layout), keys: some.map((change) => change.key), columns };
+    return source.yielding((session) =>
+      readByKey(session, { pipe: settings.name, oid }, request, (row, { starts, ends }) => {
+        const place = Number(row.toString("latin1", starts[columns.length], ends[columns.length]));
+        const { map, op, bytes, start, end, version } = some[place] as PartialChange;
+        map.change.read(op, bytes, start, end);
+        map.complete();
+        for (const [index, writer] of block.writers.entries()) {
+          const cell = cellOf[index] as number;
+          if (cell < 0) map.writeColumn(writer, index, bytes);
+          else if ((starts[cell] as number) < 0) writer.writeNull();
+          else writer.write(row, starts[cell] as number, ends[cell] as number);
+        }
+        block.endRow(version, false);
+        return inserter.flushIfFull();
+      }),
+    );
+  };
+  let size = KEYS_PER_QUERY.first;
+  for (const group of Map.groupBy(changes, (change) => change.lacking.join()).values()) {
+    for (let first = 0; first < group.length; ) {
+      const [some, startMs] = [group.slice(first, first + size), Date.now()];
+      try {
+        await lookUp(some, group[0]?.lacking ?? []);
+        first += some.length;
+        size = resize(size, Date.now() - startMs, KEYS_PER_QUERY.most);
+      } catch (error) {
+        if (some.length === 1 || !tookTooLong(error)) throw error;
+        // The rows that did come will come again.
+        inserter.distinctKeys = false;
+        size = resize(some.length, "failed", KEYS_PER_QUERY.most);
+      }
     }
   }
 }

@@ -75,8 +75,7 @@ export class RowMap {
     return true;
   }
 
-  keyText(bytes: Buffer): string[] {
-    const { starts, ends } = this.change.new;
+  keyText({ starts, ends }: Tuple, bytes: Buffer): string[] {
     return this.#keyCells.map((cell) => bytes.toString("utf8", starts[cell], ends[cell]));
   }
 

@@ -1,7 +1,9 @@
+import { convertDefault } from "../../../clickhouse/ddl/default-literal.ts";
 import type { ColumnWriter } from "../../../clickhouse/encode/block.ts";
 import { type Position, positionAt, STEP, versionBytes } from "../../../core/stream/position.ts";
 import { positionOfVersion, RecordReader, type Section } from "../../../core/stream/section.ts";
 import { DELETE, INSERT, OVERSIZE, TRUNCATE } from "../../../core/stream/tuple.ts";
+import { keyColumns } from "../../../core/table/layout.ts";
 import type { WriteOutcome } from "../../../core/table/lifecycle/events.ts";
 import type { TargetTable } from "../../../core/table/target-table.ts";
 import { rowTooLarge } from "../../../postgres/connection/copy-frames.ts";
@@ -15,6 +17,8 @@ class ChangeWriter {
   readonly partial = new Map<string, PartialChange>();
   truncatedAt: Position | undefined;
   lackedKey = false;
+  /** The last change that was written at once. */
+  #last: Pick<PartialChange, "map" | "op" | "bytes" | "start" | "end"> | undefined;
   readonly #inserter: Inserter;
   readonly #table: TargetTable;
   readonly #after: Position;
@@ -62,10 +66,10 @@ class ChangeWriter {
       block.endRow(version, true);
       record.writeVersion(version, STEP.row);
     }
-    if (op === DELETE) return;
+    if (op === DELETE) return this.#noteLast(map, record);
     const lacking = whole ? undefined : map.lacking();
     if (lacking?.length) {
-      const key = map.keyText(bytes);
+      const key = map.keyText(change.new, bytes);
       this.partial.set(JSON.stringify(key), {
         map,
         key,
@@ -81,6 +85,25 @@ class ChangeWriter {
     const { writers } = block;
     for (let index = 0; index < writers.length; index++) map.writeColumn(writers[index] as ColumnWriter, index, bytes);
     block.endRow(version, false);
+    this.#noteLast(map, record);
+  }
+
+  #noteLast(map: RowMap, { op, bytes, start, end }: RecordReader): void {
+    this.#last = { map, op, bytes, start, end };
+  }
+
+  /** The key of the last row that was written, as ClickHouse literals. A float or an array may not equal itself. */
+  lastKey(): string[] | undefined {
+    const columns = keyColumns(this.#table.layout);
+    if (!this.#last || columns.some(({ target }) => /^(Float|Array)/.test(target))) return undefined;
+    const { map, op, bytes, start, end } = this.#last;
+    map.change.read(op, bytes, start, end);
+    if (op !== DELETE) map.complete();
+    const texts = map.keyText(op === DELETE ? map.change.old : map.change.new, bytes);
+    const literals = columns.map((format, part) =>
+      convertDefault({ format, text: texts[part] as string, rules: "all" }),
+    );
+    return literals.every((each) => "literal" in each) ? literals.map(({ literal }) => literal) : undefined;
   }
 }
 
@@ -98,16 +121,17 @@ export interface Changes {
 export async function writeChanges(
   runtime: Runtime,
   { oid, table, sections, after, covered }: Changes,
-): Promise<WriteOutcome> {
+): Promise<WriteOutcome & { lastKey?: string[] }> {
   const inserter = new Inserter(runtime, table);
   const writer = new ChangeWriter(inserter, table, after);
   await inserter.run(async () => {
     for (const section of sections) await writer.write(section);
     if (writer.partial.size > 0 && !covered)
-      await reread(runtime.source, oid, table.layout, [...writer.partial.values()], inserter);
+      await reread(runtime, oid, table.layout, [...writer.partial.values()], inserter);
   });
   runtime.telemetry.metric("Rows", inserter.rows);
   return {
+    lastKey: writer.lastKey(),
     unfit: inserter.unfit,
     truncatedAt: writer.truncatedAt,
     lackedKey: writer.lackedKey && !covered,

@@ -1,0 +1,35 @@
+import type { PollerCheckpoint, SyncCheckpoint } from "../../core/stream/checkpoints.ts";
+import { epochOf } from "../../core/stream/position.ts";
+import { readSlot } from "../../postgres/replication/slot.ts";
+import type { Runtime } from "../runtime.ts";
+
+const secondsSince = (timeMs: number): number => Math.max(0, (Date.now() - timeMs) / 1000);
+
+/** Before batch-sync has ever run, it counts from the start of the epoch. */
+const appliedMs = (polled: PollerCheckpoint | undefined, applied: SyncCheckpoint | undefined): number =>
+  applied?.timeMs || (polled ? epochOf(polled.origin) * 1000 : Date.now());
+
+async function reportSlot({ source, settings, telemetry }: Runtime): Promise<void> {
+  const slot = await source.session((session) => readSlot(session, settings.name));
+  telemetry.metric("SlotBytes", slot?.heldBytes ?? 0);
+}
+
+async function reportStalest({ state, telemetry }: Runtime): Promise<void> {
+  const [polled, applied] = await Promise.all([state.poller.head(), state.sync.head()]);
+  telemetry.metric(
+    "StalestTableSeconds",
+    secondsSince(Math.min(appliedMs(polled, applied), applied?.staleSinceMs ?? Infinity)),
+  );
+}
+
+/** These matter most when passes fail, so they are measured whatever became of them. */
+export async function reportRisks(runtime: Runtime): Promise<void> {
+  await Promise.allSettled([reportSlot(runtime), reportStalest(runtime)]);
+}
+
+export async function reportProgress({ state, telemetry }: Runtime): Promise<void> {
+  const [polled, applied] = await Promise.all([state.poller.head(), state.sync.head()]);
+  telemetry.metric("LagSeconds", secondsSince(appliedMs(polled, applied)));
+  telemetry.metric("PausedTables", applied?.pausedTables ?? 0);
+  telemetry.metric("RefreshesNeeded", applied?.refreshesNeeded ?? 0);
+}

@@ -1,0 +1,109 @@
+// The calls that read the WAL through the slot.
+import { formatLsn } from "../../core/stream/position.ts";
+import { MAX_ROW_BYTES, type RowHandler } from "../connection/copy-frames.ts";
+import { PostgresError } from "../connection/errors.ts";
+import { quoteName, quoteText, type Session } from "../connection/session.ts";
+import type { Source } from "../connection/source.ts";
+import { slotName } from "./slot.ts";
+
+export interface SlotCall {
+  pipe: string;
+  timeoutMs: number;
+}
+
+export interface Peek extends SlotCall {
+  uptoLsn: bigint;
+  /** Has text sent in the database's own encoding, which cannot fail. */
+  unconverted?: boolean;
+  /** Has only messages of these kinds sent. Values are then not even printed. */
+  only?: string;
+}
+
+/**
+ * Runs a call that decodes WAL on a connection of its own, which is closed if the call fails. After an error, pgoutput
+ * in older minor releases keeps a pointer to freed memory, and the next call on that connection can crash the server.
+ */
+export function decode<T>(
+  source: Source,
+  timeoutMs: number,
+  unconverted: boolean,
+  call: (session: Session) => Promise<T>,
+): Promise<T> {
+  return source.session(async (session) => {
+    const encoding = unconverted ? "SQL_ASCII" : "UTF8";
+    await session.query(
+      `SET work_mem = '128MB'; SET statement_timeout = ${Math.ceil(timeoutMs)}; SET client_encoding = '${encoding}'`,
+    );
+    const result = await call(session);
+    await session.query("RESET work_mem; SET statement_timeout = '60s'; SET client_encoding = 'UTF8'");
+    return result;
+  });
+}
+
+/** With `messages`, even a transaction that holds only a marker has its BEGIN and COMMIT sent. */
+export const changesSql = (pipe: string, limits: string, binary: boolean): string =>
+  `pg_logical_slot_peek_binary_changes(${quoteText(slotName(pipe))}, ${limits}, 'proto_version', '1',
+    'publication_names', ${quoteText(quoteName(pipe))}, 'messages', 'true', 'binary', '${binary}')`;
+
+/**
+ * Streams the pgoutput messages of every transaction whose commit starts before `uptoLsn`, and consumes none.
+ * A change past the limit arrives as `X`, then its first five bytes.
+ */
+export function peek(
+  source: Source,
+  { pipe, uptoLsn, timeoutMs, unconverted = false, only }: Peek,
+  onMessage: RowHandler,
+): Promise<void> {
+  const wanted = only ? `IN (${[...Buffer.from(only)].join()})` : "<> ascii('M')";
+  // The header of a binary COPY rides on its first row, and its trailer is a row of two bytes.
+  let skip = 19 + 6;
+  return decode(source, timeoutMs, unconverted, (session) =>
+    session.copyOut(
+      `COPY (SELECT CASE WHEN length(data) > ${MAX_ROW_BYTES} THEN 'X' || substr(data, 1, 5) ELSE data END
+       FROM ${changesSql(pipe, `'${formatLsn(uptoLsn)}', NULL`, only !== undefined)}
+       WHERE get_byte(data, 0) ${wanted}) TO STDOUT (FORMAT binary)`,
+      (bytes, rowStart, end) => {
+        const start = rowStart + skip;
+        skip = 6;
+        return start < end ? onMessage(bytes, start, end) : undefined;
+      },
+    ),
+  );
+}
+
+/** The messages of some kinds, such as "BC" for BEGIN and COMMIT. It gets past most of what makes `peek` fail. */
+export async function outline(source: Source, call: SlotCall, uptoLsn: bigint, only: string): Promise<Buffer[]> {
+  const messages: Buffer[] = [];
+  await peek(
+    source,
+    { ...call, uptoLsn, unconverted: true, only },
+    (bytes, start, end) => void messages.push(Buffer.from(bytes.subarray(start, end))),
+  );
+  return messages;
+}
+
+/** Lets Postgres forget everything before `lsn`. It reads as much WAL as a peek, and never moves the slot back. */
+export async function advance(source: Source, { pipe, timeoutMs }: SlotCall, lsn: bigint): Promise<void> {
+  await decode(source, timeoutMs, false, (session) =>
+    session.query(
+      "SELECT pg_replication_slot_advance(slot_name, $2) FROM pg_replication_slots WHERE slot_name = $1 AND confirmed_flush_lsn < $2",
+      [slotName(pipe), formatLsn(lsn)],
+    ),
+  );
+}
+
+/** Failures that come again whenever the same WAL is decoded. */
+export type DecodingFailure = "too-large" | "encoding" | "undecodable";
+
+const FAILURES: [RegExp, DecodingFailure][] = [
+  // Temporary files, the disk, memory, or time ran out.
+  [/^(53400|53100|53200|57014)/, "too-large"],
+  [/^(22021|22P05)/, "encoding"],
+  // A row type that does not match, a value of over 1 GB as text, or a publication that did not exist then.
+  [/^(42804|54000|XX000.*invalid memory alloc|42704.*publication)/, "undecodable"],
+];
+
+export const decodingFailureOf = (error: unknown): DecodingFailure | undefined =>
+  error instanceof PostgresError
+    ? FAILURES.find(([pattern]) => pattern.test(error.state + error.message))?.[1]
+    : undefined;

@@ -1,0 +1,121 @@
+import { expect, test } from "vitest";
+import { PostgresError } from "../../packages/postgres/connection/errors.ts";
+import { begin, expectSame, migrate } from "../support/expectations.ts";
+import { newPipe } from "../support/new-pipe.ts";
+import { openSession } from "../support/session.ts";
+import { expectEqual } from "./support/compare.ts";
+import { invoke, pollOnce, withTables } from "./support/fixtures.ts";
+import { interceptCalls } from "./support/outside-calls.ts";
+
+const timeout = () => new PostgresError("POSTGRES_BUSY", "57014", "canceling statement due to statement timeout");
+
+test("a chunk gives way to a migration that waits for its lock", async () => {
+  const pipe = await withTables(await newPipe());
+  await pipe.refresh("t");
+  const [reading, migrated] = [Promise.withResolvers(), Promise.withResolvers()];
+  interceptCalls(async ({ text }, proceed) => {
+    if (text.includes("WHERE ctid >=")) {
+      reading.resolve();
+      await migrated.promise;
+    }
+    return proceed();
+  });
+  const syncing = pipe.sync();
+  await reading.promise;
+  // Left alone, the lock would be held until the timeout for idle transactions, which is 15 s.
+  await pipe.postgres("SET lock_timeout = '10s'; ALTER TABLE t ADD n int").finally(migrated.resolve);
+  await syncing;
+  await pipe.sync();
+  await expectEqual(pipe);
+});
+
+test("a chunk that times out is split until it gets through", async () => {
+  const pipe = await newPipe();
+  interceptCalls(({ text }, proceed) => {
+    const [, from, to] = /ctid >= '\((\d+),0\)' AND ctid < '\((\d+),0\)'/.exec(text) ?? [];
+    return to - from > 3 ? Promise.reject(timeout()) : proceed();
+  });
+  await withTables(pipe, 5000);
+  await expectEqual(pipe);
+});
+
+test("a lookup of unchanged values that times out is split until it gets through", async () => {
+  const pipe = await newPipe();
+  await begin(
+    pipe,
+    `CREATE TABLE t (id int PRIMARY KEY, n int, body text); ALTER TABLE t ALTER body SET STORAGE EXTERNAL;
+    INSERT INTO t SELECT n, 0, repeat(n::text, 3000) FROM generate_series(1, 40) n`,
+  );
+  interceptCalls(({ text }, proceed) =>
+    /unnest\(ARRAY\[('\d+',){5}/.test(text) ? Promise.reject(timeout()) : proceed(),
+  );
+  await migrate(pipe, "UPDATE t SET n = 1");
+  await expectEqual(pipe);
+});
+
+test("a pass waits for one lock, however many partitions are locked", async () => {
+  const pipe = await newPipe();
+  const partitions = [0, 1, 2, 3].map((n) => `CREATE TABLE p${n} PARTITION OF p FOR VALUES IN (${n})`);
+  await begin(pipe, `CREATE TABLE p (id int PRIMARY KEY) PARTITION BY LIST (id); ${partitions.join(";")}`);
+  await pipe.postgres("VACUUM FULL p");
+  const session = await openSession(pipe);
+  await session.query("BEGIN; LOCK p");
+  const waits = [];
+  const stop = interceptCalls(async ({ text, client }, proceed) => {
+    if (text.startsWith("LOCK")) waits.push((await client.one("SHOW lock_timeout")).lock_timeout);
+    return proceed();
+  });
+  await pollOnce(pipe);
+  stop();
+  expect(waits).toEqual(["2s", "1ms", "1ms", "1ms"]);
+});
+
+test("a new owner for the publication, or many enum labels at one spot, cause no copy", async () => {
+  const pipe = await newPipe();
+  await begin(
+    pipe,
+    "CREATE TYPE size AS ENUM ('s', 'l'); CREATE TABLE t (id int PRIMARY KEY, size size); INSERT INTO t VALUES (1, 's')",
+  );
+  await migrate(
+    pipe,
+    `GRANT CREATE ON DATABASE ${pipe.name} TO pg_monitor; ALTER PUBLICATION ${pipe.name} OWNER TO pg_monitor`,
+  );
+  await migrate(pipe, Array.from({ length: 40 }, (_, n) => `ALTER TYPE size ADD VALUE 'm${n}' BEFORE 'l'`).join(";"));
+  await migrate(pipe, "INSERT INTO t VALUES (2, 'm39')");
+  await expectSame(pipe, "SELECT id, size FROM t ORDER BY id");
+  expect(pipe.metrics.Refreshes).toBe(0);
+});
+
+test("messages stay hidden for as long as they are being applied", async () => {
+  const pipe = await withTables(await newPipe({}, { leaseMs: 1000 }));
+  await pipe.postgres("UPDATE t SET v = 'slow'");
+  await pollOnce(pipe);
+  // On SQS, a receipt is good only while its message is hidden. The insert outlasts the first time in hiding.
+  let extensions = 0;
+  interceptCalls(async ({ text, request }, proceed) => {
+    if (text === "ChangeMessageVisibilityBatchCommand")
+      extensions += Math.sign(request.input.Entries[0].VisibilityTimeout);
+    if (text.startsWith("INSERT")) await expect.poll(() => extensions, { timeout: 30_000 }).toBeGreaterThan(3);
+    return proceed();
+  });
+  await invoke(pipe, "batch-sync");
+  expect([extensions > 3, (await pipe.status()).queueDepth]).toEqual([true, 0]);
+  await expectEqual(pipe);
+});
+
+test("a batch that ends just before batch-sync lets go of its lease is not left for the next schedule", async () => {
+  const pipe = await withTables(await newPipe());
+  await pipe.postgres("UPDATE t SET v = 'first batch'");
+  await pollOnce(pipe);
+  const stop = interceptCalls(async ({ text }, proceed) => {
+    if (text.includes("batch-sync REMOVE holder")) {
+      stop();
+      await pipe.postgres("UPDATE u SET v = 'second batch'");
+      await pollOnce(pipe);
+      expect(await invoke(pipe, "batch-sync")).toEqual({ outcome: "busy" });
+    }
+    return proceed();
+  });
+  await invoke(pipe, "batch-sync");
+  await expectEqual(pipe);
+});

@@ -1,0 +1,27 @@
+import { expect, test } from "vitest";
+import { resize, restAfterDecoding } from "../../packages/core/budget.ts";
+import { fc } from "./support/fixtures.ts";
+
+test("work shrinks when it fails or is slow, and grows back within its bounds", () => {
+  expect([
+    resize(800, "failed", 1000),
+    resize(800, 8000, 1000),
+    resize(100, 1, 1000),
+    resize(800, 1, 1000),
+    resize(1, "failed", 9),
+  ]).toEqual([100, 200, 400, 1000, 1]);
+});
+
+test("WAL that is read again takes at most a fifth of the time", async () => {
+  await fc.assert(
+    fc.property(
+      fc.integer({ min: 1, max: 1e6 }),
+      fc.integer({ min: 2 ** 24 }),
+      fc.nat(),
+      (elapsedMs, reread, fresh) => {
+        const repeatedMs = (elapsedMs * reread) / (reread + fresh);
+        expect(repeatedMs / (elapsedMs + restAfterDecoding(elapsedMs, reread, fresh))).toBeLessThanOrEqual(0.2001);
+      },
+    ),
+  );
+});
