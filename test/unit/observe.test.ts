@@ -14,7 +14,7 @@ function invalidation(before, after, moment = {}) {
 
 const NEW_FILE = { leaves: [leaf(1, { filenode: 9 })] };
 const altered = [column(2, "v", "int4", { xmin: "200" })];
-const labelled = (...typeFingerprints) => reading([column(2, "v", "text", { typeFingerprints })]);
+const labelled = (typeFingerprints) => reading([column(2, "v", "text", { typeFingerprints })]);
 
 test.for([
   ["a rename", reading(altered), {}, /nothing/],
@@ -47,7 +47,7 @@ test.for([
   ["renamed and renamed back", ["1@5=a"], ["1@7=a"], /label or field/],
   ["last read by format 1", ["1@5"], ["1@5=a"], /nothing/],
 ])("an enum label that is %s invalidates as it should", ([, before, after, reason]) => {
-  expect(invalidation(labelled(...before), labelled(...after))).toMatch(reason);
+  expect(invalidation(labelled(before), labelled(after))).toMatch(reason);
 });
 
 test.for([

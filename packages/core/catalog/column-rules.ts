@@ -27,19 +27,18 @@ export function decideColumn(
   unmatchedExclusions: string[],
 ): ColumnDecision & { doubt?: string } {
   const { exclude, include, types } = rules;
-  const names = [...new Set([...pasts.flatMap((past) => past.knownAs), column.name])];
-  const knownAs = names.filter((name) => lists(exclude, name) || lists(include, name) || Object.hasOwn(types, name));
   const unlistedAs = pasts.find((past) => past.unlistedAs)?.unlistedAs;
+  const names = [...new Set([...pasts.flatMap((past) => past.knownAs), unlistedAs ?? column.name, column.name])];
+  const knownAs = names.filter((name) => lists(exclude, name) || lists(include, name) || Object.hasOwn(types, name));
   const out = { knownAs, excluded: true } as const;
 
   if (names.some((name) => lists(exclude, name))) return out;
-  if (unlistedAs && lists(exclude, unlistedAs)) return { ...out, knownAs: [unlistedAs, ...knownAs] };
-  if (include && !names.some((name) => lists(include, name))) return { ...out, unlistedAs: column.name };
-  if (column.unpublished) return out;
-  if (include && unlistedAs && unlistedAs !== column.name && !lists(include, unlistedAs)) {
+  if (include && !(unlistedAs ? [unlistedAs] : names).some((name) => lists(include, name))) {
+    if (!lists(include, column.name)) return { knownAs: [], excluded: true, unlistedAs: column.name };
     const doubt = `column ${unlistedAs} was kept out by \`include\`, and is now named ${column.name}; add ${unlistedAs} to \`include\` or to \`exclude\``;
     return { knownAs: [], excluded: true, unlistedAs, doubt };
   }
+  if (column.unpublished) return out;
   const meant = unmatchedExclusions.find((name) => isNearMiss(name, column.name));
   if (meant) return { ...out, doubt: `\`exclude\` names ${meant}, and the table has only ${column.name}` };
   const typed = names.findLast((name) => Object.hasOwn(types, name));

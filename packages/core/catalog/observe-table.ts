@@ -119,9 +119,12 @@ export function observeTable(
   return {
     ...read,
     columns,
-    leaves: now.leaves.map(({ stored: _, ...leaf }) => ({
-      ...leaf,
-      replacedAt: replaced.has(leaf.oid) ? revision : replacedAt.get(leaf.oid),
+    leaves: now.leaves.map(({ oid, name, filenode, link }) => ({
+      oid,
+      name,
+      filenode,
+      link,
+      replacedAt: replaced.has(oid) ? revision : replacedAt.get(oid),
     })),
     digest,
     revision,
