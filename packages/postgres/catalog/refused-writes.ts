@@ -1,0 +1,84 @@
+import type { Session } from "../connection/session.ts";
+import { type CoveredTable, type RefusedWrite, refusalOf } from "./identity-rules.ts";
+
+// These read the catalogs directly: pg_publication_tables and pg_get_expr would wait for a migration's lock.
+
+interface PublicationRow {
+  version: number;
+  oid: number | null;
+  allTables: boolean;
+  viaRoot: boolean;
+  needsIdentity: boolean;
+  publishesStored: boolean;
+}
+
+/** Gives one row. If there is no such publication, the row describes the empty one that walhouse would create. */
+const PUBLICATION = `
+  SELECT current_setting('server_version_num')::int AS version, oid, coalesce(puballtables, false) AS "allTables",
+    coalesce(pubviaroot, true) AS "viaRoot", coalesce(pubupdate OR pubdelete, true) AS "needsIdentity",
+    coalesce(to_jsonb(p) ->> 'pubgencols' = 's', false) AS "publishesStored"
+  FROM (SELECT) one LEFT JOIN pg_publication p ON pubname = $1`;
+
+const FIRST_USER_OID = 16384;
+const USABLE_INDEX = "indisunique AND indisvalid AND indimmediate AND indpred IS NULL AND indexprs IS NULL";
+
+/**
+ * The covered tables that are not plainly sound. A partition is covered through any ancestor. Its column list and row
+ * filter are those of the topmost covered one under publish_via_partition_root, and else its own. Schemas, lists and
+ * filters came with 15.
+ */
+const suspectsSql = (version: number): string => `
+  WITH RECURSIVE entries AS (
+    SELECT prrelid, ${version >= 150000 ? "prattrs::int2[] AS list, prqual::text AS filter" : "NULL::int2[] AS list, NULL::text AS filter"}
+    FROM pg_publication_rel WHERE prpubid = $1),
+  covered(oid, top, depth) AS (
+    SELECT oid, oid, 0 FROM pg_class WHERE relkind IN ('r', 'p') AND oid >= ${FIRST_USER_OID} AND (
+      $2 OR oid IN (SELECT prrelid FROM entries) OR oid IN (SELECT unnest($4::oid[]))
+      ${version >= 150000 ? "OR relnamespace IN (SELECT pnnspid FROM pg_publication_namespace WHERE pnpubid = $1)" : ""})
+    UNION ALL SELECT inhrelid, top, depth + 1 FROM covered JOIN pg_inherits ON inhparent = covered.oid
+      JOIN pg_class c ON c.oid = inhrelid WHERE relispartition),
+  published AS (SELECT DISTINCT ON (oid) oid, CASE WHEN $3 THEN top ELSE oid END AS under FROM covered ORDER BY oid, depth DESC)
+  SELECT nspname AS schema, relname AS name, relreplident AS identity,
+    (SELECT coalesce(json_agg(json_build_object('name', (SELECT relname FROM pg_class WHERE oid = indexrelid),
+        'primary', indisprimary, 'identity', indisreplident, 'columns', k.columns) ORDER BY indisprimary DESC, indexrelid), '[]')
+      FROM pg_index, LATERAL (SELECT array_agg(attname ORDER BY attnum) AS columns, bool_and(attnotnull) AS required
+        FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY((indkey::int2[])[0:indnkeyatts - 1])) k
+      WHERE indrelid = c.oid AND ${USABLE_INDEX} AND k.required) AS indexes,
+    (SELECT coalesce(json_agg(json_build_object('name', attname, 'stored', attgenerated = 's') ORDER BY attnum), '[]')
+      FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> '' AND NOT attisdropped) AS generated,
+    (SELECT array_agg(attname::text) FROM pg_attribute WHERE attrelid = under AND attnum = ANY(list)) AS "columnList",
+    ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = under AND filter ~ (':varattno ' || attnum || ' ')
+      ORDER BY attnum) AS "filterColumns"
+  FROM published JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace LEFT JOIN entries ON prrelid = under
+  WHERE relkind = 'r' AND relpersistence = 'p' AND (list IS NOT NULL OR filter IS NOT NULL
+    OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> '' AND NOT attisdropped)
+    OR relreplident <> 'f' AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND ${USABLE_INDEX}
+      AND (relreplident = 'd' AND indisprimary OR relreplident = 'i' AND indisreplident)))
+  ORDER BY nspname, relname`;
+
+async function suspectsOf(session: Session, publication: PublicationRow, toBeAdded: number[]): Promise<CoveredTable[]> {
+  const { version, oid, allTables, viaRoot, needsIdentity } = publication;
+  return needsIdentity ? session.query(suspectsSql(version), [oid, allTables, viaRoot, toBeAdded]) : [];
+}
+
+/** The tables and partitions on which the publication makes Postgres refuse UPDATE and DELETE. It takes no table lock. */
+export async function refusedWrites(session: Session, publicationName: string): Promise<RefusedWrite[]> {
+  const publication = await session.one<PublicationRow>(PUBLICATION, [publicationName]);
+  const { version, publishesStored } = publication;
+  const rules = { name: publicationName, checksGenerated: version >= 180000, publishesStored };
+  return (await suspectsOf(session, publication, [])).flatMap((table) => refusalOf(table, rules) ?? []);
+}
+
+/** The tables whose writes pass now, and would be refused after an upgrade to 18. `toBeAdded` count as covered. */
+export async function refusedAfterUpgrade(
+  session: Session,
+  publicationName: string,
+  toBeAdded: number[],
+): Promise<RefusedWrite[]> {
+  const publication = await session.one<PublicationRow>(PUBLICATION, [publicationName]);
+  if (publication.version >= 180000) return [];
+  const rules = { name: publicationName, checksGenerated: false, publishesStored: false };
+  return (await suspectsOf(session, publication, toBeAdded))
+    .filter((table) => !refusalOf(table, rules))
+    .flatMap((table) => refusalOf(table, { ...rules, checksGenerated: true }) ?? []);
+}
