@@ -19,6 +19,15 @@ test.each([
   });
 });
 
+test("a comma in a password or a parameter is no list of hosts", () => {
+  expect(clientConfig("postgres://app:a,b@db.example.com/shop?options=-csearch_path=a,b").password).toBe("a,b");
+});
+
+test("sslmode=verify-ca still checks the name under the public CAs", () => {
+  const { ssl } = clientConfig("postgres://app@db.example.com/shop?sslmode=verify-ca");
+  expect(Object.keys(ssl).toSorted()).toEqual(["ca", "host", "rejectUnauthorized"]);
+});
+
 test("only loopback or sslmode=disable goes without TLS", () => {
   expect(clientConfig("postgres://app@127.0.0.1/shop").ssl).toBe(false);
   expect(clientConfig("postgres://app@db.example.com/shop?sslmode=disable").ssl).toBe(false);
@@ -32,6 +41,11 @@ test.each([
   ["postgresql://app:pw@aws-0-eu-west-1.pooler.supabase.com:6543/postgres", /transaction pooler/],
   ["postgresql://postgres:[YOUR-PASSWORD]@db.abc.supabase.co:5432/postgres", /placeholder/],
   ["postgres://app:12/34@db.example.com/shop", /%2F/],
+  ["postgres://app:pw@a.example.com:5432,b.example.com:5432/shop?target_session_attrs=read-write", /one host/],
+  ["postgres://a.example.com,b.example.com/shop", /one host/],
+  ["postgres://app@a.example.com/shop?host=b.example.com", /parameter "host"/],
+  ["postgres://app@a.example.com/shop?port=6432", /parameter "port"/],
+  ["postgres://app:1,2/3@db.example.com/shop", /%2F/],
   ["mysql://app:pw@db.example.com/shop", /must start with postgres:/],
 ])("%s is explained", (url, message) => {
   expect(() => clientConfig(url)).toThrow(message);

@@ -1,5 +1,8 @@
 import { WalhouseError } from "../errors.ts";
 
+/** A comma between the credentials and the path. */
+const HOST_LIST = /^[^/]*\/\/(?:[^/?#]*@)?[^/?#@]*,[^@]*$/;
+
 /** Reads a URL as consoles print it: perhaps quoted, after `psql` or `jdbc:`. No message repeats it. */
 export function parseUrl(text: string, variable: string, schemes: string[], example: string): URL {
   const refuse = (why: string): never => {
@@ -11,6 +14,7 @@ export function parseUrl(text: string, variable: string, schemes: string[], exam
     .replace(/^(["'])(.*)\1$/, "$2")
     .replace(/^jdbc:/, "");
   if (/\[YOUR-PASSWORD\]|<password>/i.test(bare)) refuse("still has the console's placeholder for the password");
+  if (HOST_LIST.test(bare)) refuse("lists several hosts, and walhouse takes one host: the one that accepts writes");
   const url = URL.parse(bare);
   if (!url || url.hash || url.pathname.includes("@") || /%(?![0-9a-f]{2})/i.test(bare))
     return refuse("is not a valid URL; in a password, write # as %23, / as %2F, ? as %3F and % as %25");

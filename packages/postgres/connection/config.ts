@@ -14,7 +14,19 @@ function refuseKnownPooler({ hostname, port }: URL): void {
     throw new WalhouseError("POSTGRES_POOLER", "Port 6543 is Supabase's transaction pooler; the database is on 5432");
 }
 
-/** TLS is always verified. Only a loopback host or `sslmode=disable` goes without it. */
+/** psql lets these parameters replace parts of the URL. Passing over them would lead to another database than psql's. */
+function refuseSecondAddress(url: URL, address: Record<"host" | "hostaddr" | "port" | "dbname", string>): void {
+  for (const [name, value] of Object.entries(address)) {
+    if ((url.searchParams.get(name) ?? value) === value) continue;
+    const message = `WALHOUSE_POSTGRES_URL has the parameter "${name}"; give one host, its port and the database before the "?"`;
+    throw new WalhouseError("ENVIRONMENT_INVALID", message);
+  }
+}
+
+/**
+ * TLS is always verified. Only a loopback host or `sslmode=disable` goes without it. `sslmode=verify-ca` skips the
+ * host's name only under a CA that the user gave, since anyone can get a certificate from a public CA or from RDS's.
+ */
 export function clientConfig(text: string, caPath?: string): ClientConfig {
   const url = parseUrl(
     text,
@@ -24,18 +36,21 @@ export function clientConfig(text: string, caPath?: string): ClientConfig {
   );
   refuseKnownPooler(url);
   const host = url.hostname.replace(/^\[(.*)\]$/, "$1");
+  const [port, credentials] = [url.port || "5432", credentialsOf(url)];
+  refuseSecondAddress(url, { host, hostaddr: host, port, dbname: credentials.database });
   const inUrl = url.searchParams.get("sslrootcert");
   const ca = caPath ?? (inUrl === "system" ? null : inUrl);
   const mode = url.searchParams.get("sslmode") ?? (LOOPBACK.test(host) && !ca ? "disable" : "verify-full");
   return {
-    ...credentialsOf(url),
+    ...credentials,
     host,
-    port: Number(url.port || 5432),
+    port: Number(port),
     options: url.searchParams.get("options") ?? undefined,
     ssl: mode !== "disable" && {
       host,
       rejectUnauthorized: true,
       ca: ca ? readCa(ca) : [...rootCertificates, ...rds.ca],
+      ...(mode === "verify-ca" && ca ? { checkServerIdentity: () => undefined } : {}),
     },
     enableChannelBinding: url.searchParams.get("channel_binding") === "require",
     application_name: "walhouse",
