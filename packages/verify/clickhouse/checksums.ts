@@ -11,7 +11,7 @@ import {
   type RowDigest,
   type RowState,
 } from "../checksums.ts";
-import { CANONICAL_SETTINGS, field, joinFields, keyText, keyValue } from "./canonical.ts";
+import { field, joinFields, keyText, keyValue, selectSql } from "./canonical.ts";
 import { keyRanges } from "./key-ranges.ts";
 
 const nameOf = (column: LayoutColumn): string => quoteName(column.name);
@@ -32,15 +32,15 @@ export function clickhouseChecksums(query: Query, target: string, layout: Layout
   const keys = keyColumns(layout);
   const fields = liveColumns(layout).map((column) => field(nameOf(column), column));
   const digest = `reinterpretAsInt64(${leadingBytes(md5(fields), 8)})`;
-  const keyAndDigest = `${array(keys.map(keyOf))} AS key, toString(${digest}) AS digest`;
+  const keyAndDigest = { key: array(keys.map(keyOf)), digest: `toString(${digest})` };
   const bucket = hasIntegerKey(layout)
     ? `toUInt16(bitAnd(bitShiftRight(toInt64(${keys.map(nameOf).join()}), ${RANGE_BITS}), ${2 ** BUCKET_BITS - 1}))`
     : `bitShiftRight(reinterpretAsUInt16(${leadingBytes(md5(keys.map(keyOf)), 2)}), ${16 - BUCKET_BITS})`;
 
-  const select = <Row>(columns: string, rest: string): Promise<Row[]> =>
-    query<Row>(`SELECT ${columns} FROM ${table} FINAL WHERE ${rest} ${CANONICAL_SETTINGS}`);
+  const select = <Row>(columns: Record<string, string>, rest: string): Promise<Row[]> =>
+    query<Row>(selectSql(columns, `${table} FINAL WHERE ${rest}`));
 
-  async function* scan<Row>(columns: string, rest: string): AsyncGenerator<Row[]> {
+  async function* scan<Row>(columns: Record<string, string>, rest: string): AsyncGenerator<Row[]> {
     for await (const range of keyRanges(query, table, keys, rangeRows))
       yield await select<Row>(columns, `${range} ${rest}`);
   }
@@ -48,17 +48,14 @@ export function clickhouseChecksums(query: Query, target: string, layout: Layout
   return {
     sums: () =>
       scan<BucketSum>(
-        `${bucket} AS bucket, toUInt32(count()) AS rows, toString(sum(toInt128(${digest}))) AS sum`,
+        { bucket, rows: "toUInt32(count())", sum: `toString(sum(toInt128(${digest})))` },
         `GROUP BY ${bucket}`,
       ),
     digests: (buckets) => scan<RowDigest>(keyAndDigest, `AND ${bucket} IN (${buckets.join()})`),
     find(values, withColumns) {
       const version = quoteName(metadataNames(layout.metadataPrefix).version);
       const columns = array(withColumns ? fields.map((text) => `lower(hex(MD5(${text})))`) : []);
-      return select<RowState>(
-        `${keyAndDigest}, toString(${version}) AS stamp, ${columns} AS columns`,
-        keyIn(keys, values),
-      );
+      return select<RowState>({ ...keyAndDigest, stamp: `toString(${version})`, columns }, keyIn(keys, values));
     },
   };
 }

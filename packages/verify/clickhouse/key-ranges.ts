@@ -1,7 +1,7 @@
 import { quoteName, quoteText } from "../../clickhouse/quote.ts";
 import type { LayoutColumn } from "../../core/table/layout.ts";
 import { isSeekable, type Query } from "../checksums.ts";
-import { CANONICAL_SETTINGS } from "./canonical.ts";
+import { selectSql } from "./canonical.ts";
 
 /** Compares column by column, because the primary index does not serve a comparison of tuples. */
 function compare(columns: LayoutColumn[], hexTexts: string[], strict: "<" | ">", last: "<=" | ">"): string {
@@ -24,9 +24,10 @@ export async function* keyRanges(
   let above = "1";
   while (columns.length > 0) {
     const [last] = await query<{ bound: string[] }>(
-      `SELECT [${names.map((name) => `hex(toString(${name}))`).join()}] AS bound
-       FROM (SELECT ${names.join()} FROM ${table} WHERE ${above} ORDER BY ${names.join()} LIMIT 1 OFFSET ${rows - 1})
-       ${CANONICAL_SETTINGS}`,
+      selectSql(
+        { bound: `[${names.map((name) => `hex(toString(${name}))`).join()}]` },
+        `(SELECT ${names.join()} FROM ${table} WHERE ${above} ORDER BY ${names.join()} LIMIT 1 OFFSET ${rows - 1})`,
+      ),
     );
     if (!last) break;
     yield `${above} AND ${compare(columns, last.bound, "<", "<=")}`;
