@@ -7,6 +7,8 @@ export const METRIC_DIMENSION = "service";
 export const METRICS = {
   /** Gauge: the age of the newest point in the stream that ClickHouse is known to have reached. */
   LagSeconds: "Seconds",
+  /** Gauge: the age of the source time up to which the stalest table is complete. */
+  StalestTableSeconds: "Seconds",
   /** Gauge: WAL that the slot keeps Postgres from removing. */
   SlotBytes: "Bytes",
   /** Gauge. */

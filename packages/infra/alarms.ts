@@ -5,8 +5,10 @@ interface Rule {
   /** Several are added up. */
   series: Series[];
   limit: { above: number } | { below: number };
-  /** How many five-minute periods in a row must pass the limit. */
+  /** How many five-minute periods must pass the limit. */
   periods: number;
+  /** Among how many of the latest periods. Without it, they must come in a row. */
+  among?: number;
   /** `ignore` keeps the alarm's state, so that a poller that stops reporting clears nothing. */
   missing: "ignore" | "breaching" | "notBreaching";
 }
@@ -19,11 +21,19 @@ const SLOT_LIMIT_GIB = 5;
 function rules(watched: Watched, syncInterval: number): Record<string, Rule> {
   // A change waits for up to one interval by design, and may then meet a run that takes its full 15 minutes.
   const lateSeconds = syncInterval + 900;
+  const staleSeconds = syncInterval + 3600;
   return {
     lag: {
       says: `ClickHouse is more than ${lateSeconds} seconds behind Postgres.`,
       series: [ownSeries(watched, "LagSeconds", "Maximum")],
       limit: { above: lateSeconds },
+      periods: 2,
+      missing: "ignore",
+    },
+    "stale-table": {
+      says: `A table lacks changes that are more than ${staleSeconds} seconds old.`,
+      series: [ownSeries(watched, "StalestTableSeconds", "Maximum")],
+      limit: { above: staleSeconds },
       periods: 2,
       missing: "ignore",
     },
@@ -69,11 +79,14 @@ function rules(watched: Watched, syncInterval: number): Record<string, Rule> {
       periods: 3,
       missing: "breaching",
     },
+    // Lambda dates an error at its invocation's start. Runs that die at the 15-minute timeout therefore mark only every
+    // third period, and never the latest ones. Three such runs take 45 minutes.
     "function-errors": {
-      says: "Functions have kept failing for 15 minutes.",
+      says: "Functions have failed in three five-minute periods of the last hour.",
       series: lambdaSeries(watched, "Errors", "Sum"),
       limit: { above: 0 },
       periods: 3,
+      among: 12,
       missing: "notBreaching",
     },
   };
@@ -100,14 +113,15 @@ export function createAlarms(
   topic: aws.sns.Topic,
 ): aws.cloudwatch.MetricAlarm[] {
   return Object.entries(rules(watched, syncInterval)).map(
-    ([id, { says, series, limit, periods, missing }]) =>
+    ([id, { says, series, limit, periods, among, missing }]) =>
       new aws.cloudwatch.MetricAlarm(`Alarm-${id}`, {
         name: `${watched.service}-${id}`,
         alarmDescription: `${says} Start with \`npx sst shell --stage ${$app.stage} -- npx walhouse status\`. Runbook: docs/runbook.md#${id}`,
         ...measure(series),
         comparisonOperator: "above" in limit ? "GreaterThanThreshold" : "LessThanThreshold",
         threshold: "above" in limit ? limit.above : limit.below,
-        evaluationPeriods: periods,
+        evaluationPeriods: among ?? periods,
+        datapointsToAlarm: periods,
         treatMissingData: missing,
         alarmActions: [topic.arn],
       }),

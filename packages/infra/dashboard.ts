@@ -9,6 +9,7 @@ function graphs(watched: Watched): Record<string, Series[]> {
   const counts = (...names: MetricName[]): Series[] => names.map((name) => ownSeries(watched, name, "Sum"));
   return {
     "Lag (seconds)": gauges("LagSeconds"),
+    "Stalest table (seconds)": gauges("StalestTableSeconds"),
     "WAL held by the slot (bytes)": gauges("SlotBytes"),
     "Rows written": counts("Rows"),
     "Queue age (seconds)": [queueSeries(watched, "ApproximateAgeOfOldestMessage")],

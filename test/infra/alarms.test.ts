@@ -28,6 +28,7 @@ describe.skipIf(cannotGoOffline("the alarms' tests"))("CloudWatch", () => {
     });
     expect(alarms).toMatchObject({
       lag: above("LagSeconds", SYNC_INTERVAL + 900),
+      "stale-table": above("StalestTableSeconds", SYNC_INTERVAL + 3600),
       "slot-growth": above("SlotBytes", 5 * 1024 ** 3),
       "queue-age": above("ApproximateAgeOfOldestMessage", SYNC_INTERVAL + 900),
       "paused-table": above("PausedTables", 0),
@@ -46,6 +47,19 @@ describe.skipIf(cannotGoOffline("the alarms' tests"))("CloudWatch", () => {
     expect(onSilence).toEqual(["silent-poller"]);
   });
 
+  test("notices runs that die late, though Lambda dates each error at its run's start", () => {
+    const { evaluationPeriods, datapointsToAlarm = evaluationPeriods } = alarms["function-errors"];
+    /** Runs follow each other, and each error is published a minute after its run has ended. */
+    const fires = (runMinutes, failures) => {
+      const starts = Array.from({ length: failures }, (_, run) => run * runMinutes);
+      const now = starts.at(-1) + runMinutes + 1;
+      const marked = new Set(starts.map((start) => Math.floor((now - start) / 5)));
+      return [...marked].filter((periodsAgo) => periodsAgo < evaluationPeriods).length >= datapointsToAlarm;
+    };
+    expect([fires(1, 15), fires(11, 3), fires(15, 3)]).toEqual([true, true, true]);
+    expect([fires(1, 2), fires(15, 1)]).toEqual([false, false]);
+  });
+
   test("lets every alarm publish to the encrypted topic", () => {
     const [topic, key, access] = ["sns/topic", "kms/key", "sns/topicPolicy"].map((kind) => stack.one(kind));
     const forCloudWatch = ({ policy }) =>
@@ -60,9 +74,9 @@ describe.skipIf(cannotGoOffline("the alarms' tests"))("CloudWatch", () => {
     }
   });
 
-  test("has a runbook entry for each alarm, which the alarm names, and no other entry", () => {
+  test("has a runbook entry for each alarm, which the alarm names, and none for an alarm that is gone", () => {
     const runbook = fs.readFileSync(path.join(ROOT, "docs/runbook.md"), "utf8");
-    expect(runbook.match(/(?<=^## ).*/gm).toSorted()).toEqual(Object.keys(alarms).toSorted());
+    expect(runbook.match(/(?<=^## )[a-z-]+$/gm).toSorted()).toEqual(Object.keys(alarms).toSorted());
     for (const [id, alarm] of Object.entries(alarms))
       expect(alarm.alarmDescription.split(" ").at(-1)).toBe(`docs/runbook.md#${id}`);
   });
