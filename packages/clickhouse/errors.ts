@@ -18,11 +18,18 @@ const CODES: [RegExp, ErrorCode][] = [
 /** Errors whose text is about names alone. Any other that an insert meets may quote a row. */
 const ROW_FREE = /ACCESS_DENIED|UNKNOWN_|NO_SUCH_COLUMN|TOO_MANY_|AUTHENTICATION|NOT_ENOUGH_SPACE|READ_?ONLY/;
 
+/** Errors that say which name is at fault. They may go on to quote the statement, with its values. */
+const ABOUT_A_NAME =
+  /ILLEGAL_COLUMN|DUPLICATE_COLUMN|NO_SUCH_COLUMN|THERE_IS_NO_COLUMN|ALTER_OF_COLUMN|UNKNOWN_(IDENTIFIER|SETTING|FUNCTION)/;
+
+/** Quoted text, or a run of it, and before it the word that marks it as a name, if there is one. */
+const QUOTED = /(\b(?:columns?|setting|identifier|you meant):? \[?)?'(?:[^'\\]|\\.)*'(?:[ ,]'(?:[^'\\]|\\.)*')*/gi;
+
 function withoutValues({ type = "", message }: ClickHouseError, inserting: boolean): string {
   if (!inserting || ROW_FREE.test(type))
     return message
       .replace(/\s+/g, " ")
-      .replace(/'(?:[^'\\]|\\.)*'/g, "'…'")
+      .replace(QUOTED, (text, mark = "") => (mark && ABOUT_A_NAME.test(type) ? text : `${mark}'…'`))
       .slice(0, 400)
       .trim();
   const constraint = /^Constraint `[^`]*`/.exec(message)?.[0];

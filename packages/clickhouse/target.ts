@@ -4,17 +4,21 @@ import { type ClickHouseClient, ClickHouseLogLevel, type ClickHouseSettings, cre
 import { WalhouseError } from "../core/errors.ts";
 import { credentialsOf, parseUrl } from "../core/settings/urls.ts";
 import { readCa } from "../system/settings-file.ts";
+import { createAgent } from "./agent.ts";
 import { clickhouseError } from "./errors.ts";
 
 /** Long enough for a ClickHouse Cloud service to wake from idle. */
 const REQUEST_TIMEOUT_MS = 120_000;
+
+const CONNECT_TIMEOUT_MS = 10_000;
 
 /** Server defaults vary, so all that we rely on is set. */
 const SETTINGS: ClickHouseSettings = {
   async_insert: 0,
   // With several replicas, a sweep must see the rows that were just inserted through another.
   select_sequential_consistency: "1",
-  alter_sync: "2",
+  // Waits for the active replicas. With 2, an ALTER would also wait for a Cloud replica that is idle.
+  alter_sync: "3",
   mutations_sync: "0",
   final: 0,
   max_partitions_per_insert_block: "0",
@@ -44,7 +48,7 @@ export class Target {
   readonly user: string;
   readonly #client: ClickHouseClient;
 
-  constructor(raw: string, caPath?: string) {
+  constructor(raw: string, caPath?: string, connectTimeoutMs = CONNECT_TIMEOUT_MS) {
     const url = serverUrl(raw);
     const { user, password, database } = credentialsOf(url);
     this.database = database || url.searchParams.get("database") || "default";
@@ -55,7 +59,7 @@ export class Target {
       password,
       database: this.database,
       application: "walhouse",
-      tls: caPath ? { ca_cert: Buffer.from(readCa(caPath)) } : undefined,
+      http_agent: createAgent(url, connectTimeoutMs, caPath ? readCa(caPath) : undefined),
       request_timeout: REQUEST_TIMEOUT_MS,
       clickhouse_settings: SETTINGS,
       // The client's own log lines quote queries and server errors.

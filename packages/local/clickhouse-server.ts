@@ -21,7 +21,7 @@ const [port, dataDir, database] = process.argv.slice(2);
  */
 async function execute(sql: string, parameters: URLSearchParams): Promise<Uint8Array> {
   using session = new Session(dataDir);
-  await session.queryAsync(preamble(parameters));
+  await session.queryAsync(preamble(parameters, process.env.WALHOUSE_CLICKHOUSE_COMPATIBILITY));
   const result = await session.queryAsync(sql, { format: parameters.get("default_format") ?? "TabSeparated" });
   return result.bytes();
 }

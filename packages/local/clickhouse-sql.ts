@@ -17,12 +17,16 @@ const NOT_SETTINGS = new Set([
 
 const quote = (text: string, mark: string): string => mark + text.replace(/[\\'`]/g, "\\$&") + mark;
 
-/** The statements that give a session the database, settings and `param_*` values of a request. */
-export function preamble(parameters: URLSearchParams): string {
+/**
+ * The statements that give a session the database, settings and `param_*` values of a request. With
+ * `compatibility`, the other settings take the defaults of that release.
+ */
+export function preamble(parameters: URLSearchParams, compatibility?: string): string {
   const database = parameters.get("database");
   const settings = [...parameters]
     .filter(([name]) => !NOT_SETTINGS.has(name))
     .map(([name, value]) => `${quote(name, "`")} = ${quote(value, "'")}`);
+  if (compatibility) settings.unshift(`compatibility = ${quote(compatibility, "'")}`);
   // The embedded engine would take a bare expression for a SELECT, where a server reports a syntax error.
   const set = `SET ${["implicit_select = 0", ...settings].join(", ")}`;
   return database ? `USE ${quote(database, "`")}; ${set}` : set;
