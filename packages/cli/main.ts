@@ -1,4 +1,5 @@
-import { Command } from "commander";
+import { readFileSync } from "node:fs";
+import { Command, Option } from "commander";
 import { explain, toProblem } from "../core/errors.ts";
 import type { Pipe } from "../pipeline/api/pipe.ts";
 import { pause, refresh, resume, tearDown } from "./commands/control.ts";
@@ -20,8 +21,11 @@ function withPipe<Args extends unknown[]>(
   };
 }
 
+const manifest: { version: string } = JSON.parse(readFileSync(new URL("../../package.json", import.meta.url), "utf8"));
+
 const program = new Command("walhouse")
   .description("Keeps ClickHouse tables equal to PostgreSQL tables, through migrations.")
+  .version(manifest.version)
   .showHelpAfterError();
 const command = (usage: string, description: string): Command => program.command(usage).description(description);
 
@@ -32,7 +36,10 @@ command("dev", "start the local stack and the pipeline")
   .option("--dir <folder>", "where to keep the data and write the env file", ".walhouse")
   .option("--idle", "start the stack alone")
   .action(async (options: { dir: string; idle?: boolean }) => (await import("./commands/dev.ts")).dev(options));
-command("check", "check both databases, and print the fix for each finding").action(withPipe(check));
+command("check", "check both databases, and print the fix for each finding")
+  .option("--json", "print the findings as JSON")
+  .addOption(new Option("--sql", "print the fixes as one script for psql").conflicts("json"))
+  .action(withPipe(check));
 command("setup", "create the publication and the slot").action(withPipe(setup));
 command("sync", "run until all that is committed now is in ClickHouse").action(withPipe(sync));
 command("run", "run the functions on their triggers until stopped").action(withPipe(run));

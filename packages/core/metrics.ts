@@ -15,7 +15,6 @@ export const METRICS = {
   PausedTables: "Count",
   /** Gauge: tables that differ from Postgres until someone asks for a refresh. */
   RefreshesNeeded: "Count",
-  StalestTableSeconds: "Seconds",
   Rows: "Count",
   SchemaChanges: "Count",
   OmittedDefaults: "Count",

@@ -1,89 +1,123 @@
 import { clickhouseDialect } from "../../clickhouse/ddl/dialect.ts";
 import { listTables } from "../../clickhouse/ddl/tables.ts";
 import { targetFindings } from "../../clickhouse/preflight.ts";
-import type { SourceTable } from "../../core/catalog/catalog.ts";
+import { hasRiskyName, tryLayouts } from "../../clickhouse/trial.ts";
+import type { LeftOut, SourceTable } from "../../core/catalog/catalog.ts";
 import { observe } from "../../core/catalog/observe.ts";
-import { type Problem, remedyOf, toProblem } from "../../core/errors.ts";
-import type { Finding } from "../../core/finding.ts";
+import { toProblem } from "../../core/errors.ts";
+import { type Finding, problemFinding, stopsSetup, tableError, tableProblem } from "../../core/finding.ts";
 import { Overrides } from "../../core/settings/overrides.ts";
-import { isPattern, parseTableName, qualified } from "../../core/settings/table-names.ts";
+import { parseTableName, qualified } from "../../core/settings/table-names.ts";
 import { ORIGIN } from "../../core/stream/position.ts";
+import type { Layout } from "../../core/table/layout.ts";
 import { wantedLayout } from "../../core/table/wanted-layout.ts";
 import { readCatalog } from "../../postgres/catalog/read-catalog.ts";
+import { accessFindings } from "../../postgres/checks/access.ts";
+import { leftOutFindings, ownerFindings, writeFindings } from "../../postgres/checks/publication.ts";
+import { slotBlockerFindings } from "../../postgres/checks/slot-blockers.ts";
+import { unmatchedFindings } from "../../postgres/checks/unmatched.ts";
 import type { Session } from "../../postgres/connection/session.ts";
-import { accessFindings, serverFindings } from "../../postgres/preflight.ts";
+import { serverFindings } from "../../postgres/preflight.ts";
 import { leftOutOf } from "../poll/maintain-publication.ts";
 import type { Runtime } from "../runtime.ts";
 import { tableNotes } from "./table-status.ts";
 
 export type Preflight = { postgres: Finding[]; clickhouse: Finding[] };
 
-const asFinding = ({ code, message }: Problem, level: Finding["level"] = "error"): Finding => ({
-  level,
-  message,
-  fix: `${remedyOf(code)} [${code}]`,
-});
+/** A table that can be replicated, and the layout that it would get. */
+interface Planned {
+  table: SourceTable;
+  layout: Layout;
+}
 
-function layoutFindings(table: SourceTable): Finding[] {
+function layoutFindings(table: SourceTable, planned: Planned[]): Finding[] {
   try {
-    wantedLayout(table, clickhouseDialect(""));
+    planned.push({ table, layout: wantedLayout(table, clickhouseDialect("")) });
     return tableNotes(table).map((note) => ({ level: "warning", message: `${qualified(table)}: ${note}` }));
   } catch (error) {
-    return [asFinding(toProblem(error))];
+    return [tableProblem(toProblem(error))];
   }
 }
 
-async function tableFindings({ settings }: Runtime, session: Session, tables: SourceTable[]): Promise<Finding[]> {
+function countFinding(planned: Planned[], leftOut: LeftOut[]): Finding {
+  const out = new Set(leftOut.flatMap(({ table, transient }) => (transient ? [] : [table])));
+  const count = planned.filter(({ table }) => !out.has(qualified(table))).length;
+  if (count > 0) return { level: "ok", message: `${count} of the selected tables can be replicated` };
+  return tableError("There is no table to replicate, so nothing would reach ClickHouse", {
+    fix: "Correct `tables`, or mend what keeps the selected tables out.",
+  });
+}
+
+async function tableFindings({ settings }: Runtime, session: Session, planned: Planned[]): Promise<Finding[]> {
   const read = await readCatalog(session, settings);
   const reading = { tables: [...read.tables, ...read.unpublished], leftOut: read.leftOut };
-  tables.push(...observe([], reading, settings, { revision: ORIGIN, position: ORIGIN, xid: 0, replaced: new Set() }));
+  const tables = observe([], reading, settings, { revision: ORIGIN, position: ORIGIN, xid: 0, replaced: new Set() });
   const selected = new Set([...tables.map(qualified), ...read.leftOut.map((entry) => entry.table)]);
   const unused = new Overrides(settings.overrides).unused([...selected].map(parseTableName));
+  const leftOut = leftOutOf(read, settings.name);
+  const layouts = tables.flatMap((table) => layoutFindings(table, planned));
   return [
-    { level: "ok", message: `${tables.length} of the selected tables can be replicated` },
-    ...read.unmatched.map((entry) =>
-      asFinding(
-        { code: "TABLE_MISSING", message: `"${entry}" in \`tables\` matches no table (names are case-sensitive)` },
-        isPattern(entry) ? "warning" : "error",
-      ),
-    ),
+    countFinding(planned, leftOut),
+    ...(await unmatchedFindings(session, read.unmatched)),
     ...unused.map(
       (name): Finding => ({ level: "warning", message: `\`overrides\` names ${name}, which is not a selected table` }),
     ),
-    ...leftOutOf(read, settings.name).flatMap(({ table, reason, fix, transient }): Finding[] =>
-      transient ? [] : [{ level: "warning", message: `${table} is left out: ${reason}`, fix }],
-    ),
-    ...(await accessFindings(session, reading.tables)),
-    ...tables.flatMap(layoutFindings),
+    ...(await ownerFindings(session, settings.name, read)),
+    ...leftOutFindings(leftOut),
+    ...(await writeFindings(session, settings.name, read)),
+    ...(await accessFindings(session, reading.tables, settings.tables)),
+    ...layouts,
   ];
 }
 
-async function takenNames({ target, owner }: Runtime, tables: SourceTable[]): Promise<Finding[]> {
+async function takenNames({ target, owner }: Runtime, planned: Planned[]): Promise<Finding[]> {
   const foreign = new Set((await listTables(target, owner)).flatMap(({ name, ours }) => (ours ? [] : [name])));
-  return tables
-    .filter((table) => foreign.has(table.targetName))
-    .map((table) =>
-      asFinding({
+  return planned
+    .filter(({ table }) => foreign.has(table.targetName))
+    .map(({ table }) =>
+      tableProblem({
         code: "TARGET_FOREIGN",
         message: `ClickHouse already has a table ${table.targetName} that this pipe did not create`,
       }),
     );
 }
 
-/** Checks both databases, and changes nothing. If one cannot be reached, the other is still checked. */
+/** Any other table's statement is made of parts that walhouse chose itself. */
+const needsTrial = ({ table, layout }: Planned): boolean =>
+  Boolean(table.partitionBy || table.orderBy) || hasRiskyName(layout);
+
+async function trialFindings({ target }: Runtime, planned: Planned[]): Promise<Finding[]> {
+  const layouts = planned.filter(needsTrial).map(({ layout }) => layout);
+  const refusals = await tryLayouts(target, layouts);
+  return planned.flatMap(({ table, layout }) => {
+    const refusal = refusals.get(layout);
+    if (!refusal) return [];
+    const expression = layout.partitionBy ? ` with partitionBy "${layout.partitionBy}"` : "";
+    const message = `${qualified(table)} cannot be created${expression}. ${refusal}`;
+    return expression
+      ? [tableProblem({ code: "OVERRIDE_INVALID", message })]
+      : [tableError(message, { fix: "Rename the column that ClickHouse names, or change the table's `overrides`." })];
+  });
+}
+
+/** Checks both databases, and leaves them as they were. If one cannot be reached, the other is still checked. */
 export async function preflight(runtime: Runtime): Promise<Preflight> {
   const guarded = (check: () => Promise<Finding[]>): Promise<Finding[]> =>
-    check().catch((error: unknown) => [asFinding(toProblem(error))]);
-  const tables: SourceTable[] = [];
-  const postgres = await guarded(async () =>
-    runtime.source.session(async (session) => {
-      const server = await serverFindings(session, runtime.settings.name);
-      return server[0]?.level === "error" ? server : [...server, ...(await tableFindings(runtime, session, tables))];
-    }),
-  );
-  const clickhouse = await guarded(async () => [
-    ...(await targetFindings(runtime.target)),
-    ...(await takenNames(runtime, tables)),
-  ]);
+    check().catch((error: unknown) => [problemFinding(toProblem(error))]);
+  const planned: Planned[] = [];
+  const { name } = runtime.settings;
+  const inSession = (check: (session: Session) => Promise<Finding[]>): Promise<Finding[]> =>
+    guarded(async () => runtime.source.session(check));
+  const postgres = await inSession((session) => serverFindings(session, name));
+  // The first finding is an error if the server is out of reach or too old.
+  if (postgres[0]?.level !== "error") {
+    postgres.push(...(await inSession((session) => slotBlockerFindings(session, name))));
+    postgres.push(...(await inSession((session) => tableFindings(runtime, session, planned))));
+  }
+  const clickhouse = await guarded(async () => {
+    const server = await targetFindings(runtime.target);
+    if (server.some(stopsSetup)) return server;
+    return [...server, ...(await takenNames(runtime, planned)), ...(await trialFindings(runtime, planned))];
+  });
   return { postgres, clickhouse };
 }

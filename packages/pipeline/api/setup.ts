@@ -1,4 +1,4 @@
-import type { Finding } from "../../core/finding.ts";
+import { type Finding, stopsSetup } from "../../core/finding.ts";
 import { qualified } from "../../core/settings/table-names.ts";
 import { allEntries } from "../../stores/document.ts";
 import type { PollResult } from "../poll/poll.ts";
@@ -7,7 +7,7 @@ import type { Host } from "./host.ts";
 import { preflight } from "./preflight.ts";
 
 export interface SetupReport {
-  /** False if a finding is an error. Nothing was created then. */
+  /** False if an error concerns the whole pipe. Nothing was created then. */
   done: boolean;
   findings: Finding[];
   tables: string[];
@@ -27,7 +27,7 @@ export async function provision(host: Host): Promise<void> {
 
 export async function setup(host: Host): Promise<SetupReport> {
   const findings = Object.values(await preflight(host.runtime)).flat();
-  if (findings.some(({ level }) => level === "error")) return { done: false, findings, tables: [] };
+  if (findings.some(stopsSetup)) return { done: false, findings, tables: [] };
   await provision(host);
   const { entries } = await host.runtime.state.poller.read(allEntries);
   return {

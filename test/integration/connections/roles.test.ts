@@ -1,6 +1,9 @@
+import fs from "node:fs";
 import { expect, inject, onTestFinished, test } from "vitest";
 import { preflight } from "../../../packages/pipeline/api/preflight.ts";
+import { walhouse } from "../../support/cli.ts";
 import { expectSame, migrate } from "../../support/expectations.ts";
+import { runFixes } from "../../support/fix-script.ts";
 import { newPipe } from "../../support/new-pipe.ts";
 import { postgres } from "../../support/pipe.ts";
 
@@ -32,9 +35,10 @@ test("the SQL that check prints is enough for a role that is no superuser to fol
   expect(found.map((finding) => finding.message)).toEqual([
     `${role} has no replication rights`,
     `${role} may not create publication ${role}`,
+    expect.stringMatching(/no table to replicate/),
     `${role} may not read public.t`,
   ]);
-  for (const { fix } of found) await pipe.postgres(fix);
+  for (const { sql } of found) if (sql) await pipe.postgres(sql);
   await pipe.postgres(`ALTER TABLE t OWNER TO ${role}`);
   expect(await errors(pipe)).toEqual([]);
 
@@ -66,4 +70,84 @@ test("row security pauses the copy, and never leaves it silently short", async (
   await expect(pipe.setup()).rejects.toThrow(/public.t is paused.*row-level security/);
   await migrate(pipe, ...(await errors(pipe)).map((finding) => finding.fix));
   await expectSame(pipe, "SELECT id, n FROM t");
+});
+
+test("one GRANT mends a schema's tables, and the script of check --sql readies a role that owns few of them", async () => {
+  const { pipe, role } = await plainRolePipe();
+  for (let i = 0; i < 20; i++) await pipe.postgres(`CREATE TABLE t${i} (id int PRIMARY KEY)`);
+  await pipe.postgres(`ALTER TABLE t0 OWNER TO ${role}; ALTER DATABASE ${role} SET temp_file_limit = '1GB'`);
+  expect((await errors(pipe)).filter(({ message }) => message.includes("may not read"))).toMatchObject([
+    { sql: `GRANT SELECT ON ALL TABLES IN SCHEMA "public" TO ${role};` },
+  ]);
+  const before = (await walhouse(pipe.env, "check")).output;
+  expect(before).toMatch(/warning +temp_file_limit is 1048576 kB/);
+  expect(before.match(/is left out/g)).toHaveLength(1);
+
+  await runFixes(pipe, inject("stackEnv"));
+  expect(await walhouse(pipe.env, "check")).toMatchObject({
+    code: 0,
+    output: expect.stringMatching(/temporary files have no limit[^]*21 of the selected tables/),
+  });
+  await pipe.setup();
+  await expectSame(pipe, "SELECT id, n FROM t");
+});
+
+test("the runbook's way through a major upgrade keeps the slot away, and then heals", async () => {
+  const { pipe, role } = await plainRolePipe();
+  await pipe.postgres(
+    `ALTER ROLE ${role} REPLICATION; GRANT SELECT ON t TO ${role}; CREATE PUBLICATION ${role} FOR TABLE t`,
+  );
+  await pipe.setup();
+  const runbook = fs.readFileSync(new URL("../../../docs/runbook.md", import.meta.url), "utf8");
+  const statements = /ALTER ROLE walhouse NOLOGIN[^`]*;/.exec(runbook)[0];
+  for (const sql of statements.replace(/walhouse\b/g, role).split("\n")) await pipe.postgres(sql);
+  await expect(migrate(pipe, "UPDATE t SET n = 9")).rejects.toMatchObject({ code: "POSTGRES_LOGIN" });
+  expect(await pipe.postgres(`SELECT 1 FROM pg_replication_slots WHERE slot_name = '${pipe.slot}'`)).toEqual([]);
+  await migrate(pipe, `ALTER ROLE ${role} LOGIN`);
+  await expectSame(pipe, "SELECT id, n FROM t");
+});
+
+test("the GRANT covers no table that the settings leave alone", async () => {
+  const { pipe, role } = await plainRolePipe();
+  await pipe.postgres("CREATE TABLE u (id int PRIMARY KEY); CREATE TABLE salaries (id int PRIMARY KEY)");
+  pipe.configure({ tables: ["t", "u"] });
+  expect((await errors(pipe)).at(-1).sql).toBe(`GRANT SELECT ON "public"."t", "public"."u" TO ${role};`);
+});
+
+test("column grants are said not to be enough, which is true, and the script does not widen them", async () => {
+  const { pipe, role } = await plainRolePipe();
+  await pipe.postgres(
+    `ALTER ROLE ${role} REPLICATION; GRANT SELECT (id, n) ON t TO ${role}; CREATE PUBLICATION ${role} FOR TABLE t`,
+  );
+  const found = await errors(pipe);
+  expect(found.map(({ message, sql }) => [message, sql])).toEqual([
+    [expect.stringMatching(/column grants on public.t, which are not enough/), undefined],
+  ]);
+  await expect(pipe.setup()).rejects.toThrow(/permission denied for table t/);
+});
+
+test("a function that the role may not call is named, with its GRANT", async () => {
+  const { pipe, role } = await plainRolePipe();
+  await pipe.postgres(
+    `ALTER ROLE ${role} REPLICATION; GRANT SELECT ON t TO ${role}; CREATE PUBLICATION ${role} FOR TABLE t;
+     REVOKE EXECUTE ON FUNCTION pg_control_system, pg_replication_slot_advance FROM PUBLIC`,
+  );
+  const found = await errors(pipe);
+  expect(found.map(({ message }) => message)).toEqual([
+    `${role} may not call pg_control_system()`,
+    `${role} may not call pg_replication_slot_advance()`,
+  ]);
+  for (const { sql } of found) await pipe.postgres(sql);
+  expect(await errors(pipe)).toEqual([]);
+});
+
+test("a function that is missing, or fails when it is called, is named", async () => {
+  const pipe = await newPipe();
+  await pipe.postgres(`CREATE TABLE t (id int PRIMARY KEY);
+    ALTER FUNCTION pg_control_system RENAME TO hidden; ALTER FUNCTION pg_current_wal_flush_lsn RENAME TO unused;
+    CREATE FUNCTION pg_catalog.pg_current_wal_flush_lsn() RETURNS pg_lsn LANGUAGE plpgsql AS 'BEGIN RAISE ''not here''; END'`);
+  expect((await errors(pipe)).map(({ message }) => message)).toEqual([
+    expect.stringMatching(/pg_control_system.*no such function/),
+    expect.stringMatching(/pg_current_wal_flush_lsn.*not here/),
+  ]);
 });

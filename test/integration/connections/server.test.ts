@@ -4,10 +4,12 @@ import { request } from "node:http";
 import https from "node:https";
 import os from "node:os";
 import path from "node:path";
+import pg from "pg";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { Target } from "../../../packages/clickhouse/target.ts";
 import { startStack } from "../../../packages/local/stack.ts";
 import { Source } from "../../../packages/postgres/connection/source.ts";
+import { serverFindings } from "../../../packages/postgres/preflight.ts";
 import { walhouse } from "../../support/cli.ts";
 import { begin, expectSame, migrate } from "../../support/expectations.ts";
 import { openPipe, postgres } from "../../support/pipe.ts";
@@ -72,6 +74,13 @@ test("TLS to Postgres is accepted with the right CA, and refused with a wrong on
   await expect(encrypted(url.replace("127.0.0.1", "localhost"), file("ca.pem"))).rejects.toMatchObject(refused);
 });
 
+test("sslmode=verify-ca checks the chain to the given CA, and not the name", async () => {
+  const url = `${stack.env.WALHOUSE_POSTGRES_URL.replace("127.0.0.1", "localhost")}?sslmode=verify-ca`;
+  expect(await encrypted(url, file("ca.pem"))).toBe(true);
+  await expect(encrypted(url, file("other-ca.pem"))).rejects.toMatchObject({ code: "POSTGRES_TLS" });
+  await expect(encrypted(url)).rejects.toMatchObject({ code: "POSTGRES_TLS" });
+});
+
 test("TLS to ClickHouse is accepted with the right CA, and refused with a wrong one", async () => {
   const plain = new URL(stack.env.WALHOUSE_CLICKHOUSE_URL);
   const keys = { key: fs.readFileSync(file("server.key")), cert: fs.readFileSync(file("server.pem")) };
@@ -115,6 +124,29 @@ test("a pipe runs over TLS, whatever the server's own formats, and outlives conn
   expect(await pipe.differences()).toEqual([]);
 });
 
+test("transactions of another database that would block the slot are named, until there is a slot", async () => {
+  const url = stack.env.WALHOUSE_POSTGRES_URL;
+  await reconfigure("ALTER SYSTEM SET max_prepared_transactions = 2");
+  const pipe = await openPipe(stack.env);
+  const other = new pg.Client(url);
+  onTestFinished(() => other.end().then(() => pipe.close()));
+  await other.connect();
+  await pipe.postgres("CREATE TABLE t (id int PRIMARY KEY)");
+  await other.query("BEGIN; SELECT pg_current_xact_id()");
+  await postgres(url, "BEGIN; SELECT pg_current_xact_id(); PREPARE TRANSACTION 'forgotten'");
+  expect(await walhouse(pipe.env, "check")).toMatchObject({
+    code: 1,
+    output: expect.stringMatching(`warning .*process ${other.processID} in database walhouse[^]*error .*'forgotten'`),
+  });
+  expect(await walhouse(pipe.env, "setup")).toMatchObject({ code: 1, output: expect.stringContaining("'forgotten'") });
+
+  await postgres(url, "ROLLBACK PREPARED 'forgotten'");
+  await other.query("COMMIT");
+  await pipe.setup();
+  await other.query("BEGIN; SELECT pg_current_xact_id()");
+  expect(await walhouse(pipe.env, "check")).toMatchObject({ code: 0, output: expect.not.stringMatching(/process \d/) });
+});
+
 test("a promotion counts as a gap, since the new primary may lack changes that were read", async () => {
   const pipe = await openPipe(stack.env);
   onTestFinished(() => pipe.close());
@@ -134,4 +166,23 @@ test("a wrong wal_level gets its fix", async () => {
     1,
     "wal_level is replica, and must be logical. Fix: ALTER SYSTEM SET wal_level = logical; -- then restart Postgres",
   ]);
+});
+
+test.each([
+  ["rds_replication", /rds.logical_replication/],
+  ["neon_superuser", /project's settings/],
+  ["supabase_admin", /at Supabase/],
+  ["cloudsqlsuperuser", /cloudsql.logical_decoding/],
+])("a server with the role %s is offered no ALTER SYSTEM", async (role, walLevelFix) => {
+  await reconfigure("ALTER SYSTEM SET wal_level = replica");
+  const source = new Source(stack.env.WALHOUSE_POSTGRES_URL);
+  onTestFinished(() => source.close());
+  const findings = await source.session(async (session) => {
+    await session.query(`BEGIN; CREATE ROLE ${role}`);
+    return serverFindings(session, "walhouse").finally(() => session.query("ROLLBACK"));
+  });
+  const fixes = findings.flatMap(({ fix }) => fix ?? []).join("\n");
+  expect(fixes).toMatch(walLevelFix);
+  expect(fixes).toContain("max_slot_wal_keep_size");
+  expect(fixes).not.toContain("ALTER SYSTEM");
 });

@@ -1,0 +1,145 @@
+import { type Finding, type Fix, finding, sqlFix } from "../../core/finding.ts";
+import { allOperationsSql, createPublicationSql, type Publication } from "../replication/publication.ts";
+import type { Provider, Server } from "./server-facts.ts";
+
+/**
+ * Earlier minor releases can run out of memory while decoding (mended in August 2025). From 15 on, they can also read
+ * freed memory after a decoding error (mended in November 2025).
+ */
+const OLDEST_SOUND_MINOR: Record<number, number> = { 14: 19, 15: 15, 16: 11, 17: 7, 18: 1 };
+
+export function versionFinding({ version, versionText }: Server): Finding {
+  const major = Math.floor(version / 10_000);
+  const name = `PostgreSQL ${versionText}`;
+  if (major < 14) return { level: "error", message: `${name} is too old`, fix: "Upgrade to 14 or newer." };
+  const minor = OLDEST_SOUND_MINOR[major] ?? 0;
+  return finding(version % 10_000 >= minor, name, "warning", `${name} has known faults in logical decoding`, {
+    fix: `Update to ${major}.${minor} or newer.`,
+  });
+}
+
+const RESTART = "then restart Postgres";
+
+const LOGICAL_SWITCH: Partial<Record<Provider, string>> = {
+  RDS: "Set rds.logical_replication = 1 in the parameter group, then reboot.",
+  Neon: "Enable logical replication in the project's settings.",
+  "Cloud SQL": "Set the flag cloudsql.logical_decoding to on, which restarts the instance.",
+};
+
+/** A managed server refuses ALTER SYSTEM, and gives nobody a superuser's right to set the others. */
+function settingFix({ provider }: Server, change: string, selfHosted: Fix): Fix {
+  if (!provider) return selfHosted;
+  const place = provider === "RDS" ? "the parameter group" : `the server's settings at ${provider}, if they offer it`;
+  return { fix: `Set ${change} in ${place}.` };
+}
+
+function walLevelFix(server: Server): Fix {
+  const fix = server.provider && LOGICAL_SWITCH[server.provider];
+  if (fix) return { fix };
+  return settingFix(server, "wal_level to logical", sqlFix("ALTER SYSTEM SET wal_level = logical;", RESTART));
+}
+
+/** Reading the slot works without it. Creating or changing the publication does not. */
+function readOnlyFindings({ readOnly, standby, role, database }: Server, publication?: Publication): Finding[] {
+  if (!readOnly || standby) return [];
+  const fix = `ALTER ROLE ${role} IN DATABASE ${database} SET default_transaction_read_only = off;`;
+  const loss = publication ? "no table can be added to the publication" : "the publication cannot be created";
+  return [
+    {
+      level: publication ? "warning" : "error",
+      message: `Database ${database} is read-only for ${role}, so ${loss}`,
+      // The session that runs the fix is likely to be read-only too.
+      ...sqlFix(`SET default_transaction_read_only = off; ${fix}`),
+    },
+  ];
+}
+
+function publicationFinding(server: Server, name: string, publication?: Publication): Finding {
+  const { role, database, mayCreate, version } = server;
+  if (publication) {
+    const message = `Publication ${name} leaves out some operations`;
+    const fix = sqlFix(allOperationsSql(name));
+    return finding(publication.allOperations, `publication ${name} exists`, "error", message, fix);
+  }
+  return finding(
+    mayCreate,
+    `publication ${name} can be created`,
+    "error",
+    `${role} may not create publication ${name}`,
+    sqlFix(`GRANT CREATE ON DATABASE ${database} TO ${role};`, `or, as a DBA: ${createPublicationSql(name, version)}`),
+  );
+}
+
+/** What there must be before there can be a slot. */
+export function requirementFindings(server: Server, name: string, publication?: Publication): Finding[] {
+  const { role, provider, walLevel } = server;
+  const slots = server.slots + 4;
+  return [
+    finding(!server.standby, "it is a primary", "error", "This server is a standby", {
+      fix: "Use the primary's address.",
+    }),
+    ...readOnlyFindings(server, publication),
+    finding(
+      walLevel === "logical",
+      "wal_level is logical",
+      "error",
+      `wal_level is ${walLevel}, and must be logical`,
+      walLevelFix(server),
+    ),
+    finding(
+      server.hasSlot,
+      "a replication slot is available",
+      "error",
+      "Every replication slot is in use",
+      settingFix(
+        server,
+        `max_replication_slots to ${slots}`,
+        sqlFix(`ALTER SYSTEM SET max_replication_slots = ${slots};`, RESTART),
+      ),
+    ),
+    finding(
+      server.replicates,
+      `${role} has replication rights`,
+      "error",
+      `${role} has no replication rights`,
+      sqlFix(provider === "RDS" ? `GRANT rds_replication TO ${role};` : `ALTER ROLE ${role} REPLICATION;`),
+    ),
+    publicationFinding(server, name, publication),
+  ];
+}
+
+/** Settings under which a pipe works until the day that it does not. */
+export function riskFindings(server: Server): Finding[] {
+  const { role, database, encoding, tempFileLimit } = server;
+  return [
+    finding(
+      server.walBounded,
+      "the WAL that a slot can hold is bounded",
+      "warning",
+      "A slot that is not read can hold WAL until the disk is full",
+      settingFix(
+        server,
+        "max_slot_wal_keep_size to 50 GB",
+        sqlFix("ALTER SYSTEM SET max_slot_wal_keep_size = '50GB'; SELECT pg_reload_conf();"),
+      ),
+    ),
+    finding(
+      tempFileLimit < 0,
+      "temporary files have no limit",
+      "warning",
+      `temp_file_limit is ${tempFileLimit} kB. Postgres holds a decoded transaction in a temporary file, so a larger one can stop the stream`,
+      settingFix(
+        server,
+        "temp_file_limit above the size of your largest transaction",
+        sqlFix(`ALTER ROLE ${role} IN DATABASE ${database} SET temp_file_limit = -1;`),
+      ),
+    ),
+    finding(
+      encoding !== "SQL_ASCII",
+      `the encoding is ${encoding}`,
+      "warning",
+      "The encoding is SQL_ASCII, so text that is not UTF-8 would stop the stream",
+      { fix: "Store only UTF-8 in the replicated tables." },
+    ),
+  ];
+}

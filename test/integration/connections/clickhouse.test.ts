@@ -1,0 +1,101 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import fs from "node:fs";
+import http from "node:http";
+import net from "node:net";
+import os from "node:os";
+import path from "node:path";
+import { text } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { requireUsableTarget } from "../../../packages/clickhouse/preflight.ts";
+import { Target } from "../../../packages/clickhouse/target.ts";
+import { startStack } from "../../../packages/local/stack.ts";
+import { newPipe } from "../../support/new-pipe.ts";
+import { clickhouse } from "../../support/pipe.ts";
+
+const CONNECT_TIMEOUT_MS = 300;
+
+function targetAt(url) {
+  const target = new Target(url, undefined, CONNECT_TIMEOUT_MS);
+  onTestFinished(() => target.close());
+  return target;
+}
+
+/** A server in front of the pipe's ClickHouse, which passes each statement through `change`. */
+async function frontOf(pipe, change) {
+  const real = new URL(pipe.env.WALHOUSE_CLICKHOUSE_URL);
+  const relay = async (request, response) => {
+    const body = await change(await text(request));
+    const headers = { authorization: request.headers.authorization };
+    const reply = await fetch(real.origin + request.url, { method: "POST", body, headers });
+    response.writeHead(reply.status).end(await reply.text());
+  };
+  const front = http.createServer((request, response) => void relay(request, response));
+  await once(front.listen(0, "127.0.0.1"), "listening");
+  onTestFinished(() => void front.close());
+  return Object.assign(new URL(real), { protocol: "http:", host: `127.0.0.1:${front.address().port}` }).href;
+}
+
+// Linux drops the packets of a new connection while the listener's queue is full.
+test.runIf(process.platform === "linux")("a server that drops packets is unavailable, and not busy", async () => {
+  const listener = `require("net").createServer().listen({ host: "127.0.0.1", port: 0, backlog: 1 }, function () {
+    require("fs").writeSync(1, String(this.address().port));
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 180000);
+    process.exit();
+  })`;
+  const child = spawn(process.execPath, ["-e", listener]);
+  const port = Number((await once(child.stdout, "data"))[0]);
+  const fillers = [0, 1].map(() => net.connect(port, "127.0.0.1"));
+  onTestFinished(() => {
+    for (const filler of fillers) filler.destroy();
+    child.kill("SIGKILL");
+  });
+  await Promise.all(fillers.map((filler) => once(filler, "connect")));
+  const unavailable = { code: "CLICKHOUSE_UNAVAILABLE", message: expect.stringContaining("no connection within") };
+  await expect(targetAt(`http://127.0.0.1:${port}`).query("SELECT 1")).rejects.toMatchObject(unavailable);
+  await expect(
+    targetAt(`https://127.0.0.1:${port}`).insert("INSERT INTO t FORMAT TSV", [Buffer.from("1")]),
+  ).rejects.toMatchObject(unavailable);
+});
+
+test("a server that takes the connection and answers late is waited for", async () => {
+  const url = await frontOf(await newPipe(), (sql) => sleep(3 * CONNECT_TIMEOUT_MS, sql));
+  expect(await targetAt(url).query("SELECT 7 AS n")).toEqual([{ n: 7 }]);
+});
+
+test("an ALTER waits for the active replicas alone", async () => {
+  const { target } = (await newPipe()).host.runtime;
+  expect(await target.query("SELECT toString(getSetting('alter_sync')) AS value")).toEqual([{ value: "3" }]);
+});
+
+test("an old version and a wrong engine are refused", async () => {
+  const pipe = await newPipe();
+  const posingAs = async (version) => targetAt(await frontOf(pipe, (sql) => sql.replace("version()", `'${version}'`)));
+  for (const version of ["25.8.1.1", "25.10.1.1", "26.1.1.1"]) await requireUsableTarget(await posingAs(version));
+  for (const version of ["25.7.9.1", "24.12.1.1"])
+    await expect(requireUsableTarget(await posingAs(version))).rejects.toThrow(`${version} is too old`);
+
+  await pipe.clickhouse(`CREATE DATABASE ${pipe.name}_memory ENGINE = Memory`);
+  onTestFinished(() => pipe.clickhouse(`DROP DATABASE ${pipe.name}_memory`));
+  await expect(requireUsableTarget(targetAt(`${pipe.env.WALHOUSE_CLICKHOUSE_URL}_memory`))).rejects.toThrow(
+    /has the Memory engine/,
+  );
+});
+
+test("an error keeps the name that ClickHouse quotes, and no value", async () => {
+  const { target } = (await newPipe()).host.runtime;
+  const messageOf = (sql) => target.command(sql).catch((error) => error.message);
+  expect(await messageOf("CREATE TABLE t (id Int8, _row_exists Int8) ORDER BY id")).toContain("'_row_exists'");
+  for (const sql of ["SELECT nope, 's3cret'", "SELECT toInt8('s3cret')", "SELECT nope('column ', 's3cret')"])
+    expect(await messageOf(sql)).toMatch(/^ClickHouse: (?!.*s3cret)/);
+});
+
+test("the local stack can take the default settings of an older release", async () => {
+  const dir = fs.mkdtempSync(path.join(os.tmpdir(), "walhouse-compatibility-"));
+  vi.stubEnv("WALHOUSE_CLICKHOUSE_COMPATIBILITY", "23.8");
+  const stack = await startStack({ dir }).finally(() => vi.unstubAllEnvs());
+  onTestFinished(() => stack.stop().then(() => fs.rmSync(dir, { recursive: true })));
+  const sql = "SELECT getSetting('compatibility'), getSetting('enable_analyzer')";
+  expect(await clickhouse(stack.env.WALHOUSE_CLICKHOUSE_URL, sql)).toEqual([["23.8", "false"]]);
+});
