@@ -41,7 +41,7 @@ async function refusedByPostgres(pipe) {
   const { rows } = await client.query(
     "SELECT schemaname || '.' || tablename AS name FROM pg_tables WHERE schemaname IN ('public', 's') AND tablename NOT IN ('parted', 'middle')",
   );
-  const refused = [];
+  const refused: string[] = [];
   for (const { name } of rows) await client.query(`DELETE FROM ONLY ${name}`).catch(() => refused.push(name));
   await client.end();
   return refused.toSorted();
