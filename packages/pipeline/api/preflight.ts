@@ -4,7 +4,7 @@ import { targetFindings } from "../../clickhouse/preflight.ts";
 import { hasRiskyName, tryLayouts } from "../../clickhouse/trial.ts";
 import type { LeftOut, SourceTable } from "../../core/catalog/catalog.ts";
 import { observe } from "../../core/catalog/observe.ts";
-import { toProblem } from "../../core/errors.ts";
+import { hasCode, toProblem } from "../../core/errors.ts";
 import { type Finding, problemFinding, stopsSetup, tableError, tableProblem } from "../../core/finding.ts";
 import { Overrides } from "../../core/settings/overrides.ts";
 import { parseTableName, qualified } from "../../core/settings/table-names.ts";
@@ -13,9 +13,9 @@ import type { Layout } from "../../core/table/layout.ts";
 import { wantedLayout } from "../../core/table/wanted-layout.ts";
 import { readCatalog } from "../../postgres/catalog/read-catalog.ts";
 import { accessFindings } from "../../postgres/checks/access.ts";
-import { leftOutFindings, ownerFindings, writeFindings } from "../../postgres/checks/publication.ts";
+import { ownerFindings, writeFindings } from "../../postgres/checks/publication.ts";
+import { leftOutFindings, unmatchedFinding } from "../../postgres/checks/selection.ts";
 import { slotBlockerFindings } from "../../postgres/checks/slot-blockers.ts";
-import { unmatchedFindings } from "../../postgres/checks/unmatched.ts";
 import type { Session } from "../../postgres/connection/session.ts";
 import { serverFindings } from "../../postgres/preflight.ts";
 import { leftOutOf } from "../poll/maintain-publication.ts";
@@ -48,17 +48,29 @@ function countFinding(planned: Planned[], leftOut: LeftOut[]): Finding {
   });
 }
 
-async function tableFindings({ settings }: Runtime, session: Session, planned: Planned[]): Promise<Finding[]> {
+/** The tables that once had a row filter or a column list. No script may publish those whole. */
+async function onceFiltered(runtime: Runtime): Promise<string[]> {
+  try {
+    return (await runtime.state.poller.read()).overview?.filtered ?? [];
+  } catch (error) {
+    if (hasCode(error, "NOT_SET_UP")) return [];
+    throw error;
+  }
+}
+
+async function tableFindings(runtime: Runtime, session: Session, planned: Planned[]): Promise<Finding[]> {
+  const { settings } = runtime;
   const read = await readCatalog(session, settings);
   const reading = { tables: [...read.tables, ...read.unpublished], leftOut: read.leftOut };
   const tables = observe([], reading, settings, { revision: ORIGIN, position: ORIGIN, xid: 0, replaced: new Set() });
   const selected = new Set([...tables.map(qualified), ...read.leftOut.map((entry) => entry.table)]);
   const unused = new Overrides(settings.overrides).unused([...selected].map(parseTableName));
-  const leftOut = leftOutOf(read, settings.name);
+  const filtered = read.publication && read.unpublished.length > 0 ? await onceFiltered(runtime) : [];
+  const leftOut = leftOutOf(read, settings.name, { filtered });
   const layouts = tables.flatMap((table) => layoutFindings(table, planned));
   return [
     countFinding(planned, leftOut),
-    ...(await unmatchedFindings(session, read.unmatched)),
+    ...read.unmatched.map(unmatchedFinding),
     ...unused.map(
       (name): Finding => ({ level: "warning", message: `\`overrides\` names ${name}, which is not a selected table` }),
     ),

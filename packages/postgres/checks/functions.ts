@@ -4,13 +4,7 @@ import type { Session } from "../connection/session.ts";
 import type { Server } from "./server-facts.ts";
 
 /** These take no argument and change nothing, so they are called: a provider may keep a function and make it fail. */
-const CALLED = [
-  "pg_control_system",
-  "pg_current_snapshot",
-  "pg_current_wal_lsn",
-  "pg_current_wal_flush_lsn",
-  "pg_current_wal_insert_lsn",
-];
+const CALLED = ["pg_control_system", "pg_current_snapshot", "pg_current_wal_lsn", "pg_current_wal_flush_lsn"];
 
 /** Of these, only the privilege is looked up. */
 const LOOKED_UP = [
@@ -22,6 +16,8 @@ const LOOKED_UP = [
   "pg_current_xact_id",
   "pg_relation_size",
   "pg_table_size",
+  "pg_blocking_pids",
+  "pg_terminate_backend",
 ];
 
 // The marker is sent as text, so the variant of pg_logical_emit_message that takes bytea is not needed.

@@ -1,5 +1,4 @@
-import type { LeftOut } from "../../core/catalog/catalog.ts";
-import { type Finding, readFix, someNames, sqlFix, tableError } from "../../core/finding.ts";
+import { type Finding, readFix, sqlFix, tableError } from "../../core/finding.ts";
 import type { CatalogReading } from "../catalog/read-catalog.ts";
 import { refusedAfterUpgrade, refusedWrites } from "../catalog/refused-writes.ts";
 import type { Session } from "../connection/session.ts";
@@ -38,27 +37,4 @@ export async function ownerFindings(session: Session, name: string, read: Catalo
       ...sqlFix([createPublicationSql(name, version), ...additions].join(" ")),
     },
   ];
-}
-
-const MOST_LISTED_APART = 3;
-
-/** Many tables that are left out for one reason, and that SQL can mend, make one finding. */
-export function leftOutFindings(leftOut: LeftOut[]): Finding[] {
-  const lasting = leftOut.filter(({ transient }) => !transient);
-  return [...Map.groupBy(lasting, ({ reason }) => reason)].flatMap(([reason, tables]): Finding[] => {
-    if (tables.length <= MOST_LISTED_APART || tables.some(({ fix }) => !readFix(fix).sql))
-      return tables.map(({ table, fix }) => ({
-        level: "warning",
-        message: `${table} is left out: ${reason}`,
-        ...readFix(fix),
-      }));
-    return [
-      {
-        level: "warning",
-        message: `Each of ${someNames(tables.map(({ table }) => table))} is left out: ${reason}`,
-        fix: "Run the statements that `walhouse check --sql` prints.",
-        sql: [...new Set(tables.map(({ fix }) => fix))].join("\n"),
-      },
-    ];
-  });
 }

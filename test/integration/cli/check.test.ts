@@ -92,7 +92,7 @@ test("ClickHouse tries each expression, and nothing is left behind", async () =>
 test("a column whose name ClickHouse reserves is named", async () => {
   const pipe = await newPipe();
   await pipe.postgres("CREATE TABLE t (id int PRIMARY KEY, _block_number int8, _id text)");
-  expect(await errorsOf(pipe)).toEqual([expect.stringMatching(/^public.t .*'_block_number'/)]);
+  expect(await errorsOf(pipe)).toContainEqual(expect.stringMatching(/_block_number.* public.t /));
 });
 
 test("a view, a materialized view and a foreign table in `tables` are refused as what they are", async () => {
@@ -112,4 +112,16 @@ test("a read-only database is named, and the script opens it for the role", asyn
   expect(await walhouse(pipe.env, "check")).toMatchObject(fails(/is read-only/));
   await runFixes(pipe, inject("stackEnv"));
   expect(await walhouse(pipe.env, "setup")).toMatchObject(ok(/set up for public.t/));
+});
+
+test("the script never publishes whole a table that had a column list", async ({ skip }) => {
+  const pipe = await newPipe();
+  skip(Number(await pipe.postgres("SHOW server_version_num")) < 150000);
+  await pipe.postgres(
+    `CREATE TABLE t (id int PRIMARY KEY, secret text); CREATE PUBLICATION ${pipe.name} FOR TABLE t (id)`,
+  );
+  await pipe.setup();
+  await pipe.postgres(`ALTER PUBLICATION ${pipe.name} DROP TABLE t`);
+  expect(await runFixes(pipe, inject("stackEnv"))).toMatch(/public.t is left out: .*column list/);
+  expect(await pipe.postgres("SELECT prrelid FROM pg_publication_rel")).toEqual([]);
 });

@@ -1,0 +1,36 @@
+import type { LeftOut } from "../../core/catalog/catalog.ts";
+import { type Finding, problemFinding, readFix, someNames } from "../../core/finding.ts";
+import { isPattern } from "../../core/settings/table-names.ts";
+
+/** For an entry of the `tables` setting that selects nothing. A pattern may be meant for tables that come later. */
+export const unmatchedFinding = (entry: string): Finding =>
+  problemFinding(
+    { code: "TABLE_MISSING", message: `"${entry}" in \`tables\` matches no table (names are case-sensitive)` },
+    isPattern(entry) ? "warning" : "error",
+  );
+
+/** These can never be replicated, so naming one in `tables` is a mistake in the settings. */
+const NOT_A_TABLE = /^it is a (view|materialized view|foreign table)$/;
+
+const MOST_LISTED_APART = 3;
+
+/** Many tables that are left out for one reason, and that SQL can mend, make one finding. */
+export function leftOutFindings(leftOut: LeftOut[]): Finding[] {
+  const lasting = leftOut.filter(({ transient }) => !transient);
+  return [...Map.groupBy(lasting, ({ reason }) => reason)].flatMap(([reason, tables]): Finding[] => {
+    if (tables.length <= MOST_LISTED_APART || tables.some(({ fix }) => !readFix(fix).sql))
+      return tables.map(({ table, fix }) => ({
+        level: NOT_A_TABLE.test(reason) ? "error" : "warning",
+        message: `${table} is left out: ${reason}`,
+        ...readFix(fix),
+      }));
+    return [
+      {
+        level: "warning",
+        message: `Each of ${someNames(tables.map(({ table }) => table))} is left out: ${reason}`,
+        fix: "Run the statements that `walhouse check --sql` prints.",
+        sql: [...new Set(tables.map(({ fix }) => fix))].join("\n"),
+      },
+    ];
+  });
+}
