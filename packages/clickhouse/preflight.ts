@@ -50,8 +50,7 @@ async function serverFindings(target: Target): Promise<Finding[]> {
 /** Throws if the server's version or the database's engine is not supported. It makes one query. */
 export async function requireUsableTarget(target: Target): Promise<void> {
   const obstacle = (await serverFindings(target)).find(({ level }) => level === "error");
-  // The code is one that ends the whole run, and whose remedy points at the URL.
-  if (obstacle) throw new WalhouseError("CLICKHOUSE_LOGIN", `${obstacle.message}. Fix: ${obstacle.fix}`);
+  if (obstacle) throw new WalhouseError("CLICKHOUSE_NOT_READY", `${obstacle.message}. Fix: ${obstacle.fix}`);
 }
 
 async function grantFinding(target: Target): Promise<Finding> {

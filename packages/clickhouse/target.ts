@@ -6,6 +6,7 @@ import { credentialsOf, parseUrl } from "../core/settings/urls.ts";
 import { readCa } from "../system/settings-file.ts";
 import { createAgent } from "./agent.ts";
 import { clickhouseError } from "./errors.ts";
+import { selectSql } from "./select.ts";
 
 /** Long enough for a ClickHouse Cloud service to wake from idle. */
 const REQUEST_TIMEOUT_MS = 120_000;
@@ -77,6 +78,18 @@ export class Target {
 
   async command(sql: string): Promise<void> {
     await this.#client.command({ query: sql }).catch((error: unknown) => Promise.reject(clickhouseError(error)));
+  }
+
+  /** The number of rows in what follows FROM. It stops counting at `limit`. */
+  async count(from: string, limit?: number): Promise<number> {
+    const rows = limit === undefined ? from : `(SELECT 1 FROM ${from} LIMIT ${limit})`;
+    const [row] = await this.query<{ rows: string }>(selectSql({ rows: "toString(count())" }, rows));
+    return Number(row?.rows);
+  }
+
+  /** Like `command`, but its errors may quote a row, and are masked as an insert's are. */
+  async insertSelect(sql: string): Promise<void> {
+    await this.#client.command({ query: sql }).catch((error: unknown) => Promise.reject(clickhouseError(error, true)));
   }
 
   /** For statements that take no FORMAT clause. */

@@ -1,5 +1,5 @@
 import { hasCode } from "../core/errors.ts";
-import type { Layout } from "../core/table/layout.ts";
+import { type Layout, placeColumns } from "../core/table/layout.ts";
 import { concurrently } from "../system/concurrently.ts";
 import { newId } from "../system/ids.ts";
 import { createSql, ownerComment } from "./ddl/statements.ts";
@@ -20,9 +20,8 @@ export const hasRiskyName = ({ columns }: Layout): boolean => columns.some(({ na
 
 /** Leaves out the columns that cannot change the verdict, so that tables under one pattern of settings share a trial. */
 function essenceOf(layout: Layout): Layout {
-  const columns = layout.columns.filter(
-    ({ attnum, name }) => layout.key.includes(attnum) || isRiskyName(name) || layout.partitionBy?.includes(name),
-  );
+  const placing = new Set(placeColumns(layout));
+  const columns = layout.columns.filter((column) => placing.has(column) || isRiskyName(column.name));
   return { ...layout, columns };
 }
 

@@ -67,6 +67,7 @@ export const ERRORS = {
   ],
   CLICKHOUSE_LOGIN: ["stop", "run", "Correct the user, password or database in WALHOUSE_CLICKHOUSE_URL."],
   CLICKHOUSE_TLS: ["stop", "run", "Give the server's CA in `tls.clickhouseCa`."],
+  CLICKHOUSE_NOT_READY: ["stop", "run", "Run `walhouse check`, which prints the fix."],
   CLICKHOUSE_REJECTED: ["pause", "table", "Mend what ClickHouse names. The table then catches up by itself."],
 
   AWS_UNAVAILABLE: ["retry", "run", "It is tried again. In a VPC, check the route to SQS, S3, DynamoDB and Lambda."],
@@ -90,6 +91,16 @@ export const ERRORS = {
   OVERRIDE_INVALID: ["pause", "table", "Correct the table's entry in `overrides`."],
   TARGET_FOREIGN: ["pause", "table", "Rename or drop that ClickHouse table, or set another `target` in `overrides`."],
   TARGET_CHANGED: ["pause", "table", "Undo the change in ClickHouse, or run `walhouse refresh` to rebuild the table."],
+  ADDITION_BLOCKS: [
+    "pause",
+    "table",
+    "Remove or change that addition in ClickHouse. The rebuild then goes on by itself.",
+  ],
+  RETAINED_ROWS_BLOCK: [
+    "pause",
+    "table",
+    "Save those rows in another table if you need them. Then run `walhouse refresh`, which gives them up.",
+  ],
   KEY_UNFIT: [
     "pause",
     "table",

@@ -28,6 +28,8 @@ export interface RowState extends RowDigest {
   stamp: string;
   /** One digest per live column, if asked for; else empty. */
   columns: string[];
+  /** Set for a row in ClickHouse that Postgres need not have. */
+  retained?: boolean;
 }
 
 /** One database's view of a table. A scan yields pieces of bounded size, with no snapshot across them. */

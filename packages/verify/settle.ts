@@ -1,5 +1,6 @@
 import type { Sides } from "./buckets.ts";
 import type { Checksums, RowState } from "./checksums.ts";
+import type { FindExpired } from "./expiry.ts";
 import { idOf, type KeyId, keyOf } from "./suspects.ts";
 
 const MAX_CATCH_UPS = 3;
@@ -11,9 +12,17 @@ export interface Sighting {
   target: RowState | undefined;
 }
 
+/** The digest of a key that has several live rows, as when an old place lacks its tombstone. */
+export const DUPLICATE = "duplicate";
+
 async function find(side: Checksums, ids: KeyId[], withColumns: boolean): Promise<Map<KeyId, RowState>> {
   const rows = ids.length > 0 ? await side.find(ids.map(keyOf), withColumns) : [];
-  return new Map(rows.map((row) => [idOf(row.key), row]));
+  const asOne = (all: RowState[]): RowState => {
+    const stamps = all.map(({ stamp }) => stamp).sort();
+    const first = all[0] as RowState;
+    return all.length === 1 ? first : { ...first, digest: DUPLICATE, stamp: stamps.join(), retained: false };
+  };
+  return new Map([...Map.groupBy(rows, (row) => idOf(row.key))].map(([id, all]) => [id, asOne(all)]));
 }
 
 /** ClickHouse is read first; `settle` relies on that order. */
@@ -28,6 +37,14 @@ export const heldStill = (before: Sighting, after: Sighting): boolean =>
 
 const agrees = ({ source, target }: Sighting): boolean => source?.digest === target?.digest;
 
+export interface Settled {
+  confirmed: Sighting[];
+  unsettled: number;
+  /** Rows that only ClickHouse has, or only Postgres, for a good reason. */
+  retained: number;
+  expired: number;
+}
+
 /**
  * Tells real differences from changes in flight. The reads go ClickHouse, Postgres, catch-up, ClickHouse, Postgres.
  * If the Postgres row is the same both times, the second ClickHouse read must show it. An absent row has no xmin and
@@ -37,9 +54,19 @@ export async function settle(
   sides: Sides,
   suspects: KeyId[],
   catchUp: () => Promise<unknown>,
-): Promise<{ confirmed: Sighting[]; unsettled: number }> {
+  findExpired: FindExpired,
+): Promise<Settled> {
   const confirmed: Sighting[] = [];
-  let open = (await look(sides, suspects)).filter((sighting) => !agrees(sighting));
+  const excused = { retained: 0, expired: 0 };
+  const unexcused = async (all: Sighting[]): Promise<Sighting[]> => {
+    const expired = await findExpired(all.flatMap(({ id, target }) => (target ? [] : id)));
+    const rest = all.filter(({ id }) => !expired.has(id));
+    const left = rest.filter(({ source, target }) => source || !target?.retained);
+    excused.expired += all.length - rest.length;
+    excused.retained += rest.length - left.length;
+    return left;
+  };
+  let open = await unexcused((await look(sides, suspects)).filter((sighting) => !agrees(sighting)));
   for (let round = 0; round < MAX_CATCH_UPS && open.length > 0; round++) {
     await catchUp();
     const earlier = open;
@@ -55,5 +82,5 @@ export async function settle(
       (heldStill(before, after) ? confirmed : open).push(after);
     }
   }
-  return { confirmed, unsettled: open.length };
+  return { confirmed: await unexcused(confirmed), unsettled: open.length, ...excused };
 }

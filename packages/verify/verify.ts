@@ -1,9 +1,12 @@
+import type { TableDefinition } from "../clickhouse/ddl/definition.ts";
 import { keyColumns, type Layout, liveColumns } from "../core/table/layout.ts";
+import type { Region } from "../core/table/retained.ts";
 import { type BucketGroup, compareBuckets, type Sides } from "./buckets.ts";
 import type { Query } from "./checksums.ts";
 import { clickhouseChecksums } from "./clickhouse/checksums.ts";
+import { expiringColumns, expiryTest } from "./expiry.ts";
 import { postgresChecksums, type SourceTable } from "./postgres/checksums.ts";
-import { heldStill, look, type Sighting, settle } from "./settle.ts";
+import { DUPLICATE, heldStill, look, type Sighting, settle } from "./settle.ts";
 import { findSuspects, type KeyId, keyOf } from "./suspects.ts";
 
 const LIMITS = {
@@ -23,6 +26,9 @@ export interface VerifyInput {
   source: SourceTable;
   target: string;
   layout: Layout;
+  retained?: Region[];
+  /** The table as ClickHouse has it, for its TTLs. */
+  definition?: TableDefinition;
   /** Resolves once all that was committed before the call is in ClickHouse. */
   catchUp: () => Promise<unknown>;
   /** Called with the number of Postgres rows read so far. */
@@ -32,8 +38,8 @@ export interface VerifyInput {
 
 export interface Difference {
   key: string[];
-  /** "missing" and "extra" say what is wrong with ClickHouse. */
-  kind: "missing" | "extra" | "different";
+  /** What is wrong with ClickHouse. */
+  kind: "missing" | "extra" | "duplicate" | "different";
   columns?: string[];
 }
 
@@ -45,6 +51,12 @@ export interface Verification {
   more: boolean;
   /** Keys that were written so often that they could not be compared. */
   unsettled: number;
+  /** Rows that only ClickHouse holds, on purpose. */
+  retained: number;
+  /** Rows that a TTL has removed from ClickHouse. */
+  expired: number;
+  /** Columns that were not compared, since they have a TTL of their own. */
+  uncompared: string[];
 }
 
 async function* suspectBatches(sides: Sides, groups: BucketGroup[], limits: typeof LIMITS): AsyncGenerator<KeyId[]> {
@@ -81,6 +93,7 @@ async function describe(sides: Sides, confirmed: Sighting[], layout: Layout): Pr
     const key = readableKey(sighting.id, layout);
     if (!sighting.target) return { key, kind: "missing" };
     if (!sighting.source) return { key, kind: "extra" };
+    if (sighting.target.digest === DUPLICATE) return { key, kind: "duplicate" };
     const detail = details[i]!;
     if (!heldStill(sighting, detail)) return { key, kind: "different" };
     return {
@@ -95,21 +108,25 @@ const byKey = new Intl.Collator("en", { numeric: true });
 
 /** Compares the live columns of a table and its replica: by bucket, then by row, then by column. */
 export async function verifyTable(input: VerifyInput): Promise<Verification> {
-  const { layout, catchUp } = input;
+  const { catchUp, definition, retained = [] } = input;
   const limits = { ...LIMITS, ...input.limits };
+  const expiring = expiringColumns(definition);
+  const uncompared = liveColumns(input.layout).filter(({ name }) => expiring.includes(name));
+  const layout = { ...input.layout, columns: input.layout.columns.filter((column) => !uncompared.includes(column)) };
   await catchUp();
-  const sides: Sides = {
+  const sides = {
     source: await postgresChecksums(input.postgres, input.source, layout),
-    target: clickhouseChecksums(input.clickhouse, input.target, layout, limits.pieceRows),
+    target: clickhouseChecksums(input.clickhouse, { name: input.target, layout, retained }, limits.pieceRows),
   };
+  const findExpired = expiryTest(input.clickhouse, sides.source, definition, input.layout);
   const { rows, groups } = await compareBuckets(sides, limits.groupRows, input.progress);
 
   let confirmed: Sighting[] = [];
-  let unsettled = 0;
+  const counts = { unsettled: 0, retained: await sides.target.countApart(), expired: 0 };
   for await (const suspects of suspectBatches(sides, groups, limits)) {
-    const settled = await settle(sides, suspects, catchUp);
+    const settled = await settle(sides, suspects, catchUp, findExpired);
     confirmed = confirmed.concat(settled.confirmed);
-    unsettled += settled.unsettled;
+    for (const count of ["unsettled", "retained", "expired"] as const) counts[count] += settled[count];
     if (confirmed.length > limits.listed) break;
   }
 
@@ -118,6 +135,7 @@ export async function verifyTable(input: VerifyInput): Promise<Verification> {
     rows,
     differences: await describe(sides, listed, layout),
     more: confirmed.length > listed.length,
-    unsettled,
+    ...counts,
+    uncompared: uncompared.map(({ name }) => name),
   };
 }

@@ -1,9 +1,15 @@
 import { createInterface } from "node:readline/promises";
 import type { Pipe } from "../../pipeline/api/pipe.ts";
-import { complain, say } from "../terminal.ts";
+import { complain, count, say } from "../terminal.ts";
 
 export async function refresh(pipe: Pipe, tables: string[]): Promise<void> {
-  say(`Asked for a refresh of ${(await pipe.refresh(tables)).join(", ")}. It starts with the next batch.`);
+  const notices = await pipe.refresh(tables);
+  say(`Asked for a refresh of ${notices.map(({ table }) => table).join(", ")}. It starts with the next batch.`);
+  for (const { table, removes } of notices) {
+    if (!removes) continue;
+    const rows = `${removes.exact ? "" : "up to "}${count(removes.rows)} retained rows`;
+    say(`It will remove ${rows} from ${table}, which only ClickHouse holds: ${removes.reasons.join("; ")}.`, "yellow");
+  }
 }
 
 export async function pause(pipe: Pipe): Promise<void> {

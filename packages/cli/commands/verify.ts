@@ -2,14 +2,25 @@ import type { Pipe } from "../../pipeline/api/pipe.ts";
 import type { TableVerdict } from "../../pipeline/api/verify.ts";
 import { complain, count, progressLine, say } from "../terminal.ts";
 
-const MEANINGS = { missing: "is missing in ClickHouse", extra: "is only in ClickHouse", different: "differs" };
+const MEANINGS = {
+  missing: "is missing in ClickHouse",
+  extra: "is only in ClickHouse",
+  duplicate: "has several rows in ClickHouse",
+  different: "differs",
+};
 
 function sayVerdict(verdict: TableVerdict): void {
   if (verdict.outcome === "left-out") return say(`${verdict.table} is not replicated: ${verdict.reason}`, "yellow");
   if (verdict.outcome === "unproven") return complain(`${verdict.table} cannot be compared: ${verdict.reason}`);
-  const { table, rows, differences, more, unsettled } = verdict;
-  const busy = unsettled > 0 ? `; ${count(unsettled)} changed too often to compare` : "";
-  if (differences.length === 0) return say(`${table} is equal (${count(rows)} rows${busy})`, "green");
+  const { table, rows, differences, more, unsettled, retained, expired, uncompared } = verdict;
+  const remarks = [
+    `${count(rows)} rows`,
+    ...(unsettled > 0 ? [`${count(unsettled)} changed too often to compare`] : []),
+    ...(retained > 0 ? [`${count(retained)} retained rows are only in ClickHouse`] : []),
+    ...(expired > 0 ? [`${count(expired)} have expired under the TTL`] : []),
+    ...uncompared.map((name) => `column ${name} has a TTL, and was not compared`),
+  ];
+  if (differences.length === 0) return say(`${table} is equal (${remarks.join("; ")})`, "green");
   complain(`${table} differs. \`walhouse refresh ${table}\` copies it again.`);
   for (const { key, kind, columns } of differences)
     complain(`  key (${key.join(", ")}) ${MEANINGS[kind]}${columns?.length ? ` in ${columns.join(", ")}` : ""}`);

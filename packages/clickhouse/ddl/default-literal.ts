@@ -26,17 +26,25 @@ function omittedByClickPipes({ base, delimiter }: ValueType, text: string): stri
   return NUMBERS.has(base) && /^(NaN|-?Infinity)$/.test(text) ? "a non-finite number" : undefined;
 }
 
+function encodeOne(format: ColumnFormat, text: string): { literal: string; unfit: boolean } {
+  const column = createColumn(format, { bytes: 0 });
+  const bytes = Buffer.from(text);
+  column.write(bytes, 0, bytes.length);
+  const literal = nativeToLiteral(Buffer.concat(column.take()), parseTarget(format.target), format.nullable);
+  return { literal, unfit: column.unfit > 0 };
+}
+
 /** The value goes through the row encoder, so a default cannot disagree with a row. */
 export function convertDefault({ format, text, rules }: DefaultRequest): ConvertedDefault {
   const kind = rules === "clickpipes" ? omittedByClickPipes(format.source, text) : undefined;
   if (kind) return { omitted: `ClickPipes' rules do not carry ${kind}` };
 
-  const column = createColumn(format, { bytes: 0 });
-  const bytes = Buffer.from(text);
-  column.write(bytes, 0, bytes.length);
-  const literal = nativeToLiteral(Buffer.concat(column.take()), parseTarget(format.target), format.nullable);
+  const { literal, unfit } = encodeOne(format, text);
   if (Buffer.byteLength(literal) > LONGEST_LITERAL_BYTES) {
     return { omitted: `its literal is longer than ${LONGEST_LITERAL_BYTES / 1024} KiB` };
   }
-  return { literal, unfit: column.unfit > 0 };
+  return { literal, unfit };
 }
+
+/** A value as Postgres prints it, as a ClickHouse literal. */
+export const literalOf = (format: ColumnFormat, text: string): string => encodeOne(format, text).literal;

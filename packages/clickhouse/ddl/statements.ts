@@ -1,8 +1,17 @@
 import { type Position, versionOf } from "../../core/stream/position.ts";
 import type { Alteration } from "../../core/table/alter-plan.ts";
-import { keyColumns, type Layout, type LayoutColumn, metadataNames } from "../../core/table/layout.ts";
+import {
+  keyColumns,
+  type Layout,
+  type LayoutColumn,
+  metadataNames,
+  placeColumns,
+  rowsCanMove,
+  sortColumns,
+} from "../../core/table/layout.ts";
 import type { FencedAlter, TargetTable } from "../../core/table/target-table.ts";
-import { quoteName, quoteText } from "../quote.ts";
+import { nameList, quoteName, quoteText } from "../quote.ts";
+import type { Addition } from "./additions.ts";
 import { columnType } from "./type-map.ts";
 
 /**
@@ -17,8 +26,12 @@ function fenceConstraint(fence: string): string {
   return `CONSTRAINT ${tag} CHECK NOT startsWith(${setting}, '${FENCE_PREFIX}') OR ${setting} = '${tag}'`;
 }
 
+export const fenceSetting = (fence: string): string => `log_comment = '${FENCE_PREFIX}${fence}'`;
+
+export const TABLE_FORMAT = 1;
+
 /** Marks a table as this pipe's, and gives the version of its layout. */
-export const ownerComment = (owner: string): string => `walhouse format 1, pipe ${owner}`;
+export const ownerComment = (owner: string): string => `walhouse format ${TABLE_FORMAT}, pipe ${owner}`;
 
 const definition = (column: LayoutColumn): string =>
   `${quoteName(column.name)} ${columnType(column)}${column.missingValue ? ` DEFAULT ${column.missingValue.literal}` : ""}`;
@@ -27,29 +40,52 @@ const definition = (column: LayoutColumn): string =>
 export const hasDottedArray = (columns: LayoutColumn[]): boolean =>
   columns.some((column) => column.name.includes(".") && column.target.startsWith("Array"));
 
-export function createSql({ currentName, layout, fence }: TargetTable, owner: string): string {
-  const names = metadataNames(layout.metadataPrefix);
-  const [version, isDeleted] = [quoteName(names.version), quoteName(names.isDeleted)];
+/** Lets ClickHouse skip most of a table when it looks for the rows just written, and for their earlier places. */
+function movesIndex(layout: Layout): string[] {
+  const key = keyColumns(layout).filter(({ target }) => !target.startsWith("Array"));
+  const version = { name: metadataNames(layout.metadataPrefix).version };
+  return rowsCanMove(layout) ? [`INDEX walhouse_moves (${nameList([version, ...key])}) TYPE minmax GRANULARITY 1`] : [];
+}
+
+export function createSql(
+  { currentName, layout, fence }: TargetTable,
+  owner: string,
+  additions: Addition[] = [],
+): string {
+  const { version, isDeleted, syncedAt } = metadataNames(layout.metadataPrefix);
+  const added = (kind: Addition["kind"]): string[] => additions.flatMap((each) => (each.kind === kind ? each.sql : []));
+  const options = Map.groupBy(additions, (each) => each.kind === "option" && each.column);
+  const optionsOf = (name: string): string[] => options.get(name)?.map(({ sql }) => sql) ?? [];
+  // A user's own comment on the table moves our mark to the version column.
+  const [mark, [comment]] = [quoteText(ownerComment(owner)), added("comment")];
+  const versionOptions = comment
+    ? [`COMMENT ${mark}`, ...optionsOf(version).filter((option) => !option.startsWith("COMMENT"))]
+    : optionsOf(version);
   const elements = [
-    ...layout.columns.map(definition),
-    `${version} UInt128`,
-    `${isDeleted} UInt8`,
-    `${quoteName(names.syncedAt)} DateTime64(6, 'UTC') DEFAULT now64(6)`,
+    ...layout.columns.map((column) => [definition(column), ...optionsOf(column.name)].join(" ")),
+    [quoteName(version), "UInt128", ...versionOptions].join(" "),
+    [quoteName(isDeleted), "UInt8", ...optionsOf(isDeleted)].join(" "),
+    [quoteName(syncedAt), "DateTime64(6, 'UTC') DEFAULT now64(6)", ...optionsOf(syncedAt)].join(" "),
+    ...additions.flatMap((each) => (each.kind === "column" ? `${quoteName(each.column)} ${each.sql}` : [])),
+    ...movesIndex(layout),
+    ...added("element"),
     fenceConstraint(fence),
   ];
+  const hasNullableKey = placeColumns(layout).some(({ target, nullable }) => nullable || target.startsWith("Array"));
   const settings = [
     ...(hasDottedArray(layout.columns) ? ["share_nested_offsets = 0"] : []),
-    ...(keyColumns(layout).some((column) => column.target.startsWith("Array")) ? ["allow_nullable_key = 1"] : []),
+    ...(hasNullableKey ? ["allow_nullable_key = 1"] : []),
+    ...added("setting"),
   ];
   return [
     `CREATE TABLE IF NOT EXISTS ${quoteName(currentName)} (${elements.join(", ")})`,
-    `ENGINE = ReplacingMergeTree(${version}, ${isDeleted})`,
+    `ENGINE = ReplacingMergeTree(${quoteName(version)}, ${quoteName(isDeleted)})`,
     ...(layout.partitionBy ? [`PARTITION BY (${layout.partitionBy})`] : []),
-    `ORDER BY (${keyColumns(layout)
-      .map((column) => quoteName(column.name))
-      .join(", ")})`,
+    `ORDER BY (${nameList(sortColumns(layout))})`,
+    ...added("sample").map((sql) => `SAMPLE BY ${sql}`),
+    ...added("ttl").map((sql) => `TTL ${sql}`),
     ...(settings.length > 0 ? [`SETTINGS ${settings.join(", ")}`] : []),
-    `COMMENT ${quoteText(ownerComment(owner))}`,
+    `COMMENT ${comment ?? mark}`,
   ].join(" ");
 }
 
@@ -81,6 +117,6 @@ export const olderThan = (layout: Layout, position: Position): string =>
 export function insertSql({ currentName, layout, fence }: TargetTable, distinct: boolean): string {
   const { version, isDeleted } = metadataNames(layout.metadataPrefix);
   const names = [...layout.columns.map((column) => column.name), version, isDeleted].map(quoteName);
-  const settings = `log_comment = '${FENCE_PREFIX}${fence}'${distinct ? ", optimize_on_insert = 0" : ""}`;
+  const settings = `${fenceSetting(fence)}${distinct ? ", optimize_on_insert = 0" : ""}`;
   return `INSERT INTO ${quoteName(currentName)} (${names.join(",")}) SETTINGS ${settings} FORMAT Native`;
 }

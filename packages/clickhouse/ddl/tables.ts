@@ -1,17 +1,36 @@
 import { hasCode, WalhouseError } from "../../core/errors.ts";
-import type { Position } from "../../core/stream/position.ts";
-import { keyColumns, metadataNames } from "../../core/table/layout.ts";
+import { keyColumns, type Layout, metadataNames } from "../../core/table/layout.ts";
 import type { ExistingTable, NameChange } from "../../core/table/placement.ts";
 import type { LastWrite, TargetTable } from "../../core/table/target-table.ts";
 import { quoteName, quoteText } from "../quote.ts";
 import type { Target } from "../target.ts";
-import { alterSql, FENCE_PREFIX, fencedSql, olderThan, ownerComment } from "./statements.ts";
+import { parseCreate } from "./definition.ts";
+import { alterSql, FENCE_PREFIX, fencedSql, olderThan, ownerComment, TABLE_FORMAT } from "./statements.ts";
 
-export async function listTables(target: Target, owner: string): Promise<ExistingTable[]> {
-  const rows = await target.query<{ name: string; uuid: string; comment: string }>(
-    "SELECT name, toString(uuid) AS uuid, comment FROM system.tables WHERE database = currentDatabase()",
+export interface ListedTable extends ExistingTable {
+  ttl?: string;
+}
+
+export async function listTables(target: Target, owner: string): Promise<ListedTable[]> {
+  const mark = quoteText(`COMMENT 'walhouse format (\\d+), pipe ${owner.replace(/\W/g, "\\$&")}'`);
+  const rows = await target.query<{ name: string; uuid: string; format: string; engine: string }>(
+    `SELECT name, toString(uuid) AS uuid, extract(create_table_query, ${mark}) AS format,
+       if(engine_full LIKE '% TTL %', engine_full, '') AS engine
+     FROM system.tables WHERE database = currentDatabase()`,
   );
-  return rows.map(({ name, uuid, comment }) => ({ name, uuid, ours: comment === ownerComment(owner) }));
+  return rows.map(({ name, uuid, format, engine }) => ({
+    name,
+    uuid,
+    ours: format !== "",
+    tooNew: Number(format) > TABLE_FORMAT,
+    ttl: engine ? parseCreate(`() ${engine}`).ttl : undefined,
+  }));
+}
+
+/** For a table whose comment a user has replaced. */
+export function markAsOurs(target: Target, name: string, { metadataPrefix }: Layout, owner: string): Promise<void> {
+  const version = quoteName(metadataNames(metadataPrefix).version);
+  return target.command(alterSql(name, [`COMMENT COLUMN ${version} ${quoteText(ownerComment(owner))}`]));
 }
 
 async function readFence(target: Target, name: string): Promise<{ fence: string; uuid: string } | undefined> {
@@ -68,22 +87,20 @@ export async function lacksRow(
   return keepsRows.length > 0;
 }
 
-/** The rows that a sweep is for. The statement fails if the name has passed to another table, whose old rows are wanted. */
-const swept = ({ currentName, uuid = "", layout }: TargetTable, version: Position): string =>
-  `${olderThan(layout, version)} AND 0 = (SELECT throwIf(count() = 0) FROM system.tables
+/** A statement with this condition fails if the name has passed to another table, whose rows are wanted. */
+const guarded = ({ currentName, uuid = "" }: TargetTable, condition: string): string =>
+  `${condition} AND 0 = (SELECT throwIf(count() = 0) FROM system.tables
      WHERE database = currentDatabase() AND name = ${quoteText(currentName)} AND toString(uuid) = ${quoteText(uuid)})`;
 
-export async function hasRowsBelow(target: Target, table: TargetTable, version: Position): Promise<boolean> {
-  const rows = await target.query(
-    `SELECT 1 FROM ${quoteName(table.currentName)} WHERE ${swept(table, version)} LIMIT 1`,
-  );
-  return rows.length > 0;
+export async function hasRows(target: Target, table: TargetTable, condition: string): Promise<boolean> {
+  return (await target.count(`${quoteName(table.currentName)} WHERE ${guarded(table, condition)}`, 1)) > 0;
 }
 
-/** Starts a mutation. The setting has the table's identity checked now, and not when the mutation runs. */
-export const deleteRowsBelow = (target: Target, table: TargetTable, version: Position): Promise<void> =>
+/** Starts a mutation. The first setting has the table's identity checked now, and not when the mutation runs. */
+export const deleteRows = (target: Target, table: TargetTable, condition: string, wait?: "wait"): Promise<void> =>
   target.command(
-    `${alterSql(table.currentName, [`DELETE WHERE ${swept(table, version)}`])} SETTINGS mutations_execute_subqueries_on_initiator = 1`,
+    `${alterSql(table.currentName, [`DELETE WHERE ${guarded(table, condition)}`])}
+     SETTINGS mutations_execute_subqueries_on_initiator = 1, mutations_sync = ${wait ? 1 : 0}`,
   );
 
 /** Why an unfinished mutation of the table keeps failing, by ClickHouse's name for the error, if we may know. */

@@ -19,6 +19,9 @@ const STANDARD = new Map<string, Scalar>([
 
 const EXACT_NUMBERS = new Set(["int2", "int4", "int8", "oid", "numeric"]);
 
+const VECTOR = "Array(Float32)";
+const isVector = ({ base, delimiter }: ValueType): boolean => base === "vector" && delimiter === undefined;
+
 function numericType(typmod: number): Scalar {
   if (typmod < 0) return decimal(MAX_PRECISION, 38);
   // Since Postgres 15 the scale is a signed 11-bit number, and may exceed the precision.
@@ -57,6 +60,7 @@ function describeChoices(source: ValueType): string {
   if (EXACT_NUMBERS.has(source.base)) {
     choices.add(`Decimal(p, s) up to ${MAX_PRECISION} digits`).add("Int8 to Int256").add("UInt8 to UInt256");
   }
+  if (isVector(source)) choices.add(VECTOR);
   const list = [...choices].join(", ");
   return source.delimiter === undefined ? list : `String, LowCardinality(String), or Array(T) with T one of ${list}`;
 }
@@ -66,6 +70,7 @@ export function targetType(source: ValueType, override?: string): string {
   const array = source.delimiter !== undefined;
   if (override === undefined) return spell({ scalar: standardType(source), array }, false);
   const target = tryParseTarget(override);
+  if (isVector(source) && target && spell({ ...target, dense: true }, false) === VECTOR) return VECTOR;
   const allowed =
     target && (target.array === array ? accepts(source, target.scalar) : array && target.scalar.kind === "string");
   if (allowed) return spell(target, false);
@@ -96,5 +101,5 @@ function holds(from: Scalar, to: Scalar): boolean {
 /** Whether `MODIFY COLUMN` from one target to the other cannot fail and keeps every value exact. */
 export function widens(from: string, to: string): boolean {
   const [before, after] = [parseTarget(from), parseTarget(to)];
-  return before.array === after.array && holds(before.scalar, after.scalar);
+  return before.array === after.array && before.dense === after.dense && holds(before.scalar, after.scalar);
 }

@@ -9,6 +9,7 @@ import { boolCodec, byteaCodec, textCodec, uuidCodec } from "./simple.ts";
 import type { Meter } from "./sink.ts";
 import { parseTarget, type Scalar, spell } from "./target-type.ts";
 import { dateCodec, timestampCodec } from "./time.ts";
+import { VectorColumn } from "./vector-column.ts";
 
 function codecFor(scalar: Scalar, base: string): Codec {
   switch (scalar.kind) {
@@ -31,13 +32,17 @@ function codecFor(scalar: Scalar, base: string): Codec {
 }
 
 export function createColumn({ source, target, nullable }: ColumnFormat, meter: Meter): Column {
-  const { scalar, array } = parseTarget(target);
+  const { scalar, array, dense } = parseTarget(target);
+  if (dense) return new VectorColumn(meter);
   if (array) return new ArrayColumn(codecFor(scalar, source.base), source.delimiter ?? ",", meter);
   return new ScalarColumn(source.delimiter === undefined ? codecFor(scalar, source.base) : textCodec, nullable, meter);
 }
 
 /** The type that a block declares. ClickHouse builds a LowCardinality column from plain strings by itself. */
 export function wireType({ target, nullable }: ColumnFormat): string {
-  const { scalar, array } = parseTarget(target);
-  return spell({ scalar: scalar.kind === "string" ? { ...scalar, lowCardinality: false } : scalar, array }, nullable);
+  const type = parseTarget(target);
+  return spell(
+    type.scalar.kind === "string" ? { ...type, scalar: { ...type.scalar, lowCardinality: false } } : type,
+    nullable,
+  );
 }

@@ -86,8 +86,10 @@ function readNullable(reader: Reader, scalar: Scalar, count: number): string[] {
 }
 
 /** Spells a Native column of one row as an expression that ClickHouse casts back to the same bytes. */
-export function nativeToLiteral(native: Buffer, { scalar, array }: TargetType, nullable: boolean): string {
+export function nativeToLiteral(native: Buffer, { scalar, array, dense }: TargetType, nullable: boolean): string {
   const reader = new Reader(native);
+  if (dense)
+    return `[${Array.from({ length: Number(reader.integer(8)) }, () => readValue(reader, scalar)).join(", ")}]`;
   if (array) return `[${readNullable(reader, scalar, Number(reader.integer(8))).join(", ")}]`;
   return nullable ? readNullable(reader, scalar, 1).join("") : readValue(reader, scalar);
 }

@@ -14,6 +14,8 @@ export type Scalar =
 export interface TargetType {
   scalar: Scalar;
   array: boolean;
+  /** Set for an array whose elements are never NULL. */
+  dense?: boolean;
 }
 
 export const MAX_PRECISION = 76;
@@ -54,7 +56,7 @@ export function tryParseTarget(type: string): TargetType | undefined {
 export function parseTarget(type: string): TargetType {
   const target = tryParseTarget(type);
   if (!target) throw new WalhouseError("FORMAT_UNKNOWN", `The stored column type ${type} is not known`);
-  return target;
+  return { ...target, dense: target.array && !type.includes("Nullable") };
 }
 
 function scalarName(scalar: Scalar): string {
@@ -79,9 +81,9 @@ function scalarName(scalar: Scalar): string {
 }
 
 /** Spells a type as ClickHouse's `system.columns` does. */
-export function spell({ scalar, array }: TargetType, nullable: boolean): string {
+export function spell({ scalar, array, dense }: TargetType, nullable: boolean): string {
   let name = scalarName(scalar);
-  if (nullable || array) name = `Nullable(${name})`;
+  if (array ? !dense : nullable) name = `Nullable(${name})`;
   if (scalar.kind === "string" && scalar.lowCardinality) name = `LowCardinality(${name})`;
   return array ? `Array(${name})` : name;
 }

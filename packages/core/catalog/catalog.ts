@@ -1,6 +1,7 @@
 import type { Problem } from "../errors.ts";
 import type { TableName } from "../settings/table-names.ts";
 import type { Position } from "../stream/position.ts";
+import type { Bounded } from "../table/bounds.ts";
 import type { ValueType } from "../table/layout.ts";
 
 export interface ColumnReading {
@@ -21,7 +22,7 @@ export interface ColumnReading {
 }
 
 /** A table that holds rows: a plain table itself, or one partition. */
-export interface LeafReading {
+export interface LeafReading extends Bounded {
   oid: number;
   name: string;
   filenode: number;
@@ -126,6 +127,7 @@ export interface SourceTable extends Omit<TableReading, "columns" | "leaves" | "
   doubt?: string;
   orderBy?: string[];
   partitionBy?: string;
+  droppedPartitions: "keep" | "delete";
   metadataPrefix: string;
   /** Column names in the overrides that match no column, now or before. */
   unmatched: { exclude: string[]; include: string[]; types: string[] };

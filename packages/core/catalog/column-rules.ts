@@ -1,5 +1,6 @@
 // The one decision about which columns are replicated. The stream, copies, lookups, defaults and `verify` all go by
 // its result: the poller blanks excluded cells, and the others read only the columns of the layout that is made from it.
+import { expressionTokens } from "../settings/expression.ts";
 import { isNearMiss, type TableRules } from "../settings/overrides.ts";
 import { matchesName } from "../settings/table-names.ts";
 import type { ColumnDecision, ColumnReading, SourceColumn, SourceTable } from "./catalog.ts";
@@ -29,7 +30,10 @@ export function decideColumn(
   const { exclude, include, types } = rules;
   const unlistedAs = pasts.find((past) => past.unlistedAs)?.unlistedAs;
   const names = [...new Set([...pasts.flatMap((past) => past.knownAs), unlistedAs ?? column.name, column.name])];
-  const knownAs = names.filter((name) => lists(exclude, name) || lists(include, name) || Object.hasOwn(types, name));
+  const placing = [...(rules.orderBy ?? []), ...expressionTokens(rules.partitionBy ?? "").map(({ name }) => name)];
+  const knownAs = names.filter(
+    (name) => lists(exclude, name) || lists(include, name) || Object.hasOwn(types, name) || placing.includes(name),
+  );
   const out = { knownAs, excluded: true } as const;
 
   if (names.some((name) => lists(exclude, name))) return out;

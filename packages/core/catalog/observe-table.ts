@@ -119,11 +119,13 @@ export function observeTable(
   return {
     ...read,
     columns,
-    leaves: now.leaves.map(({ oid, name, filenode, link }) => ({
+    leaves: now.leaves.map(({ oid, name, filenode, link, bounds, exact }) => ({
       oid,
       name,
       filenode,
       link,
+      bounds,
+      exact,
       replacedAt: replaced.has(oid) ? revision : replacedAt.get(oid),
     })),
     digest,
@@ -138,6 +140,7 @@ export function observeTable(
     withholding: { exclude: rules.exclude, include: rules.include },
     orderBy: rules.orderBy,
     partitionBy: rules.partitionBy,
+    droppedPartitions: rules.droppedPartitions ?? "keep",
     metadataPrefix: settings.metadataPrefix,
     doubt: rules.conflict ?? rules.doubt ?? doubt,
     unmatched: unmatchedNames(rules, columns),

@@ -10,6 +10,7 @@ export interface TableRules {
   types: Record<string, string>;
   orderBy?: string[];
   partitionBy?: string;
+  droppedPartitions?: Override["droppedPartitions"];
   /** Set if two entries of equal rank disagree. */
   conflict?: string;
 }
@@ -94,6 +95,7 @@ export class Overrides {
       types: Object.fromEntries([...typed].map((name) => [name, typeOf(name) as string])),
       orderBy: choose(current, "orderBy", ({ orderBy }) => asList(orderBy)),
       partitionBy: choose(current, "partitionBy", ({ partitionBy }) => partitionBy),
+      droppedPartitions: choose(current, "droppedPartitions", ({ droppedPartitions }) => droppedPartitions, "keep"),
     };
     return { ...rules, conflict };
   }

@@ -16,8 +16,15 @@ const overrideSchema = z.strictObject({
   exclude: described(z.optional(list), "Columns that reach neither the queue nor ClickHouse."),
   include: described(z.optional(list), "If given, only these columns are replicated."),
   types: described(z.optional(z.record(text, text)), "ClickHouse types by column name."),
-  orderBy: described(z.optional(z.union([list, text], "must be a list of columns")), "The key's columns, reordered."),
-  partitionBy: described(z.optional(text), "A ClickHouse expression over key columns."),
+  orderBy: described(
+    z.optional(z.union([list, text], "must be a list of columns")),
+    "The sort key. Key columns that it lacks are appended.",
+  ),
+  partitionBy: described(z.optional(text), "A ClickHouse expression over the table's columns."),
+  droppedPartitions: described(
+    z.optional(z.enum(["keep", "delete"], 'must be "keep" or "delete"')),
+    "What becomes of the rows of a partition that is dropped, detached or truncated. They are kept by default.",
+  ),
 });
 
 export const settingsSchema = z.strictObject(
@@ -36,6 +43,7 @@ export const settingsSchema = z.strictObject(
     defaults: described(oneOf("all", "clickpipes"), "Which stored defaults become ClickHouse defaults."),
     refresh: described(oneOf("auto", "manual"), "Whether a needed refresh starts by itself."),
     truncate: described(oneOf("apply", "ignore"), "What TRUNCATE does in ClickHouse."),
+    statusTable: described(z.optional(text), "A ClickHouse table in which to keep each table's state and freshness."),
     metadataPrefix: described(
       z._default(z.string("must be text").check(z.regex(/^\w{0,40}$/, "must be letters, digits and _")), ""),
       "Goes before _version, _is_deleted and _synced_at.",

@@ -4,6 +4,11 @@ import { numbers, position, problem, storedForm, strings } from "./schema.ts";
 
 export const valueType = z.object({ base: z.string(), typmod: z.number(), delimiter: z.optional(z.string()) });
 
+const range = z.object({ kind: z.literal("range"), columns: numbers, from: strings, to: strings });
+const list = z.object({ kind: z.literal("list"), column: z.number(), values: strings });
+const rest = z.object({ kind: z.literal("default"), siblings: z.array(z.discriminatedUnion("kind", [range, list])) });
+export const bounded = { bounds: z.array(z.discriminatedUnion("kind", [range, list, rest])), exact: z.boolean() };
+
 const column = z.object({
   attnum: z.number(),
   name: z.string(),
@@ -49,6 +54,7 @@ export const sourceTable = storedForm<SourceTable>()(
         name: z.string(),
         filenode: z.number(),
         link: z.string(),
+        ...bounded,
         replacedAt: z.optional(position),
       }),
     ),
@@ -66,6 +72,7 @@ export const sourceTable = storedForm<SourceTable>()(
     clash: z.optional(problem),
     orderBy: z.optional(strings),
     partitionBy: z.optional(z.string()),
+    droppedPartitions: z.enum(["keep", "delete"]),
     metadataPrefix: z.string(),
     unmatched: z.object({ exclude: strings, include: strings, types: strings }),
   }),

@@ -3,7 +3,7 @@ import type { ReplicaSummary } from "../table/condition.ts";
 import type { CopyProgress } from "../table/copy-progress.ts";
 import type { Replica } from "../table/replica.ts";
 import type { LastWrite } from "../table/target-table.ts";
-import { valueType } from "./catalog.ts";
+import { bounded, valueType } from "./catalog.ts";
 import { byNumber, numbers, position, retry, storedForm, strings } from "./schema.ts";
 
 const layout = z.object({
@@ -20,8 +20,22 @@ const layout = z.object({
     }),
   ),
   key: numbers,
+  sortKey: z.optional(numbers),
   partitionBy: z.optional(z.string()),
+  partitionColumns: z.optional(numbers),
   metadataPrefix: z.string(),
+});
+
+const regions = z.array(
+  z.object({ ...bounded, before: position, cause: z.enum(["departure", "truncate"]), note: z.string() }),
+);
+
+const predecessor = z.object({
+  uuid: z.string(),
+  layout,
+  foreignLayout: z.boolean(),
+  additions: z.optional(z.string()),
+  carriedTo: z.optional(z.union([z.array(z.nullable(z.string())), z.literal("end")])),
 });
 
 const target = z.object({
@@ -33,7 +47,9 @@ const target = z.object({
   fence: z.string(),
   pendingAlters: z.array(z.object({ from: z.string(), to: z.string(), commands: strings })),
   filled: z.boolean(),
-  sweep: z.optional(z.object({ below: position, issuedAtMs: z.optional(z.number()) })),
+  sweep: z.optional(z.object({ below: position, discards: regions, issuedAtMs: z.optional(z.number()) })),
+  movedSince: z.optional(position),
+  predecessor: z.optional(predecessor),
 });
 
 const copy = z.object({
@@ -66,7 +82,7 @@ export const replica = storedForm<Replica>()(
       z.object({ kind: z.enum(["paused", "retrying"]), retry }),
     ]),
     revision: position,
-    leaves: z.array(z.object({ oid: z.number(), name: z.string() })),
+    leaves: z.array(z.object({ oid: z.number(), name: z.string(), ...bounded })),
     floor: position,
     parked: z.optional(z.object({ from: position, to: position })),
     request: z.optional(z.string()),
@@ -76,7 +92,9 @@ export const replica = storedForm<Replica>()(
       z.object({ kind: z.literal("empty"), sinceMs: z.number() }),
     ]),
     missingRows: z.optional(z.string()),
-    keptRows: strings,
+    retained: regions,
+    releasing: z.boolean(),
+    discards: regions,
     unfit: byNumber(z.number()),
     history: z.array(z.object({ at: z.string(), changes: strings, ddl: strings, refresh: z.optional(z.string()) })),
   }),

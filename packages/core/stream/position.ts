@@ -8,6 +8,7 @@
 export type Position = string;
 
 export const ORIGIN: Position = "0".repeat(32);
+export const END: Position = "f".repeat(32);
 
 /** Change n owns steps 4n+1 (the old key's tombstone), 4n+2 (the new row) and 4n+3 (the place after it). */
 export const STEP = { perChange: 4, tombstone: 1, row: 2, after: 3 } as const;

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { SourceTable } from "../catalog/catalog.ts";
 import { withholds } from "../catalog/column-rules.ts";
-import { keyColumns, type Layout, type LayoutColumn } from "./layout.ts";
+import { keyColumns, type Layout, type LayoutColumn, placeColumns, sortColumns } from "./layout.ts";
 import type { TypeRules } from "./wanted-layout.ts";
 
 export type Alteration =
@@ -22,13 +22,29 @@ export interface Plan {
   refresh: string[];
 }
 
-/** Why the table cannot be altered into `wanted`: ClickHouse fixes these when it creates a table. */
-export function whyRebuild(current: Layout, wanted: Layout): string | undefined {
-  const keyOf = (layout: Layout): unknown =>
-    keyColumns(layout).map(({ attnum, name, target }) => [attnum, name, target]);
-  if (!isDeepStrictEqual(keyOf(current), keyOf(wanted))) return "the key was renamed, retyped, reordered or redefined";
-  if (current.partitionBy !== wanted.partitionBy) return "partitionBy changed";
-  return current.metadataPrefix === wanted.metadataPrefix ? undefined : "metadataPrefix changed";
+/**
+ * Why the table cannot be altered into `wanted`. ClickHouse fixes the order of rows when it creates a table. And a
+ * column whose values may not convert is refilled in a new table, so that readers keep the old values meanwhile.
+ */
+export function whyRebuild(current: Layout, wanted: Layout, types: TypeRules): string | undefined {
+  const differ = (columnsOf: (layout: Layout) => LayoutColumn[]): boolean => {
+    const [was, now] = [current, wanted].map((layout) =>
+      columnsOf(layout).map(({ attnum, name, target }) => [attnum, name, target]),
+    );
+    return !isDeepStrictEqual(was, now);
+  };
+  if (differ(keyColumns)) return "the key was renamed, retyped, reordered or redefined";
+  if (differ(sortColumns)) return "orderBy changed, or one of its columns was renamed or retyped";
+  if (current.partitionBy !== wanted.partitionBy || differ(placeColumns))
+    return "partitionBy changed, or one of its columns was renamed or retyped";
+  if (current.metadataPrefix !== wanted.metadataPrefix) return "metadataPrefix changed";
+  const before = new Map(current.columns.map((column) => [column.attnum, column]));
+  const relaxed = placeColumns(wanted).find(({ attnum, nullable }) => nullable && !before.get(attnum)?.nullable);
+  if (relaxed) return `column ${relaxed.name}, which orders or partitions the table, now allows NULL`;
+  const retyped = wanted.columns.find(
+    ({ attnum, target }) => !types.widens(before.get(attnum)?.target ?? target, target),
+  );
+  return retyped && `column ${retyped.name} changed type`;
 }
 
 /** The name that a column has, or last had, in Postgres. */
@@ -60,7 +76,8 @@ function printsAlike(was: LayoutColumn, now: LayoutColumn): boolean {
   const bases = [was.source.base, now.source.base];
   if (was.typeOid === now.typeOid) return true;
   // Nothing is known about how two types of an extension or of the user print.
-  if (was.source.delimiter !== now.source.delimiter || bases.includes("other")) return false;
+  if (was.source.delimiter !== now.source.delimiter || bases.includes("other") || bases.includes("vector"))
+    return false;
   if (bases.every((base) => base.startsWith("timestamp")))
     return bases[0] === bases[1] || now.target.includes("DateTime");
   return bases[0] === bases[1] || ALIKE.some((group) => bases.every((base) => group.includes(base)));
@@ -98,13 +115,15 @@ function added(
   return column;
 }
 
-/** Diffs two layouts by attnum. `defaults` holds the converted default of each new column that has one. */
+/**
+ * Diffs two layouts by attnum, for a table that needs no rebuild. `defaults` holds the converted default of each new
+ * column that has one.
+ */
 export function planAlter(
   current: Layout,
   wanted: Layout,
   table: SourceTable,
   defaults: ReadonlyMap<number, ConvertedDefault>,
-  types: TypeRules,
 ): Plan {
   const plan: Plan = { layout: { ...wanted, columns: [] }, steps: [], changes: [], refresh: [] };
   const remaining = new Map(current.columns.map((column) => [column.attnum, column]));
@@ -115,12 +134,11 @@ export function planAlter(
   )) {
     const was = remaining.get(now.attnum);
     remaining.delete(now.attnum);
-    let column = was
+    const column = was
       ? { ...now, nullable: now.nullable || was.nullable, missingValue: was.missingValue }
       : added(now, table, defaults.get(now.attnum), plan);
     if (was) {
       const retyped = was.target !== now.target;
-      const replaced = retyped && !types.widens(was.target, now.target);
       if (was.name !== now.name) plan.changes.push(`column ${was.name} renamed to ${now.name}`);
       if (now.dropped && !was.dropped)
         plan.changes.push(`column ${was.name} dropped in Postgres; later rows hold NULL in it`);
@@ -128,17 +146,10 @@ export function planAlter(
       if (retyped || was.typeOid !== now.typeOid)
         plan.changes.push(`column ${now.name} changed type; it is ${now.target} in ClickHouse`);
       // With the same source type, a new target comes from an override, and the old one may have lost digits.
-      if (replaced || !printsAlike(was, now) || (retyped && isDeepStrictEqual(was.source, now.source)))
+      if (!printsAlike(was, now) || (retyped && isDeepStrictEqual(was.source, now.source)))
         plan.refresh.push(`column ${now.name} changed type`);
-
-      if (replaced) {
-        column = now;
-        removals.push({ kind: "remove", name: was.name });
-        updates.push({ kind: "add", column });
-      } else {
-        if (was.name !== now.name) renames.set(was.name, now.name);
-        if (retyped || column.nullable !== was.nullable) updates.push({ kind: "modify", column });
-      }
+      if (was.name !== now.name) renames.set(was.name, now.name);
+      if (retyped || column.nullable !== was.nullable) updates.push({ kind: "modify", column });
     } else updates.push({ kind: "add", column });
     plan.layout.columns.push(column);
   }

@@ -5,6 +5,7 @@ import type { Position } from "../stream/position.ts";
 import type { CopyProgress } from "./copy-progress.ts";
 import { isCurrent, staleSinceMs } from "./freshness.ts";
 import { copiesOf, type Replica, refreshNeedOf, runningCopiesOf, targetOf } from "./replica.ts";
+import type { Region } from "./retained.ts";
 import type { RetryState } from "./retry.ts";
 import { needsAltering, type TargetTable } from "./target-table.ts";
 
@@ -31,10 +32,14 @@ export const changeTargetOf = (replica: Replica): TargetTable | undefined =>
 /** Whether a copy that has yet to start will read every row anyway. */
 export const awaitsWholeCopy = ({ phase }: Replica): boolean => phase.kind === "copying" && !phase.copy.version;
 
+/** Retained rows that a refresh could not tell from stale ones. They make it wait until it is asked for. */
+export const rowsAtRisk = ({ retained, releasing }: Replica): Region | undefined =>
+  releasing ? undefined : retained.find(({ exact }) => !exact);
+
 /** Whether it needs a refresh that may start without anyone being asked. */
 export function isDueForRefresh(replica: Replica, refresh: Settings["refresh"]): boolean {
   const need = refreshNeedOf(replica);
-  return need !== undefined && (need.approved || refresh === "auto");
+  return need !== undefined && (need.approved || refresh === "auto") && !rowsAtRisk(replica);
 }
 
 /** Whether something can still be done for it, apart from new changes and from copies that keep failing. */
@@ -43,7 +48,8 @@ function hasWork(replica: Replica): boolean {
   if (!target) return false;
   if (replica.parked || needsAltering(target)) return true;
   if (replica.phase.kind === "needs-rebuild" || replica.phase.kind === "stopped") return false;
-  return jobs.length > 0 ? jobs.some((job) => !job.failing) : target.pendingNames.length > 0 && !target.blocked;
+  if (jobs.length > 0) return jobs.some((job) => !job.failing);
+  return replica.discards.length > 0 || (target.pendingNames.length > 0 && !target.blocked);
 }
 
 /** Whether batch-sync has something to do for it, other than to apply new changes or to retry. */

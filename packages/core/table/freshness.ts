@@ -11,8 +11,8 @@ export type Freshness =
   | { kind: "empty"; sinceMs: number };
 
 /** Whether nothing keeps it from being equal to Postgres as of the last batch. */
-export function isCurrent({ phase, health, parked, missingRows, targetName }: Replica): boolean {
-  if (phase.kind !== "streaming" || health.kind !== "ok" || parked || missingRows) return false;
+export function isCurrent({ phase, health, parked, missingRows, discards, targetName }: Replica): boolean {
+  if (phase.kind !== "streaming" || health.kind !== "ok" || parked || missingRows || discards.length > 0) return false;
   return phase.partitionCopies.length === 0 && !needsAltering(phase.target) && phase.target.currentName === targetName;
 }
 

@@ -1,6 +1,6 @@
 /** A Postgres type, reduced to what decides how its text is read. Domains are already resolved. */
 export interface ValueType {
-  /** `pg_type.typname` for a built-in type; else "hstore", "enum" or "other". For an array, its element's. */
+  /** `pg_type.typname` for a built-in type; else "hstore", "vector", "enum" or "other". For an array, its element's. */
   base: string;
   /** The modifier that applies to `base`, or -1. */
   typmod: number;
@@ -32,8 +32,11 @@ export interface Layout {
   columns: LayoutColumn[];
   /** Attnums of the key, in sorting order. */
   key: number[];
-  /** A ClickHouse expression over key columns. */
+  /** Attnums of the sort key, if it has columns beside the key's. */
+  sortKey?: number[];
+  /** A ClickHouse expression, and the attnums of the columns outside the key that it reads, if there are any. */
   partitionBy?: string;
+  partitionColumns?: number[];
   metadataPrefix: string;
 }
 
@@ -49,7 +52,22 @@ export const metadataNames = (prefix: string): MetadataNames => ({
   syncedAt: `${prefix}_synced_at`,
 });
 
-export const keyColumns = (layout: Layout): LayoutColumn[] =>
-  layout.key.flatMap((attnum) => layout.columns.filter((column) => column.attnum === attnum));
+const columnsAt = ({ columns }: Layout, attnums: number[]): LayoutColumn[] =>
+  attnums.flatMap((attnum) => columns.filter((column) => column.attnum === attnum));
+
+export const keyColumns = (layout: Layout): LayoutColumn[] => columnsAt(layout, layout.key);
+
+export const sortColumns = (layout: Layout): LayoutColumn[] => columnsAt(layout, layout.sortKey ?? layout.key);
+
+/** The columns that decide a row's place. ClickHouse lets a row replace only those in the same place. */
+export const placeColumns = (layout: Layout): LayoutColumn[] =>
+  columnsAt(layout, [...new Set([...(layout.sortKey ?? layout.key), ...(layout.partitionColumns ?? [])])]);
+
+/** Whether an update can give a row another place though its key stays. */
+export const rowsCanMove = ({ sortKey, partitionColumns }: Layout): boolean => Boolean(sortKey ?? partitionColumns);
+
+/** The columns that a tombstone fills with the time of the delete. Left at zero, they would have a TTL expire it at once. */
+export const timeColumns = ({ columns }: Layout): LayoutColumn[] =>
+  columns.filter(({ target }) => target.startsWith("Date"));
 
 export const liveColumns = (layout: Layout): LayoutColumn[] => layout.columns.filter((column) => !column.dropped);

@@ -6,6 +6,8 @@ export interface ExistingTable {
   uuid: string;
   /** Whether this pipe created it. */
   ours: boolean;
+  /** Set if a newer release did. */
+  tooNew?: boolean;
 }
 
 export interface NameChange {
@@ -38,6 +40,8 @@ export class Placement {
   readonly #owners = new Map<string, Replica>();
   /** The UUIDs of all replicas' tables, or the name of one that is being created. */
   readonly #needed = new Set<string>();
+  /** For each table that a full one is to replace, the UUID of that one and its name to be. */
+  readonly #successors = new Map<string, { uuid: string; name: string }>();
 
   /** `reserved` are the names of tables that are selected but left out. */
   constructor(replicas: Replica[], existing: ExistingTable[], reserved: string[]) {
@@ -49,6 +53,9 @@ export class Placement {
       for (const name of [target.currentName, ...target.pendingNames]) this.#ownNames.add(name);
       this.#needed.add(target.uuid ?? target.currentName);
       if (replica.phase.kind === "stopped") continue;
+      const { predecessor, filled, uuid = "" } = target;
+      if (predecessor && filled) this.#successors.set(predecessor.uuid, { uuid, name: replica.targetName });
+      else if (predecessor) this.#needed.add(predecessor.uuid);
       if (target.uuid) this.#owners.set(target.uuid, replica);
       if (!target.filled) this.#awaited.add(replica.targetName);
     }
@@ -63,10 +70,12 @@ export class Placement {
     const from = this.#byUuid.get(target?.uuid ?? "")?.name;
     if (from === undefined || !(from === to || expected || isScratch(from) || this.#ownNames.has(from)))
       return refuse("TARGET_CHANGED", `ClickHouse table ${target?.currentName} was dropped or renamed`);
+    const holder = this.#byName.get(to);
+    if (this.#byName.get(from)?.tooNew || holder?.tooNew)
+      return refuse("FORMAT_UNKNOWN", `ClickHouse table ${to} has a format that this release does not know`);
     const stay: Move = { kind: "stay", name: from };
     if (from === to || (stopped && !isScratch(from))) return stay;
 
-    const holder = this.#byName.get(to);
     // Readers of the old name keep this table until its successor is full.
     if (!holder) return this.#awaited.has(from) ? stay : { kind: "rename", from, to };
     if (!holder.ours)
@@ -91,10 +100,29 @@ export class Placement {
     return [...this.#byName.values()];
   }
 
-  /** The names of scratch tables that no replica needs. */
+  withName(name: string): ExistingTable | undefined {
+    return this.#byName.get(name);
+  }
+
+  withUuid(uuid: string): ExistingTable | undefined {
+    return this.#byUuid.get(uuid);
+  }
+
+  /** The table that holds a name, if this pipe made it and nothing is replicated into it. */
+  idleHolder(name: string): ExistingTable | undefined {
+    const holder = this.#byName.get(name);
+    return holder?.ours && !this.#owners.has(holder.uuid) ? holder : undefined;
+  }
+
+  /** The names of tables that no replica needs: scratch tables, and those that were replaced under another name. */
   get leftovers(): string[] {
+    const isReplaced = (uuid: string): boolean => {
+      const successor = this.#successors.get(uuid);
+      return successor !== undefined && this.#byName.get(successor.name)?.uuid === successor.uuid;
+    };
     return this.existing
-      .filter(({ name, uuid, ours }) => ours && isScratch(name) && !this.#needed.has(uuid) && !this.#needed.has(name))
+      .filter(({ name, uuid, ours }) => ours && (isScratch(name) || isReplaced(uuid)))
+      .filter(({ name, uuid }) => !this.#needed.has(uuid) && !this.#needed.has(name))
       .map(({ name }) => name);
   }
 

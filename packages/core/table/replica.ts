@@ -1,6 +1,7 @@
 import type { TableName } from "../settings/table-names.ts";
 import { ORIGIN, type Position } from "../stream/position.ts";
 import type { Freshness } from "./freshness.ts";
+import type { Leaf, Region } from "./retained.ts";
 import type { RetryState } from "./retry.ts";
 import type { TargetTable } from "./target-table.ts";
 import type { UnfitCounts } from "./unfit.ts";
@@ -58,7 +59,7 @@ export interface Replica {
   readonly health: Health;
   /** The revision of the catalog that it follows, and the partitions that the table had then. */
   readonly revision: Position;
-  readonly leaves: { oid: number; name: string }[];
+  readonly leaves: Leaf[];
   /** Changes below this version are covered by a copy or a TRUNCATE. */
   readonly floor: Position;
   /** The stretch of its changes that waits in the blob store. */
@@ -68,8 +69,12 @@ export interface Replica {
   readonly freshness: Freshness;
   /** Why the table has rows that are not replicated. */
   readonly missingRows?: string;
-  /** Why ClickHouse has rows that Postgres no longer has. They stay until a refresh. */
-  readonly keptRows: string[];
+  /** The rows that only ClickHouse holds. They stay until someone asks for a refresh. */
+  readonly retained: Region[];
+  /** Set from such a request until its copy starts. */
+  readonly releasing: boolean;
+  /** Rows that have left Postgres with no message in the stream, and are to be deleted. */
+  readonly discards: Region[];
   /** Since the last refresh began. */
   readonly unfit: UnfitCounts;
   readonly history: HistoryEntry[];
@@ -87,7 +92,9 @@ export const newReplica = ({ oid, schema, name, partitioned, targetName }: Named
   leaves: [],
   floor: ORIGIN,
   freshness,
-  keptRows: [],
+  retained: [],
+  releasing: false,
+  discards: [],
   unfit: {},
   history: [],
 });

@@ -1,5 +1,6 @@
 import { latest, ORIGIN, type Position } from "../stream/position.ts";
 import type { Layout } from "./layout.ts";
+import type { Region } from "./retained.ts";
 
 /** An ALTER that ClickHouse accepts only while the table's fence is `from`, and that moves it to `to`. */
 export interface FencedAlter {
@@ -26,8 +27,29 @@ export interface TargetTable {
   pendingAlters: FencedAlter[];
   /** Whether it has held every row, and so may take over from another table. */
   filled: boolean;
-  /** Rows below this version are still to be deleted. */
-  sweep?: { below: Position; issuedAtMs?: number };
+  sweep?: Sweep;
+  /** Rows from this version on may have moved, and their old places have yet to get tombstones. */
+  movedSince?: Position;
+  /** The table that it will replace, until it has. */
+  predecessor?: Predecessor;
+}
+
+/** Rows that are still to be deleted: those below a version, unless they are retained, and those in `discards`. */
+export interface Sweep {
+  below: Position;
+  discards: Region[];
+  issuedAtMs?: number;
+}
+
+export interface Predecessor {
+  uuid: string;
+  layout: Layout;
+  /** Set if its own layout is not known. `layout` is then its successor's, and columns go by name. */
+  foreignLayout: boolean;
+  /** A digest of the users' additions that were taken over from it. */
+  additions?: string;
+  /** How far its retained rows have been carried over: to a limit in its sort key, or all the way. */
+  carriedTo?: (string | null)[] | "end";
 }
 
 /**
@@ -50,8 +72,18 @@ export const withAlter = (target: TargetTable, commands: string[], fence: string
 /** The fence moves first, so that an insert that was held up cannot bring a swept row back. */
 export const withSweep = (target: TargetTable, below: Position, fence: string): TargetTable => ({
   ...withAlter(target, [], fence),
-  sweep: { below: latest(below, target.sweep?.below ?? ORIGIN) },
+  sweep: { below: latest(below, target.sweep?.below ?? ORIGIN), discards: target.sweep?.discards ?? [] },
+});
+
+export const withDiscards = (target: TargetTable, discards: Region[], fence: string): TargetTable => ({
+  ...withAlter(target, [], fence),
+  sweep: { below: target.sweep?.below ?? ORIGIN, discards: [...(target.sweep?.discards ?? []), ...discards] },
+});
+
+export const withMoves = (target: TargetTable, since: Position, fence: string): TargetTable => ({
+  ...withAlter(target, [], fence),
+  movedSince: target.movedSince && target.movedSince < since ? target.movedSince : since,
 });
 
 export const needsAltering = (target: TargetTable): boolean =>
-  target.pendingAlters.length > 0 || target.sweep !== undefined;
+  target.pendingAlters.length > 0 || target.sweep !== undefined || target.movedSince !== undefined;

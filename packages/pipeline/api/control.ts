@@ -5,7 +5,6 @@ import { matcher, parseTableName } from "../../core/settings/table-names.ts";
 import type { Control } from "../../core/stream/checkpoints.ts";
 import type { Replica } from "../../core/table/replica.ts";
 import { allEntries } from "../../stores/document.ts";
-import { newId } from "../../system/ids.ts";
 import type { Runtime } from "../runtime.ts";
 
 export const notSetUp = ({ settings }: Runtime): WalhouseError =>
@@ -63,14 +62,4 @@ export async function findTables(runtime: Runtime, names: string[]): Promise<Fou
     replicas: [...new Set(found.flatMap(({ replicas }) => replicas))],
     leftOut: [...new Set(found.flatMap(({ leftOut }) => leftOut))],
   };
-}
-
-export async function requestRefresh(runtime: Runtime, replicas: Replica[]): Promise<void> {
-  const id = newId();
-  const asked = Object.fromEntries(replicas.map((replica) => [replica.oid, id]));
-  const answered = (await runtime.state.sync.head())?.request;
-  await changeControl(runtime, ({ refresh, ...control }) => ({
-    ...control,
-    refresh: { id, tables: { ...(refresh?.id === answered ? {} : refresh?.tables), ...asked } },
-  }));
 }

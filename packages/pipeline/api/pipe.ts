@@ -1,9 +1,9 @@
 import type { Telemetry } from "../../core/metrics.ts";
 import type { Settings } from "../../core/settings/settings.ts";
-import { qualified } from "../../core/settings/table-names.ts";
-import { changeControl, findTables, requestRefresh } from "./control.ts";
+import { changeControl } from "./control.ts";
 import { Host } from "./host.ts";
 import { type Preflight, preflight } from "./preflight.ts";
+import { type RefreshNotice, refresh } from "./refresh.ts";
 import { type SetupReport, setup } from "./setup.ts";
 import { readStatus, type Status } from "./status.ts";
 import { type SyncOptions, type SyncReport, sync } from "./sync.ts";
@@ -49,11 +49,8 @@ export class Pipe {
     return verify(this.#host, tables, options);
   }
 
-  /** Returns the names of the tables that will be copied. */
-  async refresh(tables: string[]): Promise<string[]> {
-    const { replicas } = await findTables(this.#host.runtime, tables);
-    await requestRefresh(this.#host.runtime, replicas);
-    return replicas.map((replica) => qualified(replica.source));
+  refresh(tables: string[]): Promise<RefreshNotice[]> {
+    return refresh(this.#host.runtime, tables);
   }
 
   pause(): Promise<void> {

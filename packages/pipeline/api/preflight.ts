@@ -1,6 +1,7 @@
 import { clickhouseDialect } from "../../clickhouse/ddl/dialect.ts";
 import { listTables } from "../../clickhouse/ddl/tables.ts";
 import { targetFindings } from "../../clickhouse/preflight.ts";
+import { findStatusTable, foreignStatusTable } from "../../clickhouse/status-table.ts";
 import { hasRiskyName, tryLayouts } from "../../clickhouse/trial.ts";
 import type { LeftOut, SourceTable } from "../../core/catalog/catalog.ts";
 import { observe } from "../../core/catalog/observe.ts";
@@ -82,6 +83,15 @@ async function tableFindings(runtime: Runtime, session: Session, planned: Planne
   ];
 }
 
+async function statusTableFindings({ target, owner, settings }: Runtime, planned: Planned[]): Promise<Finding[]> {
+  const name = settings.statusTable;
+  if (!name) return [];
+  const taken =
+    planned.some(({ table }) => table.targetName === name) ||
+    (await findStatusTable(target, name, owner)) === "foreign";
+  return taken ? [problemFinding(toProblem(foreignStatusTable(name)))] : [];
+}
+
 async function takenNames({ target, owner }: Runtime, planned: Planned[]): Promise<Finding[]> {
   const foreign = new Set((await listTables(target, owner)).flatMap(({ name, ours }) => (ours ? [] : [name])));
   return planned
@@ -129,7 +139,12 @@ export async function preflight(runtime: Runtime): Promise<Preflight> {
   const clickhouse = await guarded(async () => {
     const server = await targetFindings(runtime.target);
     if (server.some(stopsSetup)) return server;
-    return [...server, ...(await takenNames(runtime, planned)), ...(await trialFindings(runtime, planned))];
+    return [
+      ...server,
+      ...(await takenNames(runtime, planned)),
+      ...(await statusTableFindings(runtime, planned)),
+      ...(await trialFindings(runtime, planned)),
+    ];
   });
   return { postgres, clickhouse };
 }

@@ -8,6 +8,8 @@ import { copiesOf, type HistoryEntry, type Replica, refreshNeedOf, targetOf } fr
 import { addUnfit } from "../../core/table/unfit.ts";
 import { waitsFor } from "../../core/table/waits-for.ts";
 
+const RETAINED_NOTES = 20;
+
 /** Part of what `walhouse status --json` prints. Fields may be added; none is renamed or removed. */
 export interface TableStatus {
   table: string;
@@ -88,7 +90,9 @@ export function tableStatus(
     ),
     notes: [
       ...(phase.kind === "stopped" ? [`its rows are kept, and it is replicated no more: ${phase.reason}`] : []),
-      ...replica.keptRows.map((event) => `${event}; the rows are kept until a refresh`),
+      ...replica.retained
+        .slice(-RETAINED_NOTES)
+        .map(({ note }) => `${note}; the rows are kept until \`walhouse refresh\``),
       ...columns.filter((column) => column.dropped).map((column) => `column ${column.name} was dropped in Postgres`),
       ...(source && !source.absent ? tableNotes(source) : []),
     ],

@@ -1,3 +1,4 @@
+import { readDefinition } from "../../clickhouse/ddl/definition.ts";
 import { WalhouseError } from "../../core/errors.ts";
 import { qualified } from "../../core/settings/table-names.ts";
 import { staleNames } from "../../core/table/freshness.ts";
@@ -43,6 +44,8 @@ async function verifyReplica(host: Host, replica: Replica, { onProgress }: Verif
     source: { ...replica.source, filter },
     target: targetTable.currentName,
     layout: targetTable.layout,
+    retained: replica.retained,
+    definition: await readDefinition(target, targetTable.currentName),
     catchUp: () => catchUp(host, { only: ({ oid }) => oid === replica.oid }),
     progress: (rows) => onProgress?.(table, rows),
   });

@@ -1,5 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { deleteRowsBelow, hasRowsBelow, mutationFailure, runPending } from "../../clickhouse/ddl/tables.ts";
+import { deleteRows, hasRows, mutationFailure, runPending } from "../../clickhouse/ddl/tables.ts";
+import { markMoves } from "../../clickhouse/rows/moves.ts";
+import { sweptRows } from "../../clickhouse/rows/regions.ts";
 import { WalhouseError } from "../../core/errors.ts";
 import type { SyncRun } from "./run.ts";
 
@@ -15,16 +17,23 @@ export async function runAlters(run: SyncRun, oid: number): Promise<void> {
 const REISSUE_MS = 30 * 60_000;
 const SHORT_WAITS_MS = [10, 30, 100, 300, 1000];
 
-/** Deletes the rows below a version. A long mutation is left to run, and looked at again in a later batch. */
+export async function markOldPlaces(run: SyncRun, oid: number): Promise<void> {
+  const table = run.targetOf(oid);
+  if (!table?.movedSince) return;
+  await markMoves(run.runtime.target, table, table.movedSince);
+  run.apply(oid, { kind: "moves-marked" });
+}
+
+/** Deletes the rows that a sweep is for. A long mutation is left to run, and looked at again in a later batch. */
 export async function sweep(run: SyncRun, oid: number): Promise<void> {
   const [{ target }, table] = [run.runtime, run.targetOf(oid)];
   if (!table?.sweep) return;
-  const { below, issuedAtMs = 0 } = table.sweep;
-  let remain = await hasRowsBelow(target, table, below);
-  if (remain && Date.now() - issuedAtMs > REISSUE_MS) {
-    await deleteRowsBelow(target, table, below);
+  const swept = sweptRows(table.sweep, run.get(oid)?.retained ?? [], table.layout);
+  let remain = await hasRows(target, table, swept);
+  if (remain && Date.now() - (table.sweep.issuedAtMs ?? 0) > REISSUE_MS) {
+    await deleteRows(target, table, swept);
     run.apply(oid, { kind: "sweep-issued" });
-    for (const waitMs of SHORT_WAITS_MS) remain &&= await sleep(waitMs).then(() => hasRowsBelow(target, table, below));
+    for (const waitMs of SHORT_WAITS_MS) remain &&= await sleep(waitMs).then(() => hasRows(target, table, swept));
   }
   if (!remain) return run.apply(oid, { kind: "sweep-done" });
   const failure = await mutationFailure(target, table);

@@ -62,6 +62,19 @@ async function followTables(run: SyncRun, oids: number[], sources: Map<number, S
   }
 }
 
+/**
+ * A new table takes the place of a stopped one that has its name. If that one has retained rows, it takes over the
+ * replica as well, so that they stay.
+ */
+function inheritRetained(run: SyncRun, sources: SourceTable[]): void {
+  const stopped = run.replicas.filter(({ phase, retained }) => phase.kind === "stopped" && retained.length > 0);
+  const holders = new Map(stopped.map((replica) => [targetOf(replica)?.currentName, replica]));
+  for (const source of sources) {
+    const holder = run.get(source.oid) || source.clash ? undefined : holders.get(source.targetName);
+    if (holder) run.applyToAll([holder], () => ({ kind: "source-replaced", oid: source.oid, source }));
+  }
+}
+
 /** In another database, a replica belongs to the table that has its name, whatever its OID. */
 async function matchByName(run: SyncRun): Promise<void> {
   const { entries } = await run.runtime.state.poller.read(allEntries);
@@ -73,7 +86,7 @@ async function matchByName(run: SyncRun): Promise<void> {
       .map((source) => [qualified(source), source]),
   );
   const spare = spareOids([...entries.keys(), ...run.replicas.map(({ oid }) => oid)]);
-  run.applyToAll(({ source: name, targetName }) => {
+  run.applyToAll(run.replicas, ({ source: name, targetName }) => {
     const source = unclaimed.get(qualified(name));
     if (source?.targetName !== targetName) return { kind: "source-replaced", oid: spare() };
     unclaimed.delete(qualified(name));
@@ -111,6 +124,10 @@ export async function followCatalog(run: SyncRun, wanted: Position): Promise<voi
     // A change in Postgres or in the settings may be just what a paused table was waiting for.
     else if (overview.revision > revision) run.apply(oid, { kind: "retry-due" });
   }
+  inheritRetained(
+    run,
+    changed.flatMap((oid) => entries.get(oid) ?? []),
+  );
   await followTables(run, changed, entries);
   const reserved = overview.leftOut.flatMap(({ targetName }) => targetName ?? []);
   run.followed = { revision: overview.revision, identity: overview.identity, reserved };

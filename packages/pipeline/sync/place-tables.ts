@@ -1,5 +1,5 @@
-import { createSql } from "../../clickhouse/ddl/statements.ts";
-import { dropTable, listTables, moveSql } from "../../clickhouse/ddl/tables.ts";
+import { dropTable, type ListedTable, listTables, markAsOurs, moveSql } from "../../clickhouse/ddl/tables.ts";
+import { requireUsableTarget } from "../../clickhouse/preflight.ts";
 import { hasCode, scopeOf, toProblem } from "../../core/errors.ts";
 import { isPaused } from "../../core/table/condition.ts";
 import {
@@ -11,7 +11,9 @@ import {
   scratchName,
 } from "../../core/table/placement.ts";
 import { type Replica, targetOf } from "../../core/table/replica.ts";
+import type { TargetTable } from "../../core/table/target-table.ts";
 import { newId } from "../../system/ids.ts";
+import { createTable } from "./create-table.ts";
 import type { SyncRun } from "./run.ts";
 
 /** Longer than a function and its last request can live. */
@@ -32,32 +34,57 @@ export function watchForLateMoves(run: SyncRun): void {
   if (run.replicas.some(isDue)) watchNames(run);
 }
 
-/** A listing is acted on only if the lease was still ours after it: a late worker would misread a newer worker's tables. */
-async function list({ runtime, lease }: SyncRun): Promise<ExistingTable[]> {
-  const existing = await listTables(runtime.target, runtime.owner);
-  await lease.confirm();
-  return existing;
+/** A user who replaces a table's comment removes the mark by which this pipe would know it after a loss of state. */
+async function restoreMarks(run: SyncRun, existing: ListedTable[]): Promise<void> {
+  const unmarked = new Map(existing.flatMap((table) => (table.ours ? [] : [[table.uuid, table]])));
+  for (const replica of run.replicas) {
+    const table = targetOf(replica);
+    for (const known of [table, table?.predecessor]) {
+      const found = unmarked.get(known?.uuid ?? "");
+      if (!known || !found) continue;
+      const { target, owner } = run.runtime;
+      found.ours = await run.attempt(replica.oid, () => markAsOurs(target, found.name, known.layout, owner));
+    }
+  }
 }
 
-async function createMissing(run: SyncRun): Promise<ExistingTable[]> {
-  const { target, owner } = run.runtime;
-  const missing = run.replicas.flatMap((replica) => {
-    const table = targetOf(replica);
-    return table && !table.uuid ? [{ oid: replica.oid, table }] : [];
-  });
-  for (const { oid, table } of missing) await run.attempt(oid, () => target.command(createSql(table, owner)));
-  const existing = await list(run);
-  const uuids = new Map(existing.map(({ name, uuid }) => [name, uuid]));
-  for (const { oid, table } of missing) {
-    const uuid = uuids.get(table.currentName);
-    if (uuid) run.apply(oid, { kind: "target-created", uuid });
-  }
-  if (missing.length > 0) await run.save();
+/** A listing is acted on only if the lease was still ours after it: a late worker would misread a newer worker's tables. */
+async function list(run: SyncRun): Promise<ExistingTable[]> {
+  const existing = await listTables(run.runtime.target, run.runtime.owner);
+  await run.lease.confirm();
+  await restoreMarks(run, existing);
+  run.ttls = new Map(existing.flatMap(({ uuid, ttl }) => (ttl ? [[uuid, ttl]] : [])));
   return existing;
 }
 
 const placementOf = (run: SyncRun, existing: ExistingTable[]): Placement =>
   new Placement(run.replicas, existing, run.followed.reserved);
+
+/** What is in ClickHouse now. If one of `heirs` finds another table under its name, all replicas are loaded to tell whose. */
+export async function survey(run: SyncRun, heirs: Replica[]): Promise<Placement> {
+  const existing = await list(run);
+  const uuids = new Map(existing.map(({ name, uuid }) => [name, uuid]));
+  const isKnown = (uuid: string | undefined, table?: TargetTable): boolean =>
+    uuid === undefined || uuid === table?.uuid || uuid === table?.predecessor?.uuid;
+  if (!heirs.every((replica) => isKnown(uuids.get(replica.targetName), targetOf(replica)))) await run.loadAll();
+  return placementOf(run, existing);
+}
+
+async function createMissing(run: SyncRun): Promise<ExistingTable[]> {
+  const missing = run.replicas.filter((replica) => targetOf(replica) && !targetOf(replica)?.uuid && !isPaused(replica));
+  if (missing.length === 0) return list(run);
+  await requireUsableTarget(run.runtime.target);
+  const before = await survey(run, missing);
+  for (const { oid } of missing) await run.attempt(oid, (replica) => createTable(run, replica, before));
+  const existing = await list(run);
+  const uuids = new Map(existing.map(({ name, uuid }) => [name, uuid]));
+  for (const { oid } of missing) {
+    const uuid = uuids.get(run.targetOf(oid)?.currentName ?? "");
+    if (uuid) run.apply(oid, { kind: "target-created", uuid });
+  }
+  await run.save();
+  return existing;
+}
 
 const created = (run: SyncRun): Replica[] => run.replicas.filter((replica) => targetOf(replica)?.uuid);
 

@@ -3,10 +3,11 @@ import { isPaused } from "../../core/table/condition.ts";
 import { type Replica, runningCopiesOf, targetOf } from "../../core/table/replica.ts";
 import { needsAltering, type TargetTable } from "../../core/table/target-table.ts";
 import { concurrently } from "../../system/concurrently.ts";
-import { runAlters, sweep } from "./alter-tables.ts";
+import { markOldPlaces, runAlters, sweep } from "./alter-tables.ts";
+import { finishRebuild } from "./finish-rebuild.ts";
 import { followCatalog } from "./follow-catalog.ts";
 import { applyParked } from "./parking.ts";
-import { placeTables } from "./place-tables.ts";
+import { placeTables, survey } from "./place-tables.ts";
 import type { SyncRun } from "./run.ts";
 
 const runningJobs = (run: SyncRun): { oid: number; jobId: string }[] =>
@@ -30,16 +31,23 @@ const whoseTarget = (run: SyncRun, test: (target: TargetTable, replica: Replica)
 
 const isMoving = (target: TargetTable): boolean => target.pendingNames.length > 0;
 
-/** Does the work that the tables are owed in ClickHouse: names, then ALTERs, then sweeps. It is saved first. */
+/** Does the work that the tables are owed in ClickHouse: names, then ALTERs, then rows. It is saved first. */
 async function reconcileClickHouse(run: SyncRun, willWrite: boolean): Promise<void> {
   const [moving, altering] = [whoseTarget(run, isMoving), whoseTarget(run, needsAltering)];
   if (moving.length + altering.length > 0) await run.save();
   const unlocated = run.replicas.some((replica) => targetOf(replica) && !run.located.has(replica.oid));
   if (moving.length > 0 || (unlocated && (willWrite || altering.length > 0))) await placeTables(run);
 
+  const heirs = whoseTarget(
+    run,
+    (target, { phase }) => phase.kind === "streaming" && !target.filled && needsAltering(target),
+  );
+  const placement = heirs.length > 0 ? await survey(run, heirs) : undefined;
   await concurrently(altering, run.runtime.tuning.parallelTables, ({ oid }) =>
     run.attempt(oid, async () => {
       await runAlters(run, oid);
+      if (placement && !(await finishRebuild(run, oid, placement))) return;
+      await markOldPlaces(run, oid);
       await sweep(run, oid);
     }),
   );

@@ -32,6 +32,8 @@ export class SyncRun implements Invocation {
   followed: FollowedCatalog;
   /** The tables that were found under their names in this run. */
   readonly located = new Set<number>();
+  /** By UUID, the TTL clauses that tables had when they were last listed. */
+  ttls = new Map<string, string>();
   /** The tables whose last write was looked up in this run. */
   readonly checked = new Set<number>();
   /** The tables that are loaded. One that has been removed is undefined. */
@@ -95,8 +97,7 @@ export class SyncRun implements Invocation {
   }
 
   /** For a step that gives tables other OIDs. They all change at once, since one may take another's. */
-  applyToAll(eventFor: (replica: Replica) => TableEvent): void {
-    const { replicas } = this;
+  applyToAll(replicas: Replica[], eventFor: (replica: Replica) => TableEvent): void {
     const stepped = replicas.flatMap((replica) => this.#step(replica, eventFor(replica)) ?? []);
     for (const { oid } of replicas) this.#set(oid, undefined);
     for (const replica of stepped) this.add(replica);

@@ -9,6 +9,7 @@ import { drain } from "./drain.ts";
 import { checkLastWrites } from "./last-writes.ts";
 import { watchForLateMoves } from "./place-tables.ts";
 import { reconcileTables } from "./reconcile.ts";
+import { reportStatus } from "./report-status.ts";
 import { SyncRun } from "./run.ts";
 
 export interface SyncEvent {
@@ -81,6 +82,7 @@ async function syncOnce(invocation: Invocation, retry: boolean): Promise<SyncRes
       );
     await reconcileTables(run, run.followed.revision, retry || run.checkpoint.watchUntilMs !== undefined);
     await run.save();
+    await reportStatus(run);
     return "done" as const;
   });
   return { outcome };

@@ -12,6 +12,11 @@ export interface RelationRow {
   filenode: number;
   lastAttnum: number;
   link: string;
+  /** The relation that it is a partition of, and its bound there as Postgres prints it. For the root, 0 and "". */
+  parent: number;
+  bound: string;
+  /** The columns by which it is partitioned; null for an expression, or a column with a comparison of its own. */
+  partitionKey: (string | null)[];
   /** Unique indexes that could serve as a key: the primary key first. */
   keys: { id: number; name: string; primary: boolean; identity: boolean; columns: string[] }[];
   /** `attmissingval` by column name, as the text of an array of one. */
@@ -19,12 +24,19 @@ export interface RelationRow {
 }
 
 export const RELATIONS = `
-  WITH RECURSIVE tree(root, oid, link) AS (
-    SELECT oid, oid, '' FROM unnest($1::oid[]) oid
-    UNION ALL SELECT root, inhrelid, link || i.xmin || ' ' FROM tree JOIN pg_inherits i ON inhparent = tree.oid
+  WITH RECURSIVE tree(root, parent, oid, link) AS (
+    SELECT oid, 0::oid, oid, '' FROM unnest($1::oid[]) oid
+    UNION ALL SELECT root, inhparent, inhrelid, link || i.xmin || ' ' FROM tree JOIN pg_inherits i ON inhparent = tree.oid
       JOIN pg_class c ON c.oid = inhrelid WHERE relispartition)
   SELECT root, c.oid, nspname AS schema, relname AS name, relkind AS kind, relpersistence = 'p' AS logged,
-    relreplident AS identity, relfilenode AS filenode, relnatts AS "lastAttnum", link,
+    relreplident AS identity, relfilenode AS filenode, relnatts AS "lastAttnum", link, parent,
+    CASE WHEN parent = 0 THEN '' ELSE pg_get_expr(relpartbound, 0) END AS bound,
+    ARRAY(SELECT (SELECT attname::text FROM pg_attribute a, pg_opclass o WHERE attrelid = c.oid AND a.attnum = k.attnum
+          AND o.oid = k.class AND opcdefault AND opcnamespace = 'pg_catalog'::regnamespace
+          AND NOT EXISTS (SELECT FROM pg_collation WHERE oid = k.coll AND NOT collisdeterministic))
+      FROM pg_partitioned_table,
+        unnest(partattrs::int2[], partclass::oid[], partcollation::oid[]) WITH ORDINALITY k(attnum, class, coll, place)
+      WHERE partrelid = c.oid ORDER BY place) AS "partitionKey",
     (SELECT coalesce(json_agg(json_build_object(
         'id', coalesce((SELECT oid FROM pg_constraint WHERE conrelid = c.oid AND conindid = indexrelid AND contype IN ('p', 'u')), indexrelid)::int8,
         'name', (SELECT relname FROM pg_class WHERE oid = indexrelid), 'primary', indisprimary, 'identity', indisreplident,

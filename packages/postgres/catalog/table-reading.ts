@@ -1,8 +1,10 @@
 import type { ColumnReading, LeafReading, LeftOut, TableReading } from "../../core/catalog/catalog.ts";
 import { qualified } from "../../core/settings/table-names.ts";
+import type { Bounded } from "../../core/table/bounds.ts";
 import { quoteName } from "../connection/session.ts";
 import type { Publication } from "../replication/publication.ts";
 import { findKey } from "./keys.ts";
+import { boundsIn } from "./partition-bounds.ts";
 import type { ColumnRow, RelationRow } from "./queries.ts";
 import type { Relation } from "./selection.ts";
 import type { Types } from "./types.ts";
@@ -13,12 +15,12 @@ function onlyElement(array: string): string {
   return element.startsWith('"') ? element.slice(1, -1).replace(/\\(.)/gs, "$1") : element;
 }
 
-function toLeaf(relation: RelationRow, attnums: Map<string, number>): LeafReading {
+function toLeaf(relation: RelationRow, attnums: Map<string, number>, bounded: Bounded): LeafReading {
   const stored = Object.entries(relation.stored).flatMap(([name, array]) =>
     attnums.has(name) ? [[attnums.get(name), onlyElement(array)]] : [],
   );
   const { oid, filenode, link } = relation;
-  return { oid, name: qualified(relation), filenode, link, stored: Object.fromEntries(stored) };
+  return { oid, name: qualified(relation), filenode, link, ...bounded, stored: Object.fromEntries(stored) };
 }
 
 /** Turns the catalog's rows for one table into its reading, or says what keeps it from being replicated. */
@@ -64,6 +66,7 @@ export function toReading(
     };
   });
   const attnums = new Map(columns.map((column) => [column.name, column.attnum]));
+  const boundsOf = boundsIn(relations, columns);
   return {
     oid,
     schema,
@@ -79,6 +82,6 @@ export function toReading(
     publication: { xmin: publication?.xmin ?? "", owner: publication?.owner },
     filtered: member?.filtered ?? false,
     listed: member?.listed ?? false,
-    leaves: leaves.map((leaf) => toLeaf(leaf, attnums)),
+    leaves: leaves.map((leaf) => toLeaf(leaf, attnums, boundsOf(leaf))),
   };
 }

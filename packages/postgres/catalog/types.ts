@@ -16,7 +16,7 @@ interface TypeRow {
 const TYPES = `
   SELECT t.oid, t.typbasetype AS "domainOf", t.typtypmod AS "domainTypmod", t.typdelim AS delimiter,
     CASE WHEN t.typtype = 'e' THEN 'enum' WHEN output.proname = 'hstore_out' THEN 'hstore'
-         WHEN output.proname = 'citextout' THEN 'text'
+         WHEN output.proname = 'citextout' THEN 'text' WHEN output.proname IN ('vector_out', 'halfvec_out') THEN 'vector'
          WHEN t.typnamespace = 'pg_catalog'::regnamespace THEN t.typname::text ELSE 'other' END AS base,
     CASE WHEN output.proname = 'array_out' THEN t.typelem ELSE 0::oid END AS element,
     ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped

@@ -1,5 +1,9 @@
 import { quoteName, quoteText } from "../../clickhouse/quote.ts";
+import { keyRanges } from "../../clickhouse/rows/key-ranges.ts";
+import { inRegions } from "../../clickhouse/rows/regions.ts";
+import { selectSql } from "../../clickhouse/select.ts";
 import { keyColumns, type Layout, type LayoutColumn, liveColumns, metadataNames } from "../../core/table/layout.ts";
+import type { Region } from "../../core/table/retained.ts";
 import {
   BUCKET_BITS,
   type BucketSum,
@@ -11,8 +15,7 @@ import {
   type RowDigest,
   type RowState,
 } from "../checksums.ts";
-import { field, joinFields, keyText, keyValue, selectSql } from "./canonical.ts";
-import { keyRanges } from "./key-ranges.ts";
+import { field, joinFields, keyText, keyValue } from "./canonical.ts";
 
 const nameOf = (column: LayoutColumn): string => quoteName(column.name);
 const keyOf = (column: LayoutColumn): string => keyText(nameOf(column), column);
@@ -27,8 +30,19 @@ function keyIn(keys: LayoutColumn[], values: string[][]): string {
   return `(${stored.join()}) IN (SELECT ${wanted.join()} FROM (SELECT arrayJoin(${list}) AS k))`;
 }
 
-export function clickhouseChecksums(query: Query, target: string, layout: Layout, rangeRows: number): Checksums {
-  const table = quoteName(target);
+export interface ClickHouseChecksums extends Checksums {
+  /** The retained rows that the scans leave out. */
+  countApart(): Promise<number>;
+}
+
+export function clickhouseChecksums(
+  query: Query,
+  { name, layout, retained }: { name: string; layout: Layout; retained: Region[] },
+  rangeRows: number,
+): ClickHouseChecksums {
+  const table = quoteName(name);
+  const exact = retained.filter((region) => region.exact);
+  const apart = inRegions(exact, layout);
   const keys = keyColumns(layout);
   const fields = liveColumns(layout).map((column) => field(nameOf(column), column));
   const digest = `reinterpretAsInt64(${leadingBytes(md5(fields), 8)})`;
@@ -41,8 +55,8 @@ export function clickhouseChecksums(query: Query, target: string, layout: Layout
     query<Row>(selectSql(columns, `${table} FINAL WHERE ${rest}`));
 
   async function* scan<Row>(columns: Record<string, string>, rest: string): AsyncGenerator<Row[]> {
-    for await (const range of keyRanges(query, table, keys, rangeRows))
-      yield await select<Row>(columns, `${range} ${rest}`);
+    for await (const { condition } of keyRanges(query, { name, layout }, rangeRows))
+      yield await select<Row>(columns, `${condition} AND NOT ${apart} ${rest}`);
   }
 
   return {
@@ -55,7 +69,12 @@ export function clickhouseChecksums(query: Query, target: string, layout: Layout
     find(values, withColumns) {
       const version = quoteName(metadataNames(layout.metadataPrefix).version);
       const columns = array(withColumns ? fields.map((text) => `lower(hex(MD5(${text})))`) : []);
-      return select<RowState>({ ...keyAndDigest, stamp: `toString(${version})`, columns }, keyIn(keys, values));
+      const state = { stamp: `toString(${version})`, columns, retained: `toBool(${inRegions(retained, layout)})` };
+      return select<RowState>({ ...keyAndDigest, ...state }, keyIn(keys, values));
+    },
+    async countApart() {
+      const [row] = exact.length > 0 ? await select<{ rows: string }>({ rows: "toString(count())" }, apart) : [];
+      return Number(row?.rows ?? 0);
     },
   };
 }

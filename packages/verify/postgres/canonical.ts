@@ -14,6 +14,8 @@ const asNumeric = (value: string, base: string): string => `${value}${base === "
 /** `IS NULL` would also hold for a composite whose fields are all NULL. */
 const unlessNull = (value: string, text: string): string => `CASE WHEN num_nulls(${value}) = 0 THEN ${text} END`;
 
+export const printedOrNull = (value: string): string => unlessNull(value, printed(value));
+
 function exactNumber(value: string, { source, target, nullable }: ColumnFormat): string {
   const [size = 0, scale = 0] = (target.match(/\d+/g) ?? []).map(Number);
   if (target.startsWith("Int") && size >= (INTEGER_BITS[source.base] ?? Infinity)) return `${value}::text`;
@@ -56,6 +58,10 @@ export const joinFields = (array: string): string => `array_to_string(${array}, 
 /** A column's canonical text, or NULL. Strings are quoted, so that joining fields loses nothing. */
 export function field(value: string, format: ColumnFormat): string {
   const element = /^Array\((.*)\)$/.exec(format.target)?.[1]?.replace(/Nullable\((.*)\)/, "$1");
+  if (element && format.source.base === "vector" && format.source.delimiter === undefined) {
+    const floats = `translate(${printedOrNull(value)}, '[]', '{}')::real[]`;
+    return field(floats, { ...format, source: { base: "float4", typmod: -1, delimiter: "," } });
+  }
   if (element) {
     const each = field("u.element", {
       source: { base: format.source.base, typmod: -1 },

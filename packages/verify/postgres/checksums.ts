@@ -9,9 +9,8 @@ import {
   type Query,
   RANGE_BITS,
   type RowDigest,
-  type RowState,
 } from "../checksums.ts";
-import { field, joinFields, keyText } from "./canonical.ts";
+import { field, joinFields, keyText, printedOrNull } from "./canonical.ts";
 import { scanPages } from "./page-scan.ts";
 
 export interface SourceTable {
@@ -50,7 +49,12 @@ async function keyMatch(query: Query, column: LayoutColumn, wanted: string): Pro
   return `${valueOf(column)}::${found.type} OPERATOR(${found.schema}.=) ${typed}`;
 }
 
-export async function postgresChecksums(query: Query, source: SourceTable, layout: Layout): Promise<Checksums> {
+export interface PostgresChecksums extends Checksums {
+  /** Some columns of the rows with these keys, as Postgres prints them. */
+  texts(keys: string[][], columns: LayoutColumn[]): Promise<{ key: string[]; texts: (string | null)[] }[]>;
+}
+
+export async function postgresChecksums(query: Query, source: SourceTable, layout: Layout): Promise<PostgresChecksums> {
   const table = `${pg.escapeIdentifier(source.schema)}.${pg.escapeIdentifier(source.name)}`;
   const from = `${source.partitioned ? "" : "ONLY "}${table} t`;
   const { filter = "true" } = source;
@@ -67,6 +71,15 @@ export async function postgresChecksums(query: Query, source: SourceTable, layou
   const matches = await Promise.all(keys.map((column, i) => keyMatch(query, column, `wanted."key ${i}"`)));
   const wanted = `unnest(${keys.map((_, i) => `$${i + 1}::text[]`).join()}) wanted(${keys.map((_, i) => `"key ${i}"`).join()})`;
 
+  function lookUp<Row>(select: string, values: string[][]): Promise<Row[]> {
+    // Postgres refuses a NUL in text, so no row has such a key.
+    const possible = values.filter((key) => !key.some((text) => text.includes("\0")));
+    return query<Row>(
+      `SELECT ${select} FROM ${wanted} JOIN ${from} ON ${matches.join(" AND ")} WHERE ${filter}`,
+      keys.map((_, i) => possible.map((key) => key[i])),
+    );
+  }
+
   return {
     sums: () =>
       scanPages<BucketSum>(
@@ -82,13 +95,9 @@ export async function postgresChecksums(query: Query, source: SourceTable, layou
       ),
     find(values, withColumns) {
       const columns = array(withColumns ? fields.map((text) => md5([text])) : []);
-      // Postgres refuses a NUL in text, so no row has such a key.
-      const possible = values.filter((key) => !key.some((text) => text.includes("\0")));
-      return query<RowState>(
-        `SELECT ${keyAndDigest}, t.xmin::text AS stamp, ${columns} AS columns
-         FROM ${wanted} JOIN ${from} ON ${matches.join(" AND ")} WHERE ${filter}`,
-        keys.map((_, i) => possible.map((key) => key[i])),
-      );
+      return lookUp(`${keyAndDigest}, t.xmin::text AS stamp, ${columns} AS columns`, values);
     },
+    texts: (values, columns) =>
+      lookUp(`${array(keys.map(keyOf))} AS key, ${array(columns.map(valueOf).map(printedOrNull))} AS texts`, values),
   };
 }

@@ -18,7 +18,7 @@ function describeCommand({ constructor: { name }, input }) {
 /** Every way out of the pipeline. */
 const EXITS = [
   ["postgres", Session, ["query", "copyOut"], String],
-  ["clickhouse", Target, ["query", "command", "insert"], String],
+  ["clickhouse", Target, ["query", "command", "insert", "insertSelect"], String],
   ["dynamodb", DynamoDBClient, ["send"], describeCommand],
   ["sqs", SQSClient, ["send"], describeCommand],
   ["s3", S3Client, ["send"], describeCommand],

@@ -97,6 +97,8 @@ function upgradeTable({
     membership: membership.join(" "),
     publication: { xmin },
     filtered: false,
+    leaves: same.leaves.map((leaf) => ({ ...leaf, bounds: [], exact: false })),
+    droppedPartitions: "keep",
     typesChangedAtXid: spelledFromXid,
     invalidated: { ...unproven, xid: spelledFromXid },
     targetName: target,

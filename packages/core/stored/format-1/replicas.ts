@@ -1,6 +1,8 @@
 import * as z from "zod/mini";
 import type { FollowedCatalog } from "../../stream/checkpoints.ts";
+import { END, type Position } from "../../stream/position.ts";
 import type { Phase, Replica } from "../../table/replica.ts";
+import type { Region } from "../../table/retained.ts";
 import type { TargetTable } from "../../table/target-table.ts";
 import { valueType } from "../catalog.ts";
 import { byNumber, decode, numbers, position, retry, strings } from "../schema.ts";
@@ -65,6 +67,7 @@ function upgradeTable({
   headedFor,
   blocked = false,
   pending,
+  sweep,
   ...same
 }: z.output<typeof table>): TargetTable {
   const columns = layout.columns.map(({ earlier, ...column }) => ({ ...column, missingValue: earlier }));
@@ -75,6 +78,7 @@ function upgradeTable({
     pendingNames: headedFor,
     blocked,
     pendingAlters: pending,
+    sweep: sweep && { ...sweep, discards: [] },
   };
 }
 
@@ -98,17 +102,28 @@ function phaseOf({ table, copies, refreshNeeded, absent, stranded = false }: z.o
   return { kind: "streaming", target: { ...target, filled: target.filled || !target.sweep }, partitionCopies };
 }
 
+/** Format 1 said only in words that rows were kept, and not when a TRUNCATE had come. */
+const keptRegion = (note: string, revision: Position): Region => ({
+  bounds: [],
+  exact: false,
+  before: note.startsWith("partition") ? revision : END,
+  cause: "truncate",
+  note,
+});
+
 function upgradeReplica(old: z.output<typeof replica>): Replica {
   const { oid, source, revision, leaves, floor, parked, request, keptRows, unfit, history } = old;
   return {
     oid,
     source,
     revision,
-    leaves,
+    leaves: leaves.map((leaf) => ({ ...leaf, bounds: [], exact: false })),
     floor,
     parked,
     request,
-    keptRows,
+    retained: keptRows.map((note) => keptRegion(note, revision)),
+    releasing: old.refreshNeeded?.asked === true,
+    discards: [],
     unfit,
     history,
     freshness: { kind: "current" },

@@ -1,8 +1,10 @@
 // How a copy comes to be needed, and how it is queued, started and ended.
 import { justAfter, latest, type Position } from "../../stream/position.ts";
 import type { CopyProgress } from "../copy-progress.ts";
+import { rowsCanMove } from "../layout.ts";
 import { type CopyJob, copiesOf, partitionCopiesOf, refreshNeedOf, runningCopiesOf } from "../replica.ts";
-import { type TargetTable, withSweep } from "../target-table.ts";
+import type { Region } from "../retained.ts";
+import { type TargetTable, withMoves, withSweep } from "../target-table.ts";
 import { addUnfit } from "../unfit.ts";
 import type { Draft } from "./draft.ts";
 
@@ -68,7 +70,10 @@ export function startCopies(draft: Draft, cursor: Position): void {
   const due = copiesOf(draft.replica).filter((job) => !job.version && job.notBefore <= cursor);
   if (due.length === 0) return;
   changeCopies(draft, (job) => (due.includes(job) ? { ...job, version: cursor } : job));
-  if (due.some((job) => !job.leaves)) draft.set({ floor: cursor, parked: undefined });
+  if (due.some((job) => !job.leaves)) {
+    const { releasing, retained } = draft.replica;
+    draft.set({ floor: cursor, parked: undefined, retained: releasing ? [] : retained, releasing: false });
+  }
   draft.effects.push({ kind: "wake-copy" });
 }
 
@@ -81,7 +86,11 @@ export function noteProgress(draft: Draft, jobId: string, progress: CopyProgress
   changeCopies(draft, (each) => (each === job ? updated : each));
   if (!ended) return;
   draft.set({ unfit: addUnfit(draft.replica.unfit, progress.unfit) });
-  if (!job.leaves) draft.changeTarget((target) => withSweep(target, job.version, draft.context.newId()));
+  const { newId } = draft.context;
+  // The copy may have put a row in a place that the stream had it leave, or in another than a retained row of its key.
+  const since = job.leaves || draft.replica.retained.length > 0 ? job.version : justAfter(job.version);
+  draft.changeTarget((target) => (rowsCanMove(target.layout) ? withMoves(target, since, newId()) : target));
+  if (!job.leaves) draft.changeTarget((target) => withSweep(target, job.version, newId()));
   draft.log(`Copied ${progress.rows} rows`);
 }
 
@@ -90,9 +99,14 @@ export function noteProgress(draft: Draft, jobId: string, progress: CopyProgress
  * the copies under way: every row that the table has since then comes with the stream.
  */
 export function truncate(draft: Draft, version: Position): void {
-  if (draft.context.settings.truncate === "ignore")
-    return draft.set({ keptRows: [...new Set([...draft.replica.keptRows, "a TRUNCATE was ignored"])] });
-  draft.set({ floor: version, keptRows: [] });
+  // The catalog shows a table's TRUNCATE as one of each partition.
+  const departures = (regions: Region[]): Region[] => regions.filter(({ cause }) => cause === "departure");
+  const [retained, discards] = [departures(draft.replica.retained), departures(draft.replica.discards)];
+  if (draft.context.settings.truncate === "ignore") {
+    const all: Region = { bounds: [], exact: true, before: version, cause: "truncate", note: "a TRUNCATE was ignored" };
+    return draft.set({ retained: [...retained, all], discards });
+  }
+  draft.set({ floor: version, retained: retained.filter(({ exact }) => exact), discards });
   changeCopies(draft, (job) => (job.version && job.version < version ? undefined : job));
   draft.changeTarget((target) => withSweep(target, version, draft.context.newId()));
   draft.log("Truncated");

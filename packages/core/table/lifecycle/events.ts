@@ -6,7 +6,7 @@ import type { Position } from "../../stream/position.ts";
 import type { Alteration, ConvertedDefault } from "../alter-plan.ts";
 import type { CopyProgress } from "../copy-progress.ts";
 import type { Layout } from "../layout.ts";
-import type { TargetTable } from "../target-table.ts";
+import type { Predecessor, TargetTable } from "../target-table.ts";
 import type { UnfitCounts } from "../unfit.ts";
 import type { TypeRules } from "../wanted-layout.ts";
 
@@ -39,6 +39,12 @@ export type TableEvent =
   | { kind: "copy-reported"; jobId: string; progress: CopyProgress; cursor: Position }
   // From ClickHouse.
   | { kind: "target-created"; uuid: string }
+  // `orphan` is set if the state knows nothing of that table, though this pipe made it.
+  | { kind: "predecessor-found"; predecessor: Predecessor | undefined; orphan?: { keepsPartitions: boolean } }
+  | { kind: "additions-changed" }
+  | { kind: "rows-carried"; to: Predecessor["carriedTo"] }
+  | { kind: "nothing-retained" }
+  | { kind: "moves-marked" }
   | { kind: "target-found"; name: string }
   | { kind: "target-lost"; problem: Problem }
   | { kind: "rows-lost" }

@@ -2,28 +2,20 @@
 import type { SourceTable } from "../../catalog/catalog.ts";
 import { withholds } from "../../catalog/column-rules.ts";
 import { latest } from "../../stream/position.ts";
-import {
-  type Alteration,
-  type ConvertedDefault,
-  droppedColumns,
-  planAlter,
-  sourceNameOf,
-  whyRebuild,
-} from "../alter-plan.ts";
+import { type Alteration, type ConvertedDefault, planAlter, sourceNameOf, whyRebuild } from "../alter-plan.ts";
 import { changeTargetOf, isDueForRefresh } from "../condition.ts";
-import type { Layout, LayoutColumn } from "../layout.ts";
-import { scratchName } from "../placement.ts";
+import { type Layout, type LayoutColumn, placeColumns } from "../layout.ts";
 import { type Replica, refreshNeedOf, targetOf } from "../replica.ts";
-import { type TargetTable, withAlter } from "../target-table.ts";
+import { withAlter } from "../target-table.ts";
 import { addUnfit } from "../unfit.ts";
 import { type TypeRules, wantedLayout } from "../wanted-layout.ts";
-import { needRefresh, queuePartitionCopy, queueWholeCopy } from "./copies.ts";
+import { needRefresh, queueWholeCopy } from "./copies.ts";
 import type { Draft } from "./draft.ts";
 import type { TableEvent } from "./events.ts";
+import { followPartitions, leavesOf } from "./partitions.ts";
+import { newTarget } from "./rebuild.ts";
 
 type Defaults = ReadonlyMap<number, ConvertedDefault>;
-
-const KEPT_ROWS_NOTES = 20;
 
 /** The columns that `source` adds with a stored default, and that default as Postgres prints it. */
 export function defaultsToConvert(
@@ -48,8 +40,8 @@ export function defaultsToConvert(
 
 function alter(draft: Draft, current: Layout, wanted: Layout, source: SourceTable, defaults: Defaults): void {
   const { dialect, newId } = draft.context;
-  const plan = planAlter(current, wanted, source, defaults, dialect);
-  const rebuild = whyRebuild(current, wanted) ?? dialect.whyUnalterable(current, plan.steps.flat());
+  const plan = planAlter(current, wanted, source, defaults);
+  const rebuild = whyRebuild(current, wanted, dialect) ?? dialect.whyUnalterable(current, plan.steps.flat());
   if (rebuild) return needRefresh(draft, rebuild, { rebuild: true });
 
   const statements = plan.steps.map((step) => step.map((alteration) => dialect.alterCommand(alteration, plan.layout)));
@@ -73,7 +65,7 @@ function removeExcluded(draft: Draft, exclude: string[]): void {
   const layout = targetOf(draft.replica)?.layout;
   if (!layout) return;
   const excluded = layout.columns.filter(
-    (column) => !layout.key.includes(column.attnum) && withholds({ exclude }, sourceNameOf(column)),
+    (column) => !placeColumns(layout).includes(column) && withholds({ exclude }, sourceNameOf(column)),
   );
   const removals = excluded.map(({ name }): Alteration => ({ kind: "remove", name }));
   if (removals.length === 0 || dialect.whyUnalterable(layout, removals)) return;
@@ -86,48 +78,20 @@ function removeExcluded(draft: Draft, exclude: string[]): void {
   );
 }
 
-/** Partitions come and go with no message in the stream. */
-function followPartitions(draft: Draft, { leaves, revision, invalidated }: SourceTable): void {
-  const { replica } = draft;
-  const [before, now] = [new Set(replica.leaves.map(({ oid }) => oid)), new Set(leaves.map(({ oid }) => oid))];
-  const added = leaves.filter((leaf) => !before.has(leaf.oid));
-  const emptied = refreshNeedOf(replica) ? [] : leaves.filter((leaf) => (leaf.replacedAt ?? "") > replica.revision);
-  const kept = [
-    ...replica.leaves.flatMap(({ oid, name }) => (now.has(oid) ? [] : [`partition ${name} was dropped or detached`])),
-    ...emptied.map((leaf) => `partition ${leaf.name} seems to have been truncated`),
-  ];
-  // A spell as an unlogged table looks like a truncation, and the stream lacks what was written during it.
-  queuePartitionCopy(draft, [...new Set([...added, ...emptied].map((leaf) => leaf.oid))], revision, invalidated.xid);
-  draft.set({ keptRows: [...new Set([...replica.keptRows, ...kept])].slice(-KEPT_ROWS_NOTES) });
-  draft.reportSchemaChanges([
-    ...added.map((leaf) => `partition ${leaf.name} was added`),
-    ...kept.map((event) => `${event}; its rows are kept`),
-  ]);
-}
-
-/** A new table is made under a scratch name. It takes its real name at once if that is free, or else when it is full. */
-function newTarget({ replica, context }: Draft, wanted: Layout, source: SourceTable): TargetTable {
-  const old = targetOf(replica);
-  const columns = [...wanted.columns, ...(old ? droppedColumns(old.layout, wanted, source) : [])]
-    .map((column) => ({ ...column, missingValue: undefined }))
-    .sort((a, b) => a.attnum - b.attnum);
-  return {
-    layout: { ...wanted, columns },
-    currentName: scratchName(context.newId()),
-    pendingNames: [replica.targetName],
-    blocked: false,
-    fence: context.newId(),
-    pendingAlters: [],
-    filled: false,
-  };
-}
-
 function beginCopy(draft: Draft, wanted: Layout, source: SourceTable): void {
   const { replica, context } = draft;
   const need = refreshNeedOf(replica);
   const kept = changeTargetOf(replica);
   const target = kept ?? newTarget(draft, wanted, source);
-  draft.set({ unfit: {}, keptRows: [], floor: kept ? replica.floor : latest(replica.floor, source.revision) });
+  // A new table needs no change from before the copy, but for the last ones to rows that Postgres no longer has.
+  const retains = replica.retained.length > 0 || (context.settings.truncate === "ignore" && need !== undefined);
+  const needsBacklog = kept || (retains && !replica.releasing);
+  const unswept = kept ? [] : (targetOf(replica)?.sweep?.discards ?? []);
+  draft.set({
+    unfit: {},
+    floor: needsBacklog ? replica.floor : latest(replica.floor, source.revision),
+    discards: [...unswept, ...replica.discards],
+  });
   queueWholeCopy(draft, target, source.invalidated.xid);
   const reason = need?.reason ?? "first copy";
   const ddl = kept ? [] : [context.dialect.createSql({ ...target, currentName: replica.targetName })];
@@ -148,8 +112,8 @@ export function followSource(draft: Draft, source: SourceTable, defaults: Defaul
   const wanted = wantedLayout(source, dialect);
 
   const target = changeTargetOf(draft.replica);
-  if (target && revision < source.revision) {
-    alter(draft, target.layout, wanted, source, defaults);
+  if (phase.kind !== "new" && revision < source.revision) {
+    if (target) alter(draft, target.layout, wanted, source, defaults);
     if (source.invalidated.at > revision) needRefresh(draft, source.invalidated.reason);
     if (source.partitioned) followPartitions(draft, source);
     const need = refreshNeedOf(draft.replica);
@@ -160,7 +124,7 @@ export function followSource(draft: Draft, source: SourceTable, defaults: Defaul
     draft.changeTarget((old) => ({ ...old, pendingNames: [...old.pendingNames, source.targetName], blocked: false }));
     draft.reportSchemaChanges([`table ${targetName} renamed to ${source.targetName}`]);
   }
-  const leaves = source.leaves.map(({ oid, name }) => ({ oid, name }));
+  const leaves = leavesOf(source);
   draft.set({ targetName: source.targetName, revision: source.revision, leaves, missingRows: source.missingRows });
   if (phase.kind === "new" || isDueForRefresh(draft.replica, settings.refresh)) beginCopy(draft, wanted, source);
   else if (draft.replica.phase.kind === "needs-rebuild") removeExcluded(draft, source.withholding.exclude);

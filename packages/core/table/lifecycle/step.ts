@@ -9,6 +9,8 @@ import { Draft } from "./draft.ts";
 import type { Effect, StepContext, TableEvent, WriteOutcome } from "./events.ts";
 import { followSource, stop } from "./follow-source.ts";
 import { replaceSource } from "./identity.ts";
+import { sweepDiscards } from "./partitions.ts";
+import { notePredecessor } from "./rebuild.ts";
 
 export interface Transition {
   /** Undefined when nothing of the table is left to keep track of. */
@@ -36,7 +38,13 @@ function endWork(draft: Draft): void {
     draft.log("Resumed");
   } else if (health.kind === "paused" && phase.kind === "stopped") {
     draft.set({ health: { kind: "ok" }, parked: undefined });
-    draft.changeTarget((target) => ({ ...target, pendingAlters: [], sweep: undefined, pendingNames: [] }));
+    draft.changeTarget((target) => ({
+      ...target,
+      pendingAlters: [],
+      sweep: undefined,
+      movedSince: undefined,
+      pendingNames: [],
+    }));
   }
 }
 
@@ -67,6 +75,7 @@ function noteName(draft: Draft, name: string): void {
     currentName: name,
     blocked: target.filled && name !== targetName,
     pendingNames: stopped || name === targetName ? [] : target.pendingNames,
+    predecessor: target.filled && name === targetName ? undefined : target.predecessor,
   }));
 }
 
@@ -81,7 +90,7 @@ function apply(draft: Draft, event: TableEvent): void {
       return replaceSource(draft, event.oid, event.source);
     case "refresh-requested":
       if (event.id === request || phase.kind === "stopped") return;
-      draft.set({ request: event.id });
+      draft.set({ request: event.id, releasing: true });
       beginRetry(draft);
       return needRefresh(draft, "it was asked for", { rebuild: !event.intact, asked: true });
 
@@ -96,14 +105,28 @@ function apply(draft: Draft, event: TableEvent): void {
     case "parked-exhausted":
       return endParking(draft);
     case "stream-reached":
-      if (health.kind !== "paused") startCopies(draft, event.cursor);
-      return;
+      if (health.kind === "paused") return;
+      startCopies(draft, event.cursor);
+      return sweepDiscards(draft, event.cursor);
     case "copy-reported":
       if (health.kind !== "paused") noteProgress(draft, event.jobId, event.progress, event.cursor);
       return;
 
     case "target-created":
       return draft.changeTarget((target) => ({ ...target, uuid: event.uuid }));
+    case "predecessor-found":
+      return notePredecessor(draft, event);
+    case "additions-changed":
+      return needRefresh(draft, "the table that it replaces was altered during the copy", { rebuild: true });
+    case "rows-carried":
+      return draft.changeTarget(({ predecessor, ...target }) => ({
+        ...target,
+        predecessor: predecessor && { ...predecessor, carriedTo: event.to },
+      }));
+    case "nothing-retained":
+      return draft.set({ retained: [] });
+    case "moves-marked":
+      return draft.changeTarget((target) => ({ ...target, movedSince: undefined }));
     case "target-found":
       return noteName(draft, event.name);
     case "target-lost":
@@ -118,7 +141,7 @@ function apply(draft: Draft, event: TableEvent): void {
     case "sweep-issued":
       return draft.changeTarget(({ sweep, ...target }) => ({
         ...target,
-        sweep: sweep && { below: sweep.below, issuedAtMs: draft.context.nowMs },
+        sweep: sweep && { ...sweep, issuedAtMs: draft.context.nowMs },
       }));
     case "sweep-done":
       // Every whole copy ends with a sweep, and a table streams only after one.

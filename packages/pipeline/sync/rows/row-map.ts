@@ -1,7 +1,7 @@
 import type { ColumnWriter } from "../../../clickhouse/encode/block.ts";
 import type { Shape } from "../../../core/stream/shape.ts";
 import { Change, NULL, type Tuple, UNCHANGED } from "../../../core/stream/tuple.ts";
-import type { Layout } from "../../../core/table/layout.ts";
+import { type Layout, timeColumns } from "../../../core/table/layout.ts";
 
 /** What `RowMap.cells` holds for a column that has no cell. */
 const ABSENT = -1;
@@ -17,6 +17,8 @@ export class RowMap {
   /** By column. */
   readonly #cells: Int32Array;
   readonly #missingValues: (Buffer | undefined)[];
+  /** What a tombstone holds in each column of `timeColumns`. */
+  readonly #times: (Buffer | undefined)[];
   readonly #keyCells: number[];
   readonly #keyLabels: { cell: number; labels: Set<string> }[];
   readonly #uncertain: boolean;
@@ -41,6 +43,10 @@ export class RowMap {
     });
     this.#missingValues = layout.columns.map(({ missingValue, dropped }) =>
       missingValue && !dropped ? Buffer.from(missingValue.text) : undefined,
+    );
+    const [times, now] = [new Set(timeColumns(layout)), new Date().toISOString().replace("T", " ").slice(0, -1)];
+    this.#times = layout.columns.map((column) =>
+      times.has(column) ? Buffer.from(column.source.base === "date" ? now.slice(0, 10) : now) : undefined,
     );
     this.#uncertain = this.#cells.includes(UNCERTAIN);
   }
@@ -96,12 +102,14 @@ export class RowMap {
     else writer.writeNull();
   }
 
-  /** A tombstone holds the old key and nothing else. */
+  /** A tombstone holds the old key, and none of the row's other values. */
   writeOldKey(writers: ColumnWriter[], bytes: Buffer): void {
     const { starts, ends } = this.change.old;
     for (let index = 0; index < writers.length; index++) {
       const [writer, cell] = [writers[index] as ColumnWriter, this.#cells[index] as number];
+      const time = this.#times[index];
       if (this.#keyCells.includes(cell)) writer.write(bytes, starts[cell] as number, ends[cell] as number);
+      else if (time) writer.write(time, 0, time.length);
       else writer.writeNull();
     }
   }

@@ -1,9 +1,9 @@
-import { convertDefault } from "../../../clickhouse/ddl/default-literal.ts";
+import { convertDefault, literalOf } from "../../../clickhouse/ddl/default-literal.ts";
 import type { ColumnWriter } from "../../../clickhouse/encode/block.ts";
 import { type Position, positionAt, STEP, versionBytes } from "../../../core/stream/position.ts";
 import { positionOfVersion, RecordReader, type Section } from "../../../core/stream/section.ts";
 import { DELETE, INSERT, OVERSIZE, TRUNCATE } from "../../../core/stream/tuple.ts";
-import { keyColumns } from "../../../core/table/layout.ts";
+import { keyColumns, type LayoutColumn } from "../../../core/table/layout.ts";
 import type { WriteOutcome } from "../../../core/table/lifecycle/events.ts";
 import type { TargetTable } from "../../../core/table/target-table.ts";
 import { rowTooLarge } from "../../../postgres/connection/copy-frames.ts";
@@ -17,13 +17,17 @@ class ChangeWriter {
   readonly partial = new Map<string, PartialChange>();
   truncatedAt: Position | undefined;
   lackedKey = false;
+  onlyInserts = true;
+  /** The keys of the rows that were updated or deleted, as JSON. It is kept only if it is asked for. */
+  readonly changedKeys: Set<string> | undefined;
   /** The last change that was written at once. */
   #last: Pick<PartialChange, "map" | "op" | "bytes" | "start" | "end"> | undefined;
   readonly #inserter: Inserter;
   readonly #table: TargetTable;
   readonly #after: Position;
 
-  constructor(inserter: Inserter, table: TargetTable, after: Position) {
+  constructor(inserter: Inserter, { table, after, listsKeys }: Changes) {
+    this.changedKeys = listsKeys ? new Set() : undefined;
     this.#inserter = inserter;
     this.#table = table;
     this.#after = after;
@@ -39,7 +43,10 @@ class ChangeWriter {
         record.writeVersion(version, STEP.row);
         skipping &&= positionOfVersion(version) < this.#after;
         if (skipping) continue;
-        if (record.op !== INSERT) this.#inserter.distinctKeys = false;
+        if (record.op !== INSERT) {
+          this.onlyInserts = false;
+          this.#inserter.distinctKeys = false;
+        }
         if (record.op === TRUNCATE) this.truncatedAt = positionOfVersion(version);
         else if (record.op === OVERSIZE) throw rowTooLarge();
         else this.#change(record, maps[record.shape] as RowMap, version);
@@ -62,6 +69,7 @@ class ChangeWriter {
     }
     if (change.hasOld && (op === DELETE || map.keyChanged(bytes))) {
       map.writeOldKey(block.writers, bytes);
+      this.changedKeys?.add(JSON.stringify(map.keyText(change.old, bytes)));
       record.writeVersion(version, STEP.tombstone);
       block.endRow(version, true);
       record.writeVersion(version, STEP.row);
@@ -85,6 +93,7 @@ class ChangeWriter {
     const { writers } = block;
     for (let index = 0; index < writers.length; index++) map.writeColumn(writers[index] as ColumnWriter, index, bytes);
     block.endRow(version, false);
+    if (op !== INSERT) this.changedKeys?.add(JSON.stringify(map.keyText(change.new, bytes)));
     this.#noteLast(map, record);
   }
 
@@ -115,23 +124,53 @@ export interface Changes {
   after: Position;
   /** Set if a copy that has yet to start will read every row anyway. */
   covered: boolean;
+  /** Whether `changedKeys` is wanted. */
+  listsKeys: boolean;
+}
+
+export interface Written extends WriteOutcome {
+  rows: number;
+  onlyInserts: boolean;
+  /** Keys are given as ClickHouse literals. */
+  lastKey?: string[];
+  changedKeys: string[][];
+}
+
+export function lastTruncate(sections: Section[]): Position | undefined {
+  let last: Position | undefined;
+  for (const { epoch, records } of sections) {
+    const version = versionBytes(positionAt(epoch, 0n));
+    for (const record of records.map((bytes) => new RecordReader(bytes))) {
+      while (record.next()) {
+        if (record.op !== TRUNCATE) continue;
+        record.writeVersion(version, STEP.row);
+        last = positionOfVersion(version);
+      }
+    }
+  }
+  return last;
 }
 
 /** Inserts a table's changes. Versions come from the stream, so doing it twice is harmless. */
-export async function writeChanges(
-  runtime: Runtime,
-  { oid, table, sections, after, covered }: Changes,
-): Promise<WriteOutcome & { lastKey?: string[] }> {
+export async function writeChanges(runtime: Runtime, changes: Changes): Promise<Written> {
+  const { oid, table, sections, covered } = changes;
   const inserter = new Inserter(runtime, table);
-  const writer = new ChangeWriter(inserter, table, after);
+  const writer = new ChangeWriter(inserter, changes);
   await inserter.run(async () => {
     for (const section of sections) await writer.write(section);
-    if (writer.partial.size > 0 && !covered)
-      await reread(runtime, oid, table.layout, [...writer.partial.values()], inserter);
+    if (writer.partial.size === 0 || covered) return;
+    await reread(runtime, oid, table.layout, [...writer.partial.values()], inserter);
+    for (const key of writer.partial.keys()) writer.changedKeys?.add(key);
   });
   runtime.telemetry.metric("Rows", inserter.rows);
+  const key = keyColumns(table.layout);
+  const asLiterals = (json: string): string[] =>
+    (JSON.parse(json) as string[]).map((text, part) => literalOf(key[part] as LayoutColumn, text));
   return {
+    rows: inserter.rows,
+    onlyInserts: writer.onlyInserts,
     lastKey: writer.lastKey(),
+    changedKeys: [...(writer.changedKeys ?? [])].map(asLiterals),
     unfit: inserter.unfit,
     truncatedAt: writer.truncatedAt,
     lackedKey: writer.lackedKey && !covered,

@@ -1,0 +1,51 @@
+import { type Layout, type LayoutColumn, sortColumns } from "../../core/table/layout.ts";
+import { nameList, quoteName, quoteText } from "../quote.ts";
+import { selectSql } from "../select.ts";
+
+/** The leading values of a sort key, each as the hex digits of its text. */
+export type Limit = (string | null)[];
+
+export interface KeyRange {
+  condition: string;
+  /** Undefined for the last range. */
+  upTo?: Limit;
+}
+
+/** Compares column by column, because the primary index does not serve a comparison of tuples. NULL sorts last. */
+function compare(columns: LayoutColumn[], limit: Limit, side: "upTo" | "above"): string {
+  return columns.reduceRight(
+    (rest, { name, target, nullable }, place) => {
+      const [column, text] = [quoteName(name), limit[place]];
+      if (text === null)
+        return side === "upTo" ? `(${column} IS NOT NULL OR ${rest})` : `(${column} IS NULL AND ${rest})`;
+      const value = `CAST(unhex('${text}'), ${quoteText(target)})`;
+      const beyond =
+        side === "upTo" ? `${column} < ${value}` : `${column} > ${value}${nullable ? ` OR ${column} IS NULL` : ""}`;
+      return `(${beyond} OR ${column} = ${value} AND ${rest})`;
+    },
+    side === "upTo" ? "1" : "0",
+  );
+}
+
+/** Divides a table, or the part of it above `start`, into ranges of its sort key that hold about `rows` stored rows. */
+export async function* keyRanges(
+  query: <Row>(sql: string) => Promise<Row[]>,
+  { name, layout }: { name: string; layout: Layout },
+  rows: number,
+  start?: Limit,
+): AsyncGenerator<KeyRange> {
+  // NaN and NULL elements sort but do not compare, so only the columns before a float or an array can divide.
+  const sorted = sortColumns(layout);
+  const end = sorted.findIndex(({ target }) => /^(Float|Array)/.test(target));
+  const columns = end < 0 ? sorted : sorted.slice(0, end);
+  const [names, texts] = [nameList(columns), columns.map((column) => `hex(toString(${quoteName(column.name)}))`)];
+  let above = start ? compare(columns, start, "above") : "1";
+  while (columns.length > 0) {
+    const row = `SELECT ${names} FROM ${quoteName(name)} WHERE ${above} ORDER BY ${names} LIMIT 1 OFFSET ${rows - 1}`;
+    const [last] = await query<{ upTo: Limit }>(selectSql({ upTo: `[${texts.join()}]` }, `(${row})`));
+    if (!last) break;
+    yield { condition: `${above} AND ${compare(columns, last.upTo, "upTo")}`, upTo: last.upTo };
+    above = compare(columns, last.upTo, "above");
+  }
+  yield { condition: above };
+}

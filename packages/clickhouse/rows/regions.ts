@@ -1,0 +1,66 @@
+// Conditions for the rows that are retained, discarded or swept.
+import { ORIGIN } from "../../core/stream/position.ts";
+import type { Bound, RangeBound } from "../../core/table/bounds.ts";
+import { type Layout, type LayoutColumn, metadataNames } from "../../core/table/layout.ts";
+import type { Region } from "../../core/table/retained.ts";
+import type { Sweep } from "../../core/table/target-table.ts";
+import { literalOf } from "../ddl/default-literal.ts";
+import { olderThan } from "../ddl/statements.ts";
+import { quoteName, quoteText } from "../quote.ts";
+
+const anyOf = (conditions: string[]): string => (conditions.length > 0 ? `(${conditions.join(" OR ")})` : "0");
+
+const holdsIntegers = ({ source }: LayoutColumn): boolean => source.base.startsWith("int");
+
+/** An override may have made an integer column a String, which sorts otherwise, or too narrow for a bound. */
+const operand = (column: LayoutColumn): string =>
+  holdsIntegers(column) && column.target.includes("String")
+    ? `toInt64(${quoteName(column.name)})`
+    : quoteName(column.name);
+
+const valueSql = (column: LayoutColumn, text: string): string =>
+  holdsIntegers(column) ? String(BigInt(text)) : `CAST(${literalOf(column, text)}, ${quoteText(column.target)})`;
+
+/** Whether a row sorts before the limit, as Postgres compares rows. */
+function isBelow(columns: LayoutColumn[], limit: RangeBound["from"]): string {
+  return columns.reduceRight((rest, column, place) => {
+    const text = limit[place] as string;
+    if (text === "MINVALUE" || text === "MAXVALUE") return text === "MAXVALUE" ? "1" : "0";
+    const [left, right] = [operand(column), valueSql(column, text)];
+    return rest === "0" ? `${left} < ${right}` : `(${left} < ${right} OR ${left} = ${right} AND ${rest})`;
+  }, "0");
+}
+
+/** Undefined if the layout lacks a column, as it does when the table was replaced by one of another shape. */
+function boundSql(bound: Bound, layout: Layout): string | undefined {
+  if (bound.kind === "default") {
+    const siblings = bound.siblings.flatMap((sibling) => boundSql(sibling, layout) ?? []);
+    return siblings.length === bound.siblings.length ? `NOT ${anyOf(siblings)}` : undefined;
+  }
+  const attnums = bound.kind === "range" ? bound.columns : [bound.column];
+  const columns = attnums.flatMap((attnum) => layout.columns.filter((column) => column.attnum === attnum));
+  const [first] = columns;
+  if (!first || columns.length < attnums.length) return undefined;
+  if (bound.kind === "range") return `(NOT ${isBelow(columns, bound.from)} AND ${isBelow(columns, bound.to)})`;
+  const values = bound.values.map((text) => valueSql(first, text));
+  return values.length > 0 ? `${operand(first)} IN (${values.join(", ")})` : "0";
+}
+
+/** The rows in any of the regions. A bound that cannot be tested counts as met, or else as `untestable`. */
+export function inRegions(regions: Region[], layout: Layout, untestable: "1" | "0" = "1"): string {
+  const conditionsOf = ({ bounds, before }: Region): string[] => [
+    ...bounds.map((bound) => boundSql(bound, layout) ?? untestable),
+    olderThan(layout, before),
+  ];
+  return anyOf(regions.map((region) => `(${conditionsOf(region).join(" AND ")})`));
+}
+
+/** Beside retained rows, tombstones stay too: one may be all that hides an older, retained row of its key. */
+export function sweptRows({ below, discards }: Sweep, retained: Region[], layout: Layout): string {
+  const isDeleted = quoteName(metadataNames(layout.metadataPrefix).isDeleted);
+  const spared = retained.length > 0 ? ` AND NOT ${isDeleted} AND NOT ${inRegions(retained, layout)}` : "";
+  return anyOf([
+    ...(below === ORIGIN ? [] : [`(${olderThan(layout, below)}${spared})`]),
+    ...(discards.length > 0 ? [inRegions(discards, layout, "0")] : []),
+  ]);
+}

@@ -1,0 +1,82 @@
+// Which rows a partition holds, as conditions on columns of the key. Columns go by attnum, values as Postgres prints them.
+import { isDeepStrictEqual } from "node:util";
+
+/** From `from` up to, but not including, `to`. The columns hold integers or times, or else the range is not recorded. */
+export interface RangeBound {
+  kind: "range";
+  columns: number[];
+  /** A value, MINVALUE or MAXVALUE for each column. */
+  from: string[];
+  to: string[];
+}
+
+export interface ListBound {
+  kind: "list";
+  column: number;
+  values: string[];
+}
+
+export type Bound = RangeBound | ListBound | { kind: "default"; siblings: (RangeBound | ListBound)[] };
+
+export interface Bounded {
+  /** One for each level of partitioning that can be told by values. A row meets them all. */
+  bounds: Bound[];
+  /** False if a level is missing, as one by hash is. Other rows then meet the bounds too. */
+  exact: boolean;
+}
+
+const INTEGER = /^-?\d+$/;
+const TIME = /^\d{4}-[-\d :.+]+$/;
+
+/** Whether one limit is known to be no higher than another. */
+function isAtMost(low: string[], high: string[]): boolean {
+  const place = low.findIndex((value, index) => value !== high[index]);
+  if (place < 0) return true;
+  const [a = "", b = ""] = [low[place], high[place]];
+  if (a === "MINVALUE" || b === "MAXVALUE") return true;
+  if (INTEGER.test(a) && INTEGER.test(b)) return BigInt(a) < BigInt(b);
+  return TIME.test(a) && TIME.test(b) && a < b;
+}
+
+function isApart(partition: Bound, other: Bound): boolean {
+  if (partition.kind === "range" && other.kind === "range" && isDeepStrictEqual(partition.columns, other.columns))
+    return isAtMost(partition.to, other.from) || isAtMost(other.to, partition.from);
+  if (partition.kind === "list" && other.kind === "list" && partition.column === other.column)
+    return new Set(partition.values).isDisjointFrom(new Set(other.values));
+  return false;
+}
+
+export const isDefault = (bounds: Bound[]): boolean => bounds.some(({ kind }) => kind === "default");
+
+/**
+ * Whether a partition may claim rows within `region`. A default partition takes whatever comes, which is no claim on a
+ * range that was dropped.
+ */
+export const mayClaim = (partition: Bound[], region: Bound[]): boolean =>
+  (!isDefault(partition) || isDefault(region)) &&
+  !partition.some((bound) => region.some((other) => isApart(bound, other)));
+
+/** Whether each of `outer`'s conditions is one of `inner`'s too. */
+export const encloses = (outer: Bound[], inner: Bound[]): boolean =>
+  outer.every((bound) => inner.some((other) => isDeepStrictEqual(bound, other)));
+
+function joinRanges(a: Bound, b: Bound): Bound | undefined {
+  if (a.kind !== "range" || b.kind !== "range" || !isDeepStrictEqual(a.columns, b.columns)) return undefined;
+  if (isDeepStrictEqual(a.to, b.from)) return { ...a, to: b.to };
+  return isDeepStrictEqual(b.to, a.from) ? { ...a, from: b.from } : undefined;
+}
+
+/** The union of two regions, if they are the same or differ only by two ranges that touch. */
+export function join(a: Bound[], b: Bound[]): Bound[] | undefined {
+  if (a.length !== b.length) return undefined;
+  const [level, ...more] = [...a.keys()].filter((index) => !isDeepStrictEqual(a[index], b[index]));
+  if (level === undefined) return a;
+  const joined = more.length === 0 ? joinRanges(a[level] as Bound, b[level] as Bound) : undefined;
+  return joined && a.with(level, joined);
+}
+
+export function renumberBound<B extends Bound>(bound: B, renumbered: (attnum: number) => number): B {
+  if (bound.kind === "range") return { ...bound, columns: bound.columns.map(renumbered) };
+  if (bound.kind === "list") return { ...bound, column: renumbered(bound.column) };
+  return { ...bound, siblings: bound.siblings.map((sibling) => renumberBound(sibling, renumbered)) };
+}

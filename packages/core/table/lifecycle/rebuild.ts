@@ -1,0 +1,61 @@
+// A rebuild makes a new table, fills it, and gives it what only the table before it holds.
+import type { SourceTable } from "../../catalog/catalog.ts";
+import { droppedColumns } from "../alter-plan.ts";
+import type { Layout } from "../layout.ts";
+import { isScratch, scratchName } from "../placement.ts";
+import { targetOf } from "../replica.ts";
+import { outsideOf, type Region } from "../retained.ts";
+import type { Predecessor, TargetTable } from "../target-table.ts";
+import type { Draft } from "./draft.ts";
+import type { TableEvent } from "./events.ts";
+
+/** A table that readers never saw has nothing of its own to pass on. */
+function predecessorAfter(old: TargetTable): Predecessor | undefined {
+  const { uuid, layout, filled, currentName, predecessor } = old;
+  if (uuid && (filled || (!predecessor && !isScratch(currentName)))) return { uuid, layout, foreignLayout: false };
+  return predecessor && { ...predecessor, additions: undefined, carriedTo: undefined };
+}
+
+/** A new table is made under a scratch name. It takes its real name at once if that is free, or else when it is full. */
+export function newTarget({ replica, context }: Draft, wanted: Layout, source: SourceTable): TargetTable {
+  const old = targetOf(replica);
+  // Retained rows may be older than a NOT NULL.
+  const hadNulls = new Set(
+    replica.retained.length > 0 ? old?.layout.columns.flatMap(({ attnum, nullable }) => (nullable ? attnum : [])) : [],
+  );
+  const columns = [...wanted.columns, ...(old ? droppedColumns(old.layout, wanted, source) : [])]
+    .map((column) => ({
+      ...column,
+      nullable: column.nullable || (hadNulls.has(column.attnum) && !wanted.key.includes(column.attnum)),
+      missingValue: undefined,
+    }))
+    .sort((a, b) => a.attnum - b.attnum);
+  return {
+    layout: { ...wanted, columns },
+    currentName: scratchName(context.newId()),
+    pendingNames: [replica.targetName],
+    blocked: false,
+    fence: context.newId(),
+    pendingAlters: [],
+    filled: false,
+    predecessor: old && predecessorAfter(old),
+  };
+}
+
+/** After a loss of state, nothing says which rows of the old table were retained but the settings and the partitions. */
+function presumeRetained({ replica, context }: Draft, keepsPartitions: boolean): Region[] {
+  const { source, leaves, revision: before } = replica;
+  if (context.settings.truncate === "ignore")
+    return [{ bounds: [], exact: true, before, cause: "truncate", note: "a TRUNCATE may have been ignored" }];
+  return keepsPartitions && source.partitioned ? outsideOf(leaves, before) : [];
+}
+
+export function notePredecessor(
+  draft: Draft,
+  { predecessor, orphan }: TableEvent & { kind: "predecessor-found" },
+): void {
+  const { retained, releasing } = draft.replica;
+  draft.changeTarget((target) => ({ ...target, predecessor }));
+  if (orphan && !releasing && retained.length === 0)
+    draft.set({ retained: presumeRetained(draft, orphan.keepsPartitions) });
+}

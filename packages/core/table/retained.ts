@@ -1,0 +1,74 @@
+// Rows that only ClickHouse holds: those of a partition that has left, and those from before an ignored TRUNCATE.
+import { latest, type Position } from "../stream/position.ts";
+import { type Bounded, encloses, join, mayClaim } from "./bounds.ts";
+
+/** The rows that are within some bounds, and older than some version. */
+export interface Region extends Bounded {
+  before: Position;
+  /** Whether they left Postgres with their partition, or were truncated. */
+  cause: "departure" | "truncate";
+  /** What happened, in words. */
+  note: string;
+}
+
+export interface Leaf extends Bounded {
+  oid: number;
+  name: string;
+}
+
+/** The bounds of a leaf that comes, goes or is emptied. They are exact too if none of the `others` shares them. */
+export const boundsAmong = ({ bounds, exact }: Leaf, others: Leaf[]): Bounded => ({
+  bounds,
+  exact: exact || !others.some((other) => encloses(bounds, other.bounds)),
+});
+
+export const departureOf = (leaf: Leaf, staying: Leaf[], before: Position): Region => ({
+  ...boundsAmong(leaf, staying),
+  before,
+  cause: "departure",
+  note: `partition ${leaf.name} was dropped or detached`,
+});
+
+export const truncationOf = (leaf: Leaf, untouched: Leaf[], before: Position): Region => ({
+  ...boundsAmong(leaf, untouched),
+  before,
+  cause: "truncate",
+  note: `partition ${leaf.name} seems to have been truncated`,
+});
+
+/**
+ * Adds a region, joined with any that it touches, so that daily drops do not pile up. Joining raises a region's
+ * version, and so is not done where one of `leaves` has since put live rows into it.
+ */
+export function withRegion(regions: Region[], region: Region, leaves: Leaf[]): Region[] {
+  for (const other of regions) {
+    const bounds = other.cause === region.cause && other.exact === region.exact && join(other.bounds, region.bounds);
+    if (!bounds) continue;
+    const same = encloses(other.bounds, region.bounds);
+    if (!same && leaves.some((leaf) => mayClaim(leaf.bounds, bounds))) continue;
+    const note = same ? region.note : `${region.note.replace(/, as were others$/, "")}, as were others`;
+    const rest = regions.filter((each) => each !== other);
+    return withRegion(rest, { ...region, bounds, note, before: latest(other.before, region.before) }, leaves);
+  }
+  return [...regions, region];
+}
+
+/** What a new partition covers again is retained no more. `reclaimed` are those rows. */
+export function coverAgain(retained: Region[], partition: Bounded): { retained: Region[]; reclaimed: Region[] } {
+  const claimed = retained.filter(
+    ({ cause, bounds }) => partition.exact && cause === "departure" && mayClaim(partition.bounds, bounds),
+  );
+  return {
+    retained: retained.filter((region) => !(claimed.includes(region) && encloses(partition.bounds, region.bounds))),
+    reclaimed: claimed.map((region) => ({ ...region, bounds: [...region.bounds, ...partition.bounds] })),
+  };
+}
+
+/** For a table whose history is not known: whatever lies outside its partitions was retained. */
+export function outsideOf(leaves: Leaf[], before: Position): Region[] {
+  const tops = leaves.map(({ bounds: [top] }) => top);
+  const siblings = tops.flatMap((top) => (top && top.kind !== "default" ? [top] : []));
+  if (siblings.length === 0 || tops.includes(undefined)) return [];
+  const note = "partitions were dropped or detached before walhouse lost its state";
+  return [{ bounds: [{ kind: "default", siblings }], exact: true, before, cause: "departure", note }];
+}

@@ -1,0 +1,97 @@
+import {
+  type Addition,
+  adapt,
+  additionsOf,
+  describeAddition,
+  digestOf,
+  renamesBetween,
+} from "../../clickhouse/ddl/additions.ts";
+import { readDefinition, type TableDefinition } from "../../clickhouse/ddl/definition.ts";
+import { createSql } from "../../clickhouse/ddl/statements.ts";
+import { dropTable } from "../../clickhouse/ddl/tables.ts";
+import { hasCode, WalhouseError } from "../../core/errors.ts";
+import { Overrides } from "../../core/settings/overrides.ts";
+import { type Placement, scratchName } from "../../core/table/placement.ts";
+import { type Replica, targetOf } from "../../core/table/replica.ts";
+import type { Predecessor, TargetTable } from "../../core/table/target-table.ts";
+import { newId } from "../../system/ids.ts";
+import type { Runtime } from "../runtime.ts";
+import type { SyncRun } from "./run.ts";
+
+export interface Inheritance {
+  predecessor: Predecessor;
+  definition: TableDefinition;
+  additions: Addition[];
+  /** Whether no replica knows that table. */
+  orphan: boolean;
+}
+
+/** The table that this one will replace: the one that it rebuilds, or else one that is left under its name. */
+export async function inheritanceOf(
+  run: SyncRun,
+  replica: Replica,
+  placement: Placement,
+): Promise<Inheritance | undefined> {
+  const { layout, predecessor: known } = targetOf(replica) as TargetTable;
+  const rebuilt = known && placement.withUuid(known.uuid);
+  const old = rebuilt ?? placement.idleHolder(replica.targetName);
+  const definition = old && (await readDefinition(run.runtime.target, old.name));
+  if (!definition) return undefined;
+  const { uuid } = definition;
+  const predecessor = known?.uuid === uuid ? known : { uuid, layout: known?.layout ?? layout, foreignLayout: true };
+  const orphan = !known && !run.replicas.some((other) => targetOf(other)?.uuid === uuid);
+  return { predecessor, definition, additions: additionsOf(definition, predecessor), orphan };
+}
+
+export function notePredecessor(run: SyncRun, { oid, source }: Replica, found: Inheritance | undefined): void {
+  const predecessor = found && { ...found.predecessor, additions: digestOf(found.additions) };
+  const { droppedPartitions } = new Overrides(run.runtime.settings.overrides).rulesFor(source);
+  const orphan = found?.orphan ? { keepsPartitions: droppedPartitions !== "delete" } : undefined;
+  run.apply(oid, { kind: "predecessor-found", predecessor, orphan });
+}
+
+async function refusalOf(
+  { target, owner }: Runtime,
+  table: TargetTable,
+  additions: Addition[],
+): Promise<string | undefined> {
+  const currentName = scratchName(newId());
+  try {
+    await target.command(createSql({ ...table, currentName }, owner, additions));
+  } catch (error) {
+    if (hasCode(error, "CLICKHOUSE_REJECTED", "TARGET_CHANGED")) return error.message;
+    throw error;
+  }
+  await dropTable(target, currentName);
+  return undefined;
+}
+
+/** Tries the additions one more at a time, to name the first that ClickHouse refuses. */
+async function blameAddition(runtime: Runtime, table: TargetTable, additions: Addition[], from: string): Promise<void> {
+  if (await refusalOf(runtime, table, [])) return;
+  for (const [place, addition] of additions.entries()) {
+    const refusal = await refusalOf(runtime, table, additions.slice(0, place + 1));
+    if (!refusal) continue;
+    const message = `ClickHouse table ${from} must be rebuilt, and ${describeAddition(addition)} cannot be carried over. ${refusal}`;
+    throw new WalhouseError("ADDITION_BLOCKS", message);
+  }
+}
+
+/** Creates a replica's table, with all that users have added to the table that it will replace. */
+export async function createTable(run: SyncRun, replica: Replica, placement: Placement): Promise<void> {
+  const { runtime } = run;
+  const table = targetOf(replica) as TargetTable;
+  // A run that crashed may have made it.
+  if (placement.withName(table.currentName)) return;
+  const found = await inheritanceOf(run, replica, placement);
+  const additions = found ? adapt(found.additions, renamesBetween(found.predecessor.layout, table.layout)) : [];
+  notePredecessor(run, replica, found);
+  if (found) await run.save();
+  try {
+    await runtime.target.command(createSql(table, runtime.owner, additions));
+  } catch (error) {
+    if (found && additions.length > 0 && hasCode(error, "CLICKHOUSE_REJECTED", "TARGET_CHANGED"))
+      await blameAddition(runtime, table, additions, found.definition.name);
+    throw error;
+  }
+}

@@ -1,0 +1,63 @@
+import { digestOf } from "../../clickhouse/ddl/additions.ts";
+import { quoteName } from "../../clickhouse/quote.ts";
+import { planCarry } from "../../clickhouse/rows/carry.ts";
+import { keyRanges } from "../../clickhouse/rows/key-ranges.ts";
+import { inRegions } from "../../clickhouse/rows/regions.ts";
+import { hasCode, WalhouseError } from "../../core/errors.ts";
+import type { Placement } from "../../core/table/placement.ts";
+import { type Replica, targetOf } from "../../core/table/replica.ts";
+import type { TargetTable } from "../../core/table/target-table.ts";
+import { type Inheritance, inheritanceOf, notePredecessor } from "./create-table.ts";
+import type { SyncRun } from "./run.ts";
+
+const ROWS_PER_INSERT = 2_000_000;
+/** How long one table may keep the others waiting. */
+const TURN_MS = 30_000;
+
+/** Returns whether all have been carried. */
+async function carryRetained(
+  run: SyncRun,
+  replica: Replica,
+  { predecessor, definition }: Inheritance,
+): Promise<boolean> {
+  const [{ target }, { oid, retained }, { layout, carriedTo }] = [run.runtime, replica, predecessor];
+  if (retained.length === 0 || carriedTo === "end") return true;
+  if (
+    !carriedTo &&
+    (await target.count(`${quoteName(definition.name)} FINAL WHERE ${inRegions(retained, layout)}`, 1)) === 0
+  ) {
+    // They were only presumed.
+    if (predecessor.foreignLayout) run.apply(oid, { kind: "nothing-retained" });
+    return true;
+  }
+  const carry = planCarry(definition, layout, targetOf(replica) as TargetTable, retained);
+  const endMs = Date.now() + TURN_MS;
+  const old = { name: definition.name, layout };
+  for await (const { condition, upTo } of keyRanges((sql) => target.query(sql), old, ROWS_PER_INSERT, carriedTo)) {
+    await target.insertSelect(carry.sql(condition)).catch((error: unknown) => {
+      if (carry.converted.length === 0 || !hasCode(error, "CLICKHOUSE_REJECTED")) throw error;
+      const message = `Some retained rows of ${old.name} do not convert to the new type of ${carry.converted.join(" or ")}`;
+      throw new WalhouseError("RETAINED_ROWS_BLOCK", message);
+    });
+    run.apply(oid, { kind: "rows-carried", to: upTo ?? "end" });
+    if (upTo && (Date.now() > endMs || run.timeLeftMs() < 0)) return false;
+  }
+  return true;
+}
+
+/**
+ * The last step before a table that has been copied counts as full: it gets the retained rows of the table that it
+ * replaces, whose additions must be as they were. Returns whether that is done.
+ */
+export async function finishRebuild(run: SyncRun, oid: number, placement: Placement): Promise<boolean> {
+  const replica = run.get(oid) as Replica;
+  const table = targetOf(replica) as TargetTable;
+  if (table.filled || replica.phase.kind !== "streaming") return true;
+  const found = await inheritanceOf(run, replica, placement);
+  if (!found) return true;
+  notePredecessor(run, replica, found);
+  if (digestOf(found.additions) === table.predecessor?.additions)
+    return carryRetained(run, run.get(oid) as Replica, found);
+  run.apply(oid, { kind: "additions-changed" });
+  return false;
+}

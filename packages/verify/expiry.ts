@@ -1,0 +1,69 @@
+// A row that a TTL has removed is no difference. ClickHouse is asked whether the TTL has passed for Postgres's values.
+import { literalOf } from "../clickhouse/ddl/default-literal.ts";
+import type { TableDefinition } from "../clickhouse/ddl/definition.ts";
+import { namesIn } from "../clickhouse/ddl/sql-text.ts";
+import { wireType } from "../clickhouse/encode/column.ts";
+import { quoteName, quoteText, safeAlias } from "../clickhouse/quote.ts";
+import { expirySql } from "../clickhouse/rows/expiry.ts";
+import { type Layout, type LayoutColumn, liveColumns } from "../core/table/layout.ts";
+import type { Query } from "./checksums.ts";
+import type { PostgresChecksums } from "./postgres/checksums.ts";
+import { idOf, type KeyId, keyOf } from "./suspects.ts";
+
+export type FindExpired = (ids: KeyId[]) => Promise<Set<KeyId>>;
+
+/** The replicated columns that an expression depends on, and a definition of each other column that it needs. */
+function inputsOf(
+  expression: string,
+  table: TableDefinition,
+  layout: Layout,
+): { read: LayoutColumn[]; derived: string[] } {
+  const [read, derived] = [[] as LayoutColumn[], [] as string[]];
+  const names = namesIn(expression);
+  // The set grows while it is walked.
+  for (const name of names) {
+    const replicated = liveColumns(layout).find((column) => column.name === name);
+    const column = table.columns.find((each) => each.name === name);
+    if (replicated) read.push(replicated);
+    else if (column) {
+      const value = column.computed?.expression || `defaultValueOfTypeName(${quoteText(column.type)})`;
+      derived.push(`CAST(${value}, ${quoteText(column.type)}) AS ${quoteName(name)}`);
+      for (const input of namesIn(value)) names.add(input);
+    }
+  }
+  return { read, derived };
+}
+
+const cellSql = (column: LayoutColumn, text: string | null): string =>
+  text !== null ? literalOf(column, text) : column.target.startsWith("Array") ? "[]" : "NULL";
+
+export function expiryTest(
+  clickhouse: Query,
+  source: PostgresChecksums,
+  table: TableDefinition | undefined,
+  layout: Layout,
+): FindExpired {
+  const expiry = expirySql(table?.ttl ?? "");
+  if (!table || !expiry) return async () => new Set();
+  const { read, derived } = inputsOf(expiry, table, layout);
+  const place = safeAlias("place");
+  const structure = [`${place} UInt32`, ...read.map((column) => `${quoteName(column.name)} ${wireType(column)}`)];
+  return async (ids) => {
+    const rows = ids.length > 0 ? await source.texts(ids.map(keyOf), read) : [];
+    if (rows.length === 0) return new Set();
+    const tuples = rows.map(
+      ({ texts }, index) =>
+        `tuple(${[index, ...read.map((column, cell) => cellSql(column, texts[cell] ?? null))].join()})`,
+    );
+    const expired = await clickhouse<Record<string, number>>(
+      `${derived.length > 0 ? `WITH ${derived.join(", ")}` : ""} SELECT ${place}
+       FROM values(${quoteText(structure.join(", "))}, ${tuples.join()}) WHERE ${expiry} <= now64(6)`,
+    );
+    return new Set(expired.map((row) => idOf(rows[row[place] as number]?.key ?? [])));
+  };
+}
+
+/** The columns that have a TTL of their own, which empties them. */
+export const expiringColumns = (table: TableDefinition | undefined): string[] =>
+  table?.columns.flatMap(({ name, options }) => (options.some((option) => option.startsWith("TTL ")) ? name : [])) ??
+  [];
