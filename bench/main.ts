@@ -5,11 +5,12 @@ import { RUNS } from "./measure.ts";
 import { inserts, pgbench } from "./peer.ts";
 import { scale, stages } from "./scale.ts";
 import { sizes } from "./sizes.ts";
+import { sortKey } from "./sort-key.ts";
 import { tables } from "./tables.ts";
 import { usage } from "./usage.ts";
 
-const BENCHMARKS = { inserts, pgbench, latency, bundles, stages, scale, sizes, tables, usage };
-const QUICK = ["inserts", "pgbench", "latency", "bundles", "stages", "tables"];
+const BENCHMARKS = { inserts, pgbench, latency, bundles, stages, scale, sizes, "sort-key": sortKey, tables, usage };
+const QUICK = ["inserts", "pgbench", "latency", "bundles", "stages", "sort-key", "tables"];
 
 const names = process.argv.length > 2 ? process.argv.slice(2) : QUICK;
 const unknown = names.find((name) => !Object.hasOwn(BENCHMARKS, name));

@@ -7,7 +7,7 @@ function plan(before, after, { defaults = new Map(), ...moment } = {}) {
   const read = catalog();
   const [[old], [now]] = [read([before]), read([after], moment)];
   const [current, wanted] = [wantedLayout(old, dialect), wantedLayout(now, dialect)];
-  return { current, rebuild: whyRebuild(current, wanted), ...planAlter(current, wanted, now, defaults, dialect) };
+  return { current, rebuild: whyRebuild(current, wanted, dialect), ...planAlter(current, wanted, now, defaults) };
 }
 
 test("a stored default becomes the column's DEFAULT, and one that was omitted calls for a refresh", () => {
@@ -25,9 +25,14 @@ test.for([
   ["varchar", "text", 0],
   ["xml", "text", 1],
   ["int4", "int8", 1],
-  ["text", "date", 1],
 ])("a change from %s to %s gives %i reasons to copy", ([from, to, reasons]) => {
   expect(plan(reading([column(2, "v", from)]), reading([column(2, "v", to)])).refresh).toHaveLength(reasons);
+});
+
+test("a type that the old values may not convert to calls for a rebuild", () => {
+  expect(plan(reading([column(2, "v", "text")]), reading([column(2, "v", "date")])).rebuild).toBe(
+    "column v changed type",
+  );
 });
 
 test("a renamed key calls for a rebuild", () => {

@@ -56,6 +56,8 @@ export async function status(pipe: Pipe, { json }: { json?: boolean }): Promise<
   say(headline(state), "bold");
   if (state.sourceProblem) say(explain(state.sourceProblem), "red");
   for (const error of state.errors) say(`${error.function} failed at ${error.at}: ${explain(error)}`, "red");
+  for (const { table, reason, fix } of state.refusedWrites)
+    say(`Postgres refuses updates and deletes on ${table}: ${reason}\n    Fix: ${fix}`, "red");
   if (state.longTransaction)
     say(
       `The slot keeps its WAL, and reads it again, until ${describeTransaction(state.longTransaction)} ends.`,

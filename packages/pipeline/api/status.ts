@@ -1,6 +1,8 @@
 import type { OpenTransaction } from "../../core/catalog/transactions.ts";
 import { type Problem, remedyOf, toProblem } from "../../core/errors.ts";
 import { newReplica, runningCopiesOf } from "../../core/table/replica.ts";
+import type { RefusedWrite } from "../../postgres/catalog/identity-rules.ts";
+import { refusedWrites } from "../../postgres/catalog/refused-writes.ts";
 import { openTransactions } from "../../postgres/catalog/transactions.ts";
 import { readSlot } from "../../postgres/replication/slot.ts";
 import { allEntries } from "../../stores/document.ts";
@@ -22,13 +24,15 @@ export interface Status {
   sourceProblem: Problem | null;
   /** The oldest open transaction, if it is old or slows the poller. The slot keeps all WAL since its first write. */
   longTransaction: (OpenTransaction & { seconds: number | null }) | null;
+  /** The tables on which the publication makes Postgres refuse the application's updates and deletes. */
+  refusedWrites: RefusedWrite[];
   /** The functions whose last run failed. */
   errors: (Problem & { function: WorkerName; remedy: string; at: string })[];
   tables: TableStatus[];
   leftOut: { table: string; reason: string; fix: string | null }[];
 }
 
-type SourceStatus = Pick<Status, "slotBytes" | "sourceProblem" | "longTransaction">;
+type SourceStatus = Pick<Status, "slotBytes" | "sourceProblem" | "longTransaction" | "refusedWrites">;
 
 async function askSource({ source, settings }: Runtime, resting: boolean): Promise<SourceStatus> {
   try {
@@ -36,10 +40,15 @@ async function askSource({ source, settings }: Runtime, resting: boolean): Promi
       const slot = await readSlot(session, settings.name);
       const [oldest] = await openTransactions(session);
       const isLong = oldest && (resting || (oldest.seconds ?? 0) >= LONG_TRANSACTION_SECONDS);
-      return { slotBytes: slot?.heldBytes ?? null, sourceProblem: null, longTransaction: isLong ? oldest : null };
+      return {
+        slotBytes: slot?.heldBytes ?? null,
+        sourceProblem: null,
+        longTransaction: isLong ? oldest : null,
+        refusedWrites: await refusedWrites(session, settings.name),
+      };
     });
   } catch (error) {
-    return { slotBytes: null, sourceProblem: toProblem(error), longTransaction: null };
+    return { slotBytes: null, sourceProblem: toProblem(error), longTransaction: null, refusedWrites: [] };
   }
 }
 

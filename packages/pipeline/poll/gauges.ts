@@ -1,5 +1,6 @@
 import type { PollerCheckpoint, SyncCheckpoint } from "../../core/stream/checkpoints.ts";
 import { epochOf } from "../../core/stream/position.ts";
+import { refusedWrites } from "../../postgres/catalog/refused-writes.ts";
 import { readSlot } from "../../postgres/replication/slot.ts";
 import type { Runtime } from "../runtime.ts";
 
@@ -27,9 +28,12 @@ export async function reportRisks(runtime: Runtime): Promise<void> {
   await Promise.allSettled([reportSlot(runtime), reportStalest(runtime)]);
 }
 
-export async function reportProgress({ state, telemetry }: Runtime): Promise<void> {
+export async function reportProgress({ state, source, settings, telemetry }: Runtime): Promise<void> {
   const [polled, applied] = await Promise.all([state.poller.head(), state.sync.head()]);
+  const refused = await source.session((session) => refusedWrites(session, settings.name));
+  for (const { table, reason } of refused)
+    telemetry.log("warn", `Postgres refuses updates and deletes: ${reason}`, { table });
   telemetry.metric("LagSeconds", secondsSince(appliedMs(polled, applied)));
-  telemetry.metric("PausedTables", applied?.pausedTables ?? 0);
+  telemetry.metric("PausedTables", (applied?.pausedTables ?? 0) + refused.length);
   telemetry.metric("RefreshesNeeded", applied?.refreshesNeeded ?? 0);
 }

@@ -2,10 +2,10 @@ import { hash } from "node:crypto";
 import { expect } from "vitest";
 
 /** Compares every public table of integers and text as it stands, without running the pipeline. */
-export async function expectEqual(pipe, when = "") {
+export async function expectEqual(pipe, when = "", retained = {}) {
   const tables = await pipe.postgres(`
     SELECT table_name, string_agg(column_name, ', ' ORDER BY ordinal_position) FROM information_schema.columns
-    WHERE table_schema = 'public' GROUP BY 1`);
+    WHERE table_schema = 'public' AND table_name NOT IN (SELECT relname FROM pg_class WHERE relispartition) GROUP BY 1`);
   expect(tables).not.toEqual([]);
   const source = await pipe.postgres(
     tables
@@ -18,7 +18,9 @@ export async function expectEqual(pipe, when = "") {
   const lines = (rows) => rows.map((row) => row.map(shorten).join(" | ")).sort();
   for (const [table, columns] of tables) {
     const wanted = source.filter(([name]) => name === table).map(([, row]) => JSON.parse(row));
-    expect(lines(await pipe.clickhouse(`SELECT ${columns} FROM ${table}`)), `${table} ${when}`).toEqual(lines(wanted));
+    expect(lines(await pipe.clickhouse(`SELECT ${columns} FROM ${table}`)), `${table} ${when}`).toEqual(
+      lines([...wanted, ...(retained[table] ?? [])]),
+    );
   }
 }
 

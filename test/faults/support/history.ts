@@ -2,7 +2,7 @@
 const noise = (count) => `(SELECT string_agg(md5(random()::text), '') FROM generate_series(1, ${count}))`;
 
 /** Each step is a list of transactions. The pipeline catches up between steps. */
-export const HISTORY = {
+const STEPS = {
   "first copy": [
     `CREATE TABLE a (id int PRIMARY KEY, x text, y text);
      CREATE TABLE b (id int PRIMARY KEY, x text, y text);
@@ -37,4 +37,11 @@ export const HISTORY = {
     "DELETE FROM docs WHERE n = 1",
     "ALTER TABLE b RENAME TO c; CREATE TABLE b (id int PRIMARY KEY); INSERT INTO b VALUES (1), (2)",
   ],
+};
+
+export const MIGRATIONS = {
+  settings: { batchSize: 2 },
+  steps: STEPS,
+  refreshes: [/^public.docs: .*key/],
+  tables: { a: /ORDER BY \(?id/, b: /ORDER BY \(?id/, c: /ORDER BY \(?id/, docs: /ORDER BY \(?n/ },
 };

@@ -5,7 +5,6 @@ import { poll } from "../../../packages/pipeline/poll/poll.ts";
 import { sync } from "../../../packages/pipeline/sync/sync.ts";
 import { newPipe } from "../../support/new-pipe.ts";
 import { expectEqual, refreshesOf } from "./compare.ts";
-import { HISTORY } from "./history.ts";
 import { lapseLeases } from "./outside-calls.ts";
 import { Saboteur } from "./saboteur.ts";
 
@@ -78,21 +77,22 @@ class Player {
   }
 }
 
-/** Plays the history under one kind of fault, or none, and checks the tables after each step. */
-export async function play(fault) {
-  const pipe = await newPipe({ batchSize: 2 }, TUNING);
+/** Plays a history under one kind of fault, or none, and checks the tables after each step. */
+export async function play({ settings, steps, before = {}, retained = {}, refreshes, tables }, fault) {
+  const pipe = await newPipe(settings, TUNING);
   await pipe.host.runtime.stores.provide();
   const saboteur = new Saboteur(fault);
   const player = new Player(pipe, saboteur);
   let gapsInSetup;
-  for (const [step, transactions] of Object.entries(HISTORY)) {
+  for (const [step, transactions] of Object.entries(steps)) {
     saboteur.step = step;
     await pipe.postgres(END_IDLE_TRANSACTIONS);
+    if (before[step]) await pipe.clickhouse(before[step]);
     for (const sql of transactions) await pipe.postgres(sql);
     await player.catchUp();
-    await expectEqual(pipe, `after "${step}"`);
+    await expectEqual(pipe, `after "${step}"`, retained[step]);
     await player.wake((worker) => fault.wakes(worker.hit, worker.step !== step));
-    await expectEqual(pipe, `after "${step}" and the late calls`);
+    await expectEqual(pipe, `after "${step}" and the late calls`, retained[step]);
     // A slot whose making was cut short cannot be told from one whose state was lost.
     gapsInSetup ??= pipe.metrics.Gaps;
   }
@@ -101,9 +101,11 @@ export async function play(fault) {
   expect(await pipe.differences()).toEqual([]);
   expect(pipe.metrics.Gaps - gapsInSetup).toBe(0);
   expect(pipe.metrics.OmittedDefaults).toBe(0);
-  expect(await refreshesOf(pipe)).toEqual([expect.stringMatching(/^public.docs: .*key/)]);
-  const tables = await pipe.clickhouse("SELECT name FROM system.tables WHERE database = currentDatabase() ORDER BY 1");
-  expect(tables.flat()).toEqual(["a", "b", "c", "docs"]);
+  expect(await refreshesOf(pipe)).toEqual(refreshes.map((reason) => expect.stringMatching(reason)));
+  const found = await pipe.clickhouse(
+    "SELECT name, create_table_query FROM system.tables WHERE database = currentDatabase() ORDER BY 1",
+  );
+  expect(found).toEqual(Object.entries(tables).map(([name, design]) => [name, expect.stringMatching(design)]));
   saboteur.stop();
   return saboteur;
 }

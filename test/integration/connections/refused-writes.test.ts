@@ -113,3 +113,15 @@ test("before 18, check warns of the writes that an upgrade would have refused", 
   await pipe.setup();
   expect(await warnings()).toMatchObject(expected);
 });
+
+test("status and the PausedTables gauge show a table whose writes are refused", async () => {
+  const pipe = await newPipe();
+  await pipe.postgres(
+    `CREATE TABLE t (id int PRIMARY KEY); CREATE PUBLICATION ${pipe.name} FOR ALL TABLES WITH (publish_via_partition_root)`,
+  );
+  await pipe.setup();
+  await pipe.postgres("CREATE TABLE log (line text)");
+  await pipe.host.call("poller", {});
+  expect((await pipe.status()).refusedWrites).toMatchObject([{ table: "public.log" }]);
+  expect(pipe.metrics.PausedTables).toBe(1);
+});

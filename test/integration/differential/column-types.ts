@@ -5,7 +5,10 @@ export const MARKER = "never-leaves-postgres";
 export const SETUP = `${TYPE_SETUP}
   CREATE TYPE stage AS ENUM ('s0', 's1', 's2');
   CREATE TYPE duo AS (a int, b text);
-  CREATE DOMAIN label AS text;`;
+  CREATE DOMAIN label AS text;
+  CREATE DOMAIN whole AS int4;
+  CREATE DOMAIN nested AS whole;
+  CREATE SCHEMA away;`;
 
 const word = (random) => `'w${random.int(0, 9999)}'`;
 const stage = (random) => `(enum_range(NULL::stage))[${random.int(1, 3)}]`;
@@ -18,6 +21,7 @@ const COMMON = {
   "numeric(14,2)": (random) => `${random.int(0, 999)}.75`,
   "varchar(40)": word,
   label: word,
+  nested: (random) => String(random.int(-999, 999)),
   timestamp: (random) => `'2020-01-${random.int(10, 28)} 01:02:03.5'`,
   timestamptz: (random) => `'2021-01-${random.int(10, 28)} 01:02:03+04'`,
   // Hex digits of hashes do not compress, so this goes to the TOAST table.
@@ -34,13 +38,14 @@ export const FUNCTIONS = `CREATE FUNCTION noise(seed int) RETURNS text IMMUTABLE
 export const RELAXED = {
   "varchar(40)": "text",
   label: "text",
+  nested: "int4",
   text: "label",
   "numeric(9,2)": "numeric(14,2)",
   timestamp: "timestamptz",
   timestamptz: "timestamp",
 };
 
-export const KEY_TYPES = ["int4", "int4", "int8", "text", "varchar(40)", "uuid"];
+export const KEY_TYPES = ["int4", "int4", "int8", "text", "varchar(40)", "uuid", "nested"];
 
 export function randomType(random) {
   if (random.chance(0.2)) return random.pick(SQL_TYPES).sql;

@@ -18,23 +18,71 @@ export function watchQueue(pipe) {
   return leaks;
 }
 
+const asText = [(name) => `${name}::text`, (name) => `toString(${name})`];
+const asMicroseconds = [
+  (name) => `(extract(epoch FROM ${name}) * 1e6)::int8::text`,
+  (name) => `toString(toUnixTimestamp64Micro(${name}))`,
+];
+const SPELLINGS = {
+  ...Object.fromEntries(
+    ["int4", "int8", "nested", "stage", "duo", "numeric(9,2)", "numeric(14,2)"].map((type) => [type, asText]),
+  ),
+  ...Object.fromEntries(
+    ["text", "varchar(40)", "label"].map((type) => [
+      type,
+      [(name) => `md5(${name})`, (name) => `lower(hex(MD5(${name})))`],
+    ]),
+  ),
+  uuid: asText,
+  timestamp: asMicroseconds,
+  timestamptz: asMicroseconds,
+};
+
+/** The test's own comparison, which shares nothing with `verify`. It covers the types that migrations convert between. */
+async function assertSameRows(pipe, { name, partitioned }, columns) {
+  const compared = columns.filter(({ type }) => Object.hasOwn(SPELLINGS, type));
+  const select = (side) => compared.map((column) => SPELLINGS[column.type][side](column.name)).join(", ");
+  const sorted = (rows) => rows.map((row) => JSON.stringify(row)).sort();
+  const from = `${partitioned ? "" : "ONLY "}${name}${name === "filtered" ? " WHERE id <= 40" : ""}`;
+  const wanted = await pipe.postgres(`SELECT ${select(0)} FROM ${from}`);
+  assert.deepEqual(
+    sorted(await pipe.clickhouse(`SELECT ${select(1)} FROM ${name}`)),
+    sorted(wanted),
+    `${name} differs`,
+  );
+}
+
+const replicated = ({ columns }, version) =>
+  columns.filter(({ type, generated }) => type !== "secret" && (!generated || version >= 180000));
+
+/** Every table that is called `streaming`, and has no rows that are called retained, must equal Postgres. */
+export async function assertTruthful(pipe, database, statuses) {
+  for (const table of await database.tables()) {
+    const status = statuses.find((each) => each.table === `public.${table.name}` && each.state === "streaming");
+    if (status && !status.notes.some((note) => note.includes("rows are kept")))
+      await assertSameRows(pipe, table, replicated(table, await database.version()));
+  }
+}
+
 /** Which tables and columns there should be is taken from Postgres alone. */
 export async function assertEqual(pipe, database) {
   const differences = await pipe.differences();
-  const [{ version }] = await database.query("SELECT current_setting('server_version_num')::int AS version");
   const { entries } = await pipe.host.runtime.state.sync.read(allEntries);
   const present = await pipe.clickhouse("SELECT table, name FROM system.columns WHERE database = currentDatabase()");
 
-  for (const { oid, name, columns } of await database.tables()) {
-    const wanted = columns.filter(({ type, generated }) => type !== "secret" && (!generated || version >= 180000));
-    const missing = wanted.filter((column) => !present.some((row) => row[0] === name && row[1] === column.name));
+  for (const table of await database.tables()) {
+    const { oid, name } = table;
+    const wanted = replicated(table, await database.version());
+    const missing = wanted.filter((column) => !present.some((row) => row[0] === name && row[1] === column.bareName));
     assert.deepEqual(missing, [], `ClickHouse lacks columns of ${name}`);
 
-    // The comparison of contents goes by the replica, so it counts only if the replica is this very table.
+    // `verify` goes by the replica, so it counts only if the replica is this very table.
     const { kind, target } = entries.get(oid)?.phase ?? {};
     assert.deepEqual([kind, target?.currentName], ["streaming", name]);
-    const identify = (list) => list.map((column) => `${name}.${column.name} is attnum ${column.attnum}`);
+    const identify = (list) =>
+      list.map((column) => `${name}.${column.bareName ?? column.name} is attnum ${column.attnum}`);
     assert.deepEqual(identify(liveColumns(target.layout)), identify(wanted));
+    await assertSameRows(pipe, table, wanted);
   }
   assert.deepEqual(differences, []);
 

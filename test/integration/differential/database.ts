@@ -2,14 +2,17 @@ import pg from "pg";
 
 /** A column's comment holds its type as the generators spell it, and so follows it through renames and rollbacks. */
 const TABLES = `
-  SELECT c.oid::int, relname AS name, relkind = 'p' AS partitioned,
-    ARRAY(SELECT inhrelid::regclass::text FROM pg_inherits WHERE inhparent = c.oid ORDER BY inhrelid) AS partitions,
+  SELECT c.oid::int, relname AS name, relkind = 'p' AS partitioned, relnamespace = 'away'::regnamespace AS away,
+    EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid) AS inherits,
+    ARRAY(SELECT inhrelid::regclass::text FROM pg_inherits WHERE inhparent = c.oid AND relkind = 'p' ORDER BY inhrelid) AS partitions,
     (SELECT json_agg(json_build_object(
-        'attnum', attnum, 'name', attname, 'type', col_description(c.oid, attnum), 'notNull', attnotnull,
+        'attnum', attnum, 'name', quote_ident(attname), 'bareName', attname, 'notNull', attnotnull,
+        'type', coalesce((SELECT col_description(inhparent, p.attnum) FROM pg_inherits JOIN pg_attribute p ON p.attrelid = inhparent
+          WHERE inhrelid = c.oid AND p.attname = a.attname), col_description(c.oid, attnum)),
         'generated', attgenerated <> '',
         'key', EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND attnum = ANY(indkey))) ORDER BY attnum)
-      FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) AS columns
-  FROM pg_class c WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'p') AND NOT relispartition
+      FROM pg_attribute a WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) AS columns
+  FROM pg_class c WHERE relnamespace::regnamespace::text IN ('public', 'away') AND relkind IN ('r', 'p') AND NOT relispartition
   ORDER BY c.oid`;
 
 /** Errors by which Postgres refuses a random statement: bad data, a constraint, a name in use, a lock. */
@@ -30,12 +33,18 @@ export class Database {
     const database = new Database();
     database.#client = new pg.Client({ connectionString: url });
     await database.#client.connect();
-    await database.query("SET TimeZone = 'UTC'; SET lock_timeout = '100ms'; SET jit = off");
+    await database.query(
+      "SET TimeZone = 'UTC'; SET lock_timeout = '100ms'; SET jit = off; SET search_path = public, away",
+    );
     return database;
   }
 
   async query(sql) {
     return (await this.#client.query(sql)).rows;
+  }
+
+  async version() {
+    return Number((await this.query("SHOW server_version_num"))[0].server_version_num);
   }
 
   tables() {

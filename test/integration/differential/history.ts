@@ -1,11 +1,14 @@
 import assert from "node:assert/strict";
 import { openPipe } from "../../support/pipe.ts";
 import { Random } from "../../support/random.ts";
-import { FUNCTIONS, SETUP } from "./column-types.ts";
-import { assertEqual, watchQueue } from "./compare.ts";
+import { FUNCTIONS, MARKER, SETUP } from "./column-types.ts";
+import { assertEqual, assertTruthful, watchQueue } from "./compare.ts";
 import { Database } from "./database.ts";
+import { addToTable, randomSettings } from "./design.ts";
+import { dumpAndRestore, filteredTable, OpenTransaction } from "./events.ts";
 import { DISRUPTIVE, HARMLESS, KEEPING_ROWS, scene } from "./migrations.ts";
-import { createTable, shuffled, TABLE_NAMES } from "./tables.ts";
+import { Retention } from "./retention.ts";
+import { COLUMN_NAMES, createTable, ODD_NAMES, RESERVED_NAME, shuffled, TABLE_NAMES } from "./tables.ts";
 import { insert, randomWrite } from "./writes.ts";
 
 const MIGRATIONS = { ...HARMLESS, ...DISRUPTIVE, ...KEEPING_ROWS };
@@ -15,14 +18,16 @@ const STEPS = 45;
 const isHarmless = (seed) => seed % 3 === 0;
 
 class History {
-  /** Tables that have lost a partition's rows, by oid. */
-  keepingRows = new Set();
+  retention = new Retention();
+  open = new OpenTransaction();
 
   constructor(pipe, database, random, harmless) {
     Object.assign(this, { pipe, database, random, harmless });
     // A refresh repairs whatever went wrong before it, so each history has only a few kinds that cause one.
     const some = (kinds, low, high) => shuffled(Object.keys(kinds), random).slice(0, random.int(low, high));
     this.kinds = [...some(HARMLESS, 3, 10), ...(harmless ? [] : some({ ...DISRUPTIVE, ...KEEPING_ROWS }, 2, 6))];
+    this.columnNames = harmless || random.chance(0.6) ? COLUMN_NAMES : [...COLUMN_NAMES, ...ODD_NAMES];
+    this.url = pipe.env.WALHOUSE_POSTGRES_URL;
   }
 
   async write() {
@@ -32,18 +37,52 @@ class History {
 
   async migrate({ nested = false } = {}) {
     const { database, random } = this;
-    const kind = random.pick(this.kinds);
     const tables = await database.tables();
-    const scenes = random.list(4, 4, () => scene(tables, random));
+    const losesPartition = !this.harmless && tables.some(({ partitioned }) => partitioned) && random.chance(0.12);
+    const kind = random.pick(losesPartition ? Object.keys(KEEPING_ROWS) : this.kinds);
+    const scenes = random.list(4, 4, () => scene(tables, random, this.columnNames));
     const where = scenes.find((each) => MIGRATIONS[kind](each));
     const sql = where && MIGRATIONS[kind](where);
-    if (!sql || (kind === "vacuumFull" && nested)) return;
+    if (!sql || (nested && (kind === "vacuumFull" || kind in KEEPING_ROWS))) return;
     if (kind === "identity" && !(await this.hasPrimaryKey(where.table))) return;
     // A rewrite destroys the evidence for other changes that the poller has not seen yet.
     const alone = this.harmless && kind === "vacuumFull";
+    // A partition that comes and goes between two polls is never seen.
+    if (alone || kind in KEEPING_ROWS) await this.call("poller");
+    const measured = kind === "dropPartition" && random.chance(0.6) ? await this.measure(where) : undefined;
+    if (await database.attempt(sql)) this.retention.noteMigration(kind, measured);
     if (alone) await this.call("poller");
-    if ((await database.attempt(sql)) && kind in KEEPING_ROWS) this.keepingRows.add(where.table.oid);
-    if (alone) await this.call("poller");
+  }
+
+  /** The rows of a partition, if ClickHouse has them all and is to keep them. */
+  async measure({ table, partition }) {
+    const status = (await this.sync()).find(
+      (each) => each.table === `public.${table.name}` && each.state === "streaming",
+    );
+    const keeps = this.pipe.api.settings.overrides["*.*"].droppedPartitions === "keep";
+    if (keeps && status && !status.notes.some((note) => note.includes("rows are kept")))
+      return this.retention.measure(this.database, table, partition);
+  }
+
+  /** Catches up as far as it can, checks what is then called healthy, and returns the tables' statuses. */
+  async sync() {
+    const { pipe, database } = this;
+    await this.open.end(database);
+    database.history.push("-- sync");
+    const { triggers } = pipe.host;
+    pipe.host.triggers = true;
+    await pipe.api.sync();
+    pipe.host.triggers = triggers;
+    const { tables } = await pipe.status();
+    await assertTruthful(pipe, database, tables);
+    return tables;
+  }
+
+  async restore() {
+    await this.open.end(this.database);
+    // An exclusion follows a rename only if a poll has seen it.
+    await this.call("poller");
+    await dumpAndRestore(this.url, this.database);
   }
 
   async hasPrimaryKey({ oid }) {
@@ -96,7 +135,10 @@ class History {
   }
 
   step() {
-    const roll = this.random.int(1, 100);
+    const roll = this.random.int(-5, 100);
+    if (roll <= -4) return this.open.end(this.database);
+    if (roll <= -1) return this.open.begin(this.url, this.database, this.random);
+    if (roll === 0) return this.harmless || this.random.chance(0.4) ? this.sync() : this.restore();
     if (roll <= 35) return this.write();
     if (roll <= 62) return this.migrate();
     if (roll <= 77) return this.transaction();
@@ -106,15 +148,42 @@ class History {
     return this.harmless ? this.call("copy") : this.overtakenCopy();
   }
 
-  async run() {
+  async begin() {
     const { pipe, database, random } = this;
     await database.query(`${SETUP}; ${FUNCTIONS}`);
     for (const name of TABLE_NAMES.slice(0, random.int(1, 2)))
       await database.run(createTable(name, random, { secret: name === "t0" && random.chance(0.6) }));
+    if (random.chance(0.25) && (await database.version()) >= 150000)
+      await database.run(`${filteredTable(pipe.name)}; INSERT INTO filtered VALUES (100, 1, '', '${MARKER}')`);
     for (const table of await database.tables()) await database.attempt(insert(table, random, { rows: 25 }));
+  }
 
+  /** Does what an operator would for the tables that say why they are not replicated. */
+  async mend() {
+    const { pipe, database } = this;
+    await this.open.end(database);
+    for (const { name, away, inherits, columns } of await database.tables()) {
+      if (away) await database.run(`ALTER TABLE ${name} SET SCHEMA public`);
+      if (!inherits && columns.some((column) => column.name === RESERVED_NAME))
+        await database.run(`ALTER TABLE ${name} RENAME ${RESERVED_NAME} TO was_reserved`);
+    }
+    for (const { name, columns } of await database.tables())
+      if (columns.some((column) => column.name === RESERVED_NAME))
+        await database.run(`ALTER TABLE ${name} RENAME ${RESERVED_NAME} TO was_reserved_too`);
+    const statuses = await this.sync();
+    const blocked = statuses.filter(({ problem }) => problem?.code === "RETAINED_ROWS_BLOCK").map(({ table }) => table);
+    for (const { oid, name } of await database.tables())
+      if (blocked.includes(`public.${name}`)) this.retention.forget(oid);
+    if (blocked.length > 0) await pipe.refresh(...blocked);
+    return blocked.length > 0 ? this.sync() : statuses;
+  }
+
+  async run() {
+    const { pipe, database, random } = this;
+    await this.begin();
     const leaks = watchQueue(pipe);
     await pipe.setup();
+    const checkAdditions = await addToTable(pipe, (await database.tables())[0], random);
     pipe.host.triggers = false;
     if (!this.harmless && random.chance(0.3)) {
       database.history.push("-- refresh t0");
@@ -123,13 +192,18 @@ class History {
     for (let step = 0; step < STEPS; step++) await this.step();
 
     pipe.host.triggers = true;
-    const stale = (await database.tables()).filter(({ oid }) => this.keepingRows.has(oid));
-    if (stale.length > 0) {
-      await pipe.sync();
-      await pipe.refresh(...stale.map(({ name }) => name));
+    const statuses = await this.mend();
+    await this.retention.check(pipe, await database.tables());
+    const retaining = statuses.filter(
+      ({ state, notes }) => state !== "stopped" && notes.some((note) => note.includes("rows are kept")),
+    );
+    if (retaining.length > 0) {
+      assert.deepEqual(await pipe.differences(), [], "Rows differ that are not retained");
+      await pipe.refresh(...retaining.map(({ table }) => table));
     }
     await assertEqual(pipe, database);
-    assert.deepEqual(leaks, [], "An excluded value was queued");
+    await checkAdditions(await database.tables());
+    assert.deepEqual(leaks, [], "A withheld value was queued");
     if (this.harmless) assert.equal(pipe.metrics.Refreshes, 0, "A harmless migration caused a refresh");
   }
 }
@@ -144,20 +218,23 @@ export async function runHistory(stackEnv, seed) {
     insertBytes: random.pick([10_000, 1e6, 1e6]),
     parallelChunks: 1,
   };
-  const pipe = await openPipe(stackEnv, { overrides: { t0: { exclude: ["secret"] } } }, tuning);
+  const settings = randomSettings(random);
+  const pipe = await openPipe(stackEnv, settings, tuning);
   const database = await Database.connect(pipe.env.WALHOUSE_POSTGRES_URL);
+  const history = new History(pipe, database, random, isHarmless(seed));
   try {
-    await new History(pipe, database, random, isHarmless(seed)).run();
+    await history.run();
   } catch (error) {
     const logs = pipe.logs.map(({ table, message }) => ["-- log:", table, message].join(" "));
     const lines = [
       `Seed ${seed} failed: ${error.message}`,
-      `-- ${JSON.stringify(tuning)}`,
+      `-- ${JSON.stringify({ settings, tuning })}`,
       ...database.history,
       ...logs,
     ];
     throw new Error(lines.join("\n"), { cause: error });
   } finally {
+    await history.open.end(database);
     await database.close();
     await pipe.close();
   }

@@ -13,10 +13,11 @@ import {
 import { insert } from "./writes.ts";
 
 /** What a migration may work on: a table, two of its other columns, a key column, and names that are free. */
-export function scene(tables, random) {
+export function scene(all, random, columnNames = COLUMN_NAMES) {
+  const tables = all.filter(({ name }) => name !== "filtered");
   const [table, otherTable] = shuffled(tables, random);
   const [column, other] = shuffled(
-    table.columns.filter(({ key }) => !key),
+    table.columns.filter(({ key, name }) => !key && name !== "place"),
     random,
   );
   const unused = (names, things) => random.pick(names.filter((name) => things.every((thing) => thing.name !== name)));
@@ -30,7 +31,7 @@ export function scene(tables, random) {
     plain: column?.type === "secret" || column?.generated ? undefined : column,
     key: table.columns.find(({ key, name }) => key && name !== "part"),
     partition: table.partitions.length > 0 ? random.pick(table.partitions) : undefined,
-    name: table.columns.length < COLUMN_NAMES.length ? unused(COLUMN_NAMES, table.columns) : undefined,
+    name: table.columns.length < COLUMN_NAMES.length ? unused(columnNames, table.columns) : undefined,
     tableName: tables.length < TABLE_NAMES.length ? unused(TABLE_NAMES, tables) : undefined,
     type: randomType(random),
     alter: `ALTER TABLE ${table.name}`,
@@ -103,6 +104,13 @@ export const DISRUPTIVE = {
   createTable: ({ tableName, random }) => tableName && createTable(tableName, random),
   dropTable: ({ table, otherTable }) => otherTable && `DROP TABLE ${table.name}`,
   replaceTable: ({ table, random }) => `DROP TABLE ${table.name}; ${createTable(table.name, random)}`,
+  widenPlace: (s) => retype(s, { name: "place" }, "int8"),
+  moveSchema: ({ table, alter }) => `${alter} SET SCHEMA ${table.away ? "public" : "away"}`,
+  inherit: ({ table, tableName }) =>
+    tableName &&
+    !table.inherits &&
+    table.columns.every(({ type }) => type !== "secret") &&
+    `CREATE TABLE ${tableName} (PRIMARY KEY (${table.columns.flatMap(({ key, name }) => (key ? name : [])).join()})) INHERITS (${table.name})`,
   attach({ table, alter, random }) {
     const [name, slot] = [freshName("p", random), random.int(0, PARTITION_SLOTS - 1)];
     const columns = shuffled(table.columns, random).map((column) => column.name);
@@ -139,7 +147,7 @@ export const DISRUPTIVE = {
       EXECUTE 'ALTER TABLE ${table.name} ATTACH PARTITION ${partition} ' || bound; END $$`,
 };
 
-/** ClickHouse keeps the rows that these remove, until it is asked for a refresh. */
+/** The stream says nothing of the rows that these remove. */
 export const KEEPING_ROWS = {
   dropPartition: ({ partition }) => partition && `DROP TABLE ${partition}`,
   truncatePartition: ({ partition }) => partition && `TRUNCATE ${partition}`,

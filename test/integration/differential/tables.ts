@@ -2,6 +2,9 @@ import { KEY_TYPES, randomType } from "./column-types.ts";
 
 /** Few names, so that they are used again. */
 export const COLUMN_NAMES = ["a", "b", "c", "d", "e", "f", "g", "h"];
+/** ClickHouse reads a dot as nesting, and has its own use for the last two. */
+export const ODD_NAMES = ['"a.b"', '"a.c"', '"order"', "_part", "_row_exists"];
+export const RESERVED_NAME = "_row_exists";
 export const TABLE_NAMES = ["t0", "t1", "t2", "t3"];
 
 /** Partitions are ranges of the column `part`, each this wide. */
@@ -23,7 +26,7 @@ export function createTable(name, random, { secret = false } = {}) {
   const key = [["id", random.pick(KEY_TYPES)]];
   if (partitioned || random.chance(0.3)) key.push(["part", "int4"]);
   const others = COLUMN_NAMES.slice(0, random.int(1, 4)).map((column) => [column, randomType(random)]);
-  const columns = shuffled([...key, ...others, ...(secret ? [["secret", "secret"]] : [])], random);
+  const columns = shuffled([...key, ...others, ["place", "int4"], ...(secret ? [["secret", "secret"]] : [])], random);
   const definitions = columns.map(([column, type]) => {
     const required = key.some(([part]) => part === column) || random.chance(0.25);
     return `${column} ${type === "secret" ? "text" : type}${required ? " NOT NULL" : ""}`;

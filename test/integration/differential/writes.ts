@@ -6,6 +6,7 @@ const writable = (table) => table.columns.filter((column) => !column.generated);
 function cell(column, random, parts) {
   if (column.name === "part") return keyValue(column.type, random.int(...parts));
   if (column.key) return keyValue(column.type, random.int(1, 60));
+  if (column.name === "place") return !column.notNull && random.chance(0.2) ? "NULL" : String(random.int(0, 4));
   return !column.notNull && random.chance(0.15) ? "NULL" : valueOf(column.type, random);
 }
 
@@ -24,8 +25,8 @@ export function insert(table, random, { rows = random.int(1, 4), parts = partsOf
   return `INSERT INTO ${table.name} (${columns.map(({ name }) => name).join()}) VALUES ${values.join()} ON CONFLICT DO NOTHING`;
 }
 
-function update(table, random, key) {
-  const column = random.pick(writable(table).filter((each) => each.key === key));
+function update(table, random, key, name) {
+  const column = random.pick(writable(table).filter((each) => each.key === key && each.name === (name ?? each.name)));
   const value = column && cell(column, random, partsOf(table));
   return column && `UPDATE ${table.name} SET ${column.name} = ${value} ${someRows(table, random, key ? 9 : 4)}`;
 }
@@ -36,6 +37,7 @@ export const randomWrite = (table, random) =>
     () => insert(table, random),
     () => update(table, random, false),
     () => update(table, random, false),
+    () => update(table, random, false, "place"),
     () => update(table, random, true),
     () => `DELETE FROM ${table.name} ${someRows(table, random, 7)}`,
   ])();

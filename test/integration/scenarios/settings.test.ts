@@ -74,9 +74,8 @@ test("target, orderBy, partitionBy and metadataPrefix shape the table", async ()
 });
 
 test.each([
-  [{ orderBy: ["name", "org", "id"] }, /orderBy names name.*stale duplicate/],
-  [{ orderBy: ["id"] }, /orderBy omits the key column org/],
-  [{ partitionBy: "length(name)" }, /partitionBy uses name.*stale duplicate/],
+  [{ orderBy: ["nome"] }, /orderBy names nome, and the table has no such column/],
+  [{ partitionBy: "length(name)", exclude: ["name"] }, /partitionBy names name, which is not replicated/],
   [{ partitionBy: "org) ORDER BY (org" }, /partitionBy cannot hold/],
   [{ exclude: ["id"] }, /id is a key column/],
   [{ types: { name: "Blob" } }, /OVERRIDE_INVALID/],

@@ -32,6 +32,8 @@ export const leaf = (oid, more = {}) => ({
   name: `public.leaf${oid}`,
   filenode: oid,
   link: "",
+  bounds: [{ kind: "range", columns: [1], from: [`${oid}`], to: [`${oid + 1}`] }],
+  exact: true,
   stored: {},
   ...more,
 });

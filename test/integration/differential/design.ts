@@ -1,0 +1,43 @@
+// What users may choose in the settings, and add in ClickHouse.
+import assert from "node:assert/strict";
+
+const ORDERS = [
+  {},
+  { orderBy: ["place"] },
+  { orderBy: ["place"], partitionBy: "ifNull(place, 0) % 2" },
+  { partitionBy: "ifNull(place, 0) % 3" },
+];
+
+export function randomSettings(random) {
+  const everywhere = { ...random.pick(ORDERS), droppedPartitions: random.pick(["keep", "delete"]) };
+  const withholding = random.pick([{ t0: { exclude: ["secret"] } }, { "*.t*": { exclude: ["sec*"] } }]);
+  return { overrides: { "*.*": everywhere, ...withholding } };
+}
+
+/** Each with what shows it in the table's statement. They read only `place`, which no migration removes. */
+const ADDITIONS = [
+  [
+    "ADD COLUMN derived String MATERIALIZED concat('at ', ifNull(toString(place), ''))",
+    "`derived` String MATERIALIZED",
+  ],
+  ["ADD INDEX by_place place TYPE minmax", "INDEX by_place"],
+  ["MODIFY TTL _synced_at + INTERVAL 9 YEAR", "TTL _synced_at"],
+  ["MODIFY SETTING merge_with_ttl_timeout = 999", "merge_with_ttl_timeout = 999"],
+  ["MODIFY COMMENT 'mine'", "COMMENT 'mine'"],
+];
+
+/** Returns a function that checks, given the tables of that time, that the additions are still there. */
+export async function addToTable(pipe, { oid, name }, random) {
+  const chosen = ADDITIONS.filter(() => random.chance(0.5));
+  for (const [command] of chosen) await pipe.clickhouse(`ALTER TABLE ${name} ${command} SETTINGS mutations_sync = 2`);
+  return async (tables) => {
+    const now = tables.find((table) => table.oid === oid);
+    if (!now || chosen.length === 0) return;
+    const [[sql]] = await pipe.clickhouse(`SHOW CREATE TABLE ${now.name}`);
+    assert.deepEqual(
+      chosen.filter(([, sign]) => !sql.includes(sign)),
+      [],
+      `${now.name} has lost additions`,
+    );
+  };
+}

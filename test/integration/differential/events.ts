@@ -1,0 +1,49 @@
+// What happens to a database beside writes and migrations.
+import { execFileSync } from "node:child_process";
+import path from "node:path";
+import { findPostgres } from "../../../packages/local/postgres-bin.ts";
+import { Database } from "./database.ts";
+import { noteType } from "./tables.ts";
+import { randomWrite } from "./writes.ts";
+
+/** A session that writes, and then stays in its transaction. */
+export class OpenTransaction {
+  #session;
+
+  async begin(url, database, random) {
+    if (this.#session) return;
+    this.#session = await Database.connect(url);
+    await this.#session.query("BEGIN");
+    this.#session.inTransaction = true;
+    const sql = randomWrite(random.pick(await database.tables()), random);
+    if (sql && (await this.#session.attempt(sql))) database.history.push(`-- in another session, left open: ${sql}`);
+  }
+
+  async end(database) {
+    const session = this.#session;
+    this.#session = undefined;
+    if (!session) return;
+    await session.query("COMMIT").finally(() => session.close());
+    database.history.push("-- the other session commits");
+  }
+}
+
+/** Every table, type and publication gets another OID, and columns close ranks. */
+export async function dumpAndRestore(url, database) {
+  const bin = await findPostgres();
+  const dump = execFileSync(path.join(bin, "pg_dump"), [url], { maxBuffer: 2 ** 28 });
+  const clean = `DROP SCHEMA public, away CASCADE; CREATE SCHEMA public; DROP PUBLICATION ${new URL(url).pathname.slice(1)}`;
+  const args = ["-qX1", "-v", "ON_ERROR_STOP=1", "-c", clean, "-f", "-", url];
+  execFileSync(path.join(bin, "psql"), args, { input: dump, stdio: "pipe" });
+  database.history.push("-- dump and restore");
+}
+
+/** A table whose publication withholds the column `secret`, and the rows whose `id` is above 40. */
+export const filteredTable = (publication) =>
+  [
+    "CREATE TABLE filtered (id int4 PRIMARY KEY, place int4, secret text, a text)",
+    ...Object.entries({ id: "int4", place: "int4", secret: "secret", a: "text" }).map(([name, type]) =>
+      noteType("filtered", name, type),
+    ),
+    `CREATE PUBLICATION ${publication} FOR TABLE filtered (id, place, a) WHERE (id <= 40) WITH (publish_via_partition_root)`,
+  ].join("; ");

@@ -1,0 +1,62 @@
+import { expect, test } from "vitest";
+import { begin, lines, migrate } from "../../support/expectations.ts";
+import { newPipe } from "../../support/new-pipe.ts";
+
+const SESSIONS = `CREATE TABLE sessions (id int PRIMARY KEY, made timestamptz NOT NULL, ends date NOT NULL, epoch int8 NOT NULL, owner text NOT NULL);
+  INSERT INTO sessions SELECT n, now(), current_date + 400, extract(epoch FROM now()), 'ann' FROM generate_series(1, 4) n`;
+
+/** With merges stopped, each version stays in a part of its own, where the TTL judges it alone. */
+const NO_MERGES = "ALTER TABLE sessions MODIFY SETTING max_bytes_to_merge_at_max_space_in_pool = 1";
+
+async function expire(pipe) {
+  await pipe.clickhouse("ALTER TABLE sessions MATERIALIZE TTL SETTINGS mutations_sync = 2");
+  return (await lines(pipe, "SELECT id FROM sessions ORDER BY id")).map(Number);
+}
+
+test.for([
+  ["made + INTERVAL 30 DAY", "made = '2020-01-01'", []],
+  ["ends", "ends = '2020-01-01'", []],
+  ["ends", "ends = '2020-01-01'", ["owner"]],
+  ["toDateTime(epoch) + INTERVAL 30 DAY", "epoch = 5", []],
+  ["made - INTERVAL 1 DAY WHERE owner = 'gone', made + INTERVAL 1 DAY RECOMPRESS CODEC(ZSTD)", "owner = 'gone'", []],
+  ["day + INTERVAL 30 DAY", "made = '2020-01-01'", ["made"]],
+])("under TTL %s, neither a delete nor %s brings a version back (order: %j)", async ([ttl, expiring, orderBy]) => {
+  const pipe = await newPipe({ overrides: { sessions: { orderBy } } });
+  await begin(pipe, SESSIONS);
+  await pipe.clickhouse(NO_MERGES);
+  await pipe.clickhouse("ALTER TABLE sessions ADD COLUMN day Date MATERIALIZED toDate(made)");
+  await pipe.clickhouse(`ALTER TABLE sessions MODIFY TTL ${ttl} SETTINGS mutations_sync = 2`);
+  await migrate(
+    pipe,
+    `DELETE FROM sessions WHERE id = 1; UPDATE sessions SET ${expiring} WHERE id = 2; UPDATE sessions SET owner = 'bob' WHERE id = 3`,
+  );
+  expect(await expire(pipe)).toEqual([3, 4]);
+  expect(await pipe.api.verify()).toMatchObject([{ differences: [], expired: 1 }]);
+
+  await pipe.clickhouse("ALTER TABLE sessions DELETE WHERE id = 4 SETTINGS mutations_sync = 2");
+  expect(await pipe.differences()).toEqual([{ table: "public.sessions", key: ["4"], kind: "missing" }]);
+});
+
+test("under a TTL from the time of creation, a delete costs no mutation, and its tombstone holds none of the row", async () => {
+  const pipe = await newPipe();
+  await begin(pipe, `${SESSIONS}; UPDATE sessions SET made = made - interval '10 days'`);
+  await pipe.clickhouse(NO_MERGES);
+  await migrate(pipe, "DELETE FROM sessions WHERE id = 1");
+  await pipe.clickhouse("ALTER TABLE sessions MODIFY TTL made + INTERVAL 30 DAY SETTINGS mutations_sync = 2");
+  await migrate(pipe, "DELETE FROM sessions WHERE id = 2; UPDATE sessions SET owner = 'bob'");
+  expect(await expire(pipe)).toEqual([3, 4]);
+  const deletes = "SELECT count() FROM system.mutations WHERE database = currentDatabase() AND command LIKE '%DELETE%'";
+  expect(await lines(pipe, deletes)).toEqual(["0"]);
+  const tombstones =
+    "SELECT DISTINCT owner, epoch, made > now() - INTERVAL 1 DAY FROM sessions WHERE _is_deleted SETTINGS final = 0";
+  expect(await lines(pipe, tombstones)).toEqual([" | 0 | 1"]);
+});
+
+test("verify says that it leaves out a column with a TTL of its own", async () => {
+  const pipe = await newPipe();
+  await begin(pipe, SESSIONS);
+  await pipe.clickhouse(
+    "ALTER TABLE sessions MODIFY COLUMN owner String TTL made - INTERVAL 1 DAY SETTINGS mutations_sync = 2",
+  );
+  expect(await pipe.api.verify()).toMatchObject([{ differences: [], uncompared: ["owner"] }]);
+});
