@@ -7,7 +7,7 @@ import { isCurrent, staleSinceMs } from "./freshness.ts";
 import { copiesOf, type Replica, refreshNeedOf, runningCopiesOf, targetOf } from "./replica.ts";
 import type { Region } from "./retained.ts";
 import type { RetryState } from "./retry.ts";
-import { needsAltering, type TargetTable } from "./target-table.ts";
+import { needsAltering, needsPlacing, type TargetTable } from "./target-table.ts";
 
 export type TableState =
   "waiting" | "streaming" | "copying" | "catching-up" | "paused" | "needs-refresh" | "incomplete" | "stopped";
@@ -49,7 +49,7 @@ function hasWork(replica: Replica): boolean {
   if (replica.parked || needsAltering(target)) return true;
   if (replica.phase.kind === "needs-rebuild" || replica.phase.kind === "stopped") return false;
   if (jobs.length > 0) return jobs.some((job) => !job.failing);
-  return replica.discards.length > 0 || (target.pendingNames.length > 0 && !target.blocked);
+  return replica.discards.length > 0 || (needsPlacing(target) && !target.blocked);
 }
 
 /** Whether batch-sync has something to do for it, other than to apply new changes or to retry. */

@@ -40,8 +40,6 @@ export class Placement {
   readonly #owners = new Map<string, Replica>();
   /** The UUIDs of all replicas' tables, or the name of one that is being created. */
   readonly #needed = new Set<string>();
-  /** For each table that a full one is to replace, the UUID of that one and its name to be. */
-  readonly #successors = new Map<string, { uuid: string; name: string }>();
 
   /** `reserved` are the names of tables that are selected but left out. */
   constructor(replicas: Replica[], existing: ExistingTable[], reserved: string[]) {
@@ -53,9 +51,7 @@ export class Placement {
       for (const name of [target.currentName, ...target.pendingNames]) this.#ownNames.add(name);
       this.#needed.add(target.uuid ?? target.currentName);
       if (replica.phase.kind === "stopped") continue;
-      const { predecessor, filled, uuid = "" } = target;
-      if (predecessor && filled) this.#successors.set(predecessor.uuid, { uuid, name: replica.targetName });
-      else if (predecessor) this.#needed.add(predecessor.uuid);
+      if (target.predecessor && !target.filled) this.#needed.add(target.predecessor.uuid);
       if (target.uuid) this.#owners.set(target.uuid, replica);
       if (!target.filled) this.#awaited.add(replica.targetName);
     }
@@ -74,6 +70,10 @@ export class Placement {
     if (this.#byName.get(from)?.tooNew || holder?.tooNew)
       return refuse("FORMAT_UNKNOWN", `ClickHouse table ${to} has a format that this release does not know`);
     const stay: Move = { kind: "stay", name: from };
+    // A table that was rebuilt under a new name has left its predecessor under the old one.
+    const replaced = target?.filled && !stopped ? this.#byUuid.get(target.predecessor?.uuid ?? "") : undefined;
+    if (from === to && replaced?.ours && !isScratch(replaced.name) && !this.#needed.has(replaced.uuid))
+      return { kind: "rename", from: replaced.name, to: scratchName(spareId) };
     if (from === to || (stopped && !isScratch(from))) return stay;
 
     // Readers of the old name keep this table until its successor is full.
@@ -114,15 +114,10 @@ export class Placement {
     return holder?.ours && !this.#owners.has(holder.uuid) ? holder : undefined;
   }
 
-  /** The names of tables that no replica needs: scratch tables, and those that were replaced under another name. */
+  /** The names of scratch tables that no replica needs. */
   get leftovers(): string[] {
-    const isReplaced = (uuid: string): boolean => {
-      const successor = this.#successors.get(uuid);
-      return successor !== undefined && this.#byName.get(successor.name)?.uuid === successor.uuid;
-    };
     return this.existing
-      .filter(({ name, uuid, ours }) => ours && (isScratch(name) || isReplaced(uuid)))
-      .filter(({ name, uuid }) => !this.#needed.has(uuid) && !this.#needed.has(name))
+      .filter(({ name, uuid, ours }) => ours && isScratch(name) && !this.#needed.has(uuid) && !this.#needed.has(name))
       .map(({ name }) => name);
   }
 

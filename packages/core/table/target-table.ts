@@ -85,5 +85,9 @@ export const withMoves = (target: TargetTable, since: Position, fence: string): 
   movedSince: target.movedSince && target.movedSince < since ? target.movedSince : since,
 });
 
+/** Whether it has yet to get its name, or to put away the table that it replaces. */
+export const needsPlacing = ({ pendingNames, filled, predecessor }: TargetTable): boolean =>
+  pendingNames.length > 0 || (filled && predecessor !== undefined);
+
 export const needsAltering = (target: TargetTable): boolean =>
   target.pendingAlters.length > 0 || target.sweep !== undefined || target.movedSince !== undefined;

@@ -11,7 +11,7 @@ import {
   scratchName,
 } from "../../core/table/placement.ts";
 import { type Replica, targetOf } from "../../core/table/replica.ts";
-import type { TargetTable } from "../../core/table/target-table.ts";
+import { needsPlacing, type TargetTable } from "../../core/table/target-table.ts";
 import { newId } from "../../system/ids.ts";
 import { createTable } from "./create-table.ts";
 import type { SyncRun } from "./run.ts";
@@ -28,7 +28,7 @@ function watchNames(run: SyncRun): void {
 export function watchForLateMoves(run: SyncRun): void {
   const isDue = (replica: Replica): boolean => {
     const target = targetOf(replica);
-    if (!target?.pendingNames.length || target.blocked || replica.health.kind !== "ok") return false;
+    if (!target || !needsPlacing(target) || target.blocked || replica.health.kind !== "ok") return false;
     return target.filled || !isScratch(target.currentName);
   };
   if (run.replicas.some(isDue)) watchNames(run);
@@ -102,7 +102,7 @@ async function makeMove(run: SyncRun, placement: Placement, replica: Replica, mo
     if (scopeOf(problem.code) !== "table") throw error;
     if (problem.code === "CLICKHOUSE_BUSY") watchNames(run);
     const now = await list(run);
-    if (now.some(({ name, uuid }) => name === move.from && uuid === targetOf(replica)?.uuid))
+    if (now.some(({ name, uuid }) => name === move.from && uuid === placement.withName(name)?.uuid))
       run.apply(replica.oid, { kind: "failed", problem });
     return placementOf(run, now);
   }

@@ -1,7 +1,7 @@
 import type { Position } from "../../core/stream/position.ts";
 import { isPaused } from "../../core/table/condition.ts";
 import { type Replica, runningCopiesOf, targetOf } from "../../core/table/replica.ts";
-import { needsAltering, type TargetTable } from "../../core/table/target-table.ts";
+import { needsAltering, needsPlacing, type TargetTable } from "../../core/table/target-table.ts";
 import { concurrently } from "../../system/concurrently.ts";
 import { markOldPlaces, runAlters, sweep } from "./alter-tables.ts";
 import { finishRebuild } from "./finish-rebuild.ts";
@@ -29,11 +29,9 @@ const whoseTarget = (run: SyncRun, test: (target: TargetTable, replica: Replica)
     return target && !isPaused(replica) && test(target, replica);
   });
 
-const isMoving = (target: TargetTable): boolean => target.pendingNames.length > 0;
-
 /** Does the work that the tables are owed in ClickHouse: names, then ALTERs, then rows. It is saved first. */
 async function reconcileClickHouse(run: SyncRun, willWrite: boolean): Promise<void> {
-  const [moving, altering] = [whoseTarget(run, isMoving), whoseTarget(run, needsAltering)];
+  const [moving, altering] = [whoseTarget(run, needsPlacing), whoseTarget(run, needsAltering)];
   if (moving.length + altering.length > 0) await run.save();
   const unlocated = run.replicas.some((replica) => targetOf(replica) && !run.located.has(replica.oid));
   if (moving.length > 0 || (unlocated && (willWrite || altering.length > 0))) await placeTables(run);
@@ -53,7 +51,7 @@ async function reconcileClickHouse(run: SyncRun, willWrite: boolean): Promise<vo
   );
   // A table that has just been filled can take its name.
   const unfilled = new Set(altering.flatMap((replica) => (targetOf(replica)?.filled ? [] : [replica.oid])));
-  if (whoseTarget(run, (target, { oid }) => target.filled && unfilled.has(oid) && isMoving(target)).length === 0)
+  if (whoseTarget(run, (target, { oid }) => target.filled && unfilled.has(oid) && needsPlacing(target)).length === 0)
     return;
   await run.save();
   await placeTables(run);

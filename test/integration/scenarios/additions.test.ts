@@ -89,9 +89,9 @@ test.for([
 
 test("an addition that the new table cannot have is named, and readers keep the old table until it is removed", async () => {
   const { pipe } = await designed();
-  await expect(migrate(pipe, "ALTER TABLE orders ALTER made TYPE text")).rejects.toThrow(
-    /the TTL cannot be carried over.*ADDITION_BLOCKS|CODEC of column `made` cannot.*ADDITION_BLOCKS/,
-  );
+  await expect(
+    migrate(pipe, "ALTER TABLE orders ALTER made DROP DEFAULT, ALTER made TYPE uuid USING gen_random_uuid()"),
+  ).rejects.toThrow(/the TTL cannot be carried over.*ADDITION_BLOCKS|CODEC of column `made` cannot.*ADDITION_BLOCKS/);
   expect(await tablesOf(pipe)).toEqual(["orders"]);
   expect(await lines(pipe, "SELECT DISTINCT toTypeName(made) FROM orders")).toEqual(["Date32"]);
   await pipe.clickhouse("ALTER TABLE orders REMOVE TTL");

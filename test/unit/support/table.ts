@@ -79,6 +79,6 @@ export class Table {
     const progress = { rows: 1, unfit: {}, endedAt: at(this.cursor) };
     for (const { id } of copiesOf(this.replica))
       this.on({ kind: "copy-reported", jobId: id, progress, cursor: at(this.cursor) });
-    return this.reconcile();
+    return this.advance().reconcile();
   }
 }

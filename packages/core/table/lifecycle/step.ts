@@ -75,7 +75,7 @@ function noteName(draft: Draft, name: string): void {
     currentName: name,
     blocked: target.filled && name !== targetName,
     pendingNames: stopped || name === targetName ? [] : target.pendingNames,
-    predecessor: target.filled && name === targetName ? undefined : target.predecessor,
+    predecessor: stopped || (target.filled && name === targetName) ? undefined : target.predecessor,
   }));
 }
 
