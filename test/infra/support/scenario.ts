@@ -10,7 +10,10 @@ export async function prepareSource(pipe, password) {
     CREATE TABLE orders (id int PRIMARY KEY, note text);
     INSERT INTO customers VALUES (1, 'Ada', '1990-01-01'), (2, 'Bo', NULL)`);
   const guide = fs.readFileSync(path.join(ROOT, "docs/deploying.md"), "utf8");
-  const sql = guide.match(/```sql\n(.*?)```/s)[1].replaceAll("walhouse", pipe.name);
+  const sql = guide
+    .match(/```sql\n(.*?)```/s)[1]
+    .replaceAll("walhouse", pipe.name)
+    .replaceAll("app_owner", "CURRENT_USER");
   const [always, from18] = sql.replace("…", password).split("-- On 18 and newer:");
   const [[version]] = await pipe.postgres("SHOW server_version_num");
   await pipe.postgres(Number(version) >= 180_000 ? always + from18 : always);
