@@ -23,6 +23,22 @@ const USUAL_REREAD_BYTES = 16 * 1024 * 1024;
  */
 export function restAfterDecoding(elapsedMs: number, rereadBytes: number, newBytes: number): number {
   if (rereadBytes < USUAL_REREAD_BYTES) return 0;
-  const repeatedMs = (elapsedMs * rereadBytes) / (rereadBytes + newBytes);
-  return Math.ceil(repeatedMs / REPEATED_SHARE - repeatedMs);
+  return restAfterRepeating((elapsedMs * rereadBytes) / (rereadBytes + newBytes));
 }
+
+/** A slot call that takes longer than this is at risk of running out of time. */
+const SLOW_WINDOW_MS = 60_000;
+
+/** The limit on the next window of WAL, after one of `width` bytes was read in `elapsedMs`. A limit that is not needed doubles. */
+export function nextWindowLimit(
+  width: number,
+  elapsedMs: number,
+  limit: number | undefined,
+  usual: number,
+): number | undefined {
+  const next = elapsedMs > SLOW_WINDOW_MS ? Math.ceil(Math.min(width, usual) / 2) : 2 * (limit ?? Infinity);
+  return next < usual ? next : undefined;
+}
+
+/** How long to leave the slot alone after work that took `elapsedMs`, and that will have to be done again. */
+export const restAfterRepeating = (elapsedMs: number): number => Math.ceil(elapsedMs / REPEATED_SHARE - elapsedMs);

@@ -42,7 +42,7 @@ export const ERRORS = {
   POSTGRES_LIMIT: [
     "stop",
     "table",
-    "Raise that limit for walhouse's role, as in `ALTER ROLE … SET temp_file_limit = '20GB'`.",
+    "Raise that limit for walhouse's role, as in `ALTER ROLE … SET temp_file_limit = '20GB'`. If time ran out, drop the slot, and the tables are copied again.",
   ],
   SLOT_TAKEN: [
     "stop",

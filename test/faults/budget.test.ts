@@ -1,9 +1,12 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
+import { provision } from "../../packages/pipeline/api/setup.ts";
 import { PostgresError } from "../../packages/postgres/connection/errors.ts";
 import { begin, expectSame, migrate } from "../support/expectations.ts";
 import { newPipe } from "../support/new-pipe.ts";
 import { openSession } from "../support/session.ts";
 import { expectEqual } from "./support/compare.ts";
+import { Fifo } from "./support/fifo.ts";
 import { invoke, pollOnce, withTables } from "./support/fixtures.ts";
 import { interceptCalls } from "./support/outside-calls.ts";
 
@@ -86,21 +89,66 @@ test("a new owner for the publication, or many enum labels at one spot, cause no
   expect(pipe.metrics.Refreshes).toBe(0);
 });
 
-test("messages stay hidden for as long as they are being applied", async () => {
-  const pipe = await withTables(await newPipe({}, { leaseMs: 1000 }));
+/** Has the pipe use a queue with SQS's own rules. */
+function useFifo(around = (_, proceed) => proceed()) {
+  const fifo = new Fifo();
+  interceptCalls(
+    async (call, proceed) => (call.service === "sqs" && fifo.answer(call.request)) || around(call, proceed),
+  );
+  return fifo;
+}
+
+test("a batch that outlasts the visibility timeout still has its message deleted", async () => {
+  const pipe = await withTables(await newPipe({}, { leaseMs: 2000 }));
+  const fifo = useFifo(({ text }, proceed) => (text.startsWith("INSERT") ? sleep(3000).then(proceed) : proceed()));
   await pipe.postgres("UPDATE t SET v = 'slow'");
   await pollOnce(pipe);
-  // On SQS, a receipt is good only while its message is hidden. The insert outlasts the first time in hiding.
-  let extensions = 0;
-  interceptCalls(async ({ text, request }, proceed) => {
-    if (text === "ChangeMessageVisibilityBatchCommand")
-      extensions += Math.sign(request.input.Entries[0].VisibilityTimeout);
-    if (text.startsWith("INSERT")) await expect.poll(() => extensions, { timeout: 30_000 }).toBeGreaterThan(3);
+  expect(fifo.depth).toBe(1);
+  await invoke(pipe, "batch-sync");
+  expect(fifo.depth).toBe(0);
+  await expectEqual(pipe);
+});
+
+test("a pipe that is set up again right after a teardown loses no message", async () => {
+  const pipe = await withTables(await newPipe());
+  const fifo = useFifo();
+  await pipe.api.teardown();
+  await provision(pipe.host);
+  await pollOnce(pipe);
+  expect(fifo.depth).toBeGreaterThan(0);
+});
+
+test("a transaction that cannot be decoded in time names its cause, and is not decoded again at once", async () => {
+  const pipe = await withTables(await newPipe());
+  let peeks = 0;
+  interceptCalls(async ({ text }, proceed) => {
+    if (!text.startsWith("COPY") || !text.includes("peek_binary_changes")) return proceed();
+    peeks++;
+    await sleep(500);
+    throw timeout();
+  });
+  await expect(pollOnce(pipe)).rejects.toMatchObject({ code: "POSTGRES_LIMIT" });
+  const before = peeks;
+  await expect(invoke(pipe, "poller", { once: true })).rejects.toMatchObject({ code: "POSTGRES_LIMIT" });
+  expect(peeks).toBe(before);
+});
+
+test("a lookup by a key that is a domain over a domain can use the index", async () => {
+  const pipe = await newPipe();
+  await begin(
+    pipe,
+    `CREATE DOMAIN a AS int; CREATE DOMAIN b AS a; CREATE TABLE t (id b PRIMARY KEY, n int, body text);
+     ALTER TABLE t ALTER body SET STORAGE EXTERNAL; INSERT INTO t SELECT generate_series(2, 5000);
+     INSERT INTO t VALUES (1, 0, repeat('x', 3000)); ANALYZE t`,
+  );
+  const lookups = [];
+  interceptCalls(({ text }, proceed) => {
+    if (text.includes("WITH ORDINALITY k(") && text.startsWith("COPY"))
+      lookups.push(/^COPY \((.*)\) TO STDOUT$/s.exec(text)[1]);
     return proceed();
   });
-  await invoke(pipe, "batch-sync");
-  expect([extensions > 3, (await pipe.status()).queueDepth]).toEqual([true, 0]);
-  await expectEqual(pipe);
+  await migrate(pipe, "UPDATE t SET n = 1 WHERE id = 1");
+  expect((await pipe.postgres(`EXPLAIN ${lookups[0]}`)).join()).toContain("Index Cond");
 });
 
 test("a batch that ends just before batch-sync lets go of its lease is not left for the next schedule", async () => {

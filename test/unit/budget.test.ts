@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { resize, restAfterDecoding } from "../../packages/core/budget.ts";
+import { nextWindowLimit, resize, restAfterDecoding } from "../../packages/core/budget.ts";
 import { fc } from "./support/fixtures.ts";
 
 test("work shrinks when it fails or is slow, and grows back within its bounds", () => {
@@ -24,4 +24,9 @@ test("WAL that is read again takes at most a fifth of the time", async () => {
       },
     ),
   );
+});
+
+test("a slow window of WAL is halved, and the limit then doubles away", () => {
+  expect(nextWindowLimit(1000, 90_000, undefined, 1000)).toBe(500);
+  expect([nextWindowLimit(200, 5, 200, 1000), nextWindowLimit(500, 5, 500, 1000)]).toEqual([400, undefined]);
 });

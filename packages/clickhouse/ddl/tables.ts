@@ -18,11 +18,12 @@ export async function listTables(target: Target, owner: string): Promise<ListedT
        if(engine_full LIKE '% TTL %', engine_full, '') AS engine
      FROM system.tables WHERE database = currentDatabase()`,
   );
+  const newer = rows.find(({ format }) => Number(format) > TABLE_FORMAT);
+  if (newer) throw new WalhouseError("FORMAT_UNKNOWN", `ClickHouse table ${newer.name} has format ${newer.format}`);
   return rows.map(({ name, uuid, format, engine }) => ({
     name,
     uuid,
     ours: format !== "",
-    tooNew: Number(format) > TABLE_FORMAT,
     ttl: engine ? parseCreate(`() ${engine}`).ttl : undefined,
   }));
 }

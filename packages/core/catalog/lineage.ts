@@ -15,6 +15,21 @@ const nameOf = ({ schema, name }: TableName): TableName => ({ schema, name });
 export const hasPast = ({ formerNames, columns }: SourceTable): boolean =>
   formerNames.length > 0 || columns.some(({ name, knownAs }) => knownAs.some((known) => known !== name));
 
+const withholdsAny = ({ columns }: SourceTable): boolean => columns.some(({ excluded }) => excluded);
+
+/** Whether an entry withholds columns of rows that may be replicated again: those of the `untracked` relations. */
+export const guardsAny = (table: SourceTable, untracked: ReadonlySet<number>): boolean =>
+  withholdsAny(table) && table.leaves.some(({ oid }) => untracked.has(oid));
+
+/** A detached partition may be published long after. Until then, an absent entry keeps its parent's rules for it. */
+export function keepersOf(parent: SourceTable, now: SourceTable, untracked: ReadonlySet<number>): SourceTable[] {
+  if (!parent.partitioned || !withholdsAny(parent)) return [];
+  const attached = new Set(now.leaves.map(({ oid }) => oid));
+  return parent.leaves
+    .filter(({ oid }) => !attached.has(oid) && untracked.has(oid))
+    .map((leaf) => ({ ...parent, oid: -leaf.oid, leaves: [leaf], base: undefined, absent: "it was detached" }));
+}
+
 /**
  * A table inherits from the table that last had its name, as after a dump and restore, and a detached partition from
  * its parent. Their attnums need not agree, so columns go by name: the one last seen, and the one that it has now.

@@ -2,12 +2,14 @@ import type { Settings } from "../settings/settings.ts";
 import { qualified } from "../settings/table-names.ts";
 import type { LeftOut, SourceTable, SourceTableSummary, TableReading } from "./catalog.ts";
 import { keptLeaves } from "./evidence.ts";
-import { hasPast, inheritanceAmong } from "./lineage.ts";
+import { guardsAny, hasPast, inheritanceAmong, keepersOf } from "./lineage.ts";
 import { baseOf, CatalogSettings, type Moment, observeTable } from "./observe-table.ts";
 
 export interface Reading {
   tables: TableReading[];
   leftOut: LeftOut[];
+  /** The OIDs of the other tables and partitions that exist. */
+  untracked?: ReadonlySet<number>;
 }
 
 /**
@@ -64,9 +66,13 @@ function markClashes(tables: SourceTable[], before: Map<number, SourceTable>, { 
   });
 }
 
-/** A departed table stays while its changes may still come, and for good if it has rules that follow its columns. */
+/**
+ * A departed table stays while its changes may still come, or it may return with withheld columns. It stays for good
+ * if it has rules that have followed a rename.
+ */
 function departed(table: SourceTable, reading: Reading, { revision, position }: Moment): SourceTable[] {
-  if (table.absent) return position < table.revision || hasPast(table) ? [table] : [];
+  const isNeeded = position < table.revision || hasPast(table) || guardsAny(table, reading.untracked ?? new Set());
+  if (table.absent) return isNeeded ? [table] : [];
   const leftOut = reading.leftOut.find((entry) => entry.table === qualified(table));
   const absent = leftOut ? `it is left out: ${leftOut.reason}` : "it was dropped, or `tables` selects it no more";
   return [{ ...table, absent, revision, base: position < table.revision ? table.base : undefined }];
@@ -85,7 +91,11 @@ export function observe(previous: SourceTable[], reading: Reading, settings: Set
   );
   const oids = new Set(present.map((table) => table.oid));
   const absent = previous.flatMap((table) => (oids.has(table.oid) ? [] : departed(table, reading, moment)));
-  return [...markClashes(present, before, moment), ...absent];
+  const keepers = present.flatMap((table) =>
+    keepersOf(before.get(table.oid) ?? table, table, reading.untracked ?? new Set()),
+  );
+  const kept = new Set(keepers.map(({ oid }) => oid));
+  return [...markClashes(present, before, moment), ...absent.filter(({ oid }) => !kept.has(oid)), ...keepers];
 }
 
 /** For a table whose rows in ClickHouse can no longer be proven right, though the catalog shows no change. */

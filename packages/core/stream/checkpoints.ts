@@ -65,9 +65,9 @@ export interface PollerCheckpoint {
   xmin: number;
   /** The last transaction before `position`, if that is known. */
   lastCommit?: Commit;
-  /** Set after a slot call has failed for its size: the most WAL that the next may cover. */
+  /** Set after a slot call has been slow, or has failed for its size: the most WAL that the next may cover. */
   windowBytes?: number;
-  /** Set while an open transaction makes every slot call read much WAL again: the earliest time for the next. */
+  /** Set while every slot call does much of the same work again: the earliest time for the next. */
   restUntilMs?: number;
 }
 

@@ -6,8 +6,6 @@ export interface ExistingTable {
   uuid: string;
   /** Whether this pipe created it. */
   ours: boolean;
-  /** Set if a newer release did. */
-  tooNew?: boolean;
 }
 
 export interface NameChange {
@@ -66,9 +64,6 @@ export class Placement {
     const from = this.#byUuid.get(target?.uuid ?? "")?.name;
     if (from === undefined || !(from === to || expected || isScratch(from) || this.#ownNames.has(from)))
       return refuse("TARGET_CHANGED", `ClickHouse table ${target?.currentName} was dropped or renamed`);
-    const holder = this.#byName.get(to);
-    if (this.#byName.get(from)?.tooNew || holder?.tooNew)
-      return refuse("FORMAT_UNKNOWN", `ClickHouse table ${to} has a format that this release does not know`);
     const stay: Move = { kind: "stay", name: from };
     // A table that was rebuilt under a new name has left its predecessor under the old one.
     const replaced = target?.filled && !stopped ? this.#byUuid.get(target.predecessor?.uuid ?? "") : undefined;
@@ -76,6 +71,7 @@ export class Placement {
       return { kind: "rename", from: replaced.name, to: scratchName(spareId) };
     if (from === to || (stopped && !isScratch(from))) return stay;
 
+    const holder = this.#byName.get(to);
     // Readers of the old name keep this table until its successor is full.
     if (!holder) return this.#awaited.has(from) ? stay : { kind: "rename", from, to };
     if (!holder.ours)

@@ -19,8 +19,10 @@ import { leftOutFindings, unmatchedFinding } from "../../postgres/checks/selecti
 import { slotBlockerFindings } from "../../postgres/checks/slot-blockers.ts";
 import type { Session } from "../../postgres/connection/session.ts";
 import { serverFindings } from "../../postgres/preflight.ts";
+import { allEntries } from "../../stores/document.ts";
 import { leftOutOf } from "../poll/maintain-publication.ts";
 import type { Runtime } from "../runtime.ts";
+import { refuseOthersSlot } from "./slot-owner.ts";
 import { tableNotes } from "./table-status.ts";
 
 export type Preflight = { postgres: Finding[]; clickhouse: Finding[] };
@@ -34,7 +36,12 @@ interface Planned {
 function layoutFindings(table: SourceTable, planned: Planned[]): Finding[] {
   try {
     planned.push({ table, layout: wantedLayout(table, clickhouseDialect("")) });
-    return tableNotes(table).map((note) => ({ level: "warning", message: `${qualified(table)}: ${note}` }));
+    const notes = tableNotes(table).map(
+      (note): Finding => ({ level: "warning", message: `${qualified(table)}: ${note}` }),
+    );
+    if (!table.missingRows) return notes;
+    const fix = "Select those tables too, or leave them out on purpose with `!pattern` in `tables`.";
+    return [...notes, tableError(`${qualified(table)} would be incomplete: ${table.missingRows}`, { fix })];
   } catch (error) {
     return [tableProblem(toProblem(error))];
   }
@@ -59,11 +66,25 @@ async function onceFiltered(runtime: Runtime): Promise<string[]> {
   }
 }
 
+/** What the pipe has seen so far, by which the settings follow renames. Before it is set up, there is nothing. */
+const savedCatalog = ({ state }: Runtime): Promise<SourceTable[]> =>
+  state.poller.read(allEntries).then(
+    ({ entries }) => [...entries.values()],
+    () => [],
+  );
+
+/** A pipe that has a checkpoint is left to its poller, which a look at the slot would hold up. */
+async function slotOwnerFindings(runtime: Runtime): Promise<Finding[]> {
+  if (!(await runtime.state.poller.head().catch(() => undefined))) await refuseOthersSlot(runtime);
+  return [];
+}
+
 async function tableFindings(runtime: Runtime, session: Session, planned: Planned[]): Promise<Finding[]> {
   const { settings } = runtime;
   const read = await readCatalog(session, settings);
   const reading = { tables: [...read.tables, ...read.unpublished], leftOut: read.leftOut };
-  const tables = observe([], reading, settings, { revision: ORIGIN, position: ORIGIN, xid: 0, replaced: new Set() });
+  const moment = { revision: ORIGIN, position: ORIGIN, xid: 0, replaced: new Set<number>() };
+  const tables = observe(await savedCatalog(runtime), reading, settings, moment).filter(({ absent }) => !absent);
   const selected = new Set([...tables.map(qualified), ...read.leftOut.map((entry) => entry.table)]);
   const unused = new Overrides(settings.overrides).unused([...selected].map(parseTableName));
   const filtered = read.publication && read.unpublished.length > 0 ? await onceFiltered(runtime) : [];
@@ -134,6 +155,7 @@ export async function preflight(runtime: Runtime): Promise<Preflight> {
   // The first finding is an error if the server is out of reach or too old.
   if (postgres[0]?.level !== "error") {
     postgres.push(...(await inSession((session) => slotBlockerFindings(session, name))));
+    postgres.push(...(await guarded(() => slotOwnerFindings(runtime))));
     postgres.push(...(await inSession((session) => tableFindings(runtime, session, planned))));
   }
   const clickhouse = await guarded(async () => {

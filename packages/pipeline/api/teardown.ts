@@ -1,15 +1,14 @@
 import { hasCode, WalhouseError } from "../../core/errors.ts";
 import { quoteName, type Session } from "../../postgres/connection/session.ts";
 import { readPublication } from "../../postgres/replication/publication.ts";
-import { dropSlot, readSlot, slotName } from "../../postgres/replication/slot.ts";
-import { requireOwnSlot } from "../../postgres/replication/slot-owner.ts";
+import { dropSlot, slotName } from "../../postgres/replication/slot.ts";
 import type { Queue } from "../../stores/stores.ts";
 import type { Runtime } from "../runtime.ts";
 import { changeControl, untilFree } from "./control.ts";
+import { refuseOthersSlot } from "./slot-owner.ts";
 
 const AFTER_EVERY_KEY = "~";
 const HIDE_SECONDS = 30;
-const LOOK_MS = 60_000;
 
 /** Returns whether it left the publication: it belongs to another role, or has filters that a new one would lack. */
 async function clearSource(session: Session, name: string): Promise<boolean> {
@@ -36,13 +35,6 @@ async function emptyQueue(queue: Queue): Promise<void> {
     if (messages.length === 0) return;
     await queue.delete(messages);
   }
-}
-
-/** Without a checkpoint of its own, this deployment may be looking at another's slot. */
-async function refuseOthersSlot({ source, settings, state, stores }: Runtime): Promise<void> {
-  if (await state.poller.head().catch(() => undefined)) return;
-  const slot = await source.session((session) => readSlot(session, settings.name));
-  if (slot && !slot.lost) await requireOwnSlot(source, { pipe: settings.name, timeoutMs: LOOK_MS }, stores.deployment);
 }
 
 /** Drops the slot, the publication and the state. Only a mark stays, which keeps a scheduled poller from starting over. */

@@ -37,7 +37,9 @@ async function verifyReplica(host: Host, replica: Replica, { onProgress }: Verif
   const { source, target, settings } = host.runtime;
   const [table, targetTable, reason] = [qualified(replica.source), targetOf(replica), whyNotComparable(replica)];
   if (reason || !targetTable) return { table, outcome: "unproven", reason: reason ?? "it has not been copied yet" };
-  const filter = await source.session((session) => rowFilterOf(session, settings.name, replica.oid));
+  const published = { pipe: settings.name, oid: replica.oid, identity: undefined };
+  const filter = await source.session((session) => rowFilterOf(session, published));
+  if (!filter) return { table, outcome: "unproven", reason: "it has just left the publication" };
   const verification = await verifyTable({
     postgres: (sql, values) => source.yielding((session) => session.query(sql, values)),
     clickhouse: (sql) => target.query(sql),

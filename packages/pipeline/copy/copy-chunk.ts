@@ -17,7 +17,11 @@ export interface Copied {
 }
 
 /** As a rule a chunk fits one insert, which then starts only after its lock in Postgres is released. */
-export async function copyChunk(runtime: Runtime, { replica, table, job }: OpenJob, chunk: Chunk): Promise<Copied> {
+export async function copyChunk(
+  runtime: Runtime,
+  { replica, table, job, identity }: OpenJob,
+  chunk: Chunk,
+): Promise<Copied> {
   const inserter = new Inserter(runtime, table);
   const { block } = inserter;
   const { columns } = table.layout;
@@ -31,7 +35,7 @@ export async function copyChunk(runtime: Runtime, { replica, table, job }: OpenJ
       .yielding((session) =>
         scanPages(
           session,
-          { pipe: runtime.settings.name, oid: replica.oid },
+          { pipe: runtime.settings.name, oid: replica.oid, identity },
           chunk,
           liveColumns(table.layout),
           (row, { starts, ends }) => {

@@ -9,6 +9,8 @@ export interface OpenJob {
   replica: Replica;
   table: TargetTable;
   job: RunningCopy;
+  /** The database that the replica's OID and attnums belong to. */
+  identity?: string;
 }
 
 function jobsOf(replica: Replica): OpenJob[] {
@@ -17,8 +19,8 @@ function jobsOf(replica: Replica): OpenJob[] {
 }
 
 export async function openJobs({ state }: Runtime): Promise<OpenJob[]> {
-  const { entries } = await state.sync.read((summaries) => withActivity(summaries, "active"));
-  return [...entries.values()].flatMap(jobsOf);
+  const { entries, overview } = await state.sync.read((summaries) => withActivity(summaries, "active"));
+  return [...entries.values()].flatMap(jobsOf).map((job) => ({ ...job, identity: overview?.identity }));
 }
 
 /** Whether batch-sync still wants this job, in this very table with these very columns. */

@@ -5,7 +5,7 @@ import { epochOf, ORIGIN, parseLsn, positionAt } from "../../core/stream/positio
 import type { Session } from "../../postgres/connection/session.ts";
 import { serverFindings } from "../../postgres/preflight.ts";
 import { hasSameHistory } from "../../postgres/replication/history.ts";
-import { createPublicationSql } from "../../postgres/replication/publication.ts";
+import { createPublicationSql, DATABASE_ID } from "../../postgres/replication/publication.ts";
 import { createSlot, dropSlot, readSlot, readTimeline } from "../../postgres/replication/slot.ts";
 import { claimSlot, requireOwnSlot } from "../../postgres/replication/slot-owner.ts";
 import { reportGap } from "../gap.ts";
@@ -16,7 +16,7 @@ type Server = ServerState & { version: number };
 
 const SERVER = `SELECT current_setting('server_version_num')::int AS version,
   (SELECT oid FROM pg_publication WHERE pubname = $1) AS "publicationOid",
-  (SELECT system_identifier || '/' || oid FROM pg_control_system(), pg_database WHERE datname = current_database()) AS database,
+  (${DATABASE_ID}) AS database,
   CASE WHEN NOT pg_is_in_recovery() THEN pg_current_wal_flush_lsn() END AS wal`;
 
 async function readServer(session: Session, name: string): Promise<Server> {

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { WalhouseError } from "../../core/errors.ts";
 import type { Position } from "../../core/stream/position.ts";
 import { emitMarker } from "../../postgres/replication/slot.ts";
 import { claimSlot } from "../../postgres/replication/slot-owner.ts";
@@ -46,7 +47,12 @@ function pass(invocation: Invocation, lease: PollerLease, event: PollEvent): Pro
   return runtime.source.session(async (session) => {
     const progress = await openStream(invocation, session, lease);
     const publisher = new SegmentPublisher(runtime, progress);
-    const { xmin: oldestBefore, restUntilMs = 0, deployment = "" } = progress.checkpoint;
+    const { xmin: oldestBefore, restUntilMs = 0, windowBytes, deployment = "" } = progress.checkpoint;
+    // A transaction that was too large is not decoded again at once, unless someone waits for the answer.
+    if (windowBytes === 1 && Date.now() < restUntilMs && !event.flush) {
+      const [last] = (await runtime.state.lastErrors.read(["poller"])).values();
+      if (last?.code === "POSTGRES_LIMIT") throw new WalhouseError(last.code, last.message);
+    }
     const read = async (): Promise<boolean> => {
       const marker = await emitMarker(session);
       const snapshot = await trackCatalog(runtime, session, progress, event.flush === true);

@@ -1,5 +1,5 @@
-import { restAfterDecoding } from "../../core/budget.ts";
-import { WalhouseError } from "../../core/errors.ts";
+import { nextWindowLimit, restAfterDecoding, restAfterRepeating } from "../../core/budget.ts";
+import { toProblem, WalhouseError } from "../../core/errors.ts";
 import { epochOf, latest, lsnOf, positionAt } from "../../core/stream/position.ts";
 import type { Session } from "../../postgres/connection/session.ts";
 import { advance, decodingFailureOf, peek } from "../../postgres/replication/decoding.ts";
@@ -74,17 +74,24 @@ async function readWindow(pass: Pass, uptoLsn: bigint, unconverted = false): Pro
  * A window that fails for what it holds is narrowed, and the next ones widen again. That takes all that comes before
  * the transaction at fault, and leaves it alone in a window of one byte. Returns whether to go on reading.
  */
-async function readOrNarrow(pass: Pass, width: number): Promise<boolean> {
+async function readOrNarrow(pass: Pass, width: number, reread: number): Promise<boolean> {
   const { progress, runtime } = pass;
   const uptoLsn = lsnOf(progress.checkpoint.position) + BigInt(width);
+  const startMs = Date.now();
   try {
     const whole = await readWindow(pass, uptoLsn);
-    const wider = 2 * (progress.checkpoint.windowBytes ?? Infinity);
-    progress.note({ windowBytes: wider < runtime.tuning.windowBytes && uptoLsn < pass.marker.lsn ? wider : undefined });
+    // Time that went into reading old WAL again would only grow with narrower windows.
+    const ownMs = ((Date.now() - startMs) * width) / (width + reread);
+    const limit = nextWindowLimit(width, ownMs, progress.checkpoint.windowBytes, runtime.tuning.windowBytes);
+    progress.note({ windowBytes: uptoLsn < pass.marker.lsn ? limit : undefined });
     return whole;
   } catch (error) {
     const failure = decodingFailureOf(error);
-    if (!failure || (failure === "too-large" && width === 1)) throw error;
+    if (!failure) throw error;
+    if (failure === "too-large" && width === 1) {
+      await progress.save({ windowBytes: 1, restUntilMs: Date.now() + restAfterRepeating(Date.now() - startMs) });
+      throw new WalhouseError("POSTGRES_LIMIT", `One transaction is too large to decode. ${toProblem(error).message}`);
+    }
     await progress.save({ windowBytes: width > 1 ? Math.ceil(width / 8) : undefined });
     if (width > 1) return true;
     if (failure === "encoding") return readWindow(pass, uptoLsn, true);
@@ -100,7 +107,7 @@ export async function readToMarker(pass: Pass): Promise<{ reached: boolean; rest
   let restMs = 0;
   for (let goOn = true; goOn && position() < marker.lsn; goOn &&= pass.timeLeftMs() >= 0) {
     const [reread, from, startMs] = [await rereadBytes(pass), position(), Date.now()];
-    goOn = await readOrNarrow(pass, windowBytes(pass, reread));
+    goOn = await readOrNarrow(pass, windowBytes(pass, reread), reread);
     await advance(runtime.source, slotCall(pass), position());
     restMs += restAfterDecoding(Date.now() - startMs, reread, Number(position() - from));
   }

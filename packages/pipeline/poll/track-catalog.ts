@@ -26,6 +26,7 @@ interface Tracking {
 
 interface Observation {
   tables: TableReading[];
+  untracked?: ReadonlySet<number>;
   overview: Omit<CatalogOverview, "revision">;
   snapshot: Snapshot;
 }
@@ -53,7 +54,7 @@ async function takeReading({ runtime, session, progress, locks }: Tracking): Pro
       })),
   ];
   const overview = { identity: identityText(checkpoint.identity), leftOut, filtered, damaged: false };
-  return { tables: read.tables, overview, snapshot: read.snapshot };
+  return { tables: read.tables, untracked: read.untracked, overview, snapshot: read.snapshot };
 }
 
 /** A marker is flushed, so no crash of Postgres can make a later revision lower than this one. */
@@ -77,7 +78,11 @@ async function saveRevision(
   const { entries: before, lost } = await lease.load(affected);
   if (lost.length > 0) reportGap(runtime, "part of the saved catalog was lost");
   const previous = isForeign(progress) ? disown([...before.values()]) : [...before.values()];
-  const reading = { tables: seen.tables.filter((table) => affected.has(table.oid)), leftOut: seen.overview.leftOut };
+  const reading = {
+    tables: seen.tables.filter((table) => affected.has(table.oid)),
+    leftOut: seen.overview.leftOut,
+    untracked: seen.untracked,
+  };
   const replaced = new Set<number>();
   for (const oid of rewrittenLeaves(previous, reading.tables))
     if (!(await hasRowsBefore(locks, oid, checkpoint.xmin))) replaced.add(oid);

@@ -16,14 +16,15 @@ export async function applyChanges(
   after: Position,
 ): Promise<void> {
   const [{ oid, floor }, table] = [replica, changeTargetOf(replica)];
+  const { settings, state, target } = run.runtime;
   if (!table) {
     // Its rows will be copied again, but an ignored TRUNCATE decides which of those that it has now are retained.
-    const truncatedAt = run.runtime.settings.truncate === "ignore" ? lastTruncate(sections) : undefined;
+    const truncatedAt = settings.truncate === "ignore" ? lastTruncate(sections) : undefined;
     return run.apply(oid, { kind: "changes-written", outcome: { unfit: {}, truncatedAt, lackedKey: false } });
   }
-  const { state, target } = run.runtime;
   const expiry = expirySql(run.ttls.get(table.uuid ?? "") ?? "");
-  const changes = { oid, table, sections, after: latest(after, floor), covered: awaitsWholeCopy(replica) };
+  const published = { pipe: settings.name, oid, identity: run.followed.identity };
+  const changes = { published, table, sections, after: latest(after, floor), covered: awaitsWholeCopy(replica) };
   const written = await writeChanges(run.runtime, { ...changes, listsKeys: expiry !== undefined });
   const { lastKey, rows, onlyInserts, changedKeys, ...outcome } = written;
   const since = justAfter(changes.after);

@@ -6,7 +6,6 @@ import { discardSegments, unpackSegment } from "../../stores/segment-queue.ts";
 import type { Message } from "../../stores/stores.ts";
 import { concurrently } from "../../system/concurrently.ts";
 import { reportGap } from "../gap.ts";
-import type { Runtime } from "../runtime.ts";
 import { applyChanges } from "./apply-changes.ts";
 import { checkLastWrites } from "./last-writes.ts";
 import { park } from "./parking.ts";
@@ -83,10 +82,15 @@ async function applyMessages(run: SyncRun, messages: Message[], polled: PollerCh
   return true;
 }
 
-/** SQS refuses to delete a message whose time in hiding has run out, so that time is extended while `work` runs. */
-async function whileHidden<T>({ stores, tuning }: Runtime, messages: Message[], work: () => Promise<T>): Promise<T> {
-  const extend = (): void => void stores.queue.hide(messages, hideSeconds(tuning.leaseMs)).catch(() => {});
-  const heartbeat = setInterval(extend, tuning.leaseMs / 3);
+/**
+ * SQS refuses to delete a message whose time in hiding has run out, so that time is extended while `work` runs. A worker
+ * that has lost its lease stops that, or its successor would get no message.
+ */
+async function whileHidden<T>({ runtime, lease }: SyncRun, messages: Message[], work: () => Promise<T>): Promise<T> {
+  const { stores, tuning } = runtime;
+  const extend = (): Promise<void> =>
+    lease.confirm().then(() => stores.queue.hide(messages, hideSeconds(tuning.leaseMs)));
+  const heartbeat = setInterval(() => void extend().catch(() => {}), tuning.leaseMs / 3);
   try {
     return await work();
   } finally {
@@ -104,7 +108,7 @@ export async function drain(run: SyncRun): Promise<void> {
     if (messages.length === 0) return;
     let done = false;
     try {
-      done = await whileHidden(run.runtime, messages, () => applyMessages(run, messages, polled));
+      done = await whileHidden(run, messages, () => applyMessages(run, messages, polled));
     } finally {
       // Giving them back only saves the next run a wait.
       await (done ? stores.queue.delete(messages) : stores.queue.hide(messages, 0).catch(() => {}));

@@ -60,13 +60,20 @@ export async function readCatalog(session: Session, settings: Settings): Promise
     withholdsColumns(override) ? [key] : [],
   );
   const strayOverrides = namesOfNoTable(withholding, all);
-  const accountedFor = new Set(oids).union(negated);
+  const reads = tables.map((table) => {
+    const rows = { relations: relations.get(table.oid) ?? [], columns: columnsOf.get(table.oid) ?? [] };
+    return {
+      table,
+      read: whyHeldBack(table, strayExceptions) ?? toReading(table, rows, { types, publication, version }),
+    };
+  });
+  const accountedFor = new Set(reads.flatMap(({ table, read }) => ("reason" in read ? [] : table.oid))).union(negated);
   const missingRowsOf = ({ oid, children }: Relation): string | undefined => {
     if (distributed.has(oid)) return "Citus keeps its rows in shards, which are not replicated";
     const child = children.find((each) => !accountedFor.has(each));
     const named = child && all.find((relation) => relation.oid === child);
     return named
-      ? `tables that inherit from it, such as ${qualified(named)}, are not selected, so their rows are not replicated`
+      ? `tables that inherit from it, such as ${qualified(named)}, are left out or not selected, so their rows are not replicated`
       : undefined;
   };
 
@@ -82,9 +89,7 @@ export async function readCatalog(session: Session, settings: Settings): Promise
     })),
     unpublished: [],
   };
-  for (const table of tables) {
-    const rows = { relations: relations.get(table.oid) ?? [], columns: columnsOf.get(table.oid) ?? [] };
-    const read = whyHeldBack(table, strayExceptions) ?? toReading(table, rows, { types, publication, version });
+  for (const { table, read } of reads) {
     if ("reason" in read) {
       reading.leftOut.push({ table: qualified(table), ...read });
       continue;
@@ -94,5 +99,6 @@ export async function readCatalog(session: Session, settings: Settings): Promise
     if (publication?.members.has(table.oid)) reading.tables.push(whole);
     else reading.unpublished.push({ ...whole, owned: table.owned });
   }
-  return reading;
+  const tracked = new Set(reading.tables.map(({ oid }) => oid));
+  return { ...reading, untracked: new Set(all.map(({ oid }) => oid)).difference(tracked) };
 }

@@ -138,7 +138,7 @@ export function riskFindings(server: Server): Finding[] {
       encoding !== "SQL_ASCII",
       `the encoding is ${encoding}`,
       "warning",
-      "The encoding is SQL_ASCII, so text that is not UTF-8 would stop the stream",
+      "The encoding is SQL_ASCII, so text that is not UTF-8 would pause its table",
       { fix: "Store only UTF-8 in the replicated tables." },
     ),
   ];

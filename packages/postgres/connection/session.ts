@@ -26,6 +26,11 @@ export class Session {
     }
   }
 
+  /** Cuts the connection, which fails whatever runs on it. */
+  abandon(): void {
+    this.#client.connection.stream.destroy();
+  }
+
   async one<Row>(sql: string, values?: unknown[]): Promise<Row> {
     return (await this.query<Row>(sql, values))[0] as Row;
   }

@@ -21,6 +21,7 @@ const SESSION_SETTINGS = `
 const NOTICE_DEAD_CLIENT = "SET client_connection_check_interval = '2s'";
 
 const WATCH_MS = 500;
+const BLIND_LOOKS = 3;
 const END_IF_BLOCKING = `SELECT pg_terminate_backend($1)
   WHERE EXISTS (SELECT FROM pg_locks WHERE NOT granted AND $1 = ANY(pg_blocking_pids(pid)))`;
 
@@ -60,7 +61,7 @@ export class Source {
   yielding<T>(work: (session: Session) => Promise<T>): Promise<T> {
     return this.session(async (session) => {
       const done = new AbortController();
-      const gaveWay = this.#watch(session.backend, done.signal);
+      const gaveWay = this.#watch(session, done.signal);
       const [outcome] = await Promise.allSettled([work(session)]);
       done.abort();
       if (await gaveWay) throw new GaveWay();
@@ -77,13 +78,20 @@ export class Source {
     return this.#pool.end();
   }
 
-  /** Returns whether it ended the backend. A cancel would not do: it cannot interrupt a write to a slow client. */
-  async #watch(backend: number, done: AbortSignal): Promise<boolean> {
-    while (await sleep(WATCH_MS, true, { signal: done }).catch(() => false)) {
+  /**
+   * Returns whether it ended the session. A cancel would not do: it cannot interrupt a write to a slow client. If it
+   * cannot look, as when it gets no connection, it takes it that someone waits.
+   */
+  async #watch(session: Session, done: AbortSignal): Promise<boolean> {
+    for (let blind = 0; await sleep(WATCH_MS, true, { signal: done }).catch(() => false); ) {
       const client = await this.#connect().catch(() => undefined);
-      const ended = await client?.query(END_IF_BLOCKING, [backend]).catch(() => undefined);
+      const ended = await client?.query(END_IF_BLOCKING, [session.backend]).catch(() => undefined);
       client?.release(!ended);
       if (ended?.rowCount) return true;
+      blind = ended ? 0 : blind + 1;
+      if (blind < BLIND_LOOKS || done.aborted) continue;
+      session.abandon();
+      return true;
     }
     return false;
   }

@@ -53,24 +53,40 @@ export async function readPublication(session: Session, name: string): Promise<P
   return { ...row, members: new Map(members.map((member) => [member.oid, member])) };
 }
 
-/** Postgres itself ignores the filter of a table whose schema is published too. */
-const ROW_FILTER = `
-  SELECT pg_get_expr(prqual, prrelid) AS filter FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid
-  WHERE pubname = $1 AND prrelid = $2 AND NOT EXISTS
-    (SELECT FROM pg_publication_namespace JOIN pg_class c ON relnamespace = pnnspid WHERE pnpubid = p.oid AND c.oid = prrelid)`;
+/** A replicated table: its pipe, its OID, and as in `identityText`, the database in which that OID means it. */
+export interface Published {
+  pipe: string;
+  oid: number;
+  identity: string | undefined;
+}
 
-const MEMBERSHIP = `
-  SELECT to_jsonb(r) ->> 'prqual' IS NOT NULL AS "hasFilter" FROM pg_publication p JOIN pg_publication_rel r ON prpubid = p.oid
+export const DATABASE_ID = `SELECT system_identifier || '/' || oid FROM pg_control_system(), pg_database WHERE datname = current_database()`;
+
+const COVERAGE = `
+  SELECT puballtables AS "allTables", r.oid IS NOT NULL AS listed, to_jsonb(r) ->> 'prqual' IS NOT NULL AS "hasFilter",
+    current_setting('server_version_num')::int >= 150000 AS "hasSchemas", (${DATABASE_ID}) AS database
+  FROM pg_publication p LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = $2 WHERE pubname = $1`;
+
+const IN_PUBLISHED_SCHEMA = `SELECT FROM pg_publication p JOIN pg_publication_namespace ON pnpubid = p.oid
+  JOIN pg_class c ON relnamespace = pnnspid WHERE pubname = $1 AND c.oid = $2`;
+
+const ROW_FILTER = `SELECT pg_get_expr(prqual, prrelid) AS filter FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid
   WHERE pubname = $1 AND prrelid = $2`;
 
 /**
  * The condition that the publication's rows of a table meet, as it stands now. Every read of the table applies it, as
- * pgoutput does for the stream. It names columns without their table.
+ * pgoutput does for the stream. It names columns without their table. It is undefined if nothing may be read: the table
+ * is not published now, or this is another database.
  */
-export async function rowFilterOf(session: Session, name: string, oid: number): Promise<string> {
-  const [member] = await session.query<{ hasFilter: boolean }>(MEMBERSHIP, [name, oid]);
-  const [row] = member?.hasFilter ? await session.query<{ filter: string | null }>(ROW_FILTER, [name, oid]) : [];
-  return `(${row?.filter ?? "true"})`;
+export async function rowFilterOf(session: Session, { pipe, oid, identity }: Published): Promise<string | undefined> {
+  type Coverage = Record<"allTables" | "listed" | "hasFilter" | "hasSchemas", boolean> & { database: string };
+  const [found] = await session.query<Coverage>(COVERAGE, [pipe, oid]);
+  if (!found || identity?.startsWith(`${found.database}/`) === false) return undefined;
+  if (found.allTables || (found.listed && !found.hasFilter)) return "true";
+  // Postgres itself ignores the filter of a table whose schema is published too.
+  if (found.hasSchemas && (await session.query(IN_PUBLISHED_SCHEMA, [pipe, oid])).length > 0) return "true";
+  const [row] = found.listed ? await session.query<{ filter: string | null }>(ROW_FILTER, [pipe, oid]) : [];
+  return row && `(${row.filter ?? "true"})`;
 }
 
 export const createPublicationSql = (name: string, version: number): string =>

@@ -3,15 +3,9 @@ import { Tuple } from "../../core/stream/tuple.ts";
 import type { Chunk } from "../../core/table/copy-progress.ts";
 import type { LayoutColumn } from "../../core/table/layout.ts";
 import { quoteName, quoteText, type Session } from "../connection/session.ts";
-import { rowFilterOf } from "../replication/publication.ts";
+import { type Published, rowFilterOf } from "../replication/publication.ts";
 import { splitRow } from "./copy-text.ts";
 import { type LockedColumn, lockTable } from "./lock-table.ts";
-
-/** A replicated table, and the pipe whose publication may filter its rows. */
-export interface Published {
-  pipe: string;
-  oid: number;
-}
 
 /** Gets a row's bytes and where its cells lie. Both are valid during the call only. */
 export type CellHandler = (row: Buffer, cells: Tuple) => Promise<void> | undefined;
@@ -38,19 +32,28 @@ function current(wanted: LayoutColumn[], present: Map<number, LockedColumn>): Lo
  */
 export async function scanPages(
   session: Session,
-  { pipe, oid }: Published,
+  published: Published,
   { leaf, filenode, pages: [fromPage, toPage] }: Chunk,
   columns: LayoutColumn[],
   onRow: CellHandler,
 ): Promise<"read" | "rewritten" | "altered"> {
-  const table = await lockTable(session, leaf, oid);
+  const table = await lockTable(session, leaf, published.oid);
+  const filter = await rowFilterOf(session, published);
   const names = table && current(columns, table.columns)?.map((column) => quoteName(column.name));
-  const outcome = !table ? "read" : table.filenode !== filenode ? "rewritten" : names ? "read" : "altered";
+  const outcome = !filter
+    ? "altered"
+    : !table
+      ? "read"
+      : table.filenode !== filenode
+        ? "rewritten"
+        : names
+          ? "read"
+          : "altered";
   if (table && names && outcome === "read")
     await copyCells(
       session,
       names,
-      `${table.from} WHERE ctid >= '(${fromPage},0)' AND ctid < '(${toPage},0)' AND ${await rowFilterOf(session, pipe, oid)}`,
+      `${table.from} WHERE ctid >= '(${fromPage},0)' AND ctid < '(${toPage},0)' AND ${filter}`,
       onRow,
     );
   await session.query("COMMIT");
@@ -59,17 +62,18 @@ export async function scanPages(
 
 /**
  * Reads `columns` of the rows that have `keys` now. The last cell of each row is the index of its key.
- * It reads nothing if the table is gone or its key has changed, since a refresh is then on its way.
+ * It reads nothing if the table is gone or unpublished, or its key has changed, since a refresh is then on its way.
  */
 export async function readByKey(
   session: Session,
-  { pipe, oid }: Published,
+  published: Published,
   { key, keys, columns }: { key: LayoutColumn[]; keys: string[][]; columns: LayoutColumn[] },
   onRow: CellHandler,
 ): Promise<void> {
-  const table = await lockTable(session, oid, oid);
+  const table = await lockTable(session, published.oid, published.oid);
+  const filter = await rowFilterOf(session, published);
   const keyNow = table && current(key, table.columns);
-  if (table && keyNow) {
+  if (table && keyNow && filter) {
     const select = columns.map(({ attnum, name, typeOid }) => {
       const column = table.columns.get(attnum);
       if (column && column.typeOid !== typeOid)
@@ -83,7 +87,7 @@ export async function readByKey(
         `t.${quoteName(name)}::${comparedAs} ${equals} k.${names[part]}::${comparedAs}`,
     );
     const rest = `unnest(${lists.join()}) WITH ORDINALITY k(${names.join()}, "key place")
-      JOIN ${table.from} t ON ${match.join(" AND ")} WHERE ${await rowFilterOf(session, pipe, oid)}`;
+      JOIN ${table.from} t ON ${match.join(" AND ")} WHERE ${filter}`;
     await copyCells(session, [...select, `k."key place" - 1`], rest, onRow);
   }
   await session.query("COMMIT");

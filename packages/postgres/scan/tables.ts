@@ -41,7 +41,7 @@ export function leafSizes(session: Session, root: number, only?: number[]): Prom
 
 /**
  * The transactions that began before `xid`, have written to the table, and have not ended. They are told by their own
- * ids, which a prepared transaction keeps through a restart.
+ * ids, which a prepared transaction keeps through a restart. Those ids wrap around, so a full one is compared too.
  */
 export function writersOf(session: Session, root: number, xid: number): Promise<OpenTransaction[]> {
   return session.query(
@@ -50,7 +50,7 @@ export function writersOf(session: Session, root: number, xid: number): Promise<
      JOIN locks own ON own.virtualtransaction = held.virtualtransaction AND own.locktype = 'transactionid' AND own.granted
      JOIN (${OPEN_TRANSACTIONS}) open ON open.xid = own.transactionid
      WHERE held.relation IN (TABLE tree) AND held.granted AND held.mode = 'RowExclusiveLock' AND open.database = current_database()
-       AND age(open.xid) > age($2::text::xid)`,
-    [root, xid % 2 ** 32],
+       AND age(open.xid) > age($2::text::xid) AND pg_snapshot_xmin(pg_current_snapshot())::text::int8 < $3`,
+    [root, xid % 2 ** 32, xid],
   );
 }

@@ -29,6 +29,7 @@ test("check, setup, sync, status and teardown, in the order a user meets them", 
     queueDepth: expect.any(Number),
     sourceProblem: null,
     longTransaction: expect.toBeOneOf([null, expect.any(Object)]),
+    refusedWrites: [],
     errors: [],
     tables: [
       {

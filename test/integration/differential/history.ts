@@ -83,6 +83,8 @@ class History {
     // An exclusion follows a rename only if a poll has seen it.
     await this.call("poller");
     await dumpAndRestore(this.url, this.database);
+    // The new slot cannot be made beside an open transaction.
+    await this.call("poller");
   }
 
   async hasPrimaryKey({ oid }) {

@@ -26,7 +26,7 @@ export class Retention {
       const table = tables.find((each) => each.oid === oid);
       if (!table) continue;
       const [[found]] = await pipe.clickhouse(
-        `SELECT count() FROM ${table.name} WHERE part BETWEEN ${low} AND ${high}`,
+        `SELECT count() FROM ${table.name} WHERE part BETWEEN ${Number(low)} AND ${Number(high)}`,
       );
       assert.equal(Number(found), rows, `${table.name} has lost retained rows`);
     }

@@ -130,6 +130,6 @@ test("a table that a newer release has made is left alone", async () => {
   const pipe = await newPipe();
   await begin(pipe, ORDERS);
   await pipe.clickhouse(`ALTER TABLE orders MODIFY COMMENT 'walhouse format 2, pipe ${pipe.name}'`);
-  await expect(migrate(pipe, "DELETE FROM orders")).rejects.toThrow(/FORMAT_UNKNOWN/);
+  await expect(migrate(pipe, "DELETE FROM orders")).rejects.toMatchObject({ code: "FORMAT_UNKNOWN" });
   expect(await lines(pipe, "SELECT count() FROM orders")).toEqual(["3"]);
 });

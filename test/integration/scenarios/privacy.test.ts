@@ -99,3 +99,35 @@ test("an exclusion also removes a column that Postgres has dropped, and one of a
   expect([await columnsOf(pipe, "a"), await columnsOf(pipe, "b")]).toEqual([["id"], ["id"]]);
   await expectSame(pipe, "SELECT id FROM a");
 });
+
+test("a copy reads no more of a filtered table once it has left the publication", async ({ skip }) => {
+  const pipe = await filteredPipe(skip);
+  await pipe.refresh("t");
+  pipe.host.triggers = false;
+  await pipe.host.call("poller", { once: true, flush: true });
+  await pipe.host.call("batch-sync", {});
+  await pipe.postgres(`ALTER PUBLICATION ${pipe.name} DROP TABLE t`);
+  await pipe.host.call("copy", {});
+  expect([(await pipe.table("public.t")).state, await lines(pipe, "SELECT id FROM t")]).toEqual(["copying", ["1"]]);
+});
+
+test("an exclusion waits for a table that is left out, and for a detached partition that is selected later", async () => {
+  const overrides = { t: { exclude: ["secret"] }, p: { exclude: ["secret"] } };
+  const pipe = await newPipe({ tables: ["t", "p", "clock"], overrides });
+  await begin(
+    pipe,
+    `CREATE TABLE t (id int PRIMARY KEY, secret text); CREATE TABLE clock (id int PRIMARY KEY);
+     CREATE TABLE p (LIKE t INCLUDING ALL) PARTITION BY LIST (id); CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1)`,
+  );
+  for (const sql of [
+    "ALTER TABLE t DROP CONSTRAINT t_pkey; ALTER TABLE p DETACH PARTITION p1",
+    "ALTER TABLE clock ADD a int",
+    "ALTER TABLE clock ADD b int",
+  ]) {
+    await pipe.postgres(sql);
+    await pipe.api.sync();
+  }
+  pipe.configure({ overrides });
+  await migrate(pipe, "ALTER TABLE t RENAME secret TO open; ALTER TABLE t ADD PRIMARY KEY (id)");
+  expect([await columnsOf(pipe, "t"), await columnsOf(pipe, "p1")]).toEqual([["id"], ["id"]]);
+});

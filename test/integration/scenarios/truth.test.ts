@@ -17,6 +17,8 @@ test("a table whose rows live in inheriting tables that are not selected is inco
   expect(await pipe.api.verify()).toMatchObject([{ outcome: "unproven", reason: expect.stringContaining("inherit") }]);
   pipe.configure({ tables: ["public.*", "chunks.*"] });
   expect(await pipe.differences()).toEqual([]);
+  await migrate(pipe, "CREATE TABLE keyless () INHERITS (t)");
+  expect((await pipe.table("public.t")).state).toBe("incomplete");
 });
 
 test("a retype with no rewrite is copied again if it prints differently, and not otherwise", async () => {

@@ -25,10 +25,10 @@ test.for([
   await begin(pipe, SESSIONS);
   await pipe.clickhouse(NO_MERGES);
   await pipe.clickhouse("ALTER TABLE sessions ADD COLUMN day Date MATERIALIZED toDate(made)");
-  await pipe.clickhouse(`ALTER TABLE sessions MODIFY TTL ${ttl} SETTINGS mutations_sync = 2`);
+  await pipe.clickhouse(`ALTER TABLE sessions MODIFY TTL ${String(ttl)} SETTINGS mutations_sync = 2`);
   await migrate(
     pipe,
-    `DELETE FROM sessions WHERE id = 1; UPDATE sessions SET ${expiring} WHERE id = 2; UPDATE sessions SET owner = 'bob' WHERE id = 3`,
+    `DELETE FROM sessions WHERE id = 1; UPDATE sessions SET ${String(expiring)} WHERE id = 2; UPDATE sessions SET owner = 'bob' WHERE id = 3`,
   );
   expect(await expire(pipe)).toEqual([3, 4]);
   expect(await pipe.api.verify()).toMatchObject([{ differences: [], expired: 1 }]);

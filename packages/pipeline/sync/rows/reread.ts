@@ -1,6 +1,7 @@
 import { resize } from "../../../core/budget.ts";
 import { keyColumns, type Layout, type LayoutColumn } from "../../../core/table/layout.ts";
 import { tookTooLong } from "../../../postgres/connection/errors.ts";
+import type { Published } from "../../../postgres/replication/publication.ts";
 import { readByKey } from "../../../postgres/scan/scans.ts";
 import type { Inserter } from "../../inserter.ts";
 import type { Runtime } from "../../runtime.ts";
@@ -29,8 +30,8 @@ const KEYS_PER_QUERY = { first: 100, most: 2000 };
  * For the same reason, a change whose row is gone can be skipped.
  */
 export async function reread(
-  { source, settings }: Runtime,
-  oid: number,
+  { source }: Runtime,
+  published: Published,
   layout: Layout,
   changes: PartialChange[],
   inserter: Inserter,
@@ -41,7 +42,7 @@ export async function reread(
     const cellOf = layout.columns.map((_, index) => lacking.indexOf(index));
     const request = { key: keyColumns(layout), keys: some.map((change) => change.key), columns };
     return source.yielding((session) =>
-      readByKey(session, { pipe: settings.name, oid }, request, (row, { starts, ends }) => {
+      readByKey(session, published, request, (row, { starts, ends }) => {
         const place = Number(row.toString("latin1", starts[columns.length], ends[columns.length]));
         const { map, op, bytes, start, end, version } = some[place] as PartialChange;
         map.change.read(op, bytes, start, end);

@@ -7,6 +7,7 @@ import { keyColumns, type LayoutColumn } from "../../../core/table/layout.ts";
 import type { WriteOutcome } from "../../../core/table/lifecycle/events.ts";
 import type { TargetTable } from "../../../core/table/target-table.ts";
 import { rowTooLarge } from "../../../postgres/connection/copy-frames.ts";
+import type { Published } from "../../../postgres/replication/publication.ts";
 import { Inserter } from "../../inserter.ts";
 import type { Runtime } from "../../runtime.ts";
 import { type PartialChange, reread } from "./reread.ts";
@@ -117,7 +118,7 @@ class ChangeWriter {
 }
 
 export interface Changes {
-  oid: number;
+  published: Published;
   table: TargetTable;
   sections: Section[];
   /** Changes up to here are skipped. */
@@ -153,13 +154,13 @@ export function lastTruncate(sections: Section[]): Position | undefined {
 
 /** Inserts a table's changes. Versions come from the stream, so doing it twice is harmless. */
 export async function writeChanges(runtime: Runtime, changes: Changes): Promise<Written> {
-  const { oid, table, sections, covered } = changes;
+  const { published, table, sections, covered } = changes;
   const inserter = new Inserter(runtime, table);
   const writer = new ChangeWriter(inserter, changes);
   await inserter.run(async () => {
     for (const section of sections) await writer.write(section);
     if (writer.partial.size === 0 || covered) return;
-    await reread(runtime, oid, table.layout, [...writer.partial.values()], inserter);
+    await reread(runtime, published, table.layout, [...writer.partial.values()], inserter);
     for (const key of writer.partial.keys()) writer.changedKeys?.add(key);
   });
   runtime.telemetry.metric("Rows", inserter.rows);

@@ -1,0 +1,17 @@
+import { hasCode } from "../../core/errors.ts";
+import { readSlot } from "../../postgres/replication/slot.ts";
+import { requireOwnSlot } from "../../postgres/replication/slot-owner.ts";
+import type { Runtime } from "../runtime.ts";
+
+const LOOK_MS = 20_000;
+
+/** Throws SLOT_TAKEN if another deployment reads the slot. With a checkpoint of its own, one that cannot look takes it as its own. */
+export async function refuseOthersSlot({ source, settings, state, stores }: Runtime): Promise<void> {
+  const checkpoint = await state.poller.head().catch(() => undefined);
+  const slot = await source.session((session) => readSlot(session, settings.name));
+  if (!slot || slot.lost) return;
+  const deployment = checkpoint?.deployment ?? stores.deployment;
+  await requireOwnSlot(source, { pipe: settings.name, timeoutMs: LOOK_MS }, deployment).catch((error: unknown) => {
+    if (!checkpoint || hasCode(error, "SLOT_TAKEN")) throw error;
+  });
+}
