@@ -47,9 +47,9 @@ function pass(invocation: Invocation, lease: PollerLease, event: PollEvent): Pro
   return runtime.source.session(async (session) => {
     const progress = await openStream(invocation, session, lease);
     const publisher = new SegmentPublisher(runtime, progress);
-    const { xmin: oldestBefore, restUntilMs = 0, windowBytes, deployment = "" } = progress.checkpoint;
+    const { xmin: oldestBefore, restUntilMs = 0, deployment = "" } = progress.checkpoint;
     // A transaction that was too large is not decoded again at once, unless someone waits for the answer.
-    if (windowBytes === 1 && Date.now() < restUntilMs && !event.flush) {
+    if (Date.now() < restUntilMs && !event.flush) {
       const [last] = (await runtime.state.lastErrors.read(["poller"])).values();
       if (last?.code === "POSTGRES_LIMIT") throw new WalhouseError(last.code, last.message);
     }

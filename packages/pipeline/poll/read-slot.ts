@@ -1,8 +1,9 @@
 import { nextWindowLimit, restAfterDecoding, restAfterRepeating } from "../../core/budget.ts";
 import { toProblem, WalhouseError } from "../../core/errors.ts";
 import { epochOf, latest, lsnOf, positionAt } from "../../core/stream/position.ts";
+import { tookTooLong } from "../../postgres/connection/errors.ts";
 import type { Session } from "../../postgres/connection/session.ts";
-import { advance, decodingFailureOf, peek } from "../../postgres/replication/decoding.ts";
+import { advance, decodingFailureOf, firstIsTooLarge, peek } from "../../postgres/replication/decoding.ts";
 import { SegmentBuilder, type TableLookup } from "../../postgres/replication/segment-builder.ts";
 import { readSlot } from "../../postgres/replication/slot.ts";
 import type { Snapshot } from "../../postgres/replication/snapshot.ts";
@@ -88,8 +89,11 @@ async function readOrNarrow(pass: Pass, width: number, reread: number): Promise<
   } catch (error) {
     const failure = decodingFailureOf(error);
     if (!failure) throw error;
-    if (failure === "too-large" && width === 1) {
-      await progress.save({ windowBytes: 1, restUntilMs: Date.now() + restAfterRepeating(Date.now() - startMs) });
+    // After a timeout, no time is left to try the first transaction alone.
+    const isAlone = async (): Promise<boolean> =>
+      width === 1 || (!tookTooLong(error) && (await firstIsTooLarge(runtime.source, slotCall(pass), uptoLsn)));
+    if (failure === "too-large" && (await isAlone())) {
+      await progress.save({ restUntilMs: Date.now() + restAfterRepeating(Date.now() - startMs) });
       throw new WalhouseError("POSTGRES_LIMIT", `One transaction is too large to decode. ${toProblem(error).message}`);
     }
     await progress.save({ windowBytes: width > 1 ? Math.ceil(width / 8) : undefined });

@@ -107,3 +107,12 @@ export const decodingFailureOf = (error: unknown): DecodingFailure | undefined =
   error instanceof PostgresError
     ? FAILURES.find(([pattern]) => pattern.test(error.state + error.message))?.[1]
     : undefined;
+
+/** Whether the slot's next transaction is too large by itself. A limit of one message has Postgres stop after it. */
+export function firstIsTooLarge(source: Source, { pipe, timeoutMs }: SlotCall, uptoLsn: bigint): Promise<boolean> {
+  const sql = `SELECT count(*) FROM ${changesSql(pipe, `'${formatLsn(uptoLsn)}', 1`, false)}`;
+  return decode(source, timeoutMs, true, (session) => session.query(sql)).then(
+    () => false,
+    (error: unknown) => decodingFailureOf(error) === "too-large",
+  );
+}

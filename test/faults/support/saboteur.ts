@@ -6,7 +6,7 @@ import { interceptCalls } from "./outside-calls.ts";
 /** The statement without what differs from run to run. */
 const statementOf = ({ service, text }) =>
   `${service} ${text
-    .replaceAll(/\b[0-9A-F]+\/[0-9A-F]+\b|[0-9a-f-]{12,}|\d+/g, "#")
+    .replaceAll(/\b[0-9A-F]+\/[0-9A-F]+\b|[0-9a-fA-F-]{12,}|\d+/g, "#")
     .replaceAll(/\s+/g, " ")
     .trim()}`;
 
