@@ -27,6 +27,8 @@ class History {
     const some = (kinds, low, high) => shuffled(Object.keys(kinds), random).slice(0, random.int(low, high));
     this.kinds = [...some(HARMLESS, 3, 10), ...(harmless ? [] : some({ ...DISRUPTIVE, ...KEEPING_ROWS }, 2, 6))];
     this.columnNames = harmless || random.chance(0.6) ? COLUMN_NAMES : [...COLUMN_NAMES, ...ODD_NAMES];
+    // A table that takes another's name takes its exclusions too, by the names that those columns have by then.
+    this.keepsSecretApart = this.kinds.some((kind) => /Tables?$|inherit/.test(kind));
     this.url = pipe.env.WALHOUSE_POSTGRES_URL;
   }
 
@@ -40,7 +42,10 @@ class History {
     const tables = await database.tables();
     const losesPartition = !this.harmless && tables.some(({ partitioned }) => partitioned) && random.chance(0.12);
     const kind = random.pick(losesPartition ? Object.keys(KEEPING_ROWS) : this.kinds);
-    const scenes = random.list(4, 4, () => scene(tables, random, this.columnNames));
+    const scenes = random.list(4, 4, () => ({
+      ...scene(tables, random, this.columnNames),
+      keepsSecretApart: this.keepsSecretApart,
+    }));
     const where = scenes.find((each) => MIGRATIONS[kind](each));
     const sql = where && MIGRATIONS[kind](where);
     if (!sql || (nested && (kind === "vacuumFull" || kind in KEEPING_ROWS))) return;

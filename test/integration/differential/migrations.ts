@@ -55,9 +55,13 @@ export const HARMLESS = {
   addNow: (s) => add({ ...s, type: "timestamptz" }, "DEFAULT now()"),
   drop: ({ alter, column }) => column && `${alter} DROP ${column.name}`,
   dropAndAdd: (s) => s.plain && `${s.alter} DROP ${s.plain.name}; ${add({ ...s, name: s.plain.name }, constant(s))}`,
-  rename: ({ alter, column, name }) => column && name && `${alter} RENAME ${column.name} TO ${name}`,
-  swapColumns: ({ alter, column, other }) =>
+  rename: ({ alter, column, name, keepsSecretApart, random }) =>
+    column &&
+    name &&
+    `${alter} RENAME ${column.name} TO ${keepsSecretApart && column.type === "secret" ? freshName("hidden", random) : name}`,
+  swapColumns: ({ alter, column, other, keepsSecretApart }) =>
     other &&
+    !(keepsSecretApart && [column.type, other.type].includes("secret")) &&
     ![column.name, other.name].includes("secret") &&
     swap((a, b) => `${alter} RENAME ${a} TO ${b}`, column.name, other.name),
   setDefault: ({ alter, plain, random }) =>
