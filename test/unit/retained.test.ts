@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { mayClaim } from "../../packages/core/table/bounds.ts";
-import { coverAgain, departureOf, withRegion } from "../../packages/core/table/retained.ts";
+import { coverAgain, departureOf, outsideOf, withRegion } from "../../packages/core/table/retained.ts";
 import { at, fc, leaf, reading } from "./support/fixtures.ts";
 import { Table } from "./support/table.ts";
 
@@ -60,4 +60,13 @@ test("under delete, a table is behind until a dropped partition's rows are swept
   expect(table.state).toBe("catching-up");
   expect(table.advance().phase.target.sweep.discards).toMatchObject([{ bounds: leaf(1).bounds }]);
   expect(table.reconcile().state).toBe("streaming");
+});
+
+test("after a loss of state, the gaps at every level of partitioning count as retained", () => {
+  const [top] = range(0, 10);
+  const leaves = [1, 2].map((n) => leaf(n, { bounds: [top, { kind: "list", column: 2, values: [`${n}`] }] }));
+  expect(outsideOf(leaves, at(1)).map(({ bounds }) => bounds)).toEqual([
+    [{ kind: "default", siblings: [top] }],
+    [top, { kind: "default", siblings: leaves.map(({ bounds }) => bounds[1]) }],
+  ]);
 });

@@ -4,7 +4,7 @@ import { type Layout, metadataNames } from "../../core/table/layout.ts";
 import type { Predecessor } from "../../core/table/target-table.ts";
 import { quoteName } from "../quote.ts";
 import type { ColumnDefinition, TableDefinition } from "./definition.ts";
-import { renameColumns } from "./sql-text.ts";
+import { namesIn, renameColumns } from "./sql-text.ts";
 
 export type Addition =
   /** A codec, say, on a replicated column or a metadata column. */
@@ -22,9 +22,11 @@ export function additionsOf(table: TableDefinition, { layout, foreignLayout }: P
     ...layout.columns.map(({ name }) => name),
     ...Object.values(metadataNames(layout.metadataPrefix)),
   ]);
-  // Without the table's own layout, a plain column may be one that was replicated once, and is withheld now.
-  const isUsers = ({ name, computed }: ColumnDefinition): boolean =>
-    !ours.has(name) && (!foreignLayout || (computed !== undefined && computed.kind !== "DEFAULT"));
+  // Without the table's own layout, a plain column, or one with a constant default, may have been replicated once.
+  const isDerived = ({ computed }: ColumnDefinition): boolean =>
+    computed !== undefined && (computed.kind !== "DEFAULT" || !namesIn(computed.expression).isDisjointFrom(ours));
+  const isUsers = (column: ColumnDefinition): boolean =>
+    !ours.has(column.name) && (!foreignLayout || isDerived(column));
   const each = (kind: "setting" | "element" | "sample" | "ttl" | "comment", all: (string | undefined)[]): Addition[] =>
     all.flatMap((sql) => (sql === undefined ? [] : [{ kind, sql }]));
   const additions: Addition[] = [

@@ -9,6 +9,8 @@ import { nameList, quoteName, quoteText, safeAlias } from "../quote.ts";
 import type { Target } from "../target.ts";
 
 const NEVER = "toDateTime64('2299-12-31 00:00:00', 6, 'UTC')";
+/** Of two versions that expire together, the newer may be removed first. Far ahead, a merge will likely come sooner. */
+const SOON = "now64(6) + INTERVAL 1 DAY";
 const KEYS_PER_QUERY = 10_000;
 
 /** When a row expires under a TTL clause. It is undefined if the clause only moves or recompresses rows. */
@@ -42,12 +44,12 @@ function exposedRowsSql(
   const isCurrent = `NOT ${olderThan(layout, since)} AND ${version} = max(${version}) OVER (PARTITION BY ${nameList(keyColumns(layout))})`;
   return `SELECT ${row} AS id FROM (
       SELECT ${row}, ${dead}, ${expires},
-        argMax((${dead} OR ${current}, ${expires}), (${version}, ${dead})) OVER (PARTITION BY ${nameList(placeColumns(layout))}) AS ${top}
+        argMax((${dead} OR ${current}, ${expires}, ${row}), (${version}, ${dead})) OVER (PARTITION BY ${nameList(placeColumns(layout))}) AS ${top}
       FROM (
         SELECT ${nameList(placeColumns(layout))}, ${version}, ${id} AS ${row}, ${isDeleted} = 1 AS ${dead},
           ${expiry} AS ${expires}, ${isCurrent} AS ${current}
         FROM ${quoteName(currentName)} WHERE ${keys}))
-    WHERE NOT ${dead} AND NOT (${top}.1 AND ${top}.2 >= ${expires})`;
+    WHERE NOT ${dead} AND NOT (${top}.1 AND (${top}.3 = ${row} OR ${top}.2 > ${expires} OR ${top}.2 = ${expires} AND ${expires} > ${SOON}))`;
 }
 
 /**

@@ -1,6 +1,6 @@
 // Rows that only ClickHouse holds: those of a partition that has left, and those from before an ignored TRUNCATE.
 import { latest, type Position } from "../stream/position.ts";
-import { type Bounded, encloses, join, mayClaim } from "./bounds.ts";
+import { type Bound, type Bounded, encloses, join, mayClaim } from "./bounds.ts";
 
 /** The rows that are within some bounds, and older than some version. */
 export interface Region extends Bounded {
@@ -64,11 +64,20 @@ export function coverAgain(retained: Region[], partition: Bounded): { retained: 
   };
 }
 
+/** The bounds of all that no leaf holds, given leaves that share their first `level` bounds. */
+function gapsBetween(leaves: Leaf[], level: number): Bound[][] {
+  if (leaves.some(({ bounds }) => bounds.length <= level)) return [];
+  const groups = [...Map.groupBy(leaves, ({ bounds }) => JSON.stringify(bounds[level])).values()];
+  const own = groups.map(([leaf]) => leaf?.bounds[level] as Bound);
+  const siblings = own.filter((bound) => bound.kind !== "default");
+  const below = groups.flatMap((group, place) =>
+    gapsBetween(group, level + 1).map((rest) => [own[place] as Bound, ...rest]),
+  );
+  return siblings.length > 0 ? [[{ kind: "default", siblings }], ...below] : below;
+}
+
 /** For a table whose history is not known: whatever lies outside its partitions was retained. */
 export function outsideOf(leaves: Leaf[], before: Position): Region[] {
-  const tops = leaves.map(({ bounds: [top] }) => top);
-  const siblings = tops.flatMap((top) => (top && top.kind !== "default" ? [top] : []));
-  if (siblings.length === 0 || tops.includes(undefined)) return [];
   const note = "partitions were dropped or detached before walhouse lost its state";
-  return [{ bounds: [{ kind: "default", siblings }], exact: true, before, cause: "departure", note }];
+  return gapsBetween(leaves, 0).map((bounds) => ({ bounds, exact: true, before, cause: "departure", note }));
 }

@@ -1,10 +1,11 @@
+import { listTables } from "../../clickhouse/ddl/tables.ts";
 import { quoteName } from "../../clickhouse/quote.ts";
 import { inRegions } from "../../clickhouse/rows/regions.ts";
-import { hasCode } from "../../core/errors.ts";
 import { qualified } from "../../core/settings/table-names.ts";
 import { END } from "../../core/stream/position.ts";
 import { type Replica, targetOf } from "../../core/table/replica.ts";
 import { departureOf, type Region } from "../../core/table/retained.ts";
+import type { TargetTable } from "../../core/table/target-table.ts";
 import { leafSizes } from "../../postgres/scan/tables.ts";
 import { newId } from "../../system/ids.ts";
 import type { Runtime } from "../runtime.ts";
@@ -24,18 +25,25 @@ async function lateDepartures({ source }: Runtime, { oid, leaves, source: table 
   return leaves.filter((leaf) => !present.has(leaf.oid)).map((leaf) => departureOf(leaf, staying, END));
 }
 
+/** During a rebuild, the retained rows are still in the table before it. */
+async function countRetained({ target, owner }: Runtime, table: TargetTable, regions: Region[]): Promise<number> {
+  const { uuid, layout } = (!table.filled && table.predecessor) || table;
+  const found = (await listTables(target, owner)).find((each) => each.uuid === uuid);
+  return found ? target.count(`${quoteName(found.name)} FINAL WHERE ${inRegions(regions, layout)}`) : 0;
+}
+
 async function noticeFor(runtime: Runtime, replica: Replica): Promise<RefreshNotice> {
   const [table, target] = [qualified(replica.source), targetOf(replica)];
   const regions = [...replica.retained, ...(await lateDepartures(runtime, replica))];
-  if (!target?.uuid || regions.length === 0) return { table };
-  const rows = await runtime.target
-    .count(`${quoteName(target.currentName)} FINAL WHERE ${inRegions(regions, target.layout)}`)
-    // A refresh is also how a table that was dropped in ClickHouse comes back.
-    .catch((error: unknown) => (hasCode(error, "TARGET_CHANGED") ? 0 : Promise.reject(error)));
+  const rows = target && regions.length > 0 ? await countRetained(runtime, target, regions) : 0;
   if (rows === 0) return { table };
   return {
     table,
-    removes: { rows, exact: regions.every(({ exact }) => exact), reasons: regions.map(({ note }) => note) },
+    removes: {
+      rows,
+      exact: regions.every(({ exact }) => exact),
+      reasons: [...new Set(regions.map(({ note }) => note))],
+    },
   };
 }
 

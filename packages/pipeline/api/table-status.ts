@@ -90,9 +90,9 @@ export function tableStatus(
     ),
     notes: [
       ...(phase.kind === "stopped" ? [`its rows are kept, and it is replicated no more: ${phase.reason}`] : []),
-      ...replica.retained
+      ...[...new Set(replica.retained.map(({ note }) => note))]
         .slice(-RETAINED_NOTES)
-        .map(({ note }) => `${note}; the rows are kept until \`walhouse refresh\``),
+        .map((note) => `${note}; the rows are kept until \`walhouse refresh\``),
       ...columns.filter((column) => column.dropped).map((column) => `column ${column.name} was dropped in Postgres`),
       ...(source && !source.absent ? tableNotes(source) : []),
     ],

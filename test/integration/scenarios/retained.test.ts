@@ -54,16 +54,19 @@ test.for([
   await expectRetained(pipe, 2);
 });
 
-test("a partition's last changes are retained, though a rebuild comes in the same batch as its drop", async () => {
-  const pipe = await newPipe();
-  await begin(pipe, EVENTS);
-  await migrate(
-    pipe,
-    "INSERT INTO events VALUES ('2026-01-05', 5, '5'); DELETE FROM events WHERE id = 2",
-    "DROP TABLE m1; ALTER TABLE events ALTER id TYPE int8",
-  );
-  expect(await ids(pipe)).toEqual([1, 3, 4, 5]);
-});
+test.for([[], ["n"]].map((orderBy) => ({ orderBy })))(
+  "under %j, a partition's last changes are retained, though a rebuild comes with its drop",
+  async (override) => {
+    const pipe = await newPipe({ overrides: { events: override } });
+    await begin(pipe, EVENTS);
+    await migrate(
+      pipe,
+      "INSERT INTO events VALUES ('2026-01-05', 5, '5'); DELETE FROM events WHERE id = 2; UPDATE events SET n = 'moved' WHERE id = 3",
+      "DROP TABLE m1; ALTER TABLE events ALTER id TYPE int8",
+    );
+    expect(await lines(pipe, "SELECT id, n FROM events ORDER BY id")).toEqual(["1 | 1", "3 | moved", "4 | 4", "5 | 5"]);
+  },
+);
 
 test("rows from before an ignored TRUNCATE outlive a refresh and a rebuild, but for a key that is used again", async () => {
   const pipe = await newPipe({ truncate: "ignore", overrides: { events: { orderBy: ["n"] } } });
@@ -141,7 +144,7 @@ test.for([
   await expect(migrate(pipe, `ALTER TABLE events ${migration}`)).rejects.toThrow(reason);
   expect(JSON.stringify(pipe.logs)).not.toContain("secret");
   expect(await ids(pipe)).toEqual([1, 2, 3, 4]);
-  await pipe.refresh("events");
+  expect(await pipe.refresh("events")).toMatchObject([{ removes: { rows: 2 } }]);
   await pipe.sync();
   await expectSame(pipe, "SELECT id, n FROM events ORDER BY id");
 });

@@ -60,3 +60,14 @@ test("verify says that it leaves out a column with a TTL of its own", async () =
   );
   expect(await pipe.api.verify()).toMatchObject([{ differences: [], uncompared: ["owner"] }]);
 });
+
+test("a row that will soon expire together with its tombstone is deleted at once", async () => {
+  const pipe = await newPipe({ overrides: { sessions: { orderBy: ["made"] } } });
+  await begin(pipe, SESSIONS);
+  await pipe.clickhouse(NO_MERGES);
+  await pipe.clickhouse("ALTER TABLE sessions MODIFY TTL made + INTERVAL 1 HOUR SETTINGS mutations_sync = 2");
+  await migrate(pipe, "DELETE FROM sessions WHERE id = 1; UPDATE sessions SET owner = 'bob' WHERE id = 2");
+  expect(
+    await lines(pipe, "SELECT id, owner FROM sessions WHERE NOT _is_deleted ORDER BY id SETTINGS final = 0"),
+  ).toEqual(["2 | bob", "3 | ann", "4 | ann"]);
+});

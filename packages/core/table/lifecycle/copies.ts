@@ -1,8 +1,17 @@
 // How a copy comes to be needed, and how it is queued, started and ended.
-import { justAfter, latest, type Position } from "../../stream/position.ts";
+import { justAfter, latest, ORIGIN, type Position } from "../../stream/position.ts";
 import type { CopyProgress } from "../copy-progress.ts";
 import { rowsCanMove } from "../layout.ts";
-import { type CopyJob, copiesOf, partitionCopiesOf, refreshNeedOf, runningCopiesOf } from "../replica.ts";
+import {
+  type CopyJob,
+  copiesOf,
+  partitionCopiesOf,
+  type Replica,
+  type RunningCopy,
+  refreshNeedOf,
+  runningCopiesOf,
+  targetOf,
+} from "../replica.ts";
 import type { Region } from "../retained.ts";
 import { type TargetTable, withMoves, withSweep } from "../target-table.ts";
 import { addUnfit } from "../unfit.ts";
@@ -77,6 +86,15 @@ export function startCopies(draft: Draft, cursor: Position): void {
   draft.effects.push({ kind: "wake-copy" });
 }
 
+/** The lowest version of a row whose key may have a live row in another place, once a copy has ended. */
+function firstMove(replica: Replica, job: RunningCopy): Position {
+  const retains = replica.retained.length > 0;
+  // Retained rows are carried into a new table after the stream has brought their last changes.
+  if (retains && targetOf(replica)?.predecessor) return ORIGIN;
+  // A copied row may have the key of a retained one. Otherwise only a change during the copy can have moved a row.
+  return retains || job.leaves ? job.version : justAfter(job.version);
+}
+
 /** A copy ends once the stream has passed its last read. By then the stream has brought any row that the copy missed. */
 export function noteProgress(draft: Draft, jobId: string, progress: CopyProgress, cursor: Position): void {
   const job = runningCopiesOf(draft.replica).find(({ id }) => id === jobId);
@@ -87,8 +105,7 @@ export function noteProgress(draft: Draft, jobId: string, progress: CopyProgress
   if (!ended) return;
   draft.set({ unfit: addUnfit(draft.replica.unfit, progress.unfit) });
   const { newId } = draft.context;
-  // The copy may have put a row in a place that the stream had it leave, or in another than a retained row of its key.
-  const since = job.leaves || draft.replica.retained.length > 0 ? job.version : justAfter(job.version);
+  const since = firstMove(draft.replica, job);
   draft.changeTarget((target) => (rowsCanMove(target.layout) ? withMoves(target, since, newId()) : target));
   if (!job.leaves) draft.changeTarget((target) => withSweep(target, job.version, newId()));
   draft.log(`Copied ${progress.rows} rows`);
