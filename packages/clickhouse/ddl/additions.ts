@@ -17,7 +17,7 @@ const OUR_MARK = /^(COMMENT )?'walhouse format \d+, pipe [^']+'$/;
 const STANDARD_SETTINGS = ["index_granularity = 8192", "allow_nullable_key = 1", "share_nested_offsets = 0"];
 
 /** In an order in which each needs only those before it. */
-export function additionsOf(table: TableDefinition, { layout, foreignLayout }: Predecessor): Addition[] {
+export function additionsOf(table: TableDefinition, { layout, sameSource }: Predecessor): Addition[] {
   const ours = new Set([
     ...layout.columns.map(({ name }) => name),
     ...Object.values(metadataNames(layout.metadataPrefix)),
@@ -26,7 +26,7 @@ export function additionsOf(table: TableDefinition, { layout, foreignLayout }: P
   const isDerived = ({ computed }: ColumnDefinition): boolean =>
     computed !== undefined && (computed.kind !== "DEFAULT" || !namesIn(computed.expression).isDisjointFrom(ours));
   const isUsers = (column: ColumnDefinition): boolean =>
-    !ours.has(column.name) && (!foreignLayout || isDerived(column));
+    !ours.has(column.name) && (sameSource === "known" || isDerived(column));
   const each = (kind: "setting" | "element" | "sample" | "ttl" | "comment", all: (string | undefined)[]): Addition[] =>
     all.flatMap((sql) => (sql === undefined ? [] : [{ kind, sql }]));
   const additions: Addition[] = [

@@ -33,7 +33,7 @@ const regions = z.array(
 const predecessor = z.object({
   uuid: z.string(),
   layout,
-  foreignLayout: z.boolean(),
+  sameSource: z.enum(["known", "presumed", "no"]),
   additions: z.optional(z.string()),
   carriedTo: z.optional(z.union([z.array(z.nullable(z.string())), z.literal("end")])),
 });

@@ -43,9 +43,12 @@ export interface Sweep {
 
 export interface Predecessor {
   uuid: string;
+  /**
+   * Whether it replicated the same Postgres table. That is "presumed" of one that only has the name, as after a loss of
+   * state. Unless it is "known", `layout` is its successor's, and columns go by name.
+   */
+  sameSource: "known" | "presumed" | "no";
   layout: Layout;
-  /** Set if its own layout is not known. `layout` is then its successor's, and columns go by name. */
-  foreignLayout: boolean;
   /** A digest of the users' additions that were taken over from it. */
   additions?: string;
   /** How far its retained rows have been carried over: to a limit in its sort key, or all the way. */

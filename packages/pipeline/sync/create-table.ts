@@ -38,8 +38,12 @@ export async function inheritanceOf(
   const definition = old && (await readDefinition(run.runtime.target, old.name));
   if (!definition) return undefined;
   const { uuid } = definition;
-  const predecessor = known?.uuid === uuid ? known : { uuid, layout: known?.layout ?? layout, foreignLayout: true };
-  const orphan = !known && !run.replicas.some((other) => targetOf(other)?.uuid === uuid);
+  const isAnothers = run.replicas.some((other) => targetOf(other)?.uuid === uuid);
+  const predecessor: Predecessor =
+    known?.uuid === uuid
+      ? known
+      : { uuid, layout: known?.layout ?? layout, sameSource: isAnothers ? "no" : "presumed" };
+  const orphan = !known && !isAnothers;
   return { predecessor, definition, additions: additionsOf(definition, predecessor), orphan };
 }
 

@@ -4,6 +4,7 @@ import { planCarry } from "../../clickhouse/rows/carry.ts";
 import { keyRanges } from "../../clickhouse/rows/key-ranges.ts";
 import { inRegions } from "../../clickhouse/rows/regions.ts";
 import { hasCode, WalhouseError } from "../../core/errors.ts";
+import { keyColumns, type Layout } from "../../core/table/layout.ts";
 import type { Placement } from "../../core/table/placement.ts";
 import { type Replica, targetOf } from "../../core/table/replica.ts";
 import type { TargetTable } from "../../core/table/target-table.ts";
@@ -14,20 +15,21 @@ const ROWS_PER_INSERT = 2_000_000;
 /** How long one table may keep the others waiting. */
 const TURN_MS = 30_000;
 
+/** The layout by which the old table's rows can be read, if they are rows of this table at all. */
+function readableLayout({ predecessor: { layout, sameSource }, definition }: Inheritance): Layout | undefined {
+  if (sameSource !== "presumed") return sameSource === "known" ? layout : undefined;
+  const names = new Set(definition.columns.map(({ name }) => name));
+  return keyColumns(layout).every(({ name }) => names.has(name)) ? { ...layout, sortKey: undefined } : undefined;
+}
+
 /** Returns whether all have been carried. */
-async function carryRetained(
-  run: SyncRun,
-  replica: Replica,
-  { predecessor, definition }: Inheritance,
-): Promise<boolean> {
-  const [{ target }, { oid, retained }, { layout, carriedTo }] = [run.runtime, replica, predecessor];
+async function carryRetained(run: SyncRun, replica: Replica, found: Inheritance): Promise<boolean> {
+  const [{ target }, { oid, retained }, { predecessor, definition }] = [run.runtime, replica, found];
+  const [layout, { carriedTo }] = [readableLayout(found), predecessor];
   if (retained.length === 0 || carriedTo === "end") return true;
-  if (
-    !carriedTo &&
-    (await target.count(`${quoteName(definition.name)} FINAL WHERE ${inRegions(retained, layout)}`, 1)) === 0
-  ) {
-    // They were only presumed.
-    if (predecessor.foreignLayout) run.apply(oid, { kind: "nothing-retained" });
+  const rows = layout && `${quoteName(definition.name)} FINAL WHERE ${inRegions(retained, layout)}`;
+  if (!layout || !rows || (!carriedTo && (await target.count(rows, 1)) === 0)) {
+    if (predecessor.sameSource === "presumed") run.apply(oid, { kind: "nothing-retained" });
     return true;
   }
   const carry = planCarry(definition, layout, targetOf(replica) as TargetTable, retained);

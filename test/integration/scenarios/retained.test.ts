@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { provision } from "../../../packages/pipeline/api/setup.ts";
 import { walhouse } from "../../support/cli.ts";
 import { begin, expectSame, lines, migrate, tablesOf, withoutCopying } from "../../support/expectations.ts";
 import { newPipe } from "../../support/new-pipe.ts";
@@ -185,4 +186,21 @@ test.for([
   );
   await migrate(pipe, "DROP TABLE dropped");
   expect(await ids(pipe)).toEqual([3, 4]);
+});
+
+test.for([
+  ["a swap", async () => {}],
+  ["a teardown", (pipe) => pipe.api.teardown()],
+])("after %s, a table of another shape takes no rows from the one that had its name", async ([, event]) => {
+  const pipe = await newPipe();
+  await begin(pipe, "CREATE TABLE events (id int PRIMARY KEY); INSERT INTO events VALUES (99)");
+  await event(pipe);
+  await pipe.postgres(`DROP TABLE events; ${EVENTS}`);
+  await provision(pipe.host);
+  pipe.host.triggers = false;
+  await pipe.host.call("poller", { once: true, flush: true });
+  await pipe.host.call("batch-sync", {});
+  pipe.host.triggers = true;
+  await migrate(pipe, "DROP TABLE m1");
+  await expectSame(pipe, "SELECT id FROM events ORDER BY id");
 });

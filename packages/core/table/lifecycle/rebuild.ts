@@ -12,7 +12,7 @@ import type { TableEvent } from "./events.ts";
 /** A table that readers never saw has nothing of its own to pass on. */
 function predecessorAfter(old: TargetTable): Predecessor | undefined {
   const { uuid, layout, filled, currentName, predecessor } = old;
-  if (uuid && (filled || (!predecessor && !isScratch(currentName)))) return { uuid, layout, foreignLayout: false };
+  if (uuid && (filled || (!predecessor && !isScratch(currentName)))) return { uuid, layout, sameSource: "known" };
   return predecessor && { ...predecessor, additions: undefined, carriedTo: undefined };
 }
 
