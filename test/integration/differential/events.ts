@@ -39,11 +39,11 @@ export async function dumpAndRestore(url, database) {
 }
 
 /** A table whose publication withholds the column `secret`, and the rows whose `id` is above 40. */
-export const filteredTable = (publication) =>
+export const filteredTable = (publication, version) =>
   [
     "CREATE TABLE filtered (id int4 PRIMARY KEY, place int4, secret text, a text)",
     ...Object.entries({ id: "int4", place: "int4", secret: "secret", a: "text" }).map(([name, type]) =>
       noteType("filtered", name, type),
     ),
-    `CREATE PUBLICATION ${publication} FOR TABLE filtered (id, place, a) WHERE (id <= 40) WITH (publish_via_partition_root)`,
+    `CREATE PUBLICATION ${publication} FOR TABLE filtered (id, place, a) WHERE (id <= 40) WITH (publish_via_partition_root${version >= 180000 ? ", publish_generated_columns = stored" : ""})`,
   ].join("; ");

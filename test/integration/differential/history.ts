@@ -161,7 +161,9 @@ class History {
     for (const name of TABLE_NAMES.slice(0, random.int(1, 2)))
       await database.run(createTable(name, random, { secret: name === "t0" && random.chance(0.6) }));
     if (random.chance(0.25) && (await database.version()) >= 150000)
-      await database.run(`${filteredTable(pipe.name)}; INSERT INTO filtered VALUES (100, 1, '', '${MARKER}')`);
+      await database.run(
+        `${filteredTable(pipe.name, await database.version())}; INSERT INTO filtered VALUES (100, 1, '', '${MARKER}')`,
+      );
     for (const table of await database.tables()) await database.attempt(insert(table, random, { rows: 25 }));
   }
 
