@@ -99,8 +99,8 @@ function useFifo(around = (_, proceed) => proceed()) {
 }
 
 test("a batch that outlasts the visibility timeout still has its message deleted", async () => {
-  const pipe = await withTables(await newPipe({}, { leaseMs: 2000 }));
-  const fifo = useFifo(({ text }, proceed) => (text.startsWith("INSERT") ? sleep(3000).then(proceed) : proceed()));
+  const pipe = await withTables(await newPipe({}, { leaseMs: 6000 }));
+  const fifo = useFifo(({ text }, proceed) => (text.startsWith("INSERT") ? sleep(7000).then(proceed) : proceed()));
   await pipe.postgres("UPDATE t SET v = 'slow'");
   await pollOnce(pipe);
   expect(fifo.depth).toBe(1);
@@ -124,7 +124,7 @@ test("a transaction that cannot be decoded in time names its cause, and is not d
   interceptCalls(async ({ text }, proceed) => {
     if (!text.startsWith("COPY") || !text.includes("peek_binary_changes")) return proceed();
     peeks++;
-    await sleep(500);
+    await sleep(2000);
     throw timeout();
   });
   await expect(pollOnce(pipe)).rejects.toMatchObject({ code: "POSTGRES_LIMIT" });
