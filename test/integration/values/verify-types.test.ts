@@ -4,7 +4,7 @@ import * as texts from "./texts.ts";
 import { useWorkbench } from "./workbench.ts";
 
 const bench = useWorkbench();
-const CLEAN = { differences: [], more: false, unsettled: 0 };
+const CLEAN = { differences: [], more: false, unsettled: 0, retained: 0, expired: 0, uncompared: [] };
 
 async function fill(types, { rows = 30, notNull = false } = {}) {
   const random = new Random(types[0].sql);

@@ -31,6 +31,9 @@ test("an empty table passes", async () => {
     differences: [],
     more: false,
     unsettled: 0,
+    retained: 0,
+    expired: 0,
+    uncompared: [],
   });
 });
 
@@ -49,6 +52,9 @@ test("differences are found across pieces, piles and groups, and progress is rep
     ],
     more: false,
     unsettled: 0,
+    retained: 0,
+    expired: 0,
+    uncompared: [],
   });
   expect([seen.length > 1, seen.at(-1)]).toEqual([true, 20_000]);
 });
@@ -129,6 +135,9 @@ test("changes in flight are no differences, but a real one among them is", async
   expect(await bench.verify("t", layout, { catchUp })).toMatchObject({
     differences: [{ key: ["9"], kind: "different", columns: ["v"] }],
     unsettled: 0,
+    retained: 0,
+    expired: 0,
+    uncompared: [],
   });
 });
 
