@@ -33,10 +33,10 @@ function trialSql(currentName: string, layout: Layout): string {
 const drop = (target: Target, name: string): Promise<void> =>
   target.command(`DROP TABLE IF EXISTS ${quoteName(name)} SYNC`);
 
-async function whyRefused(target: Target, layout: Layout): Promise<string | undefined> {
-  const name = TRIAL_PREFIX + newId();
+/** Has ClickHouse create an empty table, and drops it at once. Returns its words if it refuses. */
+export async function whyRefused(target: Target, name: string, sql: string): Promise<string | undefined> {
   try {
-    await target.command(trialSql(name, layout));
+    await target.command(sql);
     return undefined;
   } catch (error) {
     if (!hasCode(error, "CLICKHOUSE_REJECTED", "TARGET_CHANGED")) throw error;
@@ -55,13 +55,14 @@ async function dropLeftovers(target: Target): Promise<void> {
   for (const { name } of leftovers) await drop(target, name);
 }
 
-/** Has ClickHouse create, and at once drop, an empty table for each layout. Returns its words for those that it refuses. */
+/** Tries each layout. Returns ClickHouse's words for those that it refuses. */
 export async function tryLayouts(target: Target, layouts: Layout[]): Promise<Map<Layout, string>> {
   await dropLeftovers(target);
   const refusals = new Map<Layout, string>();
   const groups = [...Map.groupBy(layouts, (layout) => trialSql("", layout)).values()];
   await concurrently(groups, TRIALS_AT_ONCE, async (alike) => {
-    const refusal = alike[0] && (await whyRefused(target, alike[0]));
+    const name = TRIAL_PREFIX + newId();
+    const refusal = alike[0] && (await whyRefused(target, name, trialSql(name, alike[0])));
     if (refusal) for (const layout of alike) refusals.set(layout, refusal);
   });
   return refusals;

@@ -1,4 +1,4 @@
-import { type ColumnFormat, keyColumns, type Layout } from "../core/table/layout.ts";
+import { type ColumnFormat, isComparable, keyColumns, type Layout } from "../core/table/layout.ts";
 
 /**
  * The two databases sort uuids and collated text differently, so no range of keys means the same to both. Each
@@ -48,5 +48,4 @@ export function hasIntegerKey(layout: Layout): boolean {
 }
 
 /** The shared spelling of a float, an array or an hstore is not one that both databases can read back. */
-export const isSeekable = ({ source, target }: ColumnFormat): boolean =>
-  !/^(Float|Array)/.test(target) && source.base !== "hstore";
+export const isSeekable = (format: ColumnFormat): boolean => isComparable(format) && format.source.base !== "hstore";

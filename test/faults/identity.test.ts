@@ -18,11 +18,7 @@ beforeAll(async () => {
 });
 afterAll(() => stack?.remove());
 
-async function newPipe(settings, tuning) {
-  const pipe = await stack.open(settings, tuning);
-  onTestFinished(() => pipe.close());
-  return pipe;
-}
+const newPipe = (settings, tuning) => stack.newPipe(settings, tuning);
 
 const run = (program, args, input) => execFileSync(path.join(stack.postgres.bin, program), args, { input });
 

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
+import { afterAll, beforeAll, expect, test } from "vitest";
 import { postgres } from "../support/pipe.ts";
 import { expectEqual, refreshesOf } from "./support/compare.ts";
 import { changeBoth, invoke, ownStack, pollOnce, withTables } from "./support/fixtures.ts";
@@ -11,11 +11,7 @@ beforeAll(async () => {
 });
 afterAll(() => stack?.remove());
 
-async function newPipe(settings, tuning) {
-  const pipe = await stack.open(settings, tuning);
-  onTestFinished(() => pipe.close());
-  return withTables(pipe, 200);
-}
+const newPipe = async (settings, tuning) => withTables(await stack.newPipe(settings, tuning), 200);
 
 const elsewhere = (sql) => postgres(stack.env.WALHOUSE_POSTGRES_URL, sql);
 const endOfWal = async () => (await elsewhere("SELECT pg_current_wal_lsn()"))[0][0];

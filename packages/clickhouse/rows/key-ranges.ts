@@ -1,4 +1,4 @@
-import { type Layout, type LayoutColumn, sortColumns } from "../../core/table/layout.ts";
+import { isComparable, type Layout, type LayoutColumn, sortColumns } from "../../core/table/layout.ts";
 import { nameList, quoteName, quoteText } from "../quote.ts";
 import { selectSql } from "../select.ts";
 
@@ -34,9 +34,9 @@ export async function* keyRanges(
   rows: number,
   start?: Limit,
 ): AsyncGenerator<KeyRange> {
-  // NaN and NULL elements sort but do not compare, so only the columns before a float or an array can divide.
+  // Only the columns before a float or an array can divide.
   const sorted = sortColumns(layout);
-  const end = sorted.findIndex(({ target }) => /^(Float|Array)/.test(target));
+  const end = sorted.findIndex((column) => !isComparable(column));
   const columns = end < 0 ? sorted : sorted.slice(0, end);
   const [names, texts] = [nameList(columns), columns.map((column) => `hex(toString(${quoteName(column.name)}))`)];
   let above = start ? compare(columns, start, "above") : "1";

@@ -55,6 +55,10 @@ export function inRegions(regions: Region[], layout: Layout, untestable: "1" | "
   return anyOf(regions.map((region) => `(${conditionsOf(region).join(" AND ")})`));
 }
 
+/** What follows FROM in a query of a table's live rows in the regions. */
+export const liveRowsIn = (table: string, regions: Region[], layout: Layout): string =>
+  `${quoteName(table)} FINAL WHERE ${inRegions(regions, layout)}`;
+
 /** Beside retained rows, tombstones stay too: one may be all that hides an older, retained row of its key. */
 export function sweptRows({ below, discards }: Sweep, retained: Region[], layout: Layout): string {
   const isDeleted = quoteName(metadataNames(layout.metadataPrefix).isDeleted);

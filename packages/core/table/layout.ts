@@ -55,6 +55,9 @@ export const metadataNames = (prefix: string): MetadataNames => ({
 const columnsAt = ({ columns }: Layout, attnums: number[]): LayoutColumn[] =>
   attnums.flatMap((attnum) => columns.filter((column) => column.attnum === attnum));
 
+/** NaN, and an array's NULL elements, sort in ClickHouse but do not equal themselves. */
+export const isComparable = ({ target }: ColumnFormat): boolean => !/^(Float|Array)/.test(target);
+
 export const keyColumns = (layout: Layout): LayoutColumn[] => columnsAt(layout, layout.key);
 
 export const sortColumns = (layout: Layout): LayoutColumn[] => columnsAt(layout, layout.sortKey ?? layout.key);

@@ -21,7 +21,10 @@ const SCRATCH_PREFIX = "_walhouse_";
 export const scratchName = (id: string): string => SCRATCH_PREFIX + id;
 export const isScratch = (name: string): boolean => name.startsWith(SCRATCH_PREFIX);
 
-const refuse = (code: Problem["code"], message: string): Move => ({ kind: "refuse", problem: { code, message } });
+export const foreignTable = (name: string): Problem => ({
+  code: "TARGET_FOREIGN",
+  message: `ClickHouse already has a table ${name} that this pipe did not create`,
+});
 
 /**
  * Decides how tables get the names that they should have. It goes by UUIDs and by what exists now, so it carries on
@@ -63,7 +66,10 @@ export class Placement {
     const [target, to, stopped] = [targetOf(replica), replica.targetName, replica.phase.kind === "stopped"];
     const from = this.#byUuid.get(target?.uuid ?? "")?.name;
     if (from === undefined || !(from === to || expected || isScratch(from) || this.#ownNames.has(from)))
-      return refuse("TARGET_CHANGED", `ClickHouse table ${target?.currentName} was dropped or renamed`);
+      return {
+        kind: "refuse",
+        problem: { code: "TARGET_CHANGED", message: `ClickHouse table ${target?.currentName} was dropped or renamed` },
+      };
     const stay: Move = { kind: "stay", name: from };
     // A table that was rebuilt under a new name has left its predecessor under the old one.
     const replaced = target?.filled && !stopped ? this.#byUuid.get(target.predecessor?.uuid ?? "") : undefined;
@@ -74,8 +80,7 @@ export class Placement {
     const holder = this.#byName.get(to);
     // Readers of the old name keep this table until its successor is full.
     if (!holder) return this.#awaited.has(from) ? stay : { kind: "rename", from, to };
-    if (!holder.ours)
-      return refuse("TARGET_FOREIGN", `ClickHouse already has a table ${to} that this pipe did not create`);
+    if (!holder.ours) return { kind: "refuse", problem: foreignTable(to) };
     const owner = this.#owners.get(holder.uuid);
     if (stopped || !target?.filled || owner?.targetName === to) return stay;
     // A table that nothing follows any more must end up under a scratch name, where it is dropped.

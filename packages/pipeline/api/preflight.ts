@@ -11,6 +11,7 @@ import { Overrides } from "../../core/settings/overrides.ts";
 import { parseTableName, qualified } from "../../core/settings/table-names.ts";
 import { ORIGIN } from "../../core/stream/position.ts";
 import type { Layout } from "../../core/table/layout.ts";
+import { foreignTable } from "../../core/table/placement.ts";
 import { wantedLayout } from "../../core/table/wanted-layout.ts";
 import { readCatalog } from "../../postgres/catalog/read-catalog.ts";
 import { accessFindings } from "../../postgres/checks/access.ts";
@@ -117,12 +118,7 @@ async function takenNames({ target, owner }: Runtime, planned: Planned[]): Promi
   const foreign = new Set((await listTables(target, owner)).flatMap(({ name, ours }) => (ours ? [] : [name])));
   return planned
     .filter(({ table }) => foreign.has(table.targetName))
-    .map(({ table }) =>
-      tableProblem({
-        code: "TARGET_FOREIGN",
-        message: `ClickHouse already has a table ${table.targetName} that this pipe did not create`,
-      }),
-    );
+    .map(({ table }) => tableProblem(foreignTable(table.targetName)));
 }
 
 /** Any other table's statement is made of parts that walhouse chose itself. */

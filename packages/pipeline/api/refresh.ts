@@ -1,6 +1,5 @@
 import { listTables } from "../../clickhouse/ddl/tables.ts";
-import { quoteName } from "../../clickhouse/quote.ts";
-import { inRegions } from "../../clickhouse/rows/regions.ts";
+import { liveRowsIn } from "../../clickhouse/rows/regions.ts";
 import { qualified } from "../../core/settings/table-names.ts";
 import { END } from "../../core/stream/position.ts";
 import { type Replica, targetOf } from "../../core/table/replica.ts";
@@ -29,7 +28,7 @@ async function lateDepartures({ source }: Runtime, { oid, leaves, source: table 
 async function countRetained({ target, owner }: Runtime, table: TargetTable, regions: Region[]): Promise<number> {
   const { uuid, layout } = (!table.filled && table.predecessor) || table;
   const found = (await listTables(target, owner)).find((each) => each.uuid === uuid);
-  return found ? target.count(`${quoteName(found.name)} FINAL WHERE ${inRegions(regions, layout)}`) : 0;
+  return found ? target.count(liveRowsIn(found.name, regions, layout)) : 0;
 }
 
 async function noticeFor(runtime: Runtime, replica: Replica): Promise<RefreshNotice> {

@@ -8,7 +8,7 @@ import {
 } from "../../clickhouse/ddl/additions.ts";
 import { readDefinition, type TableDefinition } from "../../clickhouse/ddl/definition.ts";
 import { createSql } from "../../clickhouse/ddl/statements.ts";
-import { dropTable } from "../../clickhouse/ddl/tables.ts";
+import { whyRefused } from "../../clickhouse/trial.ts";
 import { hasCode, WalhouseError } from "../../core/errors.ts";
 import { Overrides } from "../../core/settings/overrides.ts";
 import { type Placement, scratchName } from "../../core/table/placement.ts";
@@ -54,20 +54,9 @@ export function notePredecessor(run: SyncRun, { oid, source }: Replica, found: I
   run.apply(oid, { kind: "predecessor-found", predecessor, orphan });
 }
 
-async function refusalOf(
-  { target, owner }: Runtime,
-  table: TargetTable,
-  additions: Addition[],
-): Promise<string | undefined> {
+function refusalOf({ target, owner }: Runtime, table: TargetTable, additions: Addition[]): Promise<string | undefined> {
   const currentName = scratchName(newId());
-  try {
-    await target.command(createSql({ ...table, currentName }, owner, additions));
-  } catch (error) {
-    if (hasCode(error, "CLICKHOUSE_REJECTED", "TARGET_CHANGED")) return error.message;
-    throw error;
-  }
-  await dropTable(target, currentName);
-  return undefined;
+  return whyRefused(target, currentName, createSql({ ...table, currentName }, owner, additions));
 }
 
 /** Tries the additions one more at a time, to name the first that ClickHouse refuses. */

@@ -1,19 +1,16 @@
 import { digestOf } from "../../clickhouse/ddl/additions.ts";
-import { quoteName } from "../../clickhouse/quote.ts";
 import { planCarry } from "../../clickhouse/rows/carry.ts";
 import { keyRanges } from "../../clickhouse/rows/key-ranges.ts";
-import { inRegions } from "../../clickhouse/rows/regions.ts";
+import { liveRowsIn } from "../../clickhouse/rows/regions.ts";
 import { hasCode, WalhouseError } from "../../core/errors.ts";
 import { keyColumns, type Layout } from "../../core/table/layout.ts";
 import type { Placement } from "../../core/table/placement.ts";
 import { type Replica, targetOf } from "../../core/table/replica.ts";
 import type { TargetTable } from "../../core/table/target-table.ts";
 import { type Inheritance, inheritanceOf, notePredecessor } from "./create-table.ts";
-import type { SyncRun } from "./run.ts";
+import { type SyncRun, TURN_MS } from "./run.ts";
 
 const ROWS_PER_INSERT = 2_000_000;
-/** How long one table may keep the others waiting. */
-const TURN_MS = 30_000;
 
 /** The layout by which the old table's rows can be read, if they are rows of this table at all. */
 function readableLayout({ predecessor: { layout, sameSource }, definition }: Inheritance): Layout | undefined {
@@ -27,8 +24,7 @@ async function carryRetained(run: SyncRun, replica: Replica, found: Inheritance)
   const [{ target }, { oid, retained }, { predecessor, definition }] = [run.runtime, replica, found];
   const [layout, { carriedTo }] = [readableLayout(found), predecessor];
   if (retained.length === 0 || carriedTo === "end") return true;
-  const rows = layout && `${quoteName(definition.name)} FINAL WHERE ${inRegions(retained, layout)}`;
-  if (!layout || !rows || (!carriedTo && (await target.count(rows, 1)) === 0)) {
+  if (!layout || (!carriedTo && (await target.count(liveRowsIn(definition.name, retained, layout), 1)) === 0)) {
     if (predecessor.sameSource === "presumed") run.apply(oid, { kind: "nothing-retained" });
     return true;
   }

@@ -3,10 +3,7 @@ import type { Section } from "../../core/stream/section.ts";
 import { ParkedSegments } from "../../stores/parked-segments.ts";
 import { runAlters } from "./alter-tables.ts";
 import { applyChanges } from "./apply-changes.ts";
-import type { SyncRun } from "./run.ts";
-
-/** How long one table may keep the others waiting while it catches up. */
-const TURN_MS = 30_000;
+import { type SyncRun, TURN_MS } from "./run.ts";
 
 /** Sets a paused table's changes aside, so that the queue can move on. They chain like any segments. */
 export async function park(run: SyncRun, oid: number, sections: Section[], to: Position): Promise<void> {

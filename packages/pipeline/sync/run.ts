@@ -21,6 +21,9 @@ import { discardUnused, runEffects, type TableEffect } from "./effects.ts";
 const QUICK_FAILURE_MS = 1000;
 const QUICK_RETRY_MS = [100, 500];
 
+/** How long one table may keep the others waiting. */
+export const TURN_MS = 30_000;
+
 /** One run of batch-sync: it loads tables, steps them, saves them, and then runs the effects. */
 export class SyncRun implements Invocation {
   readonly runtime: Runtime;

@@ -1,6 +1,7 @@
 import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
+import { onTestFinished } from "vitest";
 import { startStack } from "../../../packages/local/stack.ts";
 import { openPipe } from "../../support/pipe.ts";
 
@@ -35,7 +36,12 @@ export async function ownStack() {
   const stack = await startStack({ dir });
   return {
     ...stack,
-    open: (settings, tuning) => openPipe(stack.env, settings, tuning),
+    /** A pipe that is removed when the test ends. */
+    async newPipe(settings, tuning) {
+      const pipe = await openPipe(stack.env, settings, tuning);
+      onTestFinished(() => pipe.close());
+      return pipe;
+    },
     async remove() {
       await stack.stop();
       fs.rmSync(dir, { recursive: true, force: true, maxRetries: 5 });

@@ -3,7 +3,7 @@ import type { ColumnWriter } from "../../../clickhouse/encode/block.ts";
 import { type Position, positionAt, STEP, versionBytes } from "../../../core/stream/position.ts";
 import { positionOfVersion, RecordReader, type Section } from "../../../core/stream/section.ts";
 import { DELETE, INSERT, OVERSIZE, TRUNCATE } from "../../../core/stream/tuple.ts";
-import { keyColumns, type LayoutColumn } from "../../../core/table/layout.ts";
+import { isComparable, keyColumns, type LayoutColumn } from "../../../core/table/layout.ts";
 import type { WriteOutcome } from "../../../core/table/lifecycle/events.ts";
 import type { TargetTable } from "../../../core/table/target-table.ts";
 import { rowTooLarge } from "../../../postgres/connection/copy-frames.ts";
@@ -105,7 +105,7 @@ class ChangeWriter {
   /** The key of the last row that was written, as ClickHouse literals. A float or an array may not equal itself. */
   lastKey(): string[] | undefined {
     const columns = keyColumns(this.#table.layout);
-    if (!this.#last || columns.some(({ target }) => /^(Float|Array)/.test(target))) return undefined;
+    if (!this.#last || !columns.every(isComparable)) return undefined;
     const { map, op, bytes, start, end } = this.#last;
     map.change.read(op, bytes, start, end);
     if (op !== DELETE) map.complete();
