@@ -1,8 +1,10 @@
 import { quietTelemetry } from "../packages/cli/terminal.ts";
 import { Host } from "../packages/pipeline/api/host.ts";
+import { growHeapFreely } from "../packages/system/heap.ts";
 import { connect } from "./link.ts";
 
 // One function in a process of its own. What it invokes goes back to the benchmark.
+growHeapFreely();
 const host = new Host({ telemetry: quietTelemetry });
 const run = host.call.bind(host);
 const ask = connect(process, (kind, name, event) => (kind === "usage" ? process.resourceUsage() : run(name, event)));

@@ -1,6 +1,8 @@
 // `walhouse run` with a short lease, so that a killed holder does not keep the others idle. It says which leases it holds.
+
 import { writeSync } from "node:fs";
 import { enableCompileCache, flushCompileCache } from "node:module";
+import { growHeapFreely } from "../../packages/system/heap.ts";
 
 enableCompileCache();
 const { Host } = await import("../../packages/pipeline/api/host.ts");
@@ -10,6 +12,7 @@ const { terminalTelemetry } = await import("../../packages/cli/terminal.ts");
 // Node would write the cache on exit, which a killed process never reaches.
 flushCompileCache();
 
+growHeapFreely();
 const host = new Host({ telemetry: terminalTelemetry, tuning: { leaseMs: 1500, chunkBytes: 1 << 20 } });
 for (const name of ["poller", "sync", "copy"]) {
   const document = host.runtime.state[name];

@@ -2,6 +2,7 @@ import { readFileSync } from "node:fs";
 import { Command, Option } from "commander";
 import { explain, toProblem } from "../core/errors.ts";
 import type { Pipe } from "../pipeline/api/pipe.ts";
+import { growHeapFreely } from "../system/heap.ts";
 import { pause, refresh, resume, tearDown } from "./commands/control.ts";
 import { run } from "./commands/run.ts";
 import { check, setup } from "./commands/setup.ts";
@@ -54,6 +55,7 @@ command("teardown", "drop the slot, the publication and the state; keep the Clic
   .option("--yes", "do not ask first")
   .action(withPipe(tearDown));
 
+growHeapFreely();
 await program.parseAsync().catch((error: unknown) => {
   const problem = toProblem(error);
   complain(explain(problem));

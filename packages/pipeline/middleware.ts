@@ -3,6 +3,7 @@ import { LambdaInvoker } from "../aws/lambda.ts";
 import { cloudWatchTelemetry } from "../aws/telemetry.ts";
 import { explain, policyOf, toProblem } from "../core/errors.ts";
 import { awsStores } from "../stores/aws/aws-stores.ts";
+import { growHeapFreely } from "../system/heap.ts";
 import { type Invocation, Runtime } from "./runtime.ts";
 
 /** The part of Lambda's context that the functions use, and what the middleware adds to it. */
@@ -17,6 +18,7 @@ export interface FunctionContext {
  * and would find them stale.
  */
 export function withRuntime<Event, Result>(): MiddlewareObj<Event, Result, Error, FunctionContext> {
+  growHeapFreely();
   const cleanUps = new WeakMap<object, (error?: Error | null) => Promise<void>>();
   return {
     before: ({ context }) => {

@@ -1,4 +1,3 @@
-import { setFlagsFromString } from "node:v8";
 import { deployed } from "../aws/deployment.ts";
 import type { Invoker } from "../aws/lambda.ts";
 import { Target } from "../clickhouse/target.ts";
@@ -10,10 +9,6 @@ import type { SlotCall } from "../postgres/replication/decoding.ts";
 import { PipeState } from "../stores/pipe-state.ts";
 import type { Stores } from "../stores/stores.ts";
 import { loadSettings } from "../system/settings-file.ts";
-
-// Buffers count against a limit that V8 derives from the size of its heap, which is small here. With the standard
-// growth, each segment or insert in flight sets off a full collection.
-setFlagsFromString("--heap-growing-percent=300");
 
 const MIB = 1024 * 1024;
 
@@ -40,11 +35,11 @@ export interface HostServices {
   telemetry: Telemetry;
   openStores: (pipe: string, env: NodeJS.ProcessEnv) => Stores;
   env?: NodeJS.ProcessEnv;
+  /** These take the place of what the environment or a deployed stage says. */
+  settings?: Settings;
+  postgresUrl?: string;
+  clickhouseUrl?: string;
   tuning?: Partial<typeof TUNING>;
-}
-
-function missing(what: string): never {
-  throw new WalhouseError("ENVIRONMENT_INVALID", what);
 }
 
 /** One pipe's settings and connections. The databases are opened on first use, since no function needs all. */
@@ -53,19 +48,21 @@ export class Runtime {
   readonly tuning: typeof TUNING;
   readonly invoker: Invoker;
   readonly telemetry: Telemetry;
-  readonly #env: NodeJS.ProcessEnv;
+  readonly env: NodeJS.ProcessEnv;
+  readonly #urls: Pick<HostServices, "postgresUrl" | "clickhouseUrl">;
   readonly #openStores: HostServices["openStores"];
   #source: Source | undefined;
   #target: Target | undefined;
   #stores: Stores | undefined;
   #state: PipeState | undefined;
 
-  constructor({ invoker, telemetry, openStores, env = process.env, tuning }: HostServices) {
-    this.settings = loadSettings(env.WALHOUSE_CONFIG);
+  constructor({ invoker, telemetry, openStores, env = process.env, tuning, settings, ...urls }: HostServices) {
+    this.settings = settings ?? loadSettings(env.WALHOUSE_CONFIG);
     this.tuning = { ...TUNING, ...tuning };
     this.invoker = invoker;
     this.telemetry = telemetry;
-    this.#env = env;
+    this.env = env;
+    this.#urls = urls;
     this.#openStores = openStores;
   }
 
@@ -74,22 +71,22 @@ export class Runtime {
     return [this.settings.name, deployed("service")].filter(Boolean).join(" of ");
   }
 
+  get postgresUrl(): string {
+    return this.#url("postgresUrl", "WALHOUSE_POSTGRES_URL");
+  }
+
   get source(): Source {
-    const url =
-      deployed("postgresUrl") ?? (this.#env.WALHOUSE_POSTGRES_URL || missing("WALHOUSE_POSTGRES_URL is not set"));
-    this.#source ??= new Source(url, this.settings.tls.postgresCa);
+    this.#source ??= new Source(this.postgresUrl, this.settings.tls.postgresCa);
     return this.#source;
   }
 
   get target(): Target {
-    const url =
-      deployed("clickhouseUrl") ?? (this.#env.WALHOUSE_CLICKHOUSE_URL || missing("WALHOUSE_CLICKHOUSE_URL is not set"));
-    this.#target ??= new Target(url, this.settings.tls.clickhouseCa);
+    this.#target ??= new Target(this.#url("clickhouseUrl", "WALHOUSE_CLICKHOUSE_URL"), this.settings.tls.clickhouseCa);
     return this.#target;
   }
 
   get stores(): Stores {
-    this.#stores ??= this.#openStores(this.settings.name, this.#env);
+    this.#stores ??= this.#openStores(this.settings.name, this.env);
     return this.#stores;
   }
 
@@ -101,6 +98,12 @@ export class Runtime {
   async close(): Promise<void> {
     await Promise.all([this.#source?.close(), this.#target?.close()]);
     this.#stores?.close();
+  }
+
+  #url(key: "postgresUrl" | "clickhouseUrl", variable: string): string {
+    const url = this.#urls[key] ?? deployed(key) ?? this.env[variable];
+    if (!url) throw new WalhouseError("ENVIRONMENT_INVALID", `${variable} is not set`);
+    return url;
   }
 }
 

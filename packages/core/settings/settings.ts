@@ -71,6 +71,7 @@ export const settingsSchema = z.strictObject(
 );
 
 export type Settings = z.output<typeof settingsSchema>;
+export type SettingsInput = z.input<typeof settingsSchema>;
 export type Override = z.output<typeof overrideSchema>;
 
 function describeIssue(issue: z.core.$ZodIssue): string {

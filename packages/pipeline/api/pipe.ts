@@ -1,5 +1,6 @@
 import type { Telemetry } from "../../core/metrics.ts";
-import type { Settings } from "../../core/settings/settings.ts";
+import { parseSettings, type Settings, type SettingsInput } from "../../core/settings/settings.ts";
+import { loadSettings } from "../../system/settings-file.ts";
 import { changeControl } from "./control.ts";
 import { Host } from "./host.ts";
 import { type Preflight, preflight } from "./preflight.ts";
@@ -68,7 +69,33 @@ export class Pipe {
   close(): Promise<void> {
     return this.#host.close();
   }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
 }
 
-export const createPipe = (options: { telemetry: Telemetry; env?: NodeJS.ProcessEnv }): Pipe =>
-  new Pipe(new Host(options));
+/** What is left out comes from the environment, as it does for the CLI. */
+export interface PipeOptions {
+  postgresUrl?: string;
+  clickhouseUrl?: string;
+  /** What `walhouse.json` would hold, or the path of such a file. */
+  settings?: SettingsInput | string;
+  /** The folder of the embedded store. */
+  stateDir?: string;
+  /** Gets the log lines and the metrics. Without it, nothing is printed. */
+  telemetry?: Partial<Telemetry>;
+  /** Takes the place of `process.env`. */
+  env?: Record<string, string | undefined>;
+}
+
+/** It connects to nothing until a method is called. Every method fails with a `WalhouseError`. */
+export function createPipe({ settings, stateDir, telemetry, env = process.env, ...urls }: PipeOptions = {}): Pipe {
+  const host = new Host({
+    ...urls,
+    settings: typeof settings === "string" ? loadSettings(settings) : settings && parseSettings(settings),
+    env: stateDir ? { ...env, WALHOUSE_STATE_DIR: stateDir } : env,
+    telemetry: { log: (...line) => telemetry?.log?.(...line), metric: (...point) => telemetry?.metric?.(...point) },
+  });
+  return new Pipe(host);
+}

@@ -1,0 +1,12 @@
+// What `import … from "walhouse"` gives. docs/api.md describes it.
+export { type ErrorCode, type Problem, WalhouseError } from "./core/errors.ts";
+export type { Finding } from "./core/finding.ts";
+export type { MetricName, Telemetry } from "./core/metrics.ts";
+export type { Settings, SettingsInput } from "./core/settings/settings.ts";
+export { createPipe, type Pipe, type PipeOptions } from "./pipeline/api/pipe.ts";
+export type { RefreshNotice } from "./pipeline/api/refresh.ts";
+export type { SetupReport } from "./pipeline/api/setup.ts";
+export type { Status } from "./pipeline/api/status.ts";
+export type { SyncOptions, SyncReport } from "./pipeline/api/sync.ts";
+export type { TableStatus } from "./pipeline/api/table-status.ts";
+export type { TableVerdict, VerifyOptions } from "./pipeline/api/verify.ts";
