@@ -1,5 +1,6 @@
 import os from "node:os";
 import { bundles } from "./bundles.ts";
+import { keyless } from "./keyless.ts";
 import { latency } from "./latency.ts";
 import { RUNS } from "./measure.ts";
 import { inserts, pgbench } from "./peer.ts";
@@ -9,8 +10,20 @@ import { sortKey } from "./sort-key.ts";
 import { tables } from "./tables.ts";
 import { usage } from "./usage.ts";
 
-const BENCHMARKS = { inserts, pgbench, latency, bundles, stages, scale, sizes, "sort-key": sortKey, tables, usage };
-const QUICK = ["inserts", "pgbench", "latency", "bundles", "stages", "sort-key", "tables"];
+const BENCHMARKS = {
+  inserts,
+  pgbench,
+  latency,
+  bundles,
+  stages,
+  scale,
+  sizes,
+  "sort-key": sortKey,
+  keyless,
+  tables,
+  usage,
+};
+const QUICK = ["inserts", "pgbench", "latency", "bundles", "stages", "sort-key", "keyless", "tables"];
 
 const names = process.argv.length > 2 ? process.argv.slice(2) : QUICK;
 const unknown = names.find((name) => !Object.hasOwn(BENCHMARKS, name));

@@ -3,7 +3,11 @@ const TOAST = "(SELECT string_agg(md5(random()::text), '') FROM generate_series(
 const create = (table) => `CREATE TABLE ${table} (id int PRIMARY KEY, n int NOT NULL, x text, y text, body text);
   INSERT INTO ${table} SELECT i, i, 'x', 'y', CASE WHEN i % 10 = 0 THEN ${TOAST} END FROM generate_series(1, 500) i`;
 
-export const SIDE_TABLES = ["docs", "notes"].map(create).join(";");
+/** These have no key, and are full of equal rows. `log` only grows. pgbench's own history table has no key either. */
+const keyless = (table) =>
+  `CREATE TABLE ${table} (n int, x text); INSERT INTO ${table} SELECT i % 5, 'x' FROM generate_series(1, 500) i`;
+
+export const SIDE_TABLES = [...["docs", "notes"].map(create), ...["log", "tags"].map(keyless)].join(";");
 
 /** A pgbench script for the side tables. It moves keys and leaves TOAST values unchanged. */
 export const SIDE_WRITES = String.raw`\set a random(1, 600)
@@ -12,13 +16,16 @@ UPDATE docs SET x = md5(random()::text) WHERE id = :a;
 UPDATE docs SET id = :b WHERE id = :a AND NOT EXISTS (SELECT FROM docs WHERE id = :b);
 DELETE FROM notes WHERE id = :a;
 INSERT INTO notes (id, n, x, y) VALUES (:b, :a, 'x', 'y') ON CONFLICT DO NOTHING;
+INSERT INTO log (n, x) VALUES (:a % 5, 'x'), (:a % 5, 'x');
+INSERT INTO tags (n, x) VALUES (:a % 5, 'x');
+DELETE FROM tags WHERE ctid = (SELECT min(ctid) FROM tags WHERE n = :b % 5);
 `;
 
 const pick = (list) => list[Math.floor(Math.random() * list.length)];
 const swap = (rename, a, b) => [rename(a, "spare"), rename(b, a), rename("spare", b)].join(";");
 const side = () => pick(["docs", "notes"]);
 // A refresh would hide a lost change, so pgbench's own tables get only migrations that need none.
-const any = () => pick(["docs", "notes", "pgbench_accounts", "pgbench_tellers"]);
+const any = () => pick(["docs", "notes", "pgbench_accounts", "pgbench_tellers", "tags"]);
 const extra = () => `extra${pick([1, 2, 3])}`;
 
 const MIGRATIONS = [

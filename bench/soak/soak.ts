@@ -78,7 +78,7 @@ async function kill(workers) {
 try {
   const script = path.join(dir, "side.sql");
   fs.writeFileSync(script, SIDE_WRITES);
-  fs.writeFileSync(env.WALHOUSE_CONFIG, JSON.stringify({ syncInterval: 1, batchSize: 500 }));
+  fs.writeFileSync(env.WALHOUSE_CONFIG, JSON.stringify({ syncInterval: 1, batchSize: 500, keyless: "replicate" }));
   await execute(pgbench, "--initialize", "--scale=1", url);
   await postgres(url, SIDE_TABLES);
   await execute(...CLI, "setup");
@@ -92,10 +92,12 @@ try {
   console.log(`${Math.round((Date.now() - startMs) / 1000)} s, ${WORKERS} workers
 ${tally.transactions} pgbench transactions, ${tally.migrations} migrations
 ${tally.kills} SIGKILLs, ${tally.holders} of a lease holder (poller ${tally.poller}, batch-sync ${tally.sync}, copy ${tally.copy})
-${said(/: Copied /).length} copies and ${said(/: Schema change/).length} schema changes were logged meanwhile`);
-  console.log(await execute(...CLI, "verify"));
+${said(/: Copied /).length} copies, ${said(/: Reloading/).length} of them reloads, and ${said(/: Schema change/).length} schema changes were logged meanwhile`);
+  const verdicts = await execute(...CLI, "verify");
+  console.log(verdicts);
+  workers.lines.push(...verdicts.split("\n"));
   // A refresh would make the tables equal whatever had been lost.
-  const alarming = said(/Changes were missed|\[INTERNAL\]|pgbench_\w+: Copying: (?!first copy)/);
+  const alarming = said(/Changes were missed|\[INTERNAL\]|(pgbench_\w+|\blog): (Reloading|Copying: (?!first copy))/);
   if (alarming.length > 0) throw new Error(alarming.join("\n"));
 } finally {
   stores.close();

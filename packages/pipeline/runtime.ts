@@ -4,6 +4,7 @@ import { Target } from "../clickhouse/target.ts";
 import { WalhouseError } from "../core/errors.ts";
 import type { Telemetry } from "../core/metrics.ts";
 import type { Settings } from "../core/settings/settings.ts";
+import { type PollerCheckpoint, streamsAppends } from "../core/stream/checkpoints.ts";
 import { Source } from "../postgres/connection/source.ts";
 import type { SlotCall } from "../postgres/replication/decoding.ts";
 import { PipeState } from "../stores/pipe-state.ts";
@@ -23,6 +24,10 @@ export const TUNING = {
   segmentBytes: 24 * MIB,
   /** Heap and TOAST per copy chunk. */
   chunkBytes: 32 * MIB,
+  /** Heap and TOAST of the largest table with no key. It is read under one snapshot, within one invocation. */
+  snapshotBytes: 10 * 1024 * MIB,
+  /** An idle session reports what it has changed to Postgres's counters within 10 s. */
+  countersLateMs: 11_000,
   parallelChunks: 3,
   parallelTables: 4,
   /** How long the creation of a slot waits for open transactions. */
@@ -115,7 +120,8 @@ export interface Invocation {
 }
 
 /** A large transaction cannot be decoded in parts, so a slot call may run until shortly before the function must end. */
-export const slotCall = ({ runtime, timeLeftMs }: Invocation): SlotCall => ({
+export const slotCall = ({ runtime, timeLeftMs }: Invocation, checkpoint?: PollerCheckpoint): SlotCall => ({
   pipe: runtime.settings.name,
+  appends: checkpoint && streamsAppends(checkpoint),
   timeoutMs: Math.max(timeLeftMs(), 0) + runtime.tuning.marginMs / 3,
 });

@@ -37,29 +37,48 @@ function inputsOf(
 const cellSql = (column: LayoutColumn, text: string | null): string =>
   text !== null ? literalOf(column, text) : column.target.startsWith("Array") ? "[]" : "NULL";
 
+export interface Expiry {
+  /** The replicated columns that the TTL depends on. */
+  inputs: LayoutColumn[];
+  /** What a row in ClickHouse meets once it has expired. */
+  condition: string;
+  /** Takes rows of `inputs`, as Postgres prints them. Returns the places of those that have expired. */
+  find(rows: (string | null)[][]): Promise<Set<number>>;
+}
+
+/** `time` is an expression for the time as of which rows count as expired. It is undefined if there is no TTL. */
+export function expiryOf(clickhouse: Query, table: TableDefinition, layout: Layout, time: string): Expiry | undefined {
+  const expiry = expirySql(table.ttl ?? "");
+  if (!expiry) return undefined;
+  const { read, derived } = inputsOf(expiry, table, layout);
+  const [place, condition] = [safeAlias("place"), `(${expiry} <= ${time})`];
+  const structure = [`${place} UInt32`, ...read.map((column) => `${quoteName(column.name)} ${wireType(column)}`)];
+  async function find(rows: (string | null)[][]): Promise<Set<number>> {
+    if (rows.length === 0) return new Set();
+    const tuples = rows.map(
+      (texts, index) => `tuple(${[index, ...read.map((column, cell) => cellSql(column, texts[cell] ?? null))].join()})`,
+    );
+    const expired = await clickhouse<Record<string, number>>(
+      `${derived.length > 0 ? `WITH ${derived.join(", ")}` : ""} SELECT ${place}
+       FROM values(${quoteText(structure.join(", "))}, ${tuples.join()}) WHERE ${condition}`,
+    );
+    return new Set(expired.map((row) => row[place] as number));
+  }
+  return { inputs: read, condition, find };
+}
+
 export function expiryTest(
   clickhouse: Query,
   source: PostgresChecksums,
   table: TableDefinition | undefined,
   layout: Layout,
 ): FindExpired {
-  const expiry = expirySql(table?.ttl ?? "");
-  if (!table || !expiry) return async () => new Set();
-  const { read, derived } = inputsOf(expiry, table, layout);
-  const place = safeAlias("place");
-  const structure = [`${place} UInt32`, ...read.map((column) => `${quoteName(column.name)} ${wireType(column)}`)];
+  const expiry = table && expiryOf(clickhouse, table, layout, "now64(6)");
   return async (ids) => {
-    const rows = ids.length > 0 ? await source.texts(ids.map(keyOf), read) : [];
-    if (rows.length === 0) return new Set();
-    const tuples = rows.map(
-      ({ texts }, index) =>
-        `tuple(${[index, ...read.map((column, cell) => cellSql(column, texts[cell] ?? null))].join()})`,
-    );
-    const expired = await clickhouse<Record<string, number>>(
-      `${derived.length > 0 ? `WITH ${derived.join(", ")}` : ""} SELECT ${place}
-       FROM values(${quoteText(structure.join(", "))}, ${tuples.join()}) WHERE ${expiry} <= now64(6)`,
-    );
-    return new Set(expired.map((row) => idOf(rows[row[place] as number]?.key ?? [])));
+    if (!expiry || ids.length === 0) return new Set();
+    const rows = await source.texts(ids.map(keyOf), expiry.inputs);
+    const expired = await expiry.find(rows.map(({ texts }) => texts));
+    return new Set(rows.flatMap(({ key }, place) => (expired.has(place) ? [idOf(key)] : [])));
   };
 }
 

@@ -37,7 +37,9 @@ export interface VerifyInput {
 }
 
 export interface Difference {
+  /** Empty for a table with no key, whose rows cannot be named. `rows` is then how many are missing or extra. */
   key: string[];
+  rows?: number;
   /** What is wrong with ClickHouse. */
   kind: "missing" | "extra" | "duplicate" | "different";
   columns?: string[];

@@ -85,9 +85,9 @@ test("an entry with ! wins wherever it stands, and a pattern selects no view", (
     ancestors: [],
   }));
   const names = (entries) => {
-    const { tables, others } = selectTables(all, entries);
-    return [tables, others].map((list) => list.map(({ name }) => name));
+    const { selected, namedInFull } = selectTables(all, entries);
+    return selected.map(({ name, oid }) => (namedInFull.has(oid) ? `${name}, in full` : name));
   };
-  expect(names(["!*b", "public.*", "ab"])).toEqual([["a"], []]);
-  expect(names(["v"])).toEqual([[], ["v"]]);
+  expect(names(["!*b", "public.*", "ab"])).toEqual(["a"]);
+  expect(names(["v"])).toEqual(["v, in full"]);
 });

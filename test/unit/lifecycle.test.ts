@@ -14,13 +14,13 @@ const partitioned = (...oids) => reading(undefined, { partitioned: true, leaves:
 
 test("a first copy starts at the cursor, and ends only when the stream has passed its last read", () => {
   const table = new Table().follow().reconcile();
-  expect(table.on({ kind: "stream-reached", cursor: at(100) }).phase.copy.version).toBeUndefined();
+  expect(table.on({ kind: "stream-reached" }, 100).phase.copy.version).toBeUndefined();
   const { id, version } = table.advance().phase.copy;
   expect([version, table.replica.floor, table.effects.at(-1)]).toEqual([at(10_000), at(10_000), { kind: "wake-copy" }]);
 
   const report = { kind: "copy-reported", jobId: id, progress: { rows: 5, unfit: { 2: 1 }, endedAt: at(20_000) } };
-  expect(table.on({ ...report, cursor: at(19_999) }).state).toBe("copying");
-  expect(table.on({ ...report, cursor: at(20_000) }).state).toBe("catching-up");
+  expect(table.on(report, 19_999).state).toBe("copying");
+  expect(table.on(report, 20_000).state).toBe("catching-up");
   expect(table.phase.target).toMatchObject({ filled: false, sweep: { below: version } });
   expect(table.reconcile()).toMatchObject({ state: "streaming", replica: { unfit: { 2: 1 } } });
 });

@@ -32,8 +32,10 @@ export async function tearDown(pipe: Pipe, { yes }: { yes?: boolean }): Promise<
   const { name } = pipe.settings;
   if (!yes && !(await confirmed(`Drop the slot, the publication and the state of pipe ${name}?`)))
     return complain("Nothing was dropped. Answer yes, or pass --yes.");
-  const { publicationLeft } = await pipe.teardown();
+  const { publicationsLeft } = await pipe.teardown();
   say(`Pipe ${name} is torn down, and no slot is left. The ClickHouse tables are kept.`);
-  if (publicationLeft)
-    say(`Its publication is left, as it has filters or another owner. To drop it: DROP PUBLICATION ${name};`, "yellow");
+  for (const left of publicationsLeft) {
+    const sql = `DROP PUBLICATION ${left === name ? left : `"${left}"`};`;
+    say(`Its publication is left, as it has filters or another owner. To drop it: ${sql}`, "yellow");
+  }
 }

@@ -10,17 +10,23 @@ const RECENT_CHANGES = 5;
 export const describeCopy = ({ rows, percent }: NonNullable<TableStatus["copy"]>): string =>
   `copied ${percent}% (${count(rows)} rows)`;
 
-function details({
-  table,
-  syncedTo,
-  waitsFor,
-  problem,
-  copy,
-  refreshNeeded,
-  unfitValues,
-  notes,
-}: TableStatus): string[] {
+function howReplicated({ replication, keyless, state }: TableStatus): string[] {
+  if (!keyless || state === "stopped") return [];
+  const { reason, fix, reloads } = keyless;
+  const way = replication === "append" ? "inserts are appended, and other changes reload it" : "any change reloads it";
+  const remedy = replication === "append" ? "a key would make it cheaper" : "streaming it would be cheaper";
   return [
+    `${reason}, so ${way}`,
+    ...(reloads > 0
+      ? [`reloaded ${count(reloads)} ${reloads === 1 ? "time" : "times"}${fix ? `; ${remedy}: ${fix}` : ""}`]
+      : []),
+  ];
+}
+
+function details(status: TableStatus): string[] {
+  const { table, syncedTo, waitsFor, problem, copy, refreshNeeded, unfitValues, notes } = status;
+  return [
+    ...howReplicated(status),
     ...(waitsFor ? [`${syncedTo ? `complete up to ${syncedTo}` : "not complete yet"}; waits for ${waitsFor}`] : []),
     ...(problem ? [`${explain(problem)} Next try: ${problem.retryAt}`] : []),
     ...(copy ? [describeCopy(copy)] : []),

@@ -1,5 +1,5 @@
 import type { Pipe } from "../../pipeline/api/pipe.ts";
-import type { TableVerdict } from "../../pipeline/api/verify.ts";
+import type { Difference, TableVerdict } from "../../pipeline/api/verify.ts";
 import { complain, count, progressLine, say } from "../terminal.ts";
 
 const MEANINGS = {
@@ -8,6 +8,14 @@ const MEANINGS = {
   duplicate: "has several rows in ClickHouse",
   different: "differs",
 };
+
+function describe({ key, kind, columns, rows }: Difference): string {
+  const where = columns?.length ? ` in ${columns.join(", ")}` : "";
+  if (key.length > 0) return `key (${key.join(", ")}) ${MEANINGS[kind]}${where}`;
+  return rows
+    ? `ClickHouse has ${count(rows)} ${kind === "extra" ? "more" : "fewer"} rows`
+    : `some rows differ${where}`;
+}
 
 function sayVerdict(verdict: TableVerdict): void {
   if (verdict.outcome === "left-out") return say(`${verdict.table} is not replicated: ${verdict.reason}`, "yellow");
@@ -22,8 +30,7 @@ function sayVerdict(verdict: TableVerdict): void {
   ];
   if (differences.length === 0) return say(`${table} is equal (${remarks.join("; ")})`, "green");
   complain(`${table} differs. \`walhouse refresh ${table}\` copies it again.`);
-  for (const { key, kind, columns } of differences)
-    complain(`  key (${key.join(", ")}) ${MEANINGS[kind]}${columns?.length ? ` in ${columns.join(", ")}` : ""}`);
+  for (const difference of differences) complain(`  ${describe(difference)}`);
   if (more) complain("  and more");
 }
 

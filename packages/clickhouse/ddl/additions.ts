@@ -1,6 +1,6 @@
 // What users add to a replicated table in ClickHouse, and how a rebuild carries it over.
 import { hash } from "node:crypto";
-import { type Layout, metadataNames } from "../../core/table/layout.ts";
+import { type Layout, metadataColumns } from "../../core/table/layout.ts";
 import type { Predecessor } from "../../core/table/target-table.ts";
 import { quoteName } from "../quote.ts";
 import type { ColumnDefinition, TableDefinition } from "./definition.ts";
@@ -18,10 +18,7 @@ const STANDARD_SETTINGS = ["index_granularity = 8192", "allow_nullable_key = 1",
 
 /** In an order in which each needs only those before it. */
 export function additionsOf(table: TableDefinition, { layout, sameSource }: Predecessor): Addition[] {
-  const ours = new Set([
-    ...layout.columns.map(({ name }) => name),
-    ...Object.values(metadataNames(layout.metadataPrefix)),
-  ]);
+  const ours = new Set([...layout.columns.map(({ name }) => name), ...metadataColumns(layout)]);
   // Without the table's own layout, a plain column, or one with a constant default, may have been replicated once.
   const isDerived = ({ computed }: ColumnDefinition): boolean =>
     computed !== undefined && (computed.kind !== "DEFAULT" || !namesIn(computed.expression).isDisjointFrom(ours));
@@ -49,14 +46,12 @@ export const digestOf = (additions: Addition[]): string | undefined =>
 /** The new name of each column that two layouts share, metadata columns included, by its old name. */
 export function renamesBetween(from: Layout, to: Layout): Map<string, string> {
   const names = new Map(to.columns.map(({ attnum, name }) => [attnum, name]));
-  const metadata = Object.values(metadataNames(to.metadataPrefix));
+  const metadata = metadataColumns(to);
   return new Map([
     ...from.columns.flatMap(({ attnum, name }) =>
       names.has(attnum) ? [[name, names.get(attnum) as string] as const] : [],
     ),
-    ...Object.values(metadataNames(from.metadataPrefix)).map(
-      (name, place) => [name, metadata[place] as string] as const,
-    ),
+    ...metadataColumns(from).flatMap((name, place) => (metadata[place] ? [[name, metadata[place]] as const] : [])),
   ]);
 }
 

@@ -1,13 +1,15 @@
 import { type Position, versionOf } from "../../core/stream/position.ts";
 import type { Alteration } from "../../core/table/alter-plan.ts";
 import {
+  isKeyless,
   keyColumns,
   type Layout,
   type LayoutColumn,
+  metadataColumns,
   metadataNames,
+  orderColumns,
   placeColumns,
   rowsCanMove,
-  sortColumns,
 } from "../../core/table/layout.ts";
 import type { FencedAlter, TargetTable } from "../../core/table/target-table.ts";
 import { nameList, quoteName, quoteText } from "../quote.ts";
@@ -52,7 +54,7 @@ export function createSql(
   owner: string,
   additions: Addition[] = [],
 ): string {
-  const { version, isDeleted, syncedAt } = metadataNames(layout.metadataPrefix);
+  const { version, isDeleted, syncedAt, rowId } = metadataNames(layout.metadataPrefix);
   const added = (kind: Addition["kind"]): string[] => additions.flatMap((each) => (each.kind === kind ? each.sql : []));
   const options = Map.groupBy(additions, (each) => each.kind === "option" && each.column);
   const optionsOf = (name: string): string[] => options.get(name)?.map(({ sql }) => sql) ?? [];
@@ -66,6 +68,7 @@ export function createSql(
     [quoteName(version), "UInt128", ...versionOptions].join(" "),
     [quoteName(isDeleted), "UInt8", ...optionsOf(isDeleted)].join(" "),
     [quoteName(syncedAt), "DateTime64(6, 'UTC') DEFAULT now64(6)", ...optionsOf(syncedAt)].join(" "),
+    ...(isKeyless(layout) ? [[quoteName(rowId), "UInt128", ...optionsOf(rowId)].join(" ")] : []),
     ...additions.flatMap((each) => (each.kind === "column" ? `${quoteName(each.column)} ${each.sql}` : [])),
     ...movesIndex(layout),
     ...added("element"),
@@ -81,7 +84,7 @@ export function createSql(
     `CREATE TABLE IF NOT EXISTS ${quoteName(currentName)} (${elements.join(", ")})`,
     `ENGINE = ReplacingMergeTree(${quoteName(version)}, ${quoteName(isDeleted)})`,
     ...(layout.partitionBy ? [`PARTITION BY (${layout.partitionBy})`] : []),
-    `ORDER BY (${nameList(sortColumns(layout))})`,
+    `ORDER BY (${nameList(orderColumns(layout))})`,
     ...added("sample").map((sql) => `SAMPLE BY ${sql}`),
     ...added("ttl").map((sql) => `TTL ${sql}`),
     ...(settings.length > 0 ? [`SETTINGS ${settings.join(", ")}`] : []),
@@ -115,8 +118,8 @@ export const olderThan = (layout: Layout, position: Position): string =>
 
 /** With `distinct` keys, ClickHouse is spared looking for rows that replace each other. */
 export function insertSql({ currentName, layout, fence }: TargetTable, distinct: boolean): string {
-  const { version, isDeleted } = metadataNames(layout.metadataPrefix);
-  const names = [...layout.columns.map((column) => column.name), version, isDeleted].map(quoteName);
+  const metadata = metadataColumns(layout).filter((name) => name !== metadataNames(layout.metadataPrefix).syncedAt);
+  const names = [...layout.columns.map((column) => column.name), ...metadata].map(quoteName);
   const settings = `${fenceSetting(fence)}${distinct ? ", optimize_on_insert = 0" : ""}`;
   return `INSERT INTO ${quoteName(currentName)} (${names.join(",")}) SETTINGS ${settings} FORMAT Native`;
 }

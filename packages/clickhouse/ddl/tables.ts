@@ -1,5 +1,5 @@
 import { hasCode, WalhouseError } from "../../core/errors.ts";
-import { keyColumns, type Layout, metadataNames } from "../../core/table/layout.ts";
+import { keyColumns, type Layout, metadataColumns, metadataNames } from "../../core/table/layout.ts";
 import type { ExistingTable, NameChange } from "../../core/table/placement.ts";
 import type { LastWrite, TargetTable } from "../../core/table/target-table.ts";
 import { quoteName, quoteText } from "../quote.ts";
@@ -61,10 +61,7 @@ export async function isIntact(target: Target, table: TargetTable): Promise<bool
     `SELECT name FROM system.columns WHERE database = currentDatabase() AND table = ${quoteText(currentName)}`,
   );
   const present = new Set(rows.map((row) => row.name));
-  const wanted = [
-    ...layout.columns.map((column) => column.name),
-    ...Object.values(metadataNames(layout.metadataPrefix)),
-  ];
+  const wanted = [...layout.columns.map((column) => column.name), ...metadataColumns(layout)];
   return wanted.every((name) => present.has(name));
 }
 
@@ -78,7 +75,7 @@ export async function lacksRow(
     ({ name, target: type }, part) => `${quoteName(name)} = CAST(${key[part]}, ${quoteText(type)})`,
   );
   const found = await target.query(
-    `SELECT 1 FROM ${quoteName(currentName)} WHERE ${matches.join(" AND ")} AND NOT ${olderThan(layout, after)} LIMIT 1`,
+    `SELECT 1 FROM ${quoteName(currentName)} WHERE ${[...matches, `NOT ${olderThan(layout, after)}`].join(" AND ")} LIMIT 1`,
   );
   if (found.length > 0) return false;
   const keepsRows = await target.query(

@@ -1,4 +1,4 @@
-import { type Layout, metadataNames } from "../../core/table/layout.ts";
+import { isKeyless, type Layout, metadataNames } from "../../core/table/layout.ts";
 import { createColumn, wireType } from "./column.ts";
 import type { ColumnWriter } from "./scalar-column.ts";
 import { type Meter, Sink } from "./sink.ts";
@@ -44,6 +44,7 @@ export class Block {
   private readonly meter: Meter = { bytes: 0 };
   private readonly versions = new Sink(this.meter);
   private readonly deletions = new Sink(this.meter);
+  private readonly rowIds = new Sink(this.meter);
   private readonly parts: Part[];
 
   constructor(layout: Layout) {
@@ -57,6 +58,7 @@ export class Block {
       ...columns,
       { header: columnHeader(names.version, "UInt128"), data: this.versions },
       { header: columnHeader(names.isDeleted, "UInt8"), data: this.deletions },
+      ...(isKeyless(layout) ? [{ header: columnHeader(names.rowId, "UInt128"), data: this.rowIds }] : []),
     ];
   }
 
@@ -75,6 +77,13 @@ export class Block {
     this.versions.shortCopy(version, 0, VERSION_BYTES);
     this.deletions.byte(deleted ? 1 : 0);
     this.rowCount++;
+  }
+
+  /** Takes the place of `endRow` in a table with no key. `rowId` is a little-endian UInt128 too. */
+  endKeylessRow(version: Uint8Array, rowId: Uint8Array): void {
+    this.rowIds.reserve(VERSION_BYTES);
+    this.rowIds.shortCopy(rowId, 0, VERSION_BYTES);
+    this.endRow(version, false);
   }
 
   /** Hands over the block and starts an empty one. The writers and their `unfit` counts carry on. */

@@ -1,6 +1,6 @@
 // Copies retained rows from a table to the one that is rebuilt to replace it. They keep their versions.
 import { WalhouseError } from "../../core/errors.ts";
-import { keyColumns, type Layout, type LayoutColumn } from "../../core/table/layout.ts";
+import { isKeyless, keyColumns, type Layout, type LayoutColumn, metadataNames } from "../../core/table/layout.ts";
 import type { Region } from "../../core/table/retained.ts";
 import type { TargetTable } from "../../core/table/target-table.ts";
 import { renamesBetween } from "../ddl/additions.ts";
@@ -8,8 +8,9 @@ import type { TableDefinition } from "../ddl/definition.ts";
 import { fenceSetting } from "../ddl/statements.ts";
 import { columnType } from "../ddl/type-map.ts";
 import { wireType } from "../encode/column.ts";
-import { quoteName, quoteText } from "../quote.ts";
-import { inRegions } from "./regions.ts";
+import { nameList, quoteName, quoteText } from "../quote.ts";
+import type { Target } from "../target.ts";
+import { inRegions, liveRowsIn } from "./regions.ts";
 
 export interface Carry {
   /** The statement for the rows that meet a condition. */
@@ -29,7 +30,7 @@ function conversion(value: string, from: string, to: LayoutColumn): { value: str
 
 export function planCarry(old: TableDefinition, oldLayout: Layout, successor: TargetTable, retained: Region[]): Carry {
   const { layout, currentName, fence } = successor;
-  const narrowed = keyColumns(oldLayout).find(({ attnum }) => !layout.key.includes(attnum));
+  const narrowed = keyColumns(oldLayout).find(({ attnum }) => !isKeyless(layout) && !layout.key.includes(attnum));
   if (narrowed)
     throw new WalhouseError(
       "RETAINED_ROWS_BLOCK",
@@ -42,6 +43,16 @@ export function planCarry(old: TableDefinition, oldLayout: Layout, successor: Ta
     const same = !column || type === columnType(column);
     return [{ to, ...(same ? { value, isLost: undefined } : conversion(value, type, column)) }];
   });
+  const { rowId } = metadataNames(layout.metadataPrefix);
+  // Rows that had a key differ in their values, so a hash of those tells them apart.
+  if (isKeyless(layout) && !columns.some(({ to }) => to === rowId)) {
+    const values = nameList(oldLayout.columns.filter(({ name }) => types.has(name)));
+    columns.push({
+      to: rowId,
+      value: `reinterpretAsUInt128(sipHash128(toString(tuple(${values}))))`,
+      isLost: undefined,
+    });
+  }
   const converted = columns.filter(({ isLost }) => isLost);
   const anyLost = ["0", ...converted.map(({ isLost }) => isLost)].join(" OR ");
   // The settings keep ClickHouse from trying the conversions on rows that are not carried.
@@ -53,4 +64,21 @@ export function planCarry(old: TableDefinition, oldLayout: Layout, successor: Ta
       FROM (SELECT * FROM ${quoteName(old.name)} FINAL WHERE ${condition} AND ${inRegions(retained, oldLayout)})
       WHERE NOT throwIf(${anyLost})`,
   };
+}
+
+/** For a table that has gained a key, which Postgres has not checked against the rows that it no longer holds. */
+export async function requireDistinctKeys(
+  target: Target,
+  old: { name: string; layout: Layout },
+  { key }: Layout,
+  retained: Region[],
+): Promise<void> {
+  const columns = old.layout.columns.filter(({ attnum }) => key.includes(attnum));
+  const isNull = columns.map(({ name }) => `isNull(${quoteName(name)})`);
+  const clashes = `${liveRowsIn(old.name, retained, old.layout)} GROUP BY ${nameList(columns)} HAVING ${["count() > 1", ...isNull].join(" OR ")}`;
+  if (columns.length < key.length || (await target.count(clashes, 1)) > 0)
+    throw new WalhouseError(
+      "RETAINED_ROWS_BLOCK",
+      `The retained rows of ${old.name} do not each have a key of their own`,
+    );
 }

@@ -1,4 +1,4 @@
-import { isComparable, type Layout, type LayoutColumn, sortColumns } from "../../core/table/layout.ts";
+import { isComparable, type Layout, orderColumns } from "../../core/table/layout.ts";
 import { nameList, quoteName, quoteText } from "../quote.ts";
 import { selectSql } from "../select.ts";
 
@@ -12,7 +12,7 @@ export interface KeyRange {
 }
 
 /** Compares column by column, because the primary index does not serve a comparison of tuples. NULL sorts last. */
-function compare(columns: LayoutColumn[], limit: Limit, side: "upTo" | "above"): string {
+function compare(columns: ReturnType<typeof orderColumns>, limit: Limit, side: "upTo" | "above"): string {
   return columns.reduceRight(
     (rest, { name, target, nullable }, place) => {
       const [column, text] = [quoteName(name), limit[place]];
@@ -35,7 +35,7 @@ export async function* keyRanges(
   start?: Limit,
 ): AsyncGenerator<KeyRange> {
   // Only the columns before a float or an array can divide.
-  const sorted = sortColumns(layout);
+  const sorted = orderColumns(layout);
   const end = sorted.findIndex((column) => !isComparable(column));
   const columns = end < 0 ? sorted : sorted.slice(0, end);
   const [names, texts] = [nameList(columns), columns.map((column) => `hex(toString(${quoteName(column.name)}))`)];

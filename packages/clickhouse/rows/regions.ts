@@ -1,5 +1,6 @@
 // Conditions for the rows that are retained, discarded or swept.
-import { ORIGIN } from "../../core/stream/position.ts";
+import { justAfter, ORIGIN } from "../../core/stream/position.ts";
+import { parseSnapshot } from "../../core/stream/snapshot.ts";
 import type { Bound, RangeBound } from "../../core/table/bounds.ts";
 import { type Layout, type LayoutColumn, metadataNames } from "../../core/table/layout.ts";
 import type { Region } from "../../core/table/retained.ts";
@@ -9,6 +10,8 @@ import { olderThan } from "../ddl/statements.ts";
 import { quoteName, quoteText } from "../quote.ts";
 
 const anyOf = (conditions: string[]): string => (conditions.length > 0 ? `(${conditions.join(" OR ")})` : "0");
+
+const isPresent = ({ name }: LayoutColumn): string => `isNotNull(${quoteName(name)})`;
 
 const holdsIntegers = ({ source }: LayoutColumn): boolean => source.base.startsWith("int");
 
@@ -41,9 +44,15 @@ function boundSql(bound: Bound, layout: Layout): string | undefined {
   const columns = attnums.flatMap((attnum) => layout.columns.filter((column) => column.attnum === attnum));
   const [first] = columns;
   if (!first || columns.length < attnums.length) return undefined;
-  if (bound.kind === "range") return `(NOT ${isBelow(columns, bound.from)} AND ${isBelow(columns, bound.to)})`;
+  // With no key, these columns may hold NULL, which is in no range, and which the condition must not give back.
+  const present = columns.filter(({ nullable }) => nullable).map(isPresent);
+  const allOf = (...conditions: string[]): string => `(${[...present, ...conditions].join(" AND ")})`;
+  if (bound.kind === "range") return allOf(`NOT ${isBelow(columns, bound.from)}`, isBelow(columns, bound.to));
   const values = bound.values.map((text) => valueSql(first, text));
-  return values.length > 0 ? `${operand(first)} IN (${values.join(", ")})` : "0";
+  return anyOf([
+    ...(values.length > 0 ? [allOf(`${operand(first)} IN (${values.join(", ")})`)] : []),
+    ...(bound.withNull ? [`NOT ${isPresent(first)}`] : []),
+  ]);
 }
 
 /** The rows in any of the regions. A bound that cannot be tested counts as met, or else as `untestable`. */
@@ -59,12 +68,28 @@ export function inRegions(regions: Region[], layout: Layout, untestable: "1" | "
 export const liveRowsIn = (table: string, regions: Region[], layout: Layout): string =>
   `${quoteName(table)} FINAL WHERE ${inRegions(regions, layout)}`;
 
+const xidOf = ({ metadataPrefix }: Layout): string =>
+  `toUInt64(bitShiftRight(${quoteName(metadataNames(metadataPrefix).rowId)}, 64))`;
+
+/** The rows of a table with no key that a snapshot in Postgres saw. */
+export function seenBy(snapshot: string, layout: Layout): string {
+  const { xmax, running } = parseSnapshot(snapshot);
+  return `(${xidOf(layout)} < ${xmax} AND NOT has([${[...running].join()}]::Array(UInt64), ${xidOf(layout)}))`;
+}
+
+function doubledRows({ version, upTo, xid, snapshot }: NonNullable<Sweep["doubles"]>, layout: Layout): string {
+  const since = `NOT ${olderThan(layout, version)} AND ${olderThan(layout, justAfter(upTo))}`;
+  const copied = olderThan(layout, justAfter(version));
+  return `(${since} AND ${xidOf(layout)} != ${xid} AND (${copied} OR ${seenBy(snapshot, layout)}))`;
+}
+
 /** Beside retained rows, tombstones stay too: one may be all that hides an older, retained row of its key. */
-export function sweptRows({ below, discards }: Sweep, retained: Region[], layout: Layout): string {
+export function sweptRows({ below, discards, doubles }: Sweep, retained: Region[], layout: Layout): string {
   const isDeleted = quoteName(metadataNames(layout.metadataPrefix).isDeleted);
   const spared = retained.length > 0 ? ` AND NOT ${isDeleted} AND NOT ${inRegions(retained, layout)}` : "";
   return anyOf([
     ...(below === ORIGIN ? [] : [`(${olderThan(layout, below)}${spared})`]),
     ...(discards.length > 0 ? [inRegions(discards, layout, "0")] : []),
+    ...(doubles ? [doubledRows(doubles, layout)] : []),
   ]);
 }

@@ -30,6 +30,19 @@ export interface LeafReading extends Bounded {
   link: string;
   /** `attmissingval` by the root's attnum. */
   stored: Record<number, string>;
+  /** With no key: how many rows Postgres has counted as changed in ways that the stream does not bring. */
+  writes?: number;
+}
+
+/** How a table is replicated that has no key for the stream to go by. */
+export interface Keyless {
+  /** Why it has none, and what would give it one. */
+  reason: string;
+  fix?: string;
+  /** Whether its inserts are published. Those of an unlogged table or a materialized view cannot be. */
+  appends: boolean;
+  /** Changes whenever Postgres's counters may have missed something, as in a crash or a reset. */
+  countedSince?: string;
 }
 
 /** What the Postgres catalog says of one table that can be replicated. */
@@ -41,7 +54,9 @@ export interface TableReading extends TableName {
   /** Names of the generated columns that it does not send. */
   generated: string[];
   lastAttnum: number;
+  /** Empty if it is `keyless`. */
   key: number[];
+  keyless?: Keyless;
   /** Changes when the key is defined again. */
   keyId: number;
   /** Changes when the table leaves the publication and returns. */
@@ -69,7 +84,11 @@ export interface LeftOut {
   targetName?: string;
   /** Set if the next pass may well succeed. */
   transient?: true;
+  /** Set if `tables` names something that cannot be replicated, such as a view. */
+  notATable?: true;
 }
+
+export type Obstacle = Omit<LeftOut, "table">;
 
 /** What the rows that are older than a column hold in it. Postgres keeps this in `attmissingval`. */
 export type MissingValue = { kind: "null" } | { kind: "stored"; text: string } | { kind: "unknown" };
@@ -116,6 +135,8 @@ export interface SourceTable extends Omit<TableReading, "columns" | "leaves" | "
    * have written rows that the stream lacks.
    */
   invalidated: { at: Position; xid: number; reason: string };
+  /** With no key: the last revision that found it changed in a way that the stream does not bring. */
+  modifiedAt?: Position;
   /** Why the table is replicated no more. The rest then stands as last seen. */
   absent?: string;
   targetName: string;

@@ -61,3 +61,6 @@ export function unmatchedNames(rules: TableRules, columns: SourceColumn[]): Sour
     types: namesOfNoColumn(Object.keys(rules.types), known),
   };
 }
+
+export const withheldAttnums = ({ columns }: SourceTable): number[] =>
+  columns.flatMap(({ attnum, excluded }) => (excluded ? [attnum] : []));

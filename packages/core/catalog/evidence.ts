@@ -62,6 +62,7 @@ export function whyInvalidated(
   columns: SourceColumn[],
   replaced: Set<number>,
 ): string | undefined {
+  if (Boolean(before.keyless) !== Boolean(now.keyless)) return now.keyless ? "it lost its key" : "it gained a key";
   const unpublished = whyUnpublished(before, now);
   if (unpublished) return unpublished;
   const links = new Map(before.leaves.map((leaf) => [leaf.oid, leaf.link]));
@@ -84,4 +85,17 @@ export function whyInvalidated(
   // A partition's changes come under its parent's name. ATTACH and DETACH leave no trace but on every column's row.
   const untouched = columns.some((column) => old.get(column.attnum)?.xmin === column.xmin);
   return untouched ? undefined : "every column was altered, as happens when a table is attached and detached again";
+}
+
+/**
+ * Whether a table with no key may have changed in a way that the stream does not bring. `prefilled` holds the new
+ * partitions that came with rows.
+ */
+export function wasModified(before: SourceTable, now: TableReading, prefilled: ReadonlySet<number>): boolean {
+  if (!now.keyless) return false;
+  const { appends, countedSince } = now.keyless;
+  const old = new Map(before.leaves.map((leaf) => [leaf.oid, leaf]));
+  const differs = ({ oid, writes = 0, filenode }: LeafReading): boolean =>
+    writes !== (old.get(oid)?.writes ?? 0) || (appends ? prefilled.has(oid) : filenode !== old.get(oid)?.filenode);
+  return countedSince !== before.keyless?.countedSince || now.leaves.some(differs);
 }

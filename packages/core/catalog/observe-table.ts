@@ -5,7 +5,7 @@ import { defaultTarget, qualified, type TableName } from "../settings/table-name
 import type { Position } from "../stream/position.ts";
 import type { ColumnSet, SourceColumn, SourceTable, TableReading } from "./catalog.ts";
 import { decideColumn, namesOfNoColumn, unmatchedNames, withholds } from "./column-rules.ts";
-import { keptLeaves, missingValueOf, whyInvalidated } from "./evidence.ts";
+import { keptLeaves, missingValueOf, wasModified, whyInvalidated } from "./evidence.ts";
 import type { Inheritance } from "./lineage.ts";
 
 export interface Moment {
@@ -17,6 +17,8 @@ export interface Moment {
   position: Position;
   /** Leaves with a new file in which no row from before the last reading was found. */
   replaced: Set<number>;
+  /** New partitions of tables with no key, which may hold rows from before they were attached. */
+  prefilled?: Set<number>;
 }
 
 /** The settings that bear on a table's entry. */
@@ -104,7 +106,7 @@ export function observeTable(
   now: TableReading,
   settings: CatalogSettings,
   inherited: Inheritance,
-  { revision, xid, position, replaced }: Moment,
+  { revision, xid, position, replaced, prefilled = new Set() }: Moment,
 ): SourceTable {
   const digest = settings.digestWith(now);
   if (before?.digest === digest && !before.absent) return before;
@@ -119,13 +121,14 @@ export function observeTable(
   return {
     ...read,
     columns,
-    leaves: now.leaves.map(({ oid, name, filenode, link, bounds, exact }) => ({
+    leaves: now.leaves.map(({ oid, name, filenode, link, bounds, exact, writes }) => ({
       oid,
       name,
       filenode,
       link,
       bounds,
       exact,
+      writes,
       replacedAt: replaced.has(oid) ? revision : replacedAt.get(oid),
     })),
     digest,
@@ -135,6 +138,7 @@ export function observeTable(
     typesChangedAtXid:
       before && fingerprintsOf(before.columns) === fingerprintsOf(columns) ? before.typesChangedAtXid : xid,
     invalidated: before && reason === undefined ? before.invalidated : { at: revision, xid, reason: reason ?? "" },
+    modifiedAt: before && wasModified(before, now, prefilled) ? revision : before?.modifiedAt,
     formerNames,
     targetName: rules.target ?? defaultTarget(now),
     withholding: { exclude: rules.exclude, include: rules.include },

@@ -38,13 +38,23 @@ export function affectedTables(
   return new Set([...oids, ...related]);
 }
 
-/** The leaves whose file has changed, and so must be probed for old rows. */
-export function rewrittenLeaves(previous: SourceTable[], tables: TableReading[]): number[] {
+/** The leaves that must be probed: those whose file has changed, and the new ones of tables whose rows are appended. */
+export function leavesToProbe(
+  previous: SourceTable[],
+  tables: TableReading[],
+): Record<"rewritten" | "added", number[]> {
   const before = new Map(previous.map((table) => [table.oid, table]));
-  return tables.flatMap((table) => {
+  const probes = { rewritten: [] as number[], added: [] as number[] };
+  for (const table of tables) {
     const old = before.get(table.oid);
-    return old ? keptLeaves(old, table).flatMap((leaf) => (leaf.rewritten ? [leaf.oid] : [])) : [];
-  });
+    if (!old || table.keyless?.appends === false) continue;
+    const kept = new Map(keptLeaves(old, table).map((leaf) => [leaf.oid, leaf]));
+    for (const { oid } of table.leaves) {
+      if (kept.get(oid)?.rewritten) probes.rewritten.push(oid);
+      else if (table.keyless && !kept.has(oid)) probes.added.push(oid);
+    }
+  }
+  return probes;
 }
 
 /** Of the tables that want one ClickHouse name, the one that had it keeps it. */

@@ -10,9 +10,9 @@ export interface Selectable extends TableName {
 }
 
 export interface Selection<Table> {
-  tables: Table[];
-  /** What an entry names in full, and is no table. */
-  others: Table[];
+  /** Patterns select only tables. An entry that names something in full may select a view too. */
+  selected: Table[];
+  namedInFull: Set<number>;
   /** The entries that match nothing. */
   unmatched: string[];
   /** What a `!pattern` leaves out. */
@@ -34,8 +34,13 @@ export function selectTables<Table extends Selectable>(all: Table[], entries: st
   const oids = new Set(matches.flat().map(({ oid }) => oid)).difference(negated);
   const selected = all.filter(({ oid, ancestors }) => oids.has(oid) && !ancestors.some((parent) => oids.has(parent)));
   return {
-    tables: selected.filter(({ kind }) => kind === "table"),
-    others: selected.filter(({ kind }) => kind !== "table"),
+    selected,
+    namedInFull: new Set(
+      matches
+        .filter((_, place) => !isPattern(positive[place] ?? ""))
+        .flat()
+        .map(({ oid }) => oid),
+    ),
     unmatched: positive.filter((_, place) => matches[place]?.length === 0),
     negated,
   };

@@ -5,7 +5,12 @@ import { numbers, position, problem, storedForm, strings } from "./schema.ts";
 export const valueType = z.object({ base: z.string(), typmod: z.number(), delimiter: z.optional(z.string()) });
 
 const range = z.object({ kind: z.literal("range"), columns: numbers, from: strings, to: strings });
-const list = z.object({ kind: z.literal("list"), column: z.number(), values: strings });
+const list = z.object({
+  kind: z.literal("list"),
+  column: z.number(),
+  values: strings,
+  withNull: z.optional(z.literal(true)),
+});
 const rest = z.object({ kind: z.literal("default"), siblings: z.array(z.discriminatedUnion("kind", [range, list])) });
 export const bounded = { bounds: z.array(z.discriminatedUnion("kind", [range, list, rest])), exact: z.boolean() };
 
@@ -41,6 +46,14 @@ export const sourceTable = storedForm<SourceTable>()(
     generated: strings,
     lastAttnum: z.number(),
     key: numbers,
+    keyless: z.optional(
+      z.object({
+        reason: z.string(),
+        fix: z.optional(z.string()),
+        appends: z.boolean(),
+        countedSince: z.optional(z.string()),
+      }),
+    ),
     keyId: z.number(),
     membership: z.string(),
     schemaLink: z.optional(z.string()),
@@ -55,6 +68,7 @@ export const sourceTable = storedForm<SourceTable>()(
         filenode: z.number(),
         link: z.string(),
         ...bounded,
+        writes: z.optional(z.number()),
         replacedAt: z.optional(position),
       }),
     ),
@@ -64,6 +78,7 @@ export const sourceTable = storedForm<SourceTable>()(
     base: z.optional(z.object({ columns: z.array(column), lastAttnum: z.number() })),
     typesChangedAtXid: z.number(),
     invalidated: z.object({ at: position, xid: z.number(), reason: z.string() }),
+    modifiedAt: z.optional(position),
     absent: z.optional(z.string()),
     targetName: z.string(),
     formerNames: z.array(z.object({ schema: z.string(), name: z.string() })),
@@ -92,6 +107,7 @@ export const catalogOverview = storedForm<CatalogOverview>()(
         fix: z.optional(z.string()),
         targetName: z.optional(z.string()),
         transient: z.optional(z.literal(true)),
+        notATable: z.optional(z.literal(true)),
       }),
     ),
     identity: z.optional(z.string()),

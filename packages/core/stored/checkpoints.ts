@@ -17,6 +17,7 @@ export const pollerCheckpoint = storedForm<PollerCheckpoint>()(
     origin: position,
     gap: z.optional(z.string()),
     publicationOid: z.number(),
+    appendPublication: z.optional(z.object({ oid: z.number(), awaitsXid: z.optional(z.number()) })),
     timeline: z.optional(z.object({ id: z.string(), guarded: z.boolean() })),
     identity: z.optional(z.object({ database: z.string(), rewoundIn: z.number() })),
     deployment: z.optional(z.string()),

@@ -38,6 +38,16 @@ const predecessor = z.object({
   carriedTo: z.optional(z.union([z.array(z.nullable(z.string())), z.literal("end")])),
 });
 
+const copySnapshot = z.object({ xid: z.number(), snapshot: z.string() });
+const load = z.object({ version: position, timeMs: z.number() });
+
+const sweep = z.object({
+  below: position,
+  discards: regions,
+  doubles: z.optional(z.extend(copySnapshot, { version: position, upTo: position })),
+  issuedAtMs: z.optional(z.number()),
+});
+
 const target = z.object({
   layout,
   uuid: z.optional(z.string()),
@@ -47,7 +57,7 @@ const target = z.object({
   fence: z.string(),
   pendingAlters: z.array(z.object({ from: z.string(), to: z.string(), commands: strings })),
   filled: z.boolean(),
-  sweep: z.optional(z.object({ below: position, discards: regions, issuedAtMs: z.optional(z.number()) })),
+  sweep: z.optional(sweep),
   movedSince: z.optional(position),
   predecessor: z.optional(predecessor),
 });
@@ -62,7 +72,7 @@ const copy = z.object({
 });
 
 const partitionCopies = z.array(copy);
-const need = z.object({ reason: z.string(), approved: z.boolean() });
+const need = z.object({ reason: z.string(), approved: z.boolean(), reload: z.optional(z.literal(true)) });
 
 export const replica = storedForm<Replica>()(
   z.object({
@@ -92,6 +102,16 @@ export const replica = storedForm<Replica>()(
       z.object({ kind: z.literal("empty"), sinceMs: z.number() }),
     ]),
     missingRows: z.optional(z.string()),
+    keyless: z.optional(
+      z.object({
+        appends: z.boolean(),
+        modifiedAt: position,
+        copied: z.optional(load),
+        shown: z.optional(load),
+        restUntilMs: z.number(),
+        reloads: z.number(),
+      }),
+    ),
     retained: regions,
     releasing: z.boolean(),
     discards: regions,
@@ -101,7 +121,11 @@ export const replica = storedForm<Replica>()(
 );
 
 export const replicaSummary = storedForm<ReplicaSummary>()(
-  z.object({ revision: position, activity: z.enum(["active", "streaming", "stopped"]) }),
+  z.object({
+    revision: position,
+    activity: z.enum(["active", "streaming", "stopped"]),
+    keyless: z.optional(z.literal(true)),
+  }),
 );
 
 export const copyProgress = storedForm<CopyProgress>()(
@@ -127,6 +151,7 @@ export const copyProgress = storedForm<CopyProgress>()(
     rows: z.number(),
     unfit: byNumber(z.number()),
     endedAt: z.optional(position),
+    read: z.optional(z.extend(copySnapshot, { timeMs: z.number(), readMs: z.number() })),
     retry: z.optional(retry),
   }),
 );

@@ -30,8 +30,12 @@ type StoredShape = z.output<typeof storedShape>;
 const toStored = ({ cells, uncertain, labels }: Shape): StoredShape => ({ cells, unproven: uncertain, labels });
 const fromStored = ({ cells, unproven, labels }: StoredShape): Shape => ({ cells, uncertain: unproven, labels });
 
-/** crc32 of the rest u32 | format u8 | header length u32 | body length u32 | zstd(JSON header, records) */
-const FORMAT = 1;
+/**
+ *     crc32 of the rest u32 | format u8 | header length u32 | body length u32 | zstd(JSON header, records)
+ *
+ * Format 1 is the same, but has no records of the kind `TRANSACTION`.
+ */
+const FORMAT = 2;
 const PREFIX_BYTES = 13;
 const FAST = { params: { [constants.ZSTD_c_compressionLevel]: 1 }, chunkSize: 1 << 20 };
 
@@ -57,7 +61,8 @@ export async function encodeSegment(segment: Segment): Promise<Buffer> {
 export async function decodeSegment(bytes: Buffer): Promise<Segment> {
   if (bytes.length < PREFIX_BYTES || bytes.readUInt32LE(0) !== crc32(bytes.subarray(4)))
     throw new WalhouseError("SEGMENT_DAMAGED", "A segment fails its checksum");
-  if (bytes[4] !== FORMAT) throw new WalhouseError("FORMAT_UNKNOWN", `A segment has format ${bytes[4]}`);
+  if (bytes[4] !== FORMAT && bytes[4] !== 1)
+    throw new WalhouseError("FORMAT_UNKNOWN", `A segment has format ${bytes[4]}`);
   // One output chunk that fits the whole body spares a second copy of it.
   const chunkSize = bytes.readUInt32LE(9) + constants.Z_MIN_CHUNK;
   const body = await promisify(zstdDecompress)(bytes.subarray(PREFIX_BYTES), { chunkSize });

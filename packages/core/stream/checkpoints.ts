@@ -45,6 +45,11 @@ export interface PollerCheckpoint {
   origin: Position;
   gap?: string;
   publicationOid: number;
+  /**
+   * The publication of tables with no key, if there is one. Postgres fails on a change that is older than a publication
+   * which the slot call names. So a new one is named only once the slot is past every transaction below `awaitsXid`.
+   */
+  appendPublication?: { oid: number; awaitsXid?: number };
   timeline?: Timeline;
   identity?: SourceIdentity;
   /** What this deployment calls itself in the WAL. */
@@ -71,12 +76,15 @@ export interface PollerCheckpoint {
   restUntilMs?: number;
 }
 
+export const streamsAppends = ({ appendPublication }: PollerCheckpoint): boolean =>
+  appendPublication !== undefined && appendPublication.awaitsXid === undefined;
+
 /** The tables taken together, so that an idle run and the gauges need not load any. */
 export interface Workload {
   /** Whether there is work apart from new changes: a copy, a sweep, DDL, or parked changes. */
   busy: boolean;
   copying: boolean;
-  /** When the next paused table is due to be tried. */
+  /** When the next paused table is due to be tried, or the next stale one to be reloaded. */
   retryAtMs?: number;
   /** The source's time since which some table has been getting no fresher. */
   staleSinceMs?: number;

@@ -17,6 +17,9 @@ export interface Section {
   records: Buffer[];
 }
 
+/** A record that is no change. It holds the u64 id of the transaction that the next changes belong to. */
+export const TRANSACTION = "B".charCodeAt(0);
+
 const HEADER_BYTES = 19;
 const FIRST_PAGE_BYTES = 4096;
 const LARGEST_PAGE_BYTES = 1 << 20;
@@ -28,6 +31,7 @@ export class SectionBuilder {
   #used = 0;
   #lastShape: Shape | undefined;
   #lastShapeIndex = 0;
+  #lastXid = 0;
 
   constructor(oid: number, epoch: number) {
     this.#section = { oid, epoch, shapes: [], records: [] };
@@ -48,6 +52,15 @@ export class SectionBuilder {
     this.#page.set(tuples, at + HEADER_BYTES);
     this.#used += length;
     return length;
+  }
+
+  /** Says which transaction the next record belongs to. Returns the bytes that this took. */
+  mention(lsn: bigint, step: number, xid: number): number {
+    if (xid === this.#lastXid) return 0;
+    this.#lastXid = xid;
+    const id = Buffer.allocUnsafe(8);
+    id.writeBigUInt64LE(BigInt(xid));
+    return this.add(lsn, step, TRANSACTION, undefined, id);
   }
 
   finish(): Section {

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { SourceTable } from "../catalog/catalog.ts";
 import { withholds } from "../catalog/column-rules.ts";
-import { keyColumns, type Layout, type LayoutColumn, placeColumns, sortColumns } from "./layout.ts";
+import { isKeyless, keyColumns, type Layout, type LayoutColumn, placeColumns, sortColumns } from "./layout.ts";
 import type { TypeRules } from "./wanted-layout.ts";
 
 export type Alteration =
@@ -33,6 +33,7 @@ export function whyRebuild(current: Layout, wanted: Layout, types: TypeRules): s
     );
     return !isDeepStrictEqual(was, now);
   };
+  if (isKeyless(current) !== isKeyless(wanted)) return isKeyless(wanted) ? "it lost its key" : "it gained a key";
   if (differ(keyColumns)) return "the key was renamed, retyped, reordered or redefined";
   if (differ(sortColumns)) return "orderBy changed, or one of its columns was renamed or retyped";
   if (current.partitionBy !== wanted.partitionBy || differ(placeColumns))

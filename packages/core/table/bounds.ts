@@ -1,4 +1,4 @@
-// Which rows a partition holds, as conditions on columns of the key. Columns go by attnum, values as Postgres prints them.
+// Which rows a partition holds, as conditions on its columns. Columns go by attnum, values as Postgres prints them.
 import { isDeepStrictEqual } from "node:util";
 
 /** From `from` up to, but not including, `to`. The columns hold integers or times, or else the range is not recorded. */
@@ -14,6 +14,7 @@ export interface ListBound {
   kind: "list";
   column: number;
   values: string[];
+  withNull?: true;
 }
 
 export type Bound = RangeBound | ListBound | { kind: "default"; siblings: (RangeBound | ListBound)[] };
@@ -42,7 +43,7 @@ function isApart(partition: Bound, other: Bound): boolean {
   if (partition.kind === "range" && other.kind === "range" && isDeepStrictEqual(partition.columns, other.columns))
     return isAtMost(partition.to, other.from) || isAtMost(other.to, partition.from);
   if (partition.kind === "list" && other.kind === "list" && partition.column === other.column)
-    return new Set(partition.values).isDisjointFrom(new Set(other.values));
+    return !(partition.withNull && other.withNull) && new Set(partition.values).isDisjointFrom(new Set(other.values));
   return false;
 }
 
@@ -79,4 +80,13 @@ export function renumberBound<B extends Bound>(bound: B, renumbered: (attnum: nu
   if (bound.kind === "range") return { ...bound, columns: bound.columns.map(renumbered) };
   if (bound.kind === "list") return { ...bound, column: renumbered(bound.column) };
   return { ...bound, siblings: bound.siblings.map((sibling) => renumberBound(sibling, renumbered)) };
+}
+
+const columnsOf = (bound: Bound): number[] =>
+  bound.kind === "range" ? bound.columns : bound.kind === "list" ? [bound.column] : bound.siblings.flatMap(columnsOf);
+
+/** ClickHouse cannot test a bound on a column that is withheld from it. Only a table with no key can have one. */
+export function testable<B extends Bounded>(bounded: B, withheld: number[]): B {
+  const bounds = bounded.bounds.filter((bound) => !columnsOf(bound).some((attnum) => withheld.includes(attnum)));
+  return bounds.length === bounded.bounds.length ? bounded : { ...bounded, bounds, exact: false };
 }

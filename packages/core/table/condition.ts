@@ -4,13 +4,14 @@ import type { Workload } from "../stream/checkpoints.ts";
 import type { Position } from "../stream/position.ts";
 import type { CopyProgress } from "./copy-progress.ts";
 import { isCurrent, staleSinceMs } from "./freshness.ts";
+import { isStale } from "./keyless.ts";
 import { copiesOf, type Replica, refreshNeedOf, runningCopiesOf, targetOf } from "./replica.ts";
 import type { Region } from "./retained.ts";
 import type { RetryState } from "./retry.ts";
 import { needsAltering, needsPlacing, type TargetTable } from "./target-table.ts";
 
 export type TableState =
-  "waiting" | "streaming" | "copying" | "catching-up" | "paused" | "needs-refresh" | "incomplete" | "stopped";
+  "waiting" | "streaming" | "copying" | "catching-up" | "paused" | "needs-refresh" | "incomplete" | "stale" | "stopped";
 
 /** The progress of copies, by job id. */
 export type Copies = ReadonlyMap<string, CopyProgress>;
@@ -65,13 +66,14 @@ export function stateOf(replica: Replica, copies: Copies): TableState {
       return "waiting";
     case "needs-refresh":
     case "needs-rebuild":
-      return "needs-refresh";
+      return countsAsNeedingRefresh(replica) ? "needs-refresh" : "copying";
     case "copying":
       return "copying";
     case "streaming":
       if (phase.partitionCopies.length > 0) return "copying";
       if (hasWork(replica)) return "catching-up";
       if (replica.missingRows) return "incomplete";
+      if (isStale(replica)) return "stale";
       return isCurrent(replica) ? "streaming" : "waiting";
   }
 }
@@ -81,18 +83,26 @@ const countsAsPaused = (replica: Replica): boolean =>
   copiesOf(replica).some((job) => job.failing) ||
   (replica.phase.kind === "stopped" && replica.phase.stillSelected);
 
+function nextTryMs(replica: Replica): number | undefined {
+  if (replica.health.kind !== "ok") return replica.health.retry.retryAtMs;
+  return replica.phase.kind === "streaming" && isStale(replica) ? replica.keyless?.restUntilMs : undefined;
+}
+
+/** A routine reload is no cause for alarm, unless it waits to be asked for. */
+const countsAsNeedingRefresh = (replica: Replica): boolean =>
+  refreshNeedOf(replica) !== undefined && (!refreshNeedOf(replica)?.reload || rowsAtRisk(replica) !== undefined);
+
 /** Tables that are not active add nothing to it, so they may be left out. */
 export function workloadOf(replicas: Replica[], refresh: Settings["refresh"]): Workload {
   const earliest = (times: number[]): number | undefined =>
     times.length > 0 ? times.reduce((a, b) => Math.min(a, b)) : undefined;
-  const retries = replicas.flatMap(({ health }) => (health.kind === "ok" ? [] : [health.retry.retryAtMs]));
   return {
     busy: replicas.some((replica) => isBusy(replica, refresh)),
     copying: replicas.some((replica) => runningCopiesOf(replica).length > 0),
-    retryAtMs: earliest(retries),
+    retryAtMs: earliest(replicas.flatMap((replica) => nextTryMs(replica) ?? [])),
     staleSinceMs: earliest(replicas.flatMap((replica) => staleSinceMs(replica) ?? [])),
     pausedTables: replicas.filter(countsAsPaused).length,
-    refreshesNeeded: replicas.filter(refreshNeedOf).length,
+    refreshesNeeded: replicas.filter(countsAsNeedingRefresh).length,
   };
 }
 
@@ -101,17 +111,19 @@ export interface ReplicaSummary {
   revision: Position;
   /** Every run loads the active tables. It loads the others only when a change or the catalog concerns them. */
   activity: "active" | "streaming" | "stopped";
+  keyless?: true;
 }
 
 export function summarizeReplica(replica: Replica): ReplicaSummary {
   const { phase, revision } = replica;
-  if (phase.kind !== "streaming" && phase.kind !== "stopped") return { revision, activity: "active" };
+  const keyless = replica.keyless && true;
+  if (phase.kind !== "streaming" && phase.kind !== "stopped") return { revision, keyless, activity: "active" };
   const active =
     countsAsPaused(replica) ||
     hasWork(replica) ||
     phase.target.pendingNames.length > 0 ||
     staleSinceMs(replica) !== undefined;
-  return { revision, activity: active ? "active" : phase.kind };
+  return { revision, keyless, activity: active ? "active" : phase.kind };
 }
 
 export const withActivity = (

@@ -34,6 +34,14 @@ export interface Scan {
   pagesTotal: number;
 }
 
+/** One try at copying a table with no key. */
+export interface CopySnapshot {
+  /** A transaction id taken for it, which is in the row id of each of its rows. */
+  xid: number;
+  /** As `pg_current_snapshot` prints it. */
+  snapshot: string;
+}
+
 /** What the copy function reports on one job. */
 export interface CopyProgress {
   /** Transactions that wrote to the table before the copy began, and that must end first. */
@@ -43,6 +51,8 @@ export interface CopyProgress {
   unfit: UnfitCounts;
   /** The end of the WAL when the last chunk had been read. */
   endedAt?: Position;
+  /** With no key: the try that read all rows, the source's clock at its snapshot, and how long it took. */
+  read?: CopySnapshot & { timeMs: number; readMs: number };
   retry?: RetryState;
 }
 

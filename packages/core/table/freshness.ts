@@ -1,4 +1,5 @@
 import type { LeftOut } from "../catalog/catalog.ts";
+import { isStale } from "./keyless.ts";
 import { type Replica, targetOf } from "./replica.ts";
 import { needsAltering } from "./target-table.ts";
 
@@ -10,16 +11,25 @@ export type Freshness =
   /** It has never been complete. */
   | { kind: "empty"; sinceMs: number };
 
-/** Whether nothing keeps it from being equal to Postgres as of the last batch. */
-export function isCurrent({ phase, health, parked, missingRows, discards, targetName }: Replica): boolean {
-  if (phase.kind !== "streaming" || health.kind !== "ok" || parked || missingRows || discards.length > 0) return false;
+/** Whether it streams under its own name, and is owed no work. */
+export function isSettled({ phase, health, parked, discards, targetName }: Replica): boolean {
+  if (phase.kind !== "streaming" || health.kind === "paused" || parked || discards.length > 0) return false;
   return phase.partitionCopies.length === 0 && !needsAltering(phase.target) && phase.target.currentName === targetName;
 }
 
+/** Whether nothing keeps it from being equal to Postgres as of the last batch. */
+export const isCurrent = (replica: Replica): boolean =>
+  isSettled(replica) && replica.health.kind === "ok" && !replica.missingRows && !isStale(replica);
+
 /** The freshness after a step. `streamTimeMs` is the source's time at batch-sync's cursor. */
 export function nextFreshness(replica: Replica, streamTimeMs: number): Freshness {
+  const { freshness, keyless, missingRows } = replica;
   if (isCurrent(replica)) return { kind: "current" };
-  return replica.freshness.kind === "current" ? { kind: "behind", sinceMs: streamTimeMs } : replica.freshness;
+  if (freshness.kind === "current") return { kind: "behind", sinceMs: streamTimeMs };
+  // A table that is stale again by the end of each reload still gets fresher with each.
+  const loadedMs = missingRows ? undefined : keyless?.shown?.timeMs;
+  const isFresher = loadedMs !== undefined && (freshness.kind === "empty" || loadedMs > freshness.sinceMs);
+  return isFresher ? { kind: "behind", sinceMs: loadedMs } : freshness;
 }
 
 /** Null if it has never been complete, or if that is not known. */

@@ -30,7 +30,7 @@ export interface LayoutColumn extends ColumnFormat {
 /** The shape of one ClickHouse table, apart from the metadata columns. */
 export interface Layout {
   columns: LayoutColumn[];
-  /** Attnums of the key, in sorting order. */
+  /** Attnums of the key, in sorting order. With none, a row is known by its version and its row id. */
   key: number[];
   /** Attnums of the sort key, if it has columns beside the key's. */
   sortKey?: number[];
@@ -44,30 +44,52 @@ export interface MetadataNames {
   version: string;
   isDeleted: string;
   syncedAt: string;
+  /**
+   * Only a table with no key has it. Its upper half is the id of the transaction that inserted the row, or that began
+   * the row's copy. Its lower half numbers the rows of a copy.
+   */
+  rowId: string;
 }
 
 export const metadataNames = (prefix: string): MetadataNames => ({
   version: `${prefix}_version`,
   isDeleted: `${prefix}_is_deleted`,
   syncedAt: `${prefix}_synced_at`,
+  rowId: `${prefix}_row_id`,
 });
+
+export const isKeyless = ({ key }: Pick<Layout, "key">): boolean => key.length === 0;
+
+/** The names of the metadata columns that a table has. */
+export function metadataColumns(layout: Pick<Layout, "key" | "metadataPrefix">): string[] {
+  const { version, isDeleted, syncedAt, rowId } = metadataNames(layout.metadataPrefix);
+  return [version, isDeleted, syncedAt, ...(isKeyless(layout) ? [rowId] : [])];
+}
 
 const columnsAt = ({ columns }: Layout, attnums: number[]): LayoutColumn[] =>
   attnums.flatMap((attnum) => columns.filter((column) => column.attnum === attnum));
 
 /** NaN, and an array's NULL elements, sort in ClickHouse but do not equal themselves. */
-export const isComparable = ({ target }: ColumnFormat): boolean => !/^(Float|Array)/.test(target);
+export const isComparable = ({ target }: Pick<ColumnFormat, "target">): boolean => !/^(Float|Array)/.test(target);
 
 export const keyColumns = (layout: Layout): LayoutColumn[] => columnsAt(layout, layout.key);
 
 export const sortColumns = (layout: Layout): LayoutColumn[] => columnsAt(layout, layout.sortKey ?? layout.key);
+
+/** All that the ClickHouse table is ordered by. */
+export function orderColumns(layout: Layout): Pick<LayoutColumn, "name" | "target" | "nullable">[] {
+  const { version, rowId } = metadataNames(layout.metadataPrefix);
+  const identity = isKeyless(layout) ? [version, rowId] : [];
+  return [...sortColumns(layout), ...identity.map((name) => ({ name, target: "UInt128", nullable: false }))];
+}
 
 /** The columns that decide a row's place. ClickHouse lets a row replace only those in the same place. */
 export const placeColumns = (layout: Layout): LayoutColumn[] =>
   columnsAt(layout, [...new Set([...(layout.sortKey ?? layout.key), ...(layout.partitionColumns ?? [])])]);
 
 /** Whether an update can give a row another place though its key stays. */
-export const rowsCanMove = ({ sortKey, partitionColumns }: Layout): boolean => Boolean(sortKey ?? partitionColumns);
+export const rowsCanMove = (layout: Layout): boolean =>
+  !isKeyless(layout) && Boolean(layout.sortKey ?? layout.partitionColumns);
 
 /** The columns that a tombstone fills with the time of the delete. Left at zero, they would have a TTL expire it at once. */
 export const timeColumns = ({ columns }: Layout): LayoutColumn[] =>

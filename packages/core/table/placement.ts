@@ -78,8 +78,9 @@ export class Placement {
     if (from === to || (stopped && !isScratch(from))) return stay;
 
     const holder = this.#byName.get(to);
-    // Readers of the old name keep this table until its successor is full.
-    if (!holder) return this.#awaited.has(from) ? stay : { kind: "rename", from, to };
+    // Readers of the old name keep this table until its successor is full. One with no key may have doubles until then.
+    const waits = this.#awaited.has(from) || (replica.keyless !== undefined && !target?.filled);
+    if (!holder) return waits ? stay : { kind: "rename", from, to };
     if (!holder.ours) return { kind: "refuse", problem: foreignTable(to) };
     const owner = this.#owners.get(holder.uuid);
     if (stopped || !target?.filled || owner?.targetName === to) return stay;

@@ -1,6 +1,7 @@
 import type { TableName } from "../settings/table-names.ts";
 import { ORIGIN, type Position } from "../stream/position.ts";
 import type { Freshness } from "./freshness.ts";
+import type { KeylessState } from "./keyless.ts";
 import type { Leaf, Region } from "./retained.ts";
 import type { RetryState } from "./retry.ts";
 import type { TargetTable } from "./target-table.ts";
@@ -24,6 +25,8 @@ export interface RefreshNeed {
   reason: string;
   /** Whether it may start under manual refreshes too: it was asked for, or it takes the place of a copy under way. */
   approved: boolean;
+  /** Set if it is only the routine reload of a table with no key. */
+  reload?: true;
 }
 
 /** Where a table stands in its lifecycle. docs/architecture.md has the diagram. */
@@ -69,6 +72,7 @@ export interface Replica {
   readonly freshness: Freshness;
   /** Why the table has rows that are not replicated. */
   readonly missingRows?: string;
+  readonly keyless?: KeylessState;
   /** The rows that only ClickHouse holds. They stay until someone asks for a refresh. */
   readonly retained: Region[];
   /** Set from such a request until its copy starts. */

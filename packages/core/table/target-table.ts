@@ -1,4 +1,5 @@
 import { latest, ORIGIN, type Position } from "../stream/position.ts";
+import type { CopySnapshot } from "./copy-progress.ts";
 import type { Layout } from "./layout.ts";
 import type { Region } from "./retained.ts";
 
@@ -38,6 +39,11 @@ export interface TargetTable {
 export interface Sweep {
   below: Position;
   discards: Region[];
+  /**
+   * After the copy of a table with no key, the rows that are there twice: those of its other tries, which have its
+   * `version`, and the streamed rows that its snapshot saw.
+   */
+  doubles?: CopySnapshot & { version: Position; upTo: Position };
   issuedAtMs?: number;
 }
 
@@ -72,16 +78,18 @@ export const withAlter = (target: TargetTable, commands: string[], fence: string
   pendingAlters: [...target.pendingAlters, { from: target.fence, to: fence, commands }],
 });
 
-/** The fence moves first, so that an insert that was held up cannot bring a swept row back. */
-export const withSweep = (target: TargetTable, below: Position, fence: string): TargetTable => ({
-  ...withAlter(target, [], fence),
-  sweep: { below: latest(below, target.sweep?.below ?? ORIGIN), discards: target.sweep?.discards ?? [] },
-});
-
-export const withDiscards = (target: TargetTable, discards: Region[], fence: string): TargetTable => ({
-  ...withAlter(target, [], fence),
-  sweep: { below: target.sweep?.below ?? ORIGIN, discards: [...(target.sweep?.discards ?? []), ...discards] },
-});
+/** Adds to the sweep that is owed. The fence moves first, so that an insert that was held up cannot bring a swept row back. */
+export function withSweep(target: TargetTable, more: Partial<Sweep>, fence: string): TargetTable {
+  const { below = ORIGIN, discards = [], doubles } = target.sweep ?? {};
+  return {
+    ...withAlter(target, [], fence),
+    sweep: {
+      below: latest(below, more.below ?? ORIGIN),
+      discards: [...discards, ...(more.discards ?? [])],
+      doubles: more.doubles ?? doubles,
+    },
+  };
+}
 
 export const withMoves = (target: TargetTable, since: Position, fence: string): TargetTable => ({
   ...withAlter(target, [], fence),

@@ -1,5 +1,6 @@
 import { describeTransaction } from "../catalog/transactions.ts";
 import { type Copies, retryOf, rowsAtRisk } from "./condition.ts";
+import { isStale } from "./keyless.ts";
 import { copiesOf, type Replica } from "./replica.ts";
 import { needsAltering } from "./target-table.ts";
 
@@ -25,5 +26,7 @@ export function waitsFor(replica: Replica, copies: Copies): string | undefined {
   if (needsAltering(phase.target) || replica.discards.length > 0) return "ClickHouse to delete old rows";
   if (phase.target.currentName !== targetName)
     return `another table to be ready; until then it is named ${phase.target.currentName} in ClickHouse, not ${targetName}`;
+  if (replica.keyless && isStale(replica))
+    return `its next reload, which the budget on the source allows at ${new Date(replica.keyless.restUntilMs).toISOString()}`;
   return replica.missingRows && `rows that are out of reach: ${replica.missingRows}`;
 }

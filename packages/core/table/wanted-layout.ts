@@ -1,7 +1,7 @@
 import type { SourceColumn, SourceTable } from "../catalog/catalog.ts";
 import { hasCode, WalhouseError } from "../errors.ts";
 import { qualified } from "../settings/table-names.ts";
-import { type Layout, type LayoutColumn, metadataNames, type ValueType } from "./layout.ts";
+import { type Layout, type LayoutColumn, metadataColumns, type ValueType } from "./layout.ts";
 import { refuseOverride, rowOrderOf } from "./row-order.ts";
 
 /** What planning needs to know about ClickHouse's types. */
@@ -28,7 +28,7 @@ function targetTypeOf(
 export function wantedLayout(table: SourceTable, types: TypeRules): Layout {
   if (table.clash) throw new WalhouseError(table.clash.code, table.clash.message);
   if (table.doubt) refuseOverride(table, table.doubt);
-  const reserved = Object.values(metadataNames(table.metadataPrefix));
+  const reserved = metadataColumns(table);
   const columns: LayoutColumn[] = [];
   for (const { attnum, name, typeOid, type, notNull, excluded, typeOverride } of table.columns) {
     if (excluded && table.key.includes(attnum))

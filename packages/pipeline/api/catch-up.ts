@@ -5,6 +5,7 @@ import { qualified } from "../../core/settings/table-names.ts";
 import { hasRequest } from "../../core/stream/checkpoints.ts";
 import type { Position } from "../../core/stream/position.ts";
 import { type Copies, isBusy, retryOf, withActivity } from "../../core/table/condition.ts";
+import { isLoadedSince } from "../../core/table/keyless.ts";
 import { type Replica, runningCopiesOf } from "../../core/table/replica.ts";
 import type { PollResult } from "../poll/poll.ts";
 import type { SyncResult } from "../sync/sync.ts";
@@ -19,6 +20,8 @@ const ROUND_GAP = { factor: 10, leastMs: 1000, mostMs: 60_000 };
 
 export interface CatchUpOptions {
   patienceMs?: number;
+  /** Where the stream must get to. Without it, that is the end of the WAL now. */
+  goal?: Position;
   /** Has it wait only for these tables. */
   only?: (replica: Replica) => boolean;
   /** Gets the active tables after each round. */
@@ -26,6 +29,7 @@ export interface CatchUpOptions {
 }
 
 export interface CaughtUp {
+  goal: Position;
   /** A line for each table that could not catch up. */
   problems: string[];
   /** The tables that are not simply streaming. */
@@ -48,6 +52,7 @@ class CatchUp {
   constructor(host: Host, options: CatchUpOptions) {
     this.#host = host;
     this.#options = options;
+    this.#goal = options.goal;
     host.onError = (error) => {
       this.#background = error;
     };
@@ -95,9 +100,20 @@ class CatchUp {
     return {
       replicas,
       copies,
-      settled: arrived && !replicas.some((replica) => isBusy(replica, settings.refresh)) && !hasRequest(control, head),
+      settled:
+        arrived &&
+        !this.#awaited(replicas).some((replica) => isBusy(replica, settings.refresh)) &&
+        !hasRequest(control, head),
       copying: head?.copying ?? false,
     };
+  }
+
+  /** A table with no key that changes all the time is never at rest. A load from after the goal is enough. */
+  #awaited(replicas: Replica[]): Replica[] {
+    const goal = this.#goal;
+    const isReloadingAgain = (replica: Replica): boolean =>
+      goal !== undefined && isLoadedSince(replica, goal) && replica.phase.kind !== "streaming";
+    return replicas.filter((replica) => !isReloadingAgain(replica));
   }
 
   /** When the queue has filled the disk, applying it makes room for the rest. */
@@ -137,9 +153,11 @@ class CatchUp {
     if (copying) await host.start("copy", { retry });
     if (background && !settled) throw background;
     this.#options.onProgress?.(replicas, copies);
-    if (!settled || !this.#checked || this.#owesRetry(replicas, copies)) return undefined;
+    const goal = this.#goal;
+    if (!settled || !goal || !this.#checked || this.#owesRetry(replicas, copies)) return undefined;
     // A copy that failed may have got going again since batch-sync last looked.
-    if (replicas.some((replica) => runningCopiesOf(replica).length > 0 && !retryOf(replica, copies))) return undefined;
+    if (this.#awaited(replicas).some((replica) => runningCopiesOf(replica).length > 0 && !retryOf(replica, copies)))
+      return undefined;
 
     const leftOut = (await host.runtime.state.poller.read()).overview?.leftOut ?? [];
     const locked = leftOut.filter((entry) => entry.transient);
@@ -149,6 +167,7 @@ class CatchUp {
       return problem ? [`${qualified(replica.source)} is paused: ${explain(problem)}`] : [];
     });
     return {
+      goal,
       problems: [...locked.map(({ table, reason }) => `${table} is left out: ${reason}`), ...paused],
       active: replicas,
       leftOut,

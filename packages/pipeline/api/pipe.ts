@@ -8,7 +8,7 @@ import { type RefreshNotice, refresh } from "./refresh.ts";
 import { type SetupReport, setup } from "./setup.ts";
 import { readStatus, type Status } from "./status.ts";
 import { type SyncOptions, type SyncReport, sync } from "./sync.ts";
-import { teardown } from "./teardown.ts";
+import { type TeardownReport, teardown } from "./teardown.ts";
 import { runTriggers } from "./triggers.ts";
 import { type TableVerdict, type VerifyOptions, verify } from "./verify.ts";
 
@@ -62,7 +62,7 @@ export class Pipe {
     return changeControl(this.#host.runtime, (control) => ({ ...control, paused: false }));
   }
 
-  teardown(): Promise<{ publicationLeft: boolean }> {
+  teardown(): Promise<TeardownReport> {
     return teardown(this.#host.runtime);
   }
 

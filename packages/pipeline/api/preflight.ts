@@ -15,6 +15,7 @@ import { foreignTable } from "../../core/table/placement.ts";
 import { wantedLayout } from "../../core/table/wanted-layout.ts";
 import { readCatalog } from "../../postgres/catalog/read-catalog.ts";
 import { accessFindings } from "../../postgres/checks/access.ts";
+import { keylessFindings } from "../../postgres/checks/keyless.ts";
 import { ownerFindings, writeFindings } from "../../postgres/checks/publication.ts";
 import { leftOutFindings, unmatchedFinding } from "../../postgres/checks/selection.ts";
 import { slotBlockerFindings } from "../../postgres/checks/slot-blockers.ts";
@@ -57,22 +58,16 @@ function countFinding(planned: Planned[], leftOut: LeftOut[]): Finding {
   });
 }
 
-/** The tables that once had a row filter or a column list. No script may publish those whole. */
-async function onceFiltered(runtime: Runtime): Promise<string[]> {
+/** What the pipe has seen so far: the settings follow renames by it, and no script may publish whole what was filtered. */
+export async function savedCatalog({ state }: Runtime): Promise<{ entries: SourceTable[]; filtered: string[] }> {
   try {
-    return (await runtime.state.poller.read()).overview?.filtered ?? [];
+    const { entries, overview } = await state.poller.read(allEntries);
+    return { entries: [...entries.values()], filtered: overview?.filtered ?? [] };
   } catch (error) {
-    if (hasCode(error, "NOT_SET_UP")) return [];
+    if (hasCode(error, "NOT_SET_UP")) return { entries: [], filtered: [] };
     throw error;
   }
 }
-
-/** What the pipe has seen so far, by which the settings follow renames. Before it is set up, there is nothing. */
-const savedCatalog = ({ state }: Runtime): Promise<SourceTable[]> =>
-  state.poller.read(allEntries).then(
-    ({ entries }) => [...entries.values()],
-    () => [],
-  );
 
 /** A pipe that has a checkpoint is left to its poller, which a look at the slot would hold up. */
 async function slotOwnerFindings(runtime: Runtime): Promise<Finding[]> {
@@ -82,13 +77,13 @@ async function slotOwnerFindings(runtime: Runtime): Promise<Finding[]> {
 
 async function tableFindings(runtime: Runtime, session: Session, planned: Planned[]): Promise<Finding[]> {
   const { settings } = runtime;
-  const read = await readCatalog(session, settings);
+  const { entries, filtered } = await savedCatalog(runtime);
+  const read = await readCatalog(session, settings, filtered);
   const reading = { tables: [...read.tables, ...read.unpublished], leftOut: read.leftOut };
   const moment = { revision: ORIGIN, position: ORIGIN, xid: 0, replaced: new Set<number>() };
-  const tables = observe(await savedCatalog(runtime), reading, settings, moment).filter(({ absent }) => !absent);
+  const tables = observe(entries, reading, settings, moment).filter(({ absent }) => !absent);
   const selected = new Set([...tables.map(qualified), ...read.leftOut.map((entry) => entry.table)]);
   const unused = new Overrides(settings.overrides).unused([...selected].map(parseTableName));
-  const filtered = read.publication && read.unpublished.length > 0 ? await onceFiltered(runtime) : [];
   const leftOut = leftOutOf(read, settings.name, { filtered });
   const layouts = tables.flatMap((table) => layoutFindings(table, planned));
   return [
@@ -97,10 +92,11 @@ async function tableFindings(runtime: Runtime, session: Session, planned: Planne
     ...unused.map(
       (name): Finding => ({ level: "warning", message: `\`overrides\` names ${name}, which is not a selected table` }),
     ),
-    ...(await ownerFindings(session, settings.name, read)),
+    ...(await ownerFindings(session, settings.name, read, filtered)),
     ...leftOutFindings(leftOut),
     ...(await writeFindings(session, settings.name, read)),
     ...(await accessFindings(session, reading.tables, settings.tables)),
+    ...(await keylessFindings(session, reading.tables, runtime.tuning.snapshotBytes)),
     ...layouts,
   ];
 }

@@ -1,8 +1,9 @@
 import { qualified } from "../../core/settings/table-names.ts";
+import { stateOf } from "../../core/table/condition.ts";
 import { staleNames } from "../../core/table/freshness.ts";
 import type { Replica } from "../../core/table/replica.ts";
-import { catchUp } from "./catch-up.ts";
 import type { Host } from "./host.ts";
+import { catchUpExactly } from "./prove-keyless.ts";
 import { type TableStatus, tableStatus } from "./table-status.ts";
 
 export interface SyncOptions {
@@ -19,9 +20,11 @@ export interface SyncReport {
   waiting: string[];
 }
 
-function whatItWaitsFor({ source, phase, missingRows }: Replica): string[] {
+function whatItWaitsFor(replica: Replica): string[] {
+  const { source, phase, missingRows } = replica;
   const name = qualified(source);
-  if (phase.kind === "needs-refresh") return [`${name} needs a refresh: ${phase.need.reason}`];
+  if (phase.kind === "needs-refresh" && stateOf(replica, new Map()) === "needs-refresh")
+    return [`${name} needs a refresh: ${phase.need.reason}`];
   if (phase.kind === "needs-rebuild") return [`${name} takes no changes until a refresh: ${phase.need.reason}`];
   if (phase.kind === "stopped") return phase.stillSelected ? [`${name} takes no changes, as ${phase.reason}`] : [];
   return missingRows ? [`${name} is incomplete: ${missingRows}`] : [];
@@ -29,7 +32,7 @@ function whatItWaitsFor({ source, phase, missingRows }: Replica): string[] {
 
 export async function sync(host: Host, { patienceMs, onProgress }: SyncOptions): Promise<SyncReport> {
   await host.runtime.stores.provide();
-  const { problems, active, leftOut } = await catchUp(host, {
+  const { problems, active, leftOut, unproven } = await catchUpExactly(host, {
     patienceMs,
     onProgress: (replicas, copies) =>
       onProgress?.(replicas.map((replica) => tableStatus(replica, undefined, copies, 0))),
@@ -38,5 +41,5 @@ export async function sync(host: Host, { patienceMs, onProgress }: SyncOptions):
     ({ table, reason, fix }) =>
       `${table} is left out, and is stale in ClickHouse: ${reason}${fix ? `. Fix: ${fix}` : ""}`,
   );
-  return { problems: [...problems, ...stale], waiting: active.flatMap(whatItWaitsFor) };
+  return { problems: [...problems, ...stale], waiting: [...active.flatMap(whatItWaitsFor), ...unproven] };
 }

@@ -15,6 +15,10 @@ export interface TableStatus {
   table: string;
   target: string;
   state: TableState;
+  /** By its key; with no key, by appending its inserts and reloading it after other changes; or by reloading alone. */
+  replication: "key" | "append" | "reload";
+  /** With no key: how often it has been reloaded, why it has none, and what would give it one. */
+  keyless: { reloads: number; reason: string; fix: string | null } | null;
   /** The source's time up to which it is complete. */
   syncedTo: string | null;
   /** What keeps it from being as fresh as the pipe. */
@@ -64,15 +68,23 @@ export function tableStatus(
   streamTimeMs: number,
 ): TableStatus {
   const { phase } = replica;
+  const keyless = source
+    ? source.keyless
+    : replica.keyless && { ...replica.keyless, reason: "it has no key", fix: undefined };
   const [retry, jobs] = [retryOf(replica, copies), copiesOf(replica)];
   const reports = jobs.flatMap((job) => copies.get(job.id) ?? []);
   const syncedTo = syncedToMs(replica, streamTimeMs);
   const columns = targetOf(replica)?.layout.columns ?? [];
   const unfit = addUnfit(replica.unfit, ...reports.map((progress) => progress.unfit));
+  const state = stateOf(replica, copies);
   return {
     table: qualified(replica.source),
     target: replica.targetName,
-    state: stateOf(replica, copies),
+    state,
+    replication: keyless ? (keyless.appends ? "append" : "reload") : "key",
+    keyless: keyless
+      ? { reloads: replica.keyless?.reloads ?? 0, reason: keyless.reason, fix: keyless.fix ?? null }
+      : null,
     syncedTo: syncedTo ? new Date(syncedTo).toISOString() : null,
     waitsFor: waitsFor(replica, copies) ?? null,
     problem: retry
@@ -84,7 +96,7 @@ export function tableStatus(
         }
       : null,
     copy: jobs.length > 0 ? copyStatus(reports) : null,
-    refreshNeeded: refreshNeedOf(replica)?.reason ?? null,
+    refreshNeeded: (state !== "copying" && refreshNeedOf(replica)?.reason) || null,
     unfitValues: Object.fromEntries(
       columns.flatMap(({ attnum, name }) => (unfit[attnum] ? [[name, unfit[attnum]]] : [])),
     ),

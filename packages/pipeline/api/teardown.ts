@@ -1,6 +1,6 @@
 import { hasCode, WalhouseError } from "../../core/errors.ts";
 import { quoteName, type Session } from "../../postgres/connection/session.ts";
-import { readPublication } from "../../postgres/replication/publication.ts";
+import { type Publication, readPublications } from "../../postgres/replication/publication.ts";
 import { dropSlot, slotName } from "../../postgres/replication/slot.ts";
 import type { Queue } from "../../stores/stores.ts";
 import type { Runtime } from "../runtime.ts";
@@ -10,19 +10,20 @@ import { refuseOthersSlot } from "./slot-owner.ts";
 const AFTER_EVERY_KEY = "~";
 const HIDE_SECONDS = 30;
 
-/** Returns whether it left the publication: it belongs to another role, or has filters that a new one would lack. */
-async function clearSource(session: Session, name: string): Promise<boolean> {
-  await dropSlot(session, name);
+/** Returns the publications that it left: they belong to another role, or have filters that a new one would lack. */
+async function clearSource(session: Session, pipe: string): Promise<string[]> {
+  await dropSlot(session, pipe);
   const [left] = await session.query(
     "SELECT FROM pg_replication_slots WHERE slot_name = $1 AND database = current_database()",
-    [slotName(name)],
+    [slotName(pipe)],
   );
-  if (left) throw new WalhouseError("POSTGRES_BUSY", `Slot ${slotName(name)} is still there`);
-  const publication = await readPublication(session, name);
-  if (!publication) return false;
-  if (!publication.owned || publication.members.values().some((member) => member.filtered)) return true;
-  await session.query(`DROP PUBLICATION ${quoteName(name)}`);
-  return false;
+  if (left) throw new WalhouseError("POSTGRES_BUSY", `Slot ${slotName(pipe)} is still there`);
+  const kept: string[] = [];
+  for (const { name, owned, members } of Object.values(await readPublications(session, pipe)) as Publication[]) {
+    if (!owned || members.values().some((member) => member.filtered)) kept.push(name);
+    else await session.query(`DROP PUBLICATION ${quoteName(name)}`);
+  }
+  return kept.sort();
 }
 
 /**
@@ -37,20 +38,25 @@ async function emptyQueue(queue: Queue): Promise<void> {
   }
 }
 
-/** Drops the slot, the publication and the state. Only a mark stays, which keeps a scheduled poller from starting over. */
-export async function teardown(runtime: Runtime): Promise<{ publicationLeft: boolean }> {
+export interface TeardownReport {
+  /** Those that belong to another role, or have filters. */
+  publicationsLeft: string[];
+}
+
+/** Drops the slot, the publications and the state. Only a mark stays, which keeps a scheduled poller from starting over. */
+export async function teardown(runtime: Runtime): Promise<TeardownReport> {
   const { state, stores, settings, source } = runtime;
   await refuseOthersSlot(runtime);
-  let publicationLeft = false;
+  let publicationsLeft: string[] = [];
   const clear = async (): Promise<void> => {
-    publicationLeft = await source.session((session) => clearSource(session, settings.name));
+    publicationsLeft = await source.session((session) => clearSource(session, settings.name));
   };
   try {
     await changeControl(runtime, () => ({ tornDown: true }));
   } catch (error) {
     // The slot is what can fill a disk, so it goes even if the stack is gone or out of reach.
     await clear();
-    if (hasCode(error, "NOT_SET_UP")) return { publicationLeft };
+    if (hasCode(error, "NOT_SET_UP")) return { publicationsLeft };
     throw error;
   }
   await untilFree(() =>
@@ -61,5 +67,5 @@ export async function teardown(runtime: Runtime): Promise<{ publicationLeft: boo
   );
   await emptyQueue(stores.queue);
   await stores.blobs.discard("", AFTER_EVERY_KEY);
-  return { publicationLeft };
+  return { publicationsLeft };
 }

@@ -1,15 +1,20 @@
 import { readDefinition } from "../../clickhouse/ddl/definition.ts";
 import { WalhouseError } from "../../core/errors.ts";
 import { qualified } from "../../core/settings/table-names.ts";
+import { stateOf } from "../../core/table/condition.ts";
 import { staleNames } from "../../core/table/freshness.ts";
 import { type Replica, targetOf } from "../../core/table/replica.ts";
 import { waitsFor } from "../../core/table/waits-for.ts";
-import { rowFilterOf } from "../../postgres/replication/publication.ts";
+import { rowFilterOf } from "../../postgres/replication/row-filter.ts";
 import { allEntries } from "../../stores/document.ts";
-import { type Verification, verifyTable } from "../../verify/verify.ts";
+import { type Difference, type Verification, verifyTable } from "../../verify/verify.ts";
+import { publishedOf } from "../published.ts";
 import { catchUp } from "./catch-up.ts";
 import { findTables, meaning, notSetUp } from "./control.ts";
 import type { Host } from "./host.ts";
+import { verifyKeyless } from "./verify-keyless.ts";
+
+export type { Difference };
 
 export type TableVerdict = { table: string } & (
   | ({ outcome: "compared" } & Verification)
@@ -30,15 +35,23 @@ function whyNotComparable(replica: Replica): string | undefined {
   const { health, phase, missingRows, targetName } = replica;
   if (health.kind !== "ok") return health.retry.problem.message;
   if (phase.kind === "needs-rebuild") return `it needs a refresh: ${phase.need.reason}`;
-  return targetOf(replica)?.currentName === targetName ? missingRows : `it waits for ${waitsFor(replica, new Map())}`;
+  const isReloading = replica.keyless?.shown !== undefined && stateOf(replica, new Map()) === "copying";
+  return isReloading || targetOf(replica)?.currentName === targetName
+    ? missingRows
+    : `it waits for ${waitsFor(replica, new Map())}`;
 }
 
 async function verifyReplica(host: Host, replica: Replica, { onProgress }: VerifyOptions): Promise<TableVerdict> {
   const { source, target, settings } = host.runtime;
   const [table, targetTable, reason] = [qualified(replica.source), targetOf(replica), whyNotComparable(replica)];
   if (reason || !targetTable) return { table, outcome: "unproven", reason: reason ?? "it has not been copied yet" };
-  const published = { pipe: settings.name, oid: replica.oid, identity: undefined };
-  const filter = await source.session((session) => rowFilterOf(session, published));
+  if (replica.keyless) {
+    const found = await verifyKeyless(host, replica);
+    return typeof found === "string"
+      ? { table, outcome: "unproven", reason: found }
+      : { table, outcome: "compared", ...found };
+  }
+  const filter = await source.session((session) => rowFilterOf(session, publishedOf(settings, replica)));
   if (!filter) return { table, outcome: "unproven", reason: "it has just left the publication" };
   const verification = await verifyTable({
     postgres: (sql, values) => source.yielding((session) => session.query(sql, values)),

@@ -1,10 +1,12 @@
 import type { ColumnWriter } from "../../clickhouse/encode/block.ts";
 import { versionBytes } from "../../core/stream/position.ts";
+import type { Tuple } from "../../core/stream/tuple.ts";
 import type { Chunk } from "../../core/table/copy-progress.ts";
-import { liveColumns } from "../../core/table/layout.ts";
+import { type Layout, liveColumns } from "../../core/table/layout.ts";
 import type { UnfitCounts } from "../../core/table/unfit.ts";
 import { scanPages } from "../../postgres/scan/scans.ts";
 import { Inserter } from "../inserter.ts";
+import { publishedOf } from "../published.ts";
 import type { Runtime } from "../runtime.ts";
 import type { OpenJob } from "./jobs.ts";
 
@@ -16,6 +18,21 @@ export interface Copied {
   unfit: UnfitCounts;
 }
 
+/** Returns a function that writes the cells of a row that was read with the layout's live columns. */
+export function cellWriter({ block }: Inserter, { columns }: Layout): (row: Buffer, cells: Tuple) => void {
+  const [live, dropped] = [false, true].map((gone) =>
+    block.writers.filter((_, index) => columns[index]?.dropped === gone),
+  ) as [ColumnWriter[], ColumnWriter[]];
+  return (row, { starts, ends }) => {
+    for (let cell = 0; cell < live.length; cell++) {
+      const [writer, start] = [live[cell] as ColumnWriter, starts[cell] as number];
+      if (start < 0) writer.writeNull();
+      else writer.write(row, start, ends[cell] as number);
+    }
+    for (const writer of dropped) writer.writeNull();
+  };
+}
+
 /** As a rule a chunk fits one insert, which then starts only after its lock in Postgres is released. */
 export async function copyChunk(
   runtime: Runtime,
@@ -23,34 +40,17 @@ export async function copyChunk(
   chunk: Chunk,
 ): Promise<Copied> {
   const inserter = new Inserter(runtime, table);
-  const { block } = inserter;
-  const { columns } = table.layout;
-  const [live, dropped] = [false, true].map((gone) =>
-    block.writers.filter((_, index) => columns[index]?.dropped === gone),
-  ) as [ColumnWriter[], ColumnWriter[]];
-  const version = versionBytes(job.version);
-  const startMs = Date.now();
-  const read = await inserter.run(() =>
-    runtime.source
-      .yielding((session) =>
-        scanPages(
-          session,
-          { pipe: runtime.settings.name, oid: replica.oid, identity },
-          chunk,
-          liveColumns(table.layout),
-          (row, { starts, ends }) => {
-            for (let cell = 0; cell < live.length; cell++) {
-              const [writer, start] = [live[cell] as ColumnWriter, starts[cell] as number];
-              if (start < 0) writer.writeNull();
-              else writer.write(row, start, ends[cell] as number);
-            }
-            for (const writer of dropped) writer.writeNull();
-            block.endRow(version, false);
-            return inserter.flushIfFull();
-          },
-        ),
-      )
-      .then((outcome) => ({ outcome, readMs: Date.now() - startMs })),
-  );
+  const [writeCells, version, startMs] = [cellWriter(inserter, table.layout), versionBytes(job.version), Date.now()];
+  const published = publishedOf(runtime.settings, replica, identity);
+  const read = await inserter.run(async () => {
+    const outcome = await runtime.source.yielding((session) =>
+      scanPages(session, published, chunk, liveColumns(table.layout), (row, cells) => {
+        writeCells(row, cells);
+        inserter.block.endRow(version, false);
+        return inserter.flushIfFull();
+      }),
+    );
+    return { outcome, readMs: Date.now() - startMs };
+  });
   return { ...read, rows: inserter.rows, unfit: inserter.unfit };
 }

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { resize } from "../../core/budget.ts";
+import { resize, restAfterRepeating } from "../../core/budget.ts";
 import { explain, scopeOf, toProblem } from "../../core/errors.ts";
 import { qualified } from "../../core/settings/table-names.ts";
 import { epochOf, positionAt } from "../../core/stream/position.ts";
@@ -16,6 +16,7 @@ import {
   takeUp,
   withChunkSize,
 } from "../../core/table/copy-progress.ts";
+import { isKeyless } from "../../core/table/layout.ts";
 import { nextRetry } from "../../core/table/retry.ts";
 import { addUnfit, totalUnfit } from "../../core/table/unfit.ts";
 import { tookTooLong } from "../../postgres/connection/errors.ts";
@@ -24,6 +25,7 @@ import { leafSizes, writersOf } from "../../postgres/scan/tables.ts";
 import { concurrently } from "../../system/concurrently.ts";
 import type { Invocation, Runtime } from "../runtime.ts";
 import { copyChunk } from "./copy-chunk.ts";
+import { copySnapshot } from "./copy-snapshot.ts";
 import { isStillOpen, type OpenJob } from "./jobs.ts";
 
 const TURN_MS = 20_000;
@@ -34,6 +36,7 @@ type Next = "again" | "rest";
 
 /** One job's turn. Jobs take turns, so that a large table does not keep a small one waiting. */
 export class Turn {
+  readonly #invocation: Invocation;
   readonly #runtime: Runtime;
   readonly #open: OpenJob;
   readonly #isOver: () => boolean;
@@ -45,8 +48,9 @@ export class Turn {
   #stop: Next | undefined;
   #saving: Promise<void> = Promise.resolve();
 
-  constructor({ runtime, timeLeftMs }: Invocation, open: OpenJob, progress: CopyProgress) {
-    const endMs = Date.now() + TURN_MS;
+  constructor(invocation: Invocation, open: OpenJob, progress: CopyProgress) {
+    const [{ runtime, timeLeftMs }, endMs] = [invocation, Date.now() + TURN_MS];
+    this.#invocation = invocation;
     this.#runtime = runtime;
     this.#open = open;
     this.#isOver = () => Date.now() > endMs || timeLeftMs() < 0;
@@ -55,13 +59,17 @@ export class Turn {
   }
 
   async take(): Promise<Next> {
+    const startMs = Date.now();
     try {
       return await this.#copy();
     } catch (error) {
       const problem = toProblem(error);
       if (scopeOf(problem.code) !== "table") throw error;
       if (!(await isStillOpen(this.#runtime, this.#open))) return "again";
-      await this.#save({ retry: nextRetry(problem, this.#progress.retry, Date.now()) });
+      const retry = nextRetry(problem, this.#progress.retry, Date.now());
+      // With no key, all that this try has read will be read again.
+      const restMs = isKeyless(this.#open.table.layout) ? restAfterRepeating(Date.now() - startMs) : 0;
+      await this.#save({ retry: { ...retry, retryAtMs: retry.retryAtMs + restMs } });
       this.#runtime.telemetry.log("warn", `The copy failed: ${explain(problem)}`, {
         table: qualified(this.#open.replica.source),
       });
@@ -73,16 +81,33 @@ export class Turn {
     const { source, tuning } = this.#runtime;
     const { replica, job } = this.#open;
     if (!this.#scan && !(await this.#outlastWriters())) return "rest";
+    if (isKeyless(this.#open.table.layout)) return this.#copyAtOnce();
     const sizes = await source.session((session) => leafSizes(session, replica.oid, job.leaves));
     const { scan, upcoming } = resumeScan(this.#scan, sizes, tuning.chunkBytes);
     this.#scan = scan;
     this.#largest = new Map(sizes.map((size) => [size.oid, largestChunk(size, tuning.chunkBytes)]));
     await concurrently(this.#chunks(upcoming), tuning.parallelChunks, (chunk) => this.#copyChunk(chunk));
     if (this.#scan.pagesDone < this.#scan.pagesTotal) return this.#stop ?? "again";
+    return this.#end({});
+  }
+
+  async #copyAtOnce(): Promise<Next> {
+    const copied = await copySnapshot(this.#invocation, this.#open);
+    if (typeof copied === "string") return "rest";
+    this.#count(copied);
+    return this.#end(copied);
+  }
+
+  async #end(fields: Partial<CopyProgress>): Promise<Next> {
     // A marker is flushed, so even after a crash of Postgres the stream comes this far.
-    const { lsn } = await source.session(emitMarker);
-    await this.#save({ retry: undefined, endedAt: positionAt(epochOf(job.version), lsn) });
+    const { lsn } = await this.#runtime.source.session(emitMarker);
+    await this.#save({ ...fields, retry: undefined, endedAt: positionAt(epochOf(this.#open.job.version), lsn) });
     return "rest";
+  }
+
+  #count({ rows, unfit }: Pick<CopyProgress, "rows" | "unfit">): void {
+    this.#runtime.telemetry.metric("Rows", rows);
+    if (totalUnfit(unfit) > 0) this.#runtime.telemetry.metric("UnfitValues", totalUnfit(unfit));
   }
 
   /** A transaction that wrote before the table was published is not in the stream, so the copy must see its end. */
@@ -132,8 +157,7 @@ export class Turn {
     else {
       this.#scan &&= markDone(this.#scan, chunk);
       this.#reading.delete(chunk);
-      runtime.telemetry.metric("Rows", rows);
-      if (totalUnfit(unfit) > 0) runtime.telemetry.metric("UnfitValues", totalUnfit(unfit));
+      this.#count(copied);
       await this.#save({
         rows: this.#progress.rows + rows,
         unfit: addUnfit(this.#progress.unfit, unfit),

@@ -5,23 +5,26 @@ import { epochOf, ORIGIN, parseLsn, positionAt } from "../../core/stream/positio
 import type { Session } from "../../postgres/connection/session.ts";
 import { serverFindings } from "../../postgres/preflight.ts";
 import { hasSameHistory } from "../../postgres/replication/history.ts";
-import { createPublicationSql, DATABASE_ID } from "../../postgres/replication/publication.ts";
+import { createPublicationSql, publicationNames } from "../../postgres/replication/publication.ts";
+import { DATABASE_ID } from "../../postgres/replication/row-filter.ts";
 import { createSlot, dropSlot, readSlot, readTimeline } from "../../postgres/replication/slot.ts";
 import { claimSlot, requireOwnSlot } from "../../postgres/replication/slot-owner.ts";
 import { reportGap } from "../gap.ts";
 import { type Invocation, slotCall } from "../runtime.ts";
+import { createAppendPublication } from "./append-publication.ts";
 import { type PollerLease, PollerProgress } from "./progress.ts";
 
-type Server = ServerState & { version: number };
+type Server = ServerState & { version: number; appendsOid: number | null };
 
 const SERVER = `SELECT current_setting('server_version_num')::int AS version,
   (SELECT oid FROM pg_publication WHERE pubname = $1) AS "publicationOid",
+  (SELECT oid FROM pg_publication WHERE pubname = $2) AS "appendsOid",
   (${DATABASE_ID}) AS database,
   CASE WHEN NOT pg_is_in_recovery() THEN pg_current_wal_flush_lsn() END AS wal`;
 
 async function readServer(session: Session, name: string): Promise<Server> {
-  type Row = Pick<Server, "version" | "publicationOid" | "database"> & { wal: string | null };
-  const { wal, ...server } = await session.one<Row>(SERVER, [name]);
+  type Row = Pick<Server, "version" | "publicationOid" | "appendsOid" | "database"> & { wal: string | null };
+  const { wal, ...server } = await session.one<Row>(SERVER, [name, publicationNames(name).appends]);
   if (!wal) throw new WalhouseError("POSTGRES_NOT_READY", "This server is a standby. Fix: Use the primary's address");
   return {
     ...server,
@@ -41,7 +44,7 @@ async function whyBroken(
   if (found || !lastCommit || !server.slot) return found;
   const same = await hasSameHistory(
     invocation.runtime.source,
-    slotCall(invocation),
+    slotCall(invocation, checkpoint.appendPublication?.oid === server.appendsOid ? checkpoint : undefined),
     server.slot.confirmedLsn,
     position,
     lastCommit,
@@ -49,14 +52,14 @@ async function whyBroken(
   return same ? undefined : REWOUND;
 }
 
-/** Makes the publication if it is missing, and a new slot. */
+/** Makes the publications that are missing, and a new slot. Returns the append publication that is older than that slot. */
 async function replaceSlot(
   invocation: Invocation,
   session: Session,
   lease: PollerLease,
   server: Server,
   deployment: string,
-): Promise<void> {
+): Promise<number | null> {
   const { source, settings } = invocation.runtime;
   const { name } = settings;
   const [obstacle] = (await serverFindings(session, name)).filter((finding) => finding.level === "error");
@@ -66,11 +69,15 @@ async function replaceSlot(
   if (slot && !slot.lost) await requireOwnSlot(source, slotCall(invocation), deployment);
   // What was read above may be stale by now. Only the lease's holder may drop a slot on the strength of it.
   await lease.confirm();
-  if (!server.publicationOid) await session.query(createPublicationSql(name, server.version));
+  if (!server.publicationOid) await session.query(createPublicationSql(name, "main", server.version));
+  if (!server.appendsOid && settings.keyless === "replicate")
+    await createAppendPublication(session, name, server.version);
+  const { appendsOid } = await readServer(session, name);
   // A slot cannot decode from before its publication existed, so none is kept.
   if (slot) await dropSlot(session, name, slot);
   await createSlot(session, name, server.version, invocation.runtime.tuning.slotWaitMs);
   await claimSlot(session, name, deployment);
+  return appendsOid;
 }
 
 /**
@@ -95,7 +102,7 @@ export async function openStream(
 
   const applied = await runtime.state.sync.head();
   const gap = broken?.cause ?? (server.slot || applied ? "the poller's state was lost" : undefined);
-  await replaceSlot(invocation, session, lease, server, deployment);
+  const appendsOid = await replaceSlot(invocation, session, lease, server, deployment);
   const { slot, publicationOid } = await readServer(session, runtime.settings.name);
   const epochs = [old?.position, applied?.cursor].map((position) => epochOf(position ?? ORIGIN) + 1);
   const epoch = Math.max(Math.floor(Date.now() / 1000), ...epochs);
@@ -104,6 +111,7 @@ export async function openStream(
     origin,
     gap,
     publicationOid: publicationOid ?? 0,
+    appendPublication: appendsOid ? { oid: appendsOid } : undefined,
     timeline,
     identity: broken?.rewound ? { database, rewoundIn: epoch } : identity,
     deployment,

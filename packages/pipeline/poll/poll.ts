@@ -5,6 +5,7 @@ import { emitMarker } from "../../postgres/replication/slot.ts";
 import { claimSlot } from "../../postgres/replication/slot-owner.ts";
 import { keepingLastError } from "../invocation.ts";
 import type { Invocation, Runtime } from "../runtime.ts";
+import { admitAppendPublication } from "./append-publication.ts";
 import { catalogLookup } from "./catalog-lookup.ts";
 import { reportProgress, reportRisks } from "./gauges.ts";
 import { openStream } from "./open-stream.ts";
@@ -54,6 +55,7 @@ function pass(invocation: Invocation, lease: PollerLease, event: PollEvent): Pro
       if (last?.code === "POSTGRES_LIMIT") throw new WalhouseError(last.code, last.message);
     }
     const read = async (): Promise<boolean> => {
+      const { xmin } = progress.checkpoint;
       const marker = await emitMarker(session);
       const snapshot = await trackCatalog(runtime, session, progress, event.flush === true);
       // While the same transaction stays open, each slot call reads the same WAL again.
@@ -73,6 +75,7 @@ function pass(invocation: Invocation, lease: PollerLease, event: PollEvent): Pro
       const rest =
         repeating && restMs > 0 ? Math.max(Date.now(), progress.checkpoint.restUntilMs ?? 0) + restMs : undefined;
       if (rest !== progress.checkpoint.restUntilMs) await progress.save({ restUntilMs: rest });
+      if (reached) await admitAppendPublication(progress, xmin);
       return reached;
     };
     let reached = await read();

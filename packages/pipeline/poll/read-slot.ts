@@ -1,12 +1,12 @@
 import { nextWindowLimit, restAfterDecoding, restAfterRepeating } from "../../core/budget.ts";
 import { toProblem, WalhouseError } from "../../core/errors.ts";
 import { epochOf, latest, lsnOf, positionAt } from "../../core/stream/position.ts";
+import type { Snapshot } from "../../core/stream/snapshot.ts";
 import { tookTooLong } from "../../postgres/connection/errors.ts";
 import type { Session } from "../../postgres/connection/session.ts";
 import { advance, decodingFailureOf, firstIsTooLarge, peek } from "../../postgres/replication/decoding.ts";
 import { SegmentBuilder, type TableLookup } from "../../postgres/replication/segment-builder.ts";
 import { readSlot } from "../../postgres/replication/slot.ts";
-import type { Snapshot } from "../../postgres/replication/snapshot.ts";
 import { type Invocation, slotCall } from "../runtime.ts";
 import type { PollerProgress } from "./progress.ts";
 import type { SegmentPublisher } from "./segment-publisher.ts";
@@ -46,15 +46,19 @@ async function readWindow(pass: Pass, uptoLsn: bigint, unconverted = false): Pro
   const builder = new SegmentBuilder(pass.tableOf, pass.snapshot, progress.checkpoint.position, unconverted);
   let late = false;
   try {
-    await peek(runtime.source, { ...slotCall(pass), uptoLsn, unconverted }, (bytes, start, end) => {
-      if (late) return undefined;
-      const loading = builder.accept(bytes, start, end);
-      if (loading) return loading;
-      if (builder.bytes < tuning.segmentBytes && (builder.changes < settings.batchSize || builder.inTransaction))
-        return undefined;
-      late = pass.timeLeftMs() < 0;
-      return publisher.publish(builder.cut());
-    });
+    await peek(
+      runtime.source,
+      { ...slotCall(pass, progress.checkpoint), uptoLsn, unconverted },
+      (bytes, start, end) => {
+        if (late) return undefined;
+        const loading = builder.accept(bytes, start, end);
+        if (loading) return loading;
+        if (builder.bytes < tuning.segmentBytes && (builder.changes < settings.batchSize || builder.inTransaction))
+          return undefined;
+        late = pass.timeLeftMs() < 0;
+        return publisher.publish(builder.cut());
+      },
+    );
   } catch (error) {
     await publisher.idle();
     throw error;
@@ -91,7 +95,8 @@ async function readOrNarrow(pass: Pass, width: number, reread: number): Promise<
     if (!failure) throw error;
     // After a timeout, no time is left to try the first transaction alone.
     const isAlone = async (): Promise<boolean> =>
-      width === 1 || (!tookTooLong(error) && (await firstIsTooLarge(runtime.source, slotCall(pass), uptoLsn)));
+      width === 1 ||
+      (!tookTooLong(error) && (await firstIsTooLarge(runtime.source, slotCall(pass, progress.checkpoint), uptoLsn)));
     if (failure === "too-large" && (await isAlone())) {
       await progress.save({ restUntilMs: Date.now() + restAfterRepeating(Date.now() - startMs) });
       throw new WalhouseError("POSTGRES_LIMIT", `One transaction is too large to decode. ${toProblem(error).message}`);
@@ -112,7 +117,7 @@ export async function readToMarker(pass: Pass): Promise<{ reached: boolean; rest
   for (let goOn = true; goOn && position() < marker.lsn; goOn &&= pass.timeLeftMs() >= 0) {
     const [reread, from, startMs] = [await rereadBytes(pass), position(), Date.now()];
     goOn = await readOrNarrow(pass, windowBytes(pass, reread), reread);
-    await advance(runtime.source, slotCall(pass), position());
+    await advance(runtime.source, slotCall(pass, progress.checkpoint), position());
     restMs += restAfterDecoding(Date.now() - startMs, reread, Number(position() - from));
   }
   return { reached: position() >= marker.lsn, restMs };

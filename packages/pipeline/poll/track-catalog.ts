@@ -1,20 +1,21 @@
 import { isDeepStrictEqual } from "node:util";
 import type { CatalogOverview, LeftOut, SourceTable, TableReading } from "../../core/catalog/catalog.ts";
 import { disown } from "../../core/catalog/lineage.ts";
-import { affectedTables, observe, rewrittenLeaves } from "../../core/catalog/observe.ts";
+import { affectedTables, leavesToProbe, observe } from "../../core/catalog/observe.ts";
 import { CatalogSettings, type Moment } from "../../core/catalog/observe-table.ts";
 import { isPattern, parseTableName, qualified } from "../../core/settings/table-names.ts";
 import { identityText, isOtherSource } from "../../core/stream/checkpoints.ts";
 import { epochOf, type Position, positionAt } from "../../core/stream/position.ts";
-import { readCatalog } from "../../postgres/catalog/read-catalog.ts";
+import type { Snapshot } from "../../core/stream/snapshot.ts";
+import { type CatalogReading, readCatalog } from "../../postgres/catalog/read-catalog.ts";
 import { LockBudget } from "../../postgres/connection/lock-budget.ts";
 import type { Session } from "../../postgres/connection/session.ts";
 import { emitMarker, nextXid } from "../../postgres/replication/slot.ts";
-import type { Snapshot } from "../../postgres/replication/snapshot.ts";
-import { hasRowsBefore } from "../../postgres/scan/tables.ts";
+import { hasRowsBefore, mayBePrefilled } from "../../postgres/scan/tables.ts";
 import { reportGap } from "../gap.ts";
 import type { Runtime } from "../runtime.ts";
-import { filteredNames, leftOutOf, maintainPublication } from "./maintain-publication.ts";
+import { createAppendPublication, noteAppendPublication, withoutUnstreamed } from "./append-publication.ts";
+import { filteredNames, leftOutOf, maintainPublications } from "./maintain-publication.ts";
 import type { PollerProgress } from "./progress.ts";
 
 interface Tracking {
@@ -34,9 +35,15 @@ interface Observation {
 async function takeReading({ runtime, session, progress, locks }: Tracking): Promise<Observation> {
   const { settings } = runtime;
   const { lease, checkpoint } = progress;
-  let read = await readCatalog(session, settings);
-  const refusals = await maintainPublication(runtime, locks, lease, read);
-  if (refusals) read = await readCatalog(session, settings);
+  const readAgain = (): Promise<CatalogReading> => readCatalog(session, settings, lease.overview?.filtered);
+  let read = await readAgain();
+  const lacksAppends = !read.publications.appends && read.unpublished.some(({ belongsIn }) => belongsIn === "appends");
+  if (lacksAppends) await lease.confirm();
+  if (lacksAppends && (await createAppendPublication(session, settings.name, read.version))) read = await readAgain();
+  const refusals = await maintainPublications(runtime, locks, lease, read);
+  if (refusals) read = await readAgain();
+  await noteAppendPublication(session, progress, read);
+  read = withoutUnstreamed(read, settings.name, progress);
 
   const filtered = filteredNames(lease.overview?.filtered ?? [], read.tables);
   const names = new CatalogSettings(settings);
@@ -83,15 +90,19 @@ async function saveRevision(
     leftOut: seen.overview.leftOut,
     untracked: seen.untracked,
   };
-  const replaced = new Set<number>();
-  for (const oid of rewrittenLeaves(previous, reading.tables))
-    if (!(await hasRowsBefore(locks, oid, checkpoint.xmin))) replaced.add(oid);
+  const [{ rewritten, added }, replaced, prefilled] = [
+    leavesToProbe(previous, reading.tables),
+    new Set<number>(),
+    new Set<number>(),
+  ];
+  for (const oid of rewritten) if (!(await hasRowsBefore(locks, oid, checkpoint.xmin))) replaced.add(oid);
+  for (const oid of added) if (await mayBePrefilled(locks, oid)) prefilled.add(oid);
 
   const known = new Set(lease.overview?.leftOut.map((entry) => entry.table));
   for (const { table, reason } of reading.leftOut)
     if (!known.has(table)) runtime.telemetry.log("warn", `Left out: ${reason}`, { table });
   const entries = new Map<number, SourceTable | undefined>([...affected].map((oid) => [oid, undefined]));
-  for (const table of observe(previous, reading, runtime.settings, { ...moment, replaced })) {
+  for (const table of observe(previous, reading, runtime.settings, { ...moment, replaced, prefilled })) {
     if (table === before.get(table.oid)) entries.delete(table.oid);
     else entries.set(table.oid, table);
   }

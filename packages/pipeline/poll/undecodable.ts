@@ -21,10 +21,12 @@ export async function skipTransaction(
   const { runtime, session, progress } = pass;
   const { lease } = progress;
   const { position } = progress.checkpoint;
-  const messages = await outline(runtime.source, slotCall(pass), lsnOf(position) + 1n, "RC").catch((error: unknown) => {
-    if (decodingFailureOf(error) !== "undecodable") throw error;
-    return [];
-  });
+  const messages = await outline(runtime.source, slotCall(pass, progress.checkpoint), lsnOf(position) + 1n, "RC").catch(
+    (error: unknown) => {
+      if (decodingFailureOf(error) !== "undecodable") throw error;
+      return [];
+    },
+  );
   const commit = messages.findLast((message) => message[0] === COMMIT);
   if (!commit || !lease.overview) {
     await lease.confirm();

@@ -1,9 +1,9 @@
 import { digestOf } from "../../clickhouse/ddl/additions.ts";
-import { planCarry } from "../../clickhouse/rows/carry.ts";
+import { planCarry, requireDistinctKeys } from "../../clickhouse/rows/carry.ts";
 import { keyRanges } from "../../clickhouse/rows/key-ranges.ts";
 import { liveRowsIn } from "../../clickhouse/rows/regions.ts";
 import { hasCode, WalhouseError } from "../../core/errors.ts";
-import { keyColumns, type Layout } from "../../core/table/layout.ts";
+import { isKeyless, type Layout, metadataNames, orderColumns } from "../../core/table/layout.ts";
 import type { Placement } from "../../core/table/placement.ts";
 import { type Replica, targetOf } from "../../core/table/replica.ts";
 import type { TargetTable } from "../../core/table/target-table.ts";
@@ -16,7 +16,11 @@ const ROWS_PER_INSERT = 2_000_000;
 function readableLayout({ predecessor: { layout, sameSource }, definition }: Inheritance): Layout | undefined {
   if (sameSource !== "presumed") return sameSource === "known" ? layout : undefined;
   const names = new Set(definition.columns.map(({ name }) => name));
-  return keyColumns(layout).every(({ name }) => names.has(name)) ? { ...layout, sortKey: undefined } : undefined;
+  const unsorted = { ...layout, sortKey: undefined };
+  if (orderColumns(unsorted).every(({ name }) => names.has(name))) return unsorted;
+  // It had a key that is not known. Any column can divide it into ranges.
+  const first = layout.columns.find(({ name }) => names.has(name));
+  return isKeyless(layout) && first ? { ...unsorted, key: [first.attnum] } : undefined;
 }
 
 /** Returns whether all have been carried. */
@@ -28,9 +32,12 @@ async function carryRetained(run: SyncRun, replica: Replica, found: Inheritance)
     if (predecessor.sameSource === "presumed") run.apply(oid, { kind: "nothing-retained" });
     return true;
   }
-  const carry = planCarry(definition, layout, targetOf(replica) as TargetTable, retained);
+  const [old, table] = [{ name: definition.name, layout }, targetOf(replica) as TargetTable];
+  const hadNoKey = definition.columns.some(({ name }) => name === metadataNames(layout.metadataPrefix).rowId);
+  if (hadNoKey && !isKeyless(table.layout) && !carriedTo)
+    await requireDistinctKeys(target, old, table.layout, retained);
+  const carry = planCarry(definition, layout, table, retained);
   const endMs = Date.now() + TURN_MS;
-  const old = { name: definition.name, layout };
   for await (const { condition, upTo } of keyRanges((sql) => target.query(sql), old, ROWS_PER_INSERT, carriedTo)) {
     await target.insertSelect(carry.sql(condition)).catch((error: unknown) => {
       if (carry.converted.length === 0 || !hasCode(error, "CLICKHOUSE_REJECTED")) throw error;

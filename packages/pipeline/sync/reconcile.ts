@@ -1,5 +1,6 @@
 import type { Position } from "../../core/stream/position.ts";
 import { isPaused } from "../../core/table/condition.ts";
+import { isStale } from "../../core/table/keyless.ts";
 import { type Replica, runningCopiesOf, targetOf } from "../../core/table/replica.ts";
 import { needsAltering, needsPlacing, type TargetTable } from "../../core/table/target-table.ts";
 import { concurrently } from "../../system/concurrently.ts";
@@ -16,9 +17,12 @@ const runningJobs = (run: SyncRun): { oid: number; jobId: string }[] =>
 async function takeCopyReports(run: SyncRun): Promise<void> {
   const jobs = runningJobs(run);
   const reports = await run.runtime.state.readProgress(jobs.map(({ jobId }) => jobId));
+  const reloading = run.replicas.filter(
+    (replica) => replica.keyless && (isStale(replica) || replica.phase.kind === "copying"),
+  ).length;
   for (const { oid, jobId } of jobs) {
     const progress = reports.get(jobId);
-    if (progress) run.apply(oid, { kind: "copy-reported", jobId, progress, cursor: run.checkpoint.cursor });
+    if (progress) run.apply(oid, { kind: "copy-reported", jobId, progress, rivals: Math.max(reloading - 1, 0) });
   }
 }
 
@@ -67,7 +71,7 @@ export async function reconcileTables(run: SyncRun, revision: Position, checkNam
   await reconcileClickHouse(run, checkNames || run.replicas.some(({ health }) => health.kind === "retrying"));
 
   const running = runningJobs(run).length;
-  for (const { oid } of run.replicas) run.apply(oid, { kind: "stream-reached", cursor: run.checkpoint.cursor });
+  for (const { oid } of run.replicas) run.apply(oid, { kind: "stream-reached" });
   const started = runningJobs(run).length > running;
   for (const { oid, parked } of run.replicas) if (parked) await run.attempt(oid, () => applyParked(run, oid));
   for (const { oid } of run.replicas) run.apply(oid, { kind: "work-done" });

@@ -140,7 +140,8 @@ export class SyncRun implements Invocation {
 
   #step(before: Replica, event: TableEvent): Replica | undefined {
     const { settings } = this.runtime;
-    const context = { nowMs: Date.now(), streamTimeMs: this.checkpoint.timeMs, newId, settings, dialect: this.dialect };
+    const { cursor, timeMs: streamTimeMs } = this.checkpoint;
+    const context = { nowMs: Date.now(), cursor, streamTimeMs, newId, settings, dialect: this.dialect };
     const { replica, effects } = step(before, event, context);
     const table = qualified((replica ?? before).source);
     for (const effect of effects) this.#effects.push({ table, effect });

@@ -15,6 +15,8 @@ import { SyncRun } from "./run.ts";
 export interface SyncEvent {
   /** Apply all that is queued, try every paused table at once, and check that every table is still in ClickHouse. */
   retry?: boolean;
+  /** The OIDs of tables with no key that are to be reloaded now. */
+  reload?: number[];
 }
 
 export interface SyncResult {
@@ -48,7 +50,7 @@ async function takeRequests(run: SyncRun, { refresh }: Control): Promise<void> {
   run.checkpoint.request = refresh.id;
 }
 
-async function begin(run: SyncRun, control: Control, retry: boolean): Promise<void> {
+async function begin(run: SyncRun, control: Control, { retry, reload = [] }: SyncEvent): Promise<void> {
   const { lease } = run;
   if (lease.head && !lease.overview) reportGap(run.runtime, "the saved schemas were lost");
   await run.load(withActivity(lease.summaries, "active"));
@@ -58,9 +60,12 @@ async function begin(run: SyncRun, control: Control, retry: boolean): Promise<vo
     if (health.kind === "paused" && (retry || health.retry.retryAtMs <= Date.now()))
       run.apply(oid, { kind: "retry-due" });
   await takeRequests(run, control);
+  await run.load(reload);
+  for (const oid of reload) run.apply(oid, { kind: "reload-requested" });
 }
 
-async function syncOnce(invocation: Invocation, retry: boolean): Promise<SyncResult> {
+async function syncOnce(invocation: Invocation, event: SyncEvent): Promise<SyncResult> {
+  const { retry = false, reload } = event;
   const { state, settings } = invocation.runtime;
   const [control = {}, polled, applied] = await Promise.all([
     state.control.head(),
@@ -69,11 +74,11 @@ async function syncOnce(invocation: Invocation, retry: boolean): Promise<SyncRes
   ]);
   if (control.paused) return { outcome: "paused" };
   const due = retry || (polled && hasEndedBatch(polled, applied, settings.syncInterval * 1000));
-  if (!polled || control.tornDown || !(due || hasChores(applied, control))) return { outcome: "idle" };
+  if (!polled || control.tornDown || !(due || reload || hasChores(applied, control))) return { outcome: "idle" };
 
   const outcome = await state.sync.hold(async (lease) => {
     const run = new SyncRun(invocation, lease, polled);
-    await begin(run, control, retry);
+    await begin(run, control, event);
     if (due) await drain(run);
     if (retry)
       await checkLastWrites(
@@ -89,9 +94,9 @@ async function syncOnce(invocation: Invocation, retry: boolean): Promise<SyncRes
 }
 
 /** Batch-sync. With nothing to do it reads a few items and leaves ClickHouse alone, so that a Cloud service can idle. */
-export function sync(invocation: Invocation, { retry = false }: SyncEvent): Promise<SyncResult> {
+export function sync(invocation: Invocation, event: SyncEvent): Promise<SyncResult> {
   const lastBatch = async (): Promise<unknown> => (await invocation.runtime.state.poller.head())?.released;
   return keepingLastError(invocation, "batch-sync", () =>
-    untilNoNewDemand(invocation, lastBatch, (first) => syncOnce(invocation, first && retry)),
+    untilNoNewDemand(invocation, lastBatch, (first) => syncOnce(invocation, first ? event : {})),
   );
 }

@@ -1,10 +1,9 @@
-import type { LeftOut } from "../../core/catalog/catalog.ts";
+import type { Obstacle } from "../../core/catalog/catalog.ts";
 import { qualified } from "../../core/settings/table-names.ts";
 import { quoteName, quoteTable } from "../connection/session.ts";
 import type { RelationRow } from "./queries.ts";
 
-type Key = RelationRow["keys"][number];
-type Obstacle = Omit<LeftOut, "table">;
+export type Key = RelationRow["keys"][number];
 
 /** The index whose columns every update and delete carries. Under FULL, any of them will do. */
 function identityKey({ identity, keys }: RelationRow): Key | undefined {
@@ -46,8 +45,6 @@ export function findKey(
   const covers = (other?: Key): boolean => key.columns.every((name) => other?.columns.includes(name));
   for (const leaf of leaves) {
     const subject = leaf === root ? "it" : `partition ${qualified(leaf)}`;
-    if (leaf.kind !== "r") return { reason: `${subject} is a foreign table` };
-    if (!leaf.logged) return { reason: `${subject} is unlogged`, fix: `ALTER TABLE ${quoteTable(leaf)} SET LOGGED;` };
     if (leaf.identity === "f" && generated.length > 0 && version >= 180000)
       return unsentInIdentity(leaf, subject, generated, leaf.keys.filter(covers));
     if (leaf.identity !== "f" && !covers(identityKey(leaf))) return noKey(leaf, subject, leaf.keys.filter(covers));

@@ -10,16 +10,16 @@ const DISTINCT = ORDERED.union(new Set(["text", "varchar", "enum", "bool", "uuid
 
 const BOOLEANS: Record<string, string> = { true: "t", false: "f" };
 
-/** The lists in brackets, as in `FOR VALUES FROM ('a', 1) TO (MAXVALUE, 2)`. No key column holds NULL. */
-function valueLists(bound: string): string[][] {
-  const lists: string[][] = [];
-  let list: string[] | undefined;
+/** The lists in brackets, as in `FOR VALUES FROM ('a', 1) TO (MAXVALUE, 2)`. */
+function valueLists(bound: string): (string | null)[][] {
+  const lists: (string | null)[][] = [];
+  let list: (string | null)[] | undefined;
   for (const [token, text] of bound.matchAll(/'((?:[^']|'')*)'|[()]|[^\s,()]+/g)) {
     if (token === "(") {
       list = [];
       lists.push(list);
     } else if (token === ")") list = undefined;
-    else if (token !== "NULL") list?.push(text?.replaceAll("''", "'") ?? BOOLEANS[token] ?? token);
+    else list?.push(token === "NULL" ? null : (text?.replaceAll("''", "'") ?? BOOLEANS[token] ?? token));
   }
   return lists;
 }
@@ -27,9 +27,11 @@ function valueLists(bound: string): string[][] {
 function plainBound(bound: string, columns: (ColumnReading | undefined)[]): RangeBound | ListBound | undefined {
   const attnumsIf = (bases: Set<string>): number[] =>
     columns.flatMap((column) => (column && !column.type.delimiter && bases.has(column.type.base) ? column.attnum : []));
-  const [first = [], second = []] = valueLists(bound);
+  const lists = valueLists(bound);
+  const [first = [], second = []] = lists.map((list) => list.filter((value) => value !== null));
   const [[column], ordered] = [attnumsIf(DISTINCT), attnumsIf(ORDERED)];
-  if (bound.startsWith("FOR VALUES IN") && column) return { kind: "list", column, values: first };
+  if (bound.startsWith("FOR VALUES IN") && column)
+    return { kind: "list", column, values: first, ...(lists[0]?.includes(null) && { withNull: true }) };
   if (bound.startsWith("FOR VALUES FROM") && ordered.length === columns.length)
     return { kind: "range", columns: ordered, from: first, to: second };
   return undefined;

@@ -1,22 +1,28 @@
-import type { LeftOut, TableReading } from "../../core/catalog/catalog.ts";
+import type { LeftOut, Obstacle, TableReading } from "../../core/catalog/catalog.ts";
 import type { Reading } from "../../core/catalog/observe.ts";
 import { namesOfNoTable, selectTables } from "../../core/catalog/selection.ts";
 import { seemsMeantFor, withholdsColumns } from "../../core/settings/overrides.ts";
 import type { Settings } from "../../core/settings/settings.ts";
 import { isNegated, parseTableName, qualified } from "../../core/settings/table-names.ts";
+import { parseSnapshot, type Snapshot } from "../../core/stream/snapshot.ts";
 import type { Session } from "../connection/session.ts";
-import { type Publication, readPublication } from "../replication/publication.ts";
-import { parseSnapshot, type Snapshot } from "../replication/snapshot.ts";
+import { type Publications, readPublications } from "../replication/publication.ts";
+import { withCounters } from "./counters.ts";
 import { COLUMNS, type ColumnRow, RELATIONS, type RelationRow } from "./queries.ts";
 import { distributedTables, listRelations, type Relation } from "./selection.ts";
 import { toReading } from "./table-reading.ts";
 import { Types } from "./types.ts";
 
+/** A table that could be replicated, once it is in one of the pipe's publications. */
+export type Unpublished = TableReading & { owned: boolean; belongsIn: keyof Publications };
+
 export interface CatalogReading extends Reading {
   snapshot: Snapshot;
-  publication: Publication | undefined;
-  /** Tables that could be replicated, but are not in the publication. */
-  unpublished: (TableReading & { owned: boolean })[];
+  version: number;
+  publications: Publications;
+  /** By OID, the publication that each of `tables` is replicated through. */
+  routes: Map<number, keyof Publications | "none">;
+  unpublished: Unpublished[];
   /** Entries of the `tables` setting that name no table. */
   unmatched: string[];
 }
@@ -24,8 +30,14 @@ export interface CatalogReading extends Reading {
 const SERVER = `SELECT pg_current_snapshot()::text AS snapshot, current_setting('server_version_num')::int AS version,
   to_regclass('pg_catalog.pg_dist_partition') IS NOT NULL AS "hasCitus"`;
 
-/** An exception in `tables` that names no table must not let a table of nearly that name through. */
-function whyHeldBack(table: Relation, strayExceptions: string[]): Omit<LeftOut, "table"> | undefined {
+/** What keeps a selected relation out, whatever its columns and its keys. */
+function whyHeldBack(table: Relation, settings: Settings, strayExceptions: string[]): Obstacle | undefined {
+  const isMaterialized = table.kind === "materialized view";
+  if (table.kind !== "table" && !(isMaterialized && settings.keyless === "replicate")) {
+    const fix = `Take it out of \`tables\`${isMaterialized ? ', or set "keyless" to "replicate"' : ""}.`;
+    return { reason: `it is a ${table.kind}`, fix, notATable: true };
+  }
+  // An exception in `tables` that names no table must not let a table of nearly that name through.
   const meant = strayExceptions.find((name) => seemsMeantFor(name, table));
   if (!meant) return undefined;
   return {
@@ -34,16 +46,30 @@ function whyHeldBack(table: Relation, strayExceptions: string[]): Omit<LeftOut, 
   };
 }
 
-/** Reads the selected tables under one snapshot, and takes no lock on any of them. */
-export async function readCatalog(session: Session, settings: Settings): Promise<CatalogReading> {
+export const namesOf = (table: TableReading): string[] => [qualified(table), ...table.leaves.map(({ name }) => name)];
+
+const ONCE_FILTERED: Obstacle = {
+  reason: "it had a row filter or a column list, and no publication can hold it now",
+  fix: "Take it out of `tables`, or give it another name if it is to be replicated whole.",
+};
+
+/**
+ * Reads the selected tables under one snapshot, and takes no lock on any of them. `filtered` is as in
+ * `CatalogOverview`.
+ */
+export async function readCatalog(
+  session: Session,
+  settings: Settings,
+  filtered: string[] = [],
+): Promise<CatalogReading> {
   await session.query("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY");
   const { snapshot, version, hasCitus } = await session.one<{ snapshot: string; version: number; hasCitus: boolean }>(
     SERVER,
   );
-  const publication = await readPublication(session, settings.name);
+  const publications = await readPublications(session, settings.name);
   const all = await listRelations(session);
-  const { tables, others, unmatched, negated } = selectTables(all, settings.tables);
-  const oids = tables.map((table) => table.oid);
+  const { selected, namedInFull, unmatched, negated } = selectTables(all, settings.tables);
+  const oids = selected.map((table) => table.oid);
   const relations = Map.groupBy(await session.query<RelationRow>(RELATIONS, [oids]), (row) => row.root);
   const columns = await session.query<ColumnRow>(COLUMNS, [oids]);
   const types = await Types.read(
@@ -60,12 +86,11 @@ export async function readCatalog(session: Session, settings: Settings): Promise
     withholdsColumns(override) ? [key] : [],
   );
   const strayOverrides = namesOfNoTable(withholding, all);
-  const reads = tables.map((table) => {
+  const server = { types, publications, version, replicatesKeyless: settings.keyless === "replicate" };
+  const reads = selected.map((table) => {
     const rows = { relations: relations.get(table.oid) ?? [], columns: columnsOf.get(table.oid) ?? [] };
-    return {
-      table,
-      read: whyHeldBack(table, strayExceptions) ?? toReading(table, rows, { types, publication, version }),
-    };
+    const found = { ...table, ...rows, namedInFull: namedInFull.has(table.oid) };
+    return { table, read: whyHeldBack(table, settings, strayExceptions) ?? toReading(found, server) };
   });
   const accountedFor = new Set(reads.flatMap(({ table, read }) => ("reason" in read ? [] : table.oid))).union(negated);
   const missingRowsOf = ({ oid, children }: Relation): string | undefined => {
@@ -77,28 +102,32 @@ export async function readCatalog(session: Session, settings: Settings): Promise
       : undefined;
   };
 
-  const reading: CatalogReading = {
-    snapshot: parseSnapshot(snapshot),
-    publication,
-    unmatched,
-    tables: [],
-    leftOut: others.map((other) => ({
-      table: qualified(other),
-      reason: `it is a ${other.kind}`,
-      fix: "Take it out of `tables`.",
-    })),
-    unpublished: [],
-  };
+  const [tables, leftOut, unpublished] = [[] as TableReading[], [] as LeftOut[], [] as Unpublished[]];
+  const routes: CatalogReading["routes"] = new Map();
   for (const { table, read } of reads) {
     if ("reason" in read) {
-      reading.leftOut.push({ table: qualified(table), ...read });
+      leftOut.push({ table: qualified(table), ...read });
       continue;
     }
+    const { through, reading } = read;
     const misnamedAs = strayOverrides.filter((key) => seemsMeantFor(key, table)).map(parseTableName);
-    const whole = { ...read, missingRows: missingRowsOf(table), misnamedAs };
-    if (publication?.members.has(table.oid)) reading.tables.push(whole);
-    else reading.unpublished.push({ ...whole, owned: table.owned });
+    const whole = { ...reading, missingRows: missingRowsOf(table), misnamedAs };
+    if (through === "none" && namesOf(whole).some((name) => filtered.includes(name)))
+      leftOut.push({ table: qualified(table), ...ONCE_FILTERED });
+    else if (through === "none" || publications[through]?.members.has(table.oid)) {
+      tables.push(whole);
+      routes.set(table.oid, through);
+    } else unpublished.push({ ...whole, owned: table.owned, belongsIn: through });
   }
-  const tracked = new Set(reading.tables.map(({ oid }) => oid));
-  return { ...reading, untracked: new Set(all.map(({ oid }) => oid)).difference(tracked) };
+  return {
+    snapshot: parseSnapshot(snapshot),
+    tables: await withCounters(session, tables),
+    untracked: new Set(all.map(({ oid }) => oid)).difference(routes),
+    version,
+    publications,
+    routes,
+    leftOut,
+    unpublished,
+    unmatched,
+  };
 }

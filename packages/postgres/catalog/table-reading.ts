@@ -1,11 +1,11 @@
-import type { ColumnReading, LeafReading, LeftOut, TableReading } from "../../core/catalog/catalog.ts";
+import type { ColumnReading, LeafReading, Obstacle, TableReading } from "../../core/catalog/catalog.ts";
 import { qualified } from "../../core/settings/table-names.ts";
 import type { Bounded } from "../../core/table/bounds.ts";
 import { quoteName } from "../connection/session.ts";
 import type { Publication } from "../replication/publication.ts";
-import { findKey } from "./keys.ts";
 import { boundsIn } from "./partition-bounds.ts";
 import type { ColumnRow, RelationRow } from "./queries.ts";
+import { chooseRoute, type Route, type Server } from "./route.ts";
 import type { Relation } from "./selection.ts";
 import type { Types } from "./types.ts";
 
@@ -23,22 +23,30 @@ function toLeaf(relation: RelationRow, attnums: Map<string, number>, bounded: Bo
   return { oid, name: qualified(relation), filenode, link, ...bounded, stored: Object.fromEntries(stored) };
 }
 
+/** A selected relation, with the catalog's rows for it. */
+type Found = Relation & { relations: RelationRow[]; columns: ColumnRow[]; namedInFull: boolean };
+
 /** Turns the catalog's rows for one table into its reading, or says what keeps it from being replicated. */
 export function toReading(
-  { oid, schema, name, partitioned }: Relation,
-  { relations, columns: rows }: { relations: RelationRow[]; columns: ColumnRow[] },
-  { types, publication, version }: { types: Types; publication: Publication | undefined; version: number },
-): Omit<TableReading, "misnamedAs"> | Omit<LeftOut, "table"> {
+  { oid, schema, name, partitioned, owned, namedInFull, relations, columns: rows }: Found,
+  { types, ...server }: Server & { types: Types },
+): { through: Route["through"]; reading: Omit<TableReading, "misnamedAs"> } | Obstacle {
   const root = relations.find((relation) => relation.oid === oid) as RelationRow;
   const leaves = relations.filter((relation) => relation.kind !== "p");
+  const generatedIn = (publication: Publication | undefined): string[] => {
+    // From 18 on, a column list decides for itself whether a stored generated column is sent.
+    const hasList = Boolean(publication?.members.get(oid)?.columns);
+    const sendsStored = server.version >= 180000 && (hasList || (publication?.generated ?? true));
+    return rows.flatMap((row) => (row.generated === "" || (row.generated === "s" && sendsStored) ? [] : [row.name]));
+  };
+  const route = chooseRoute({ root, leaves, owned, namedInFull, generatedIn }, server);
+  if ("reason" in route) return route;
+  const { through } = route;
+  const [key, keyless] = "key" in route ? [route.key, undefined] : [{ id: 0, columns: [] as string[] }, route.keyless];
+  const publication = through === "none" ? undefined : server.publications[through];
   const member = publication?.members.get(oid);
   const isListed = ({ attnum }: ColumnRow): boolean => member?.columns?.includes(attnum) ?? true;
-  // From 18 on, a column list decides for itself whether a stored generated column is sent.
-  const sendsStored = version >= 180000 && (member?.columns ? true : (publication?.generated ?? true));
-  const canBeSent = (row: ColumnRow): boolean => row.generated === "" || (row.generated === "s" && sendsStored);
-  const generated = rows.filter((row) => !canBeSent(row)).map((row) => row.name);
-  const key = findKey(root, leaves, generated, version);
-  if ("reason" in key) return key;
+  const generated = generatedIn(publication);
   const unlisted = rows.find((row) => key.columns.includes(row.name) && !isListed(row));
   if (unlisted)
     return {
@@ -50,24 +58,26 @@ export function toReading(
     return { reason: "the publication sends partitions under their own names", fix };
   }
 
-  const columns = rows.filter(canBeSent).map((row): ColumnReading => {
-    const { attnum, name, typeOid, typmod, typeName, notNull, xmin } = row;
-    return {
-      attnum,
-      name,
-      typeOid,
-      typeName,
-      notNull,
-      xmin,
-      type: types.valueType(typeOid, typmod),
-      typeFingerprints: types.typeFingerprints(typeOid),
-      labels: key.columns.includes(name) ? types.labels(typeOid) : undefined,
-      unpublished: isListed(row) ? undefined : true,
-    };
-  });
+  const columns = rows
+    .filter((row) => !generated.includes(row.name))
+    .map((row): ColumnReading => {
+      const { attnum, name, typeOid, typmod, typeName, notNull, xmin } = row;
+      return {
+        attnum,
+        name,
+        typeOid,
+        typeName,
+        notNull,
+        xmin,
+        type: types.valueType(typeOid, typmod),
+        typeFingerprints: types.typeFingerprints(typeOid),
+        labels: key.columns.includes(name) ? types.labels(typeOid) : undefined,
+        unpublished: isListed(row) ? undefined : true,
+      };
+    });
   const attnums = new Map(columns.map((column) => [column.name, column.attnum]));
   const boundsOf = boundsIn(relations, columns);
-  return {
+  const reading = {
     oid,
     schema,
     name,
@@ -76,6 +86,7 @@ export function toReading(
     generated,
     lastAttnum: root.lastAttnum,
     key: key.columns.map((column) => attnums.get(column) as number),
+    keyless,
     keyId: key.id,
     membership: member?.token ?? "",
     schemaLink: member?.schemaLink ?? undefined,
@@ -84,4 +95,5 @@ export function toReading(
     listed: member?.listed ?? false,
     leaves: leaves.map((leaf) => toLeaf(leaf, attnums, boundsOf(leaf))),
   };
+  return { through, reading };
 }

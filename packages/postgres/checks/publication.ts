@@ -1,13 +1,18 @@
 import { type Finding, readFix, sqlFix, tableError } from "../../core/finding.ts";
-import type { CatalogReading } from "../catalog/read-catalog.ts";
+import { type CatalogReading, namesOf } from "../catalog/read-catalog.ts";
 import { refusedAfterUpgrade, refusedWrites } from "../catalog/refused-writes.ts";
 import type { Session } from "../connection/session.ts";
-import { alterPublicationSql, createPublicationSql } from "../replication/publication.ts";
+import {
+  alterPublicationSql,
+  createPublicationSql,
+  PUBLICATION_KINDS,
+  publicationNames,
+} from "../replication/publication.ts";
 import { readServer } from "./server-facts.ts";
 
 /** What the publication does to the application's writes, now and after an upgrade. */
 export async function writeFindings(session: Session, name: string, read: CatalogReading): Promise<Finding[]> {
-  const toBeAdded = read.unpublished.map((table) => table.oid);
+  const toBeAdded = read.unpublished.flatMap(({ oid, belongsIn }) => (belongsIn === "main" ? [oid] : []));
   return [
     ...(await refusedWrites(session, name)).map(({ table, reason, fix }) =>
       tableError(`Publication ${name} makes Postgres refuse UPDATE and DELETE on ${table}: ${reason}`, readFix(fix)),
@@ -23,18 +28,33 @@ export async function writeFindings(session: Session, name: string, read: Catalo
 }
 
 /**
- * The fix for a table that the role does not own adds it to the publication, which must exist by then. A publication
+ * The fix for a table that the role does not own adds it to its publication, which must exist by then. A publication
  * that a DBA makes is closed to the role, so this fix also adds the tables that the role does own.
  */
-export async function ownerFindings(session: Session, name: string, read: CatalogReading): Promise<Finding[]> {
-  if (read.publication || read.unpublished.every((table) => table.owned)) return [];
-  const { role, version } = await readServer(session, name);
-  const additions = read.unpublished.flatMap((table) => (table.owned ? [alterPublicationSql(name, "ADD", table)] : []));
-  return [
-    {
-      level: "warning",
-      message: `${role} does not own all the selected tables, so a DBA must publish them`,
-      ...sqlFix([createPublicationSql(name, version), ...additions].join(" ")),
-    },
-  ];
+export async function ownerFindings(
+  session: Session,
+  pipe: string,
+  read: CatalogReading,
+  filtered: string[],
+): Promise<Finding[]> {
+  const missing = PUBLICATION_KINDS.filter((kind) => !read.publications[kind]);
+  const { role, version, mayCreate } = await readServer(session, pipe);
+  return missing.flatMap((kind): Finding[] => {
+    const tables = read.unpublished.filter(({ belongsIn }) => belongsIn === kind);
+    const ownsAll = tables.every(({ owned }) => owned);
+    // The pipe's own publication is needed even if it stays empty. The right to create it has a finding of its own.
+    const canDoItAlone = ownsAll && (mayCreate || !read.publications.main || tables.length === 0);
+    if (canDoItAlone) return [];
+    const additions = tables
+      .filter((table) => table.owned && !namesOf(table).some((name) => filtered.includes(name)))
+      .map((table) => alterPublicationSql(publicationNames(pipe)[kind], "ADD", table));
+    const lack = ownsAll ? "may not create a publication" : "does not own all the selected tables";
+    return [
+      {
+        level: "warning",
+        message: `${role} ${lack}, so a DBA must publish ${kind === "main" ? "them" : "those with no key"}`,
+        ...sqlFix([createPublicationSql(pipe, kind, version), ...additions].join(" ")),
+      },
+    ];
+  });
 }

@@ -9,9 +9,6 @@ export const unmatchedFinding = (entry: string): Finding =>
     isPattern(entry) ? "warning" : "error",
   );
 
-/** These can never be replicated, so naming one in `tables` is a mistake in the settings. */
-const NOT_A_TABLE = /^it is a (view|materialized view|foreign table)$/;
-
 const MOST_LISTED_APART = 3;
 
 /** Many tables that are left out for one reason, and that SQL can mend, make one finding. */
@@ -19,8 +16,8 @@ export function leftOutFindings(leftOut: LeftOut[]): Finding[] {
   const lasting = leftOut.filter(({ transient }) => !transient);
   return [...Map.groupBy(lasting, ({ reason }) => reason)].flatMap(([reason, tables]): Finding[] => {
     if (tables.length <= MOST_LISTED_APART || tables.some(({ fix }) => !readFix(fix).sql))
-      return tables.map(({ table, fix }) => ({
-        level: NOT_A_TABLE.test(reason) ? "error" : "warning",
+      return tables.map(({ table, fix, notATable }) => ({
+        level: notATable ? "error" : "warning",
         message: `${table} is left out: ${reason}`,
         ...readFix(fix),
       }));

@@ -1,5 +1,5 @@
 import { type Finding, type Fix, finding, sqlFix } from "../../core/finding.ts";
-import { allOperationsSql, createPublicationSql, type Publication } from "../replication/publication.ts";
+import { createPublicationSql, isSound, operationsSql, type Publication } from "../replication/publication.ts";
 import type { Provider, Server } from "./server-facts.ts";
 
 /**
@@ -58,15 +58,18 @@ function publicationFinding(server: Server, name: string, publication?: Publicat
   const { role, database, mayCreate, version } = server;
   if (publication) {
     const message = `Publication ${name} leaves out some operations`;
-    const fix = sqlFix(allOperationsSql(name));
-    return finding(publication.allOperations, `publication ${name} exists`, "error", message, fix);
+    const fix = sqlFix(operationsSql(name, "main"));
+    return finding(isSound(publication, "main"), `publication ${name} exists`, "error", message, fix);
   }
   return finding(
     mayCreate,
     `publication ${name} can be created`,
     "error",
     `${role} may not create publication ${name}`,
-    sqlFix(`GRANT CREATE ON DATABASE ${database} TO ${role};`, `or, as a DBA: ${createPublicationSql(name, version)}`),
+    sqlFix(
+      `GRANT CREATE ON DATABASE ${database} TO ${role};`,
+      `or, as a DBA: ${createPublicationSql(name, "main", version)}`,
+    ),
   );
 }
 

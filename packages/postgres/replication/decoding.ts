@@ -4,10 +4,13 @@ import { MAX_ROW_BYTES, type RowHandler } from "../connection/copy-frames.ts";
 import { PostgresError } from "../connection/errors.ts";
 import { quoteName, quoteText, type Session } from "../connection/session.ts";
 import type { Source } from "../connection/source.ts";
+import { publicationNames } from "./publication.ts";
 import { slotName } from "./slot.ts";
 
 export interface SlotCall {
   pipe: string;
+  /** Whether it names the append publication too. */
+  appends?: boolean;
   timeoutMs: number;
 }
 
@@ -41,9 +44,12 @@ export function decode<T>(
 }
 
 /** With `messages`, even a transaction that holds only a marker has its BEGIN and COMMIT sent. */
-export const changesSql = (pipe: string, limits: string, binary: boolean): string =>
-  `pg_logical_slot_peek_binary_changes(${quoteText(slotName(pipe))}, ${limits}, 'proto_version', '1',
-    'publication_names', ${quoteText(quoteName(pipe))}, 'messages', 'true', 'binary', '${binary}')`;
+export function changesSql({ pipe, appends }: SlotCall, limits: string, binary: boolean): string {
+  const names = publicationNames(pipe);
+  const publications = [names.main, ...(appends ? [names.appends] : [])].map(quoteName).join();
+  return `pg_logical_slot_peek_binary_changes(${quoteText(slotName(pipe))}, ${limits}, 'proto_version', '1',
+    'publication_names', ${quoteText(publications)}, 'messages', 'true', 'binary', '${binary}')`;
+}
 
 /**
  * Streams the pgoutput messages of every transaction whose commit starts before `uptoLsn`, and consumes none.
@@ -51,16 +57,16 @@ export const changesSql = (pipe: string, limits: string, binary: boolean): strin
  */
 export function peek(
   source: Source,
-  { pipe, uptoLsn, timeoutMs, unconverted = false, only }: Peek,
+  { uptoLsn, unconverted = false, only, ...call }: Peek,
   onMessage: RowHandler,
 ): Promise<void> {
   const wanted = only ? `IN (${[...Buffer.from(only)].join()})` : "<> ascii('M')";
   // The header of a binary COPY rides on its first row, and its trailer is a row of two bytes.
   let skip = 19 + 6;
-  return decode(source, timeoutMs, unconverted, (session) =>
+  return decode(source, call.timeoutMs, unconverted, (session) =>
     session.copyOut(
       `COPY (SELECT CASE WHEN length(data) > ${MAX_ROW_BYTES} THEN 'X' || substr(data, 1, 5) ELSE data END
-       FROM ${changesSql(pipe, `'${formatLsn(uptoLsn)}', NULL`, only !== undefined)}
+       FROM ${changesSql(call, `'${formatLsn(uptoLsn)}', NULL`, only !== undefined)}
        WHERE get_byte(data, 0) ${wanted}) TO STDOUT (FORMAT binary)`,
       (bytes, rowStart, end) => {
         const start = rowStart + skip;
@@ -109,9 +115,9 @@ export const decodingFailureOf = (error: unknown): DecodingFailure | undefined =
     : undefined;
 
 /** Whether the slot's next transaction is too large by itself. A limit of one message has Postgres stop after it. */
-export function firstIsTooLarge(source: Source, { pipe, timeoutMs }: SlotCall, uptoLsn: bigint): Promise<boolean> {
-  const sql = `SELECT count(*) FROM ${changesSql(pipe, `'${formatLsn(uptoLsn)}', 1`, false)}`;
-  return decode(source, timeoutMs, true, (session) => session.query(sql)).then(
+export function firstIsTooLarge(source: Source, call: SlotCall, uptoLsn: bigint): Promise<boolean> {
+  const sql = `SELECT count(*) FROM ${changesSql(call, `'${formatLsn(uptoLsn)}', 1`, false)}`;
+  return decode(source, call.timeoutMs, true, (session) => session.query(sql)).then(
     () => false,
     (error: unknown) => decodingFailureOf(error) === "too-large",
   );

@@ -21,19 +21,38 @@ export interface Publication {
   xmin: string;
   owner: number;
   owned: boolean;
-  allOperations: boolean;
+  /** As in its `publish` option. */
+  operations: string;
   viaRoot: boolean;
   generated: boolean;
   members: Map<number, Member>;
 }
 
+/**
+ * A pipe publishes tables with a key through `main`. Publishing the updates and deletes of a table with no key would
+ * make Postgres refuse them, so such tables go through `appends`, which publishes only inserts and TRUNCATE.
+ */
+export interface Publications {
+  main?: Publication;
+  appends?: Publication;
+}
+
+export const PUBLICATION_KINDS = ["main", "appends"] as const;
+
+/** No pipe has a hyphen in its name. */
+export const publicationNames = (pipe: string): Record<keyof Publications, string> => ({
+  main: pipe,
+  appends: `${pipe}-appends`,
+});
+
 // to_jsonb reaches columns that older servers lack.
-const PUBLICATION = `
+const PUBLICATIONS = `
   SELECT oid, xmin::text, pubowner AS owner, pubname AS name, pg_has_role(pubowner, 'USAGE') AS owned, pubviaroot AS "viaRoot",
-    pubinsert AND pubupdate AND pubdelete AND pubtruncate AS "allOperations",
+    concat_ws(', ', CASE WHEN pubinsert THEN 'insert' END, CASE WHEN pubupdate THEN 'update' END,
+      CASE WHEN pubdelete THEN 'delete' END, CASE WHEN pubtruncate THEN 'truncate' END) AS operations,
     coalesce(to_jsonb(p) ->> 'pubgencols' = 's', false) AS generated,
     current_setting('server_version_num')::int >= 150000 AS "hasSchemas"
-  FROM pg_publication p WHERE pubname = $1`;
+  FROM pg_publication p WHERE pubname = ANY($1)`;
 
 const membersSql = (hasSchemas: boolean): string => `
   SELECT c.oid, nspname AS schema, relname AS name, concat_ws(' ', r.oid, s.oid) AS token, r.oid IS NOT NULL AS listed,
@@ -46,61 +65,44 @@ const membersSql = (hasSchemas: boolean): string => `
   LEFT JOIN ${hasSchemas ? "pg_publication_namespace s ON pnpubid = p.oid AND pnnspid = relnamespace" : "(SELECT 0 AS oid) s ON false"}
   WHERE p.oid = $1 AND relkind IN ('r', 'p') AND (puballtables OR r.oid IS NOT NULL OR s.oid IS NOT NULL)`;
 
-export async function readPublication(session: Session, name: string): Promise<Publication | undefined> {
-  const [row] = await session.query<Omit<Publication, "members"> & { hasSchemas: boolean }>(PUBLICATION, [name]);
-  if (!row) return undefined;
-  const members = await session.query<Member>(membersSql(row.hasSchemas), [row.oid]);
-  return { ...row, members: new Map(members.map((member) => [member.oid, member])) };
+export async function readPublications(session: Session, pipe: string): Promise<Publications> {
+  const { main, appends } = publicationNames(pipe);
+  const rows = await session.query<Omit<Publication, "members"> & { hasSchemas: boolean }>(PUBLICATIONS, [
+    [main, appends],
+  ]);
+  const publications: Publications = {};
+  for (const { hasSchemas, ...row } of rows) {
+    const members = await session.query<Member>(membersSql(hasSchemas), [row.oid]);
+    publications[row.name === main ? "main" : "appends"] = {
+      ...row,
+      members: new Map(members.map((member) => [member.oid, member])),
+    };
+  }
+  return publications;
 }
 
-/** A replicated table: its pipe, its OID, and as in `identityText`, the database in which that OID means it. */
-export interface Published {
-  pipe: string;
-  oid: number;
-  identity: string | undefined;
+const OPERATIONS = { main: "insert, update, delete, truncate", appends: "insert, truncate" };
+
+export const isSound = ({ operations }: Publication, kind: keyof Publications): boolean =>
+  operations === OPERATIONS[kind];
+
+export function createPublicationSql(pipe: string, kind: keyof Publications, version: number): string {
+  const options = [
+    ...(kind === "appends" ? [`publish = '${OPERATIONS.appends}'`] : []),
+    "publish_via_partition_root = true",
+    ...(version >= 180000 ? ["publish_generated_columns = stored"] : []),
+  ];
+  return `CREATE PUBLICATION ${quoteName(publicationNames(pipe)[kind])} WITH (${options.join(", ")});`;
 }
-
-export const DATABASE_ID = `SELECT system_identifier || '/' || oid FROM pg_control_system(), pg_database WHERE datname = current_database()`;
-
-const COVERAGE = `
-  SELECT puballtables AS "allTables", r.oid IS NOT NULL AS listed, to_jsonb(r) ->> 'prqual' IS NOT NULL AS "hasFilter",
-    current_setting('server_version_num')::int >= 150000 AS "hasSchemas", (${DATABASE_ID}) AS database
-  FROM pg_publication p LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = $2 WHERE pubname = $1`;
-
-const IN_PUBLISHED_SCHEMA = `SELECT FROM pg_publication p JOIN pg_publication_namespace ON pnpubid = p.oid
-  JOIN pg_class c ON relnamespace = pnnspid WHERE pubname = $1 AND c.oid = $2`;
-
-const ROW_FILTER = `SELECT pg_get_expr(prqual, prrelid) AS filter FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid
-  WHERE pubname = $1 AND prrelid = $2`;
-
-/**
- * The condition that the publication's rows of a table meet, as it stands now. Every read of the table applies it, as
- * pgoutput does for the stream. It names columns without their table. It is undefined if nothing may be read: the table
- * is not published now, or this is another database.
- */
-export async function rowFilterOf(session: Session, { pipe, oid, identity }: Published): Promise<string | undefined> {
-  type Coverage = Record<"allTables" | "listed" | "hasFilter" | "hasSchemas", boolean> & { database: string };
-  const [found] = await session.query<Coverage>(COVERAGE, [pipe, oid]);
-  if (!found || identity?.startsWith(`${found.database}/`) === false) return undefined;
-  if (found.allTables || (found.listed && !found.hasFilter)) return "true";
-  // Postgres itself ignores the filter of a table whose schema is published too.
-  if (found.hasSchemas && (await session.query(IN_PUBLISHED_SCHEMA, [pipe, oid])).length > 0) return "true";
-  const [row] = found.listed ? await session.query<{ filter: string | null }>(ROW_FILTER, [pipe, oid]) : [];
-  return row && `(${row.filter ?? "true"})`;
-}
-
-export const createPublicationSql = (name: string, version: number): string =>
-  `CREATE PUBLICATION ${quoteName(name)} WITH (publish_via_partition_root = true${version >= 180000 ? ", publish_generated_columns = stored" : ""});`;
 
 export const alterPublicationSql = (name: string, verb: "ADD" | "DROP", table: TableName): string =>
   `ALTER PUBLICATION ${quoteName(name)} ${verb} TABLE ONLY ${quoteTable(table)};`;
 
-export const allOperationsSql = (name: string): string =>
-  `ALTER PUBLICATION ${quoteName(name)} SET (publish = 'insert, update, delete, truncate');`;
+export const operationsSql = (name: string, kind: keyof Publications): string =>
+  `ALTER PUBLICATION ${quoteName(name)} SET (publish = '${OPERATIONS[kind]}');`;
 
-export function requireUsable(publication: Publication | undefined, name: string): Publication {
+export function requireUsable(publication: Publication | undefined, name: string): void {
   if (!publication) throw new WalhouseError("POSTGRES_BUSY", `Publication ${name} has just been dropped`);
-  if (!publication.allOperations)
+  if (!isSound(publication, "main"))
     throw new WalhouseError("POSTGRES_NOT_READY", `Publication ${name} leaves out some operations`);
-  return publication;
 }

@@ -12,6 +12,7 @@ export interface Placed {
 /** The last Relation message for a table that the catalog knows. */
 export class Relation {
   readonly change: Change;
+  readonly keyless: boolean;
   readonly #wire: WireColumn[];
   readonly #table: SourceTable;
   readonly #trackedLsn: bigint;
@@ -21,6 +22,7 @@ export class Relation {
   constructor(wire: WireColumn[], table: SourceTable, epoch: number) {
     const lsnIn = (position: string): bigint => (epochOf(position) < epoch ? 0n : lsnOf(position));
     this.change = new Change(wire.length);
+    this.keyless = table.keyless !== undefined;
     this.#wire = wire;
     this.#table = table;
     this.#trackedLsn = lsnIn(table.trackedFrom);

@@ -2,6 +2,7 @@ import type { SourceTable } from "../../core/catalog/catalog.ts";
 import type { Commit } from "../../core/stream/checkpoints.ts";
 import { epochOf, latest, lsnOf, type Position, positionAt, STEP, stepOf } from "../../core/stream/position.ts";
 import { type Section, SectionBuilder } from "../../core/stream/section.ts";
+import { fullXid, type Snapshot, sees } from "../../core/stream/snapshot.ts";
 import { DELETE, damaged, INSERT, OVERSIZE, TRUNCATE, UPDATE } from "../../core/stream/tuple.ts";
 import {
   BEGIN,
@@ -18,7 +19,6 @@ import {
   TYPE,
 } from "./pgoutput.ts";
 import { Relation } from "./relation.ts";
-import { fullXid, type Snapshot, sees } from "./snapshot.ts";
 
 /** The changes since the last cut. */
 export interface Cut {
@@ -166,7 +166,10 @@ export class SegmentBuilder {
       placed.keep || this.#unconverted
         ? relation.change.blanked(op, bytes, placed.keep, this.#unconverted)
         : new Uint8Array(bytes.buffer, bytes.byteOffset + start + TUPLES_AT, end - start - TUPLES_AT);
-    this.bytes += this.#builder(oid).add(this.#lsn, step, op, placed.shape, tuples);
+    const builder = this.#builder(oid);
+    // A copy's snapshot tells the rows that it has seen by their transaction.
+    if (relation.keyless) this.bytes += builder.mention(this.#lsn, step, this.#xid);
+    this.bytes += builder.add(this.#lsn, step, op, placed.shape, tuples);
     this.changes++;
   }
 

@@ -9,10 +9,10 @@ import { emitMarker, slotName } from "./slot.ts";
 const FIRST_LOOK_MESSAGES = 1000;
 
 /** A message is its kind, a flag, an LSN, its prefix, a zero, a length, and its content. */
-const claimSql = (pipe: string): string => `
+const claimSql = (call: SlotCall): string => `
   SELECT count(*)::float8 AS seen, (array_agg(substr(data, 16 + length($1::bytea))) FILTER (WHERE get_byte(data, 0) = ascii('M')
     AND substr(data, 11, length($1::bytea) + 1) = $1::bytea || '\\x00'))[1] AS claim
-  FROM ${changesSql(pipe, "NULL, $2", true)}`;
+  FROM ${changesSql(call, "NULL, $2", true)}`;
 
 export async function claimSlot(session: Session, pipe: string, deployment: string): Promise<void> {
   await session.query("SELECT pg_logical_emit_message(false, $1, $2::bytea)", [
@@ -28,7 +28,10 @@ async function ownerOf(source: Source, { pipe, timeoutMs }: SlotCall): Promise<s
   for (let limit = FIRST_LOOK_MESSAGES; ; limit = Math.min(limit * 32, 2 ** 31 - 1)) {
     try {
       const { seen, claim } = await decode(source, timeoutMs, true, (session) =>
-        session.one<{ seen: number; claim: Buffer | null }>(claimSql(pipe), [Buffer.from(slotName(pipe)), limit]),
+        session.one<{ seen: number; claim: Buffer | null }>(claimSql({ pipe, timeoutMs }), [
+          Buffer.from(slotName(pipe)),
+          limit,
+        ]),
       );
       if (claim || seen < limit) return claim?.toString();
     } catch (error) {

@@ -24,34 +24,52 @@ export interface LockedTable {
   /** Ready for a FROM clause. */
   from: string;
   filenode: number;
+  /** False for a materialized view that has not been filled, which Postgres refuses to read. */
+  populated: boolean;
   /** By the attnum that the column has in `root`. */
   columns: Map<number, LockedColumn>;
 }
 
-const NAME = `SELECT nspname AS schema, relname AS name, relkind = 'p' AS partitioned, relfilenode AS filenode
+/**
+ * A materialized view can be locked only by a query, which takes its snapshot before its lock. `current` is false if
+ * the table was rewritten in between.
+ */
+const NAME = `SELECT nspname AS schema, relname AS name, relkind AS kind, relfilenode AS filenode, relispopulated AS populated,
+    relfilenode = coalesce(pg_relation_filenode(c.oid), 0) AS current
   FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1`;
-type NameRow = TableName & { partitioned: boolean; filenode: number };
+type NameRow = TableName & { kind: string; filenode: number; populated: boolean; current: boolean };
+
+function lockSql({ kind, populated }: NameRow, from: string): string {
+  if (kind !== "m") return `LOCK ${from} IN ACCESS SHARE MODE`;
+  return populated ? `SELECT FROM ${from} LIMIT 0` : "SELECT";
+}
 
 /**
  * Opens a transaction in which the table keeps its name and columns, or gives undefined if it is gone.
  * The caller commits. Locks go by name, so the name is read again once the lock is held.
  */
-export async function lockTable(session: Session, oid: number, root: number): Promise<LockedTable | undefined> {
+export async function lockTable(
+  session: Session,
+  oid: number,
+  root: number,
+  isolation: "READ COMMITTED" | "REPEATABLE READ" = "READ COMMITTED",
+): Promise<LockedTable | undefined> {
   for (;;) {
-    await session.query("BEGIN READ ONLY");
     const [table] = await session.query<NameRow>(NAME, [oid]);
+    await session.query(`BEGIN ISOLATION LEVEL ${isolation} READ ONLY`);
     if (!table) return undefined;
-    const from = `${table.partitioned ? "" : "ONLY "}${quoteTable(table)}`;
-    const failure = await session.query(`LOCK ${from} IN ACCESS SHARE MODE`).then(
+    const from = `${table.kind === "p" ? "" : "ONLY "}${quoteTable(table)}`;
+    const failure = await session.query(lockSql(table, from)).then(
       () => undefined,
       (error: unknown) => error,
     );
     if (failure) await session.query("ROLLBACK");
     const [now] = await session.query<NameRow>(NAME, [oid]);
-    if (now && quoteTable(now) === quoteTable(table)) {
+    if (now?.current && quoteTable(now) === quoteTable(table) && now.populated === table.populated) {
       if (failure) throw failure;
       const columns = await session.query<LockedColumn>(COLUMNS, [root]);
-      return { from, filenode: now.filenode, columns: new Map(columns.map((column) => [column.attnum, column])) };
+      const { filenode, populated } = now;
+      return { from, filenode, populated, columns: new Map(columns.map((column) => [column.attnum, column])) };
     }
     if (!failure) await session.query("ROLLBACK");
   }

@@ -3,14 +3,14 @@ import { Tuple } from "../../core/stream/tuple.ts";
 import type { Chunk } from "../../core/table/copy-progress.ts";
 import type { LayoutColumn } from "../../core/table/layout.ts";
 import { quoteName, quoteText, type Session } from "../connection/session.ts";
-import { type Published, rowFilterOf } from "../replication/publication.ts";
+import { type Published, rowFilterOf } from "../replication/row-filter.ts";
 import { splitRow } from "./copy-text.ts";
 import { type LockedColumn, lockTable } from "./lock-table.ts";
 
 /** Gets a row's bytes and where its cells lie. Both are valid during the call only. */
 export type CellHandler = (row: Buffer, cells: Tuple) => Promise<void> | undefined;
 
-function copyCells(session: Session, select: string[], rest: string, onRow: CellHandler): Promise<void> {
+export function copyCells(session: Session, select: string[], rest: string, onRow: CellHandler): Promise<void> {
   const cells = new Tuple(select.length);
   return session.copyOut(`COPY (SELECT ${select.join(", ")} FROM ${rest}) TO STDOUT`, (bytes, start, end) => {
     splitRow(bytes, start, end, cells);
@@ -19,7 +19,7 @@ function copyCells(session: Session, select: string[], rest: string, onRow: Cell
 }
 
 /** The columns as they are named now, unless one was dropped or retyped. */
-function current(wanted: LayoutColumn[], present: Map<number, LockedColumn>): LockedColumn[] | undefined {
+export function currentColumns(wanted: LayoutColumn[], present: Map<number, LockedColumn>): LockedColumn[] | undefined {
   const found = wanted.map((column) => present.get(column.attnum));
   return found.every((column, index) => column?.typeOid === wanted[index]?.typeOid)
     ? (found as LockedColumn[])
@@ -39,7 +39,7 @@ export async function scanPages(
 ): Promise<"read" | "rewritten" | "altered"> {
   const table = await lockTable(session, leaf, published.oid);
   const filter = await rowFilterOf(session, published);
-  const names = table && current(columns, table.columns)?.map((column) => quoteName(column.name));
+  const names = table && currentColumns(columns, table.columns)?.map((column) => quoteName(column.name));
   const outcome = !filter
     ? "altered"
     : !table
@@ -72,7 +72,7 @@ export async function readByKey(
 ): Promise<void> {
   const table = await lockTable(session, published.oid, published.oid);
   const filter = await rowFilterOf(session, published);
-  const keyNow = table && current(key, table.columns);
+  const keyNow = table && currentColumns(key, table.columns);
   if (table && keyNow && filter) {
     const select = columns.map(({ attnum, name, typeOid }) => {
       const column = table.columns.get(attnum);

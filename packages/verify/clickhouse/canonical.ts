@@ -36,3 +36,10 @@ export function keyValue(text: string, format: ColumnFormat): string {
   if (holdsRawBytes(format)) return `unhex(substring(${text}, 3))`;
   return format.target.includes("String") ? text : `accurateCastOrNull(${text}, ${quoteText(format.target)})`;
 }
+
+export const array = (texts: string[]): string => `[${texts.join(", ")}]`;
+export const md5 = (texts: string[]): string => `MD5(${joinFields(array(texts))})`;
+export const leadingBytes = (hash: string, bytes: number): string => `reverse(substring(${hash}, 1, ${bytes}))`;
+
+/** 64 bits of the hash of some fields. */
+export const digest = (fields: string[]): string => `reinterpretAsInt64(${leadingBytes(md5(fields), 8)})`;

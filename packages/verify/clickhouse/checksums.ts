@@ -15,13 +15,10 @@ import {
   type RowDigest,
   type RowState,
 } from "../checksums.ts";
-import { field, joinFields, keyText, keyValue } from "./canonical.ts";
+import { array, digest as digestOf, field, keyText, keyValue, leadingBytes, md5 } from "./canonical.ts";
 
 const nameOf = (column: LayoutColumn): string => quoteName(column.name);
 const keyOf = (column: LayoutColumn): string => keyText(nameOf(column), column);
-const array = (texts: string[]): string => `[${texts.join(", ")}]`;
-const md5 = (texts: string[]): string => `MD5(${joinFields(array(texts))})`;
-const leadingBytes = (hash: string, bytes: number): string => `reverse(substring(${hash}, 1, ${bytes}))`;
 
 function keyIn(keys: LayoutColumn[], values: string[][]): string {
   const stored = keys.map((column) => (isSeekable(column) ? nameOf(column) : keyOf(column)));
@@ -45,7 +42,7 @@ export function clickhouseChecksums(
   const apart = inRegions(exact, layout);
   const keys = keyColumns(layout);
   const fields = liveColumns(layout).map((column) => field(nameOf(column), column));
-  const digest = `reinterpretAsInt64(${leadingBytes(md5(fields), 8)})`;
+  const digest = digestOf(fields);
   const keyAndDigest = { key: array(keys.map(keyOf)), digest: `toString(${digest})` };
   const bucket = hasIntegerKey(layout)
     ? `toUInt16(bitAnd(bitShiftRight(toInt64(${keys.map(nameOf).join()}), ${RANGE_BITS}), ${2 ** BUCKET_BITS - 1}))`

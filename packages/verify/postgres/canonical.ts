@@ -84,3 +84,10 @@ export function keyText(value: string, format: ColumnFormat): string {
   if (target.includes("String")) return printed(value);
   return source.base === "numeric" ? `trim_scale(${value})::text` : `${value}::text`;
 }
+
+export const array = (texts: string[]): string => `ARRAY[${texts.join(", ")}]::text[]`;
+export const md5 = (texts: string[]): string => `md5(convert_to(${joinFields(array(texts))}, 'UTF8'))`;
+export const leadingBits = (hex: string, bits: number): string => `('x' || ${hex})::bit(${bits})::int8`;
+
+/** 64 bits of the hash of some fields. */
+export const digest = (fields: string[]): string => leadingBits(md5(fields), 64);

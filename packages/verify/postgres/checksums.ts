@@ -10,7 +10,7 @@ import {
   RANGE_BITS,
   type RowDigest,
 } from "../checksums.ts";
-import { field, joinFields, keyText, printedOrNull } from "./canonical.ts";
+import { array, digest as digestOf, field, keyText, leadingBits, md5, printedOrNull } from "./canonical.ts";
 import { scanPages } from "./page-scan.ts";
 
 export interface SourceTable {
@@ -33,9 +33,6 @@ const KEY_TYPE = `
 const valueOf = (column: LayoutColumn): string => `t.${pg.escapeIdentifier(column.name)}`;
 const fieldOf = (column: LayoutColumn): string => field(valueOf(column), column);
 const keyOf = (column: LayoutColumn): string => keyText(valueOf(column), column);
-const array = (texts: string[]): string => `ARRAY[${texts.join(", ")}]::text[]`;
-const md5 = (texts: string[]): string => `md5(convert_to(${joinFields(array(texts))}, 'UTF8'))`;
-const leadingBits = (hex: string, bits: number): string => `('x' || ${hex})::bit(${bits})::int8`;
 
 /** The condition that a key column equals the text `wanted`, in a form that its index can serve. */
 async function keyMatch(query: Query, column: LayoutColumn, wanted: string): Promise<string> {
@@ -62,7 +59,7 @@ export async function postgresChecksums(query: Query, source: SourceTable, layou
 
   const keys = keyColumns(layout);
   const fields = liveColumns(layout).map(fieldOf);
-  const digest = leadingBits(md5(fields), 64);
+  const digest = digestOf(fields);
   const keyAndDigest = `${array(keys.map(keyOf))} AS key, ${digest}::text AS digest`;
   const bucket = hasIntegerKey(layout)
     ? `((${keys.map(valueOf).join()}::int8 >> ${RANGE_BITS}) & ${2 ** BUCKET_BITS - 1})::int`

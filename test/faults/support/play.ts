@@ -21,11 +21,18 @@ class Player {
   #pipe;
   #saboteur;
   #host;
+  #beforeCopy;
   frozen = [];
 
-  constructor(pipe, saboteur) {
+  constructor(pipe, saboteur, beforeCopy) {
+    this.#beforeCopy = beforeCopy;
     this.#pipe = pipe;
     this.#saboteur = saboteur;
+  }
+
+  async #hasCopyToDo() {
+    const { tables } = await this.#pipe.status();
+    return tables.some(({ copy, waitsFor }) => copy && waitsFor !== "the next batch, which starts or ends its copy");
   }
 
   /** Invokes a function until one invocation meets no fault. */
@@ -36,6 +43,8 @@ class Player {
       const { runtime } = this.#host;
       // Skipping the backoff is for paused tables alone: a retry also checks, and so mends, every table's name.
       const retry = name === "copy" || (name === "batch-sync" && (await state.sync.head())?.retryAtMs !== undefined);
+      if (name === "copy" && this.#beforeCopy && (await this.#hasCopyToDo()))
+        await this.#pipe.postgres(this.#beforeCopy);
       const { result, error, hit, wake } = await this.#saboteur.invoke(name, () =>
         FUNCTIONS[name]({ runtime, timeLeftMs: () => 600_000 }, { ...event, retry }),
       );
@@ -78,11 +87,11 @@ class Player {
 }
 
 /** Plays a history under one kind of fault, or none, and checks the tables after each step. */
-export async function play({ settings, steps, before = {}, retained = {}, refreshes, tables }, fault) {
+export async function play({ settings, steps, before = {}, beforeCopy, retained = {}, refreshes, tables }, fault) {
   const pipe = await newPipe(settings, TUNING);
   await pipe.host.runtime.stores.provide();
   const saboteur = new Saboteur(fault);
-  const player = new Player(pipe, saboteur);
+  const player = new Player(pipe, saboteur, beforeCopy);
   let gapsInSetup;
   for (const [step, transactions] of Object.entries(steps)) {
     saboteur.step = step;

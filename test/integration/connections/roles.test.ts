@@ -151,3 +151,18 @@ test("a function that is missing, or fails when it is called, is named", async (
     expect.stringMatching(/pg_current_wal_flush_lsn.*not here/),
   ]);
 });
+
+test("a role that owns nothing replicates tables with no key after the script, and goes on when one gains a key", async () => {
+  const { pipe } = await plainRolePipe();
+  await pipe.postgres(
+    "CREATE TABLE log (n int); INSERT INTO log VALUES (1), (1); CREATE MATERIALIZED VIEW view AS TABLE log",
+  );
+  pipe.configure({ keyless: "replicate", tables: ["public.*", "view"] });
+  await runFixes(pipe, inject("stackEnv"));
+  await pipe.setup();
+  await migrate(pipe, "UPDATE log SET n = 2; INSERT INTO log VALUES (2); REFRESH MATERIALIZED VIEW view");
+  await migrate(pipe, "ALTER TABLE log ADD id serial PRIMARY KEY", "DELETE FROM log WHERE id = 1");
+  expect(await pipe.differences()).toEqual([]);
+  expect((await pipe.table("public.log")).keyless.fix).toMatch(/^ALTER PUBLICATION .* ADD TABLE/);
+  expect(await pipe.api.teardown()).toEqual({ publicationsLeft: [pipe.name, `${pipe.name}-appends`] });
+});

@@ -4,13 +4,14 @@ import pg from "pg";
 const TABLES = `
   SELECT c.oid::int, relname AS name, relkind = 'p' AS partitioned, relnamespace = 'away'::regnamespace AS away,
     EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid) AS inherits,
+    NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid) AS keyless,
     ARRAY(SELECT inhrelid::regclass::text FROM pg_inherits WHERE inhparent = c.oid AND relkind = 'p' ORDER BY inhrelid) AS partitions,
     (SELECT json_agg(json_build_object(
         'attnum', attnum, 'name', quote_ident(attname), 'bareName', attname, 'notNull', attnotnull,
         'type', coalesce((SELECT col_description(inhparent, p.attnum) FROM pg_inherits JOIN pg_attribute p ON p.attrelid = inhparent
           WHERE inhrelid = c.oid AND p.attname = a.attname), col_description(c.oid, attnum)),
         'generated', attgenerated <> '',
-        'key', EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND attnum = ANY(indkey))) ORDER BY attnum)
+        'key', attname = 'part' OR EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND attnum = ANY(indkey))) ORDER BY attnum)
       FROM pg_attribute a WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) AS columns
   FROM pg_class c WHERE relnamespace::regnamespace::text IN ('public', 'away') AND relkind IN ('r', 'p') AND NOT relispartition
   ORDER BY c.oid`;
@@ -31,12 +32,16 @@ export class Database {
 
   static async connect(url) {
     const database = new Database();
-    database.#client = new pg.Client({ connectionString: url });
-    await database.#client.connect();
-    await database.query(
-      "SET TimeZone = 'UTC'; SET lock_timeout = '100ms'; SET jit = off; SET search_path = public, away",
-    );
+    await database.reconnect(url);
     return database;
+  }
+
+  /** A session that ends reports all that it has changed to Postgres's counters. */
+  async reconnect(url) {
+    await this.#client?.end();
+    this.#client = new pg.Client({ connectionString: url });
+    await this.#client.connect();
+    await this.query("SET TimeZone = 'UTC'; SET lock_timeout = '100ms'; SET jit = off; SET search_path = public, away");
   }
 
   async query(sql) {

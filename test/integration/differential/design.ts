@@ -11,7 +11,7 @@ const ORDERS = [
 export function randomSettings(random) {
   const everywhere = { ...random.pick(ORDERS), droppedPartitions: random.pick(["keep", "delete"]) };
   const withholding = random.pick([{ t0: { exclude: ["secret"] } }, { "*.t*": { exclude: ["sec*"] } }]);
-  return { overrides: { "*.*": everywhere, ...withholding } };
+  return { keyless: "replicate", overrides: { "*.*": everywhere, ...withholding } };
 }
 
 /** Each with what shows it in the table's statement. They read only `place`, which no migration removes. */

@@ -32,7 +32,8 @@ export class OpenTransaction {
 export async function dumpAndRestore(url, database) {
   const bin = await findPostgres();
   const dump = execFileSync(path.join(bin, "pg_dump"), [url], { maxBuffer: 2 ** 28 });
-  const clean = `DROP SCHEMA public, away CASCADE; CREATE SCHEMA public; DROP PUBLICATION ${new URL(url).pathname.slice(1)}`;
+  const pipe = new URL(url).pathname.slice(1);
+  const clean = `DROP SCHEMA public, away CASCADE; CREATE SCHEMA public; DROP PUBLICATION ${pipe}, "${pipe}-appends"`;
   const args = ["-qX1", "-v", "ON_ERROR_STOP=1", "-c", clean, "-f", "-", url];
   execFileSync(path.join(bin, "psql"), args, { input: dump, stdio: "pipe" });
   database.history.push("-- dump and restore");

@@ -1,4 +1,6 @@
 import assert from "node:assert/strict";
+import { setTimeout as sleep } from "node:timers/promises";
+import { catchUp } from "../../../packages/pipeline/api/catch-up.ts";
 import { openPipe } from "../../support/pipe.ts";
 import { Random } from "../../support/random.ts";
 import { FUNCTIONS, MARKER, SETUP } from "./column-types.ts";
@@ -78,7 +80,8 @@ class History {
     pipe.host.triggers = true;
     await pipe.api.sync();
     pipe.host.triggers = triggers;
-    const { tables } = await pipe.status();
+    const { tables, refusedWrites } = await pipe.status();
+    assert.deepEqual(refusedWrites, []);
     await assertTruthful(pipe, database, tables);
     return tables;
   }
@@ -187,6 +190,19 @@ class History {
     return blocked.length > 0 ? this.sync() : statuses;
   }
 
+  /** `sync` would mend a table with no key that has a row too few or too many. So the functions are checked alone first. */
+  async checkAppends() {
+    const { pipe, database } = this;
+    await this.open.end(database);
+    await database.reconnect(this.url);
+    // Postgres 14 takes that long to show the counts.
+    await sleep((await database.version()) < 150000 ? 600 : 50);
+    pipe.host.triggers = true;
+    database.history.push("-- the functions catch up");
+    await catchUp(pipe.host);
+    await assertTruthful(pipe, database, (await pipe.status()).tables);
+  }
+
   async run() {
     const { pipe, database, random } = this;
     await this.begin();
@@ -199,8 +215,8 @@ class History {
       await pipe.refresh("t0");
     }
     for (let step = 0; step < STEPS; step++) await this.step();
+    await this.checkAppends();
 
-    pipe.host.triggers = true;
     const statuses = await this.mend();
     await this.retention.check(pipe, await database.tables());
     const retaining = statuses.filter(

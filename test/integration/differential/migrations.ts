@@ -44,9 +44,13 @@ const retype = ({ alter, table }, { name }, type, using) =>
   `${alter} ALTER ${name} DROP DEFAULT, ALTER ${name} TYPE ${type}${using ? ` USING ${using}` : ""}; ${noteType(table.name, name, type)}`;
 const swap = (rename, a, b) => [rename(a, "spare"), rename(b, a), rename("spare", b)].join("; ");
 const constant = (s) => `${s.random.pick(["", "NOT NULL"])} DEFAULT ${valueOf(s.type, s.random)}`;
-const redefineKey = ({ table, alter }, columns) => `DO $$ BEGIN
+const dropKey = ({ table, alter }) => `DO $$ BEGIN
     EXECUTE (SELECT '${alter} DROP CONSTRAINT ' || conname FROM pg_constraint WHERE conrelid = ${table.oid} AND contype IN ('p', 'u'));
-  END $$; ${alter} ADD PRIMARY KEY (${columns.map(({ name }) => name).join()}), REPLICA IDENTITY DEFAULT`;
+  END $$`;
+const keyOf = ({ columns }) => columns.filter(({ key }) => key);
+const addKey = ({ alter }, columns) =>
+  `${alter} ADD PRIMARY KEY (${columns.map(({ name }) => name).join()}), REPLICA IDENTITY DEFAULT`;
+const redefineKey = (s, columns) => `${dropKey(s)}; ${addKey(s, columns)}`;
 
 /** None of these may cause a refresh. Each gives its SQL, or nothing if the scene does not suit it. */
 export const HARMLESS = {
@@ -85,7 +89,8 @@ export const HARMLESS = {
 
 export const DISRUPTIVE = {
   addVolatile: (s) => add({ ...s, type: "int4" }, "DEFAULT (random() * 1000)::int"),
-  addGenerated: (s) => add({ ...s, type: "int4" }, `GENERATED ALWAYS AS (length(${s.key.name}::text)) STORED`),
+  addGenerated: (s) =>
+    add({ ...s, type: "int4" }, `GENERATED ALWAYS AS (length(${s.key?.name ?? "place"}::text)) STORED`),
   dropExpression: ({ alter, column }) => column?.generated && `${alter} ALTER ${column.name} DROP EXPRESSION`,
   widen: (s) => s.plain?.type === "int4" && retype(s, s.plain, s.random.pick(["int8", "numeric(14,2)"])),
   toText: (s) => s.plain && retype(s, s.plain, "text", `${s.plain.name}::text`),
@@ -97,14 +102,21 @@ export const DISRUPTIVE = {
   renameLabel: ({ random }) => `DO $$ BEGIN
     EXECUTE format('ALTER TYPE stage RENAME VALUE %L TO ${`''${freshName("s", random)}''`}', ${valueOf("stage", random)}); END $$`,
   addField: ({ random }) => `ALTER TYPE duo ADD ATTRIBUTE ${freshName("f", random)} int`,
-  renameKey: ({ alter, key, name }) => name && `${alter} RENAME ${key.name} TO ${name}`,
-  retypeKey: (s) => s.key.type !== "uuid" && retype(s, s.key, s.random.pick(["int8", "text"]), `${s.key.name}::int8`),
+  renameKey: ({ alter, key, name }) => key && name && `${alter} RENAME ${key.name} TO ${name}`,
+  retypeKey: (s) =>
+    s.key && s.key.type !== "uuid" && retype(s, s.key, s.random.pick(["int8", "text"]), `${s.key.name}::int8`),
   shiftKey: (s) =>
-    s.key.type !== "uuid" && retype(s, s.key, s.key.type, keyValue(s.key.type, `${s.key.name}::int8 + 100`)),
-  reorderKey: (s) => redefineKey(s, s.table.columns.filter(({ key }) => key).reverse()),
+    s.key && s.key.type !== "uuid" && retype(s, s.key, s.key.type, keyValue(s.key.type, `${s.key.name}::int8 + 100`)),
+  reorderKey: (s) => !s.table.keyless && redefineKey(s, keyOf(s.table).reverse()),
   extendKey: (s) =>
     s.name &&
-    `${add({ ...s, type: "int4" }, "DEFAULT 1")}; ${redefineKey(s, [...s.table.columns.filter(({ key }) => key), s])}`,
+    !s.table.keyless &&
+    `${add({ ...s, type: "int4" }, "DEFAULT 1")}; ${redefineKey(s, [...keyOf(s.table), s])}`,
+  loseKey: (s) => !s.table.keyless && dropKey(s),
+  gainKey: (s) =>
+    s.name &&
+    s.table.keyless &&
+    `${add({ ...s, type: "int4" }, "DEFAULT (random() * 1e9)::int")}; ${addKey(s, [...keyOf(s.table), s])}`,
   createTable: ({ tableName, random }) => tableName && createTable(tableName, random),
   dropTable: ({ table, otherTable }) => otherTable && `DROP TABLE ${table.name}`,
   replaceTable: ({ table, random }) => `DROP TABLE ${table.name}; ${createTable(table.name, random)}`,
@@ -114,7 +126,13 @@ export const DISRUPTIVE = {
     tableName &&
     !table.inherits &&
     table.columns.every(({ type }) => type !== "secret") &&
-    `CREATE TABLE ${tableName} (PRIMARY KEY (${table.columns.flatMap(({ key, name }) => (key ? name : [])).join()})) INHERITS (${table.name})`,
+    `CREATE TABLE ${tableName} (${
+      table.keyless
+        ? ""
+        : `PRIMARY KEY (${keyOf(table)
+            .map(({ name }) => name)
+            .join()})`
+    }) INHERITS (${table.name})`,
   attach({ table, alter, random }) {
     const [name, slot] = [freshName("p", random), random.int(0, PARTITION_SLOTS - 1)];
     const columns = shuffled(table.columns, random).map((column) => column.name);

@@ -33,13 +33,19 @@ export function createTable(name, random, { secret = false } = {}) {
   });
 
   const keyList = key.map(([column]) => column).join();
-  const identity = random.pick(partitioned ? ["default", "full"] : ["default", "default", "full", "index"]);
+  const identity = random.chance(0.35)
+    ? "none"
+    : random.pick(partitioned ? ["default", "full"] : ["default", "default", "full", "index"]);
   const index = freshName("key", random);
   const partitions = partitioned ? [freshName("p", random), freshName("p", random)] : [];
   return [
     `CREATE TABLE ${name} (${definitions.join(", ")})${partitioned ? " PARTITION BY RANGE (part)" : ""}`,
     ...columns.map(([column, type]) => noteType(name, column, type)),
-    `ALTER TABLE ${name} ADD CONSTRAINT ${index} ${identity === "index" ? "UNIQUE" : "PRIMARY KEY"} (${keyList})`,
+    ...(identity === "none"
+      ? []
+      : [
+          `ALTER TABLE ${name} ADD CONSTRAINT ${index} ${identity === "index" ? "UNIQUE" : "PRIMARY KEY"} (${keyList})`,
+        ]),
     ...partitions.map((partition, slot) => `CREATE TABLE ${partition} PARTITION OF ${name} ${bounds(slot)}`),
     ...(identity === "index" ? [`ALTER TABLE ${name} REPLICA IDENTITY USING INDEX ${index}`] : []),
     ...(identity === "full" ? [name, ...partitions] : []).map((table) => `ALTER TABLE ${table} REPLICA IDENTITY FULL`),

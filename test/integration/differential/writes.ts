@@ -14,14 +14,16 @@ const partsOf = (table) => [0, Math.max(table.partitions.length, 1) * PARTITION_
 
 /** About one row in `share`. */
 function someRows(table, random, share) {
-  const key = table.columns.filter((column) => column.key);
+  const key = table.columns.filter((column) => column.key || (table.keyless && column.name === "place"));
   return `WHERE hashtext(concat(${key.map(({ name }) => name).join()}, ${random.int(0, 99)})) % ${share} = 0`;
 }
 
 export function insert(table, random, { rows = random.int(1, 4), parts = partsOf(table) } = {}) {
-  const columns = writable(table).filter((column) => column.key || column.notNull || random.chance(0.9));
+  const isGiven = ({ key, notNull, name }) => key || notNull || name === "place" || random.chance(0.9);
+  const columns = writable(table).filter(isGiven);
   const row = () => columns.map((column) => cell(column, random, parts));
-  const values = random.list(rows, rows, () => `(${row().join()})`);
+  const copies = () => (table.keyless ? random.int(1, 3) : 1);
+  const values = random.list(rows, rows, () => Array.from({ length: copies() }).fill(`(${row().join()})`)).flat();
   return `INSERT INTO ${table.name} (${columns.map(({ name }) => name).join()}) VALUES ${values.join()} ON CONFLICT DO NOTHING`;
 }
 
@@ -31,8 +33,10 @@ function update(table, random, key, name) {
   return column && `UPDATE ${table.name} SET ${column.name} = ${value} ${someRows(table, random, key ? 9 : 4)}`;
 }
 
-export const randomWrite = (table, random) =>
-  random.pick([
+/** Most writes to a table with no key are inserts, since any other hides a lost or doubled row under a reload. */
+export function randomWrite(table, random) {
+  if (table.keyless && random.chance(0.85)) return insert(table, random);
+  return random.pick([
     () => insert(table, random),
     () => insert(table, random),
     () => update(table, random, false),
@@ -41,3 +45,4 @@ export const randomWrite = (table, random) =>
     () => update(table, random, true),
     () => `DELETE FROM ${table.name} ${someRows(table, random, 7)}`,
   ])();
+}

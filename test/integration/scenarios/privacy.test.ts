@@ -32,7 +32,7 @@ test("a publication's column list and row filter hold for the copy, the stream, 
 
   await migrate(pipe, `ALTER PUBLICATION ${pipe.name} SET TABLE t (n, body) WHERE (n > 1)`);
   expect([await columnsOf(pipe, "t"), await lines(pipe, "SELECT count() FROM t")]).toEqual([["n", "body"], ["0"]]);
-  expect(await pipe.api.teardown()).toEqual({ publicationLeft: true });
+  expect(await pipe.api.teardown()).toEqual({ publicationsLeft: [pipe.name] });
 });
 
 test("a table that replaces a filtered one is not published until someone does that", async ({ skip }) => {

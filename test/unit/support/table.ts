@@ -37,10 +37,11 @@ export class Table {
     return stateOf(this.replica, new Map());
   }
 
-  on(event) {
+  on(event, cursor = this.cursor) {
     const newId = () => (++this.#ids).toString(16).padStart(16, "0");
     const { replica, effects } = step(freeze(this.replica), event, {
       nowMs: 0,
+      cursor: at(cursor),
       streamTimeMs: this.cursor,
       newId,
       settings: this.settings,
@@ -59,7 +60,7 @@ export class Table {
 
   advance() {
     this.cursor += 10_000;
-    return this.on({ kind: "stream-reached", cursor: at(this.cursor) });
+    return this.on({ kind: "stream-reached" });
   }
 
   write(outcome) {
@@ -77,8 +78,7 @@ export class Table {
   finishCopies() {
     this.reconcile().advance();
     const progress = { rows: 1, unfit: {}, endedAt: at(this.cursor) };
-    for (const { id } of copiesOf(this.replica))
-      this.on({ kind: "copy-reported", jobId: id, progress, cursor: at(this.cursor) });
+    for (const { id } of copiesOf(this.replica)) this.on({ kind: "copy-reported", jobId: id, progress });
     return this.advance().reconcile();
   }
 }

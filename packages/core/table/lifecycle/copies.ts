@@ -1,11 +1,12 @@
 // How a copy comes to be needed, and how it is queued, started and ended.
 import { justAfter, latest, ORIGIN, type Position } from "../../stream/position.ts";
-import type { CopyProgress } from "../copy-progress.ts";
+import { restAfterReload } from "../keyless.ts";
 import { rowsCanMove } from "../layout.ts";
 import {
   type CopyJob,
   copiesOf,
   partitionCopiesOf,
+  type RefreshNeed,
   type Replica,
   type RunningCopy,
   refreshNeedOf,
@@ -16,20 +17,26 @@ import type { Region } from "../retained.ts";
 import { type TargetTable, withMoves, withSweep } from "../target-table.ts";
 import { addUnfit } from "../unfit.ts";
 import type { Draft } from "./draft.ts";
+import type { TableEvent } from "./events.ts";
 
 /** Reasons add up until their text is this long. */
 const LONG_REASON = 300;
 
-export function needRefresh(draft: Draft, reason: string, { rebuild = false, asked = false } = {}): void {
+export function needRefresh(
+  draft: Draft,
+  reason: string,
+  { rebuild = false, asked = false, reload = false } = {},
+): void {
   const { replica } = draft;
   const { phase } = replica;
   if (phase.kind === "new" || phase.kind === "stopped") return;
   const { target } = phase;
   const known = refreshNeedOf(replica);
   const isNews = known && !known.reason.includes(reason) && known.reason.length < LONG_REASON;
-  const need = {
+  const need: RefreshNeed = {
     reason: isNews ? `${known.reason}; ${reason}` : (known?.reason ?? reason),
-    approved: asked || known?.approved === true || phase.kind === "copying" || !target.filled,
+    approved: asked || reload || known?.approved === true || phase.kind === "copying" || !target.filled,
+    ...(reload && (!known || known.reload) && { reload }),
   };
   draft.set({
     phase:
@@ -75,7 +82,8 @@ function changeCopies(draft: Draft, change: (job: CopyJob) => CopyJob | undefine
  * A copy takes the cursor as its version. The poller has seen every transaction up to there become visible, so the
  * copy's reads include them all, and every later change outranks its rows.
  */
-export function startCopies(draft: Draft, cursor: Position): void {
+export function startCopies(draft: Draft): void {
+  const { cursor } = draft.context;
   const due = copiesOf(draft.replica).filter((job) => !job.version && job.notBefore <= cursor);
   if (due.length === 0) return;
   changeCopies(draft, (job) => (due.includes(job) ? { ...job, version: cursor } : job));
@@ -96,7 +104,11 @@ function firstMove(replica: Replica, job: RunningCopy): Position {
 }
 
 /** A copy ends once the stream has passed its last read. By then the stream has brought any row that the copy missed. */
-export function noteProgress(draft: Draft, jobId: string, progress: CopyProgress, cursor: Position): void {
+export function noteProgress(
+  draft: Draft,
+  { jobId, progress, rivals = 0 }: TableEvent & { kind: "copy-reported" },
+): void {
+  const { cursor, newId, nowMs } = draft.context;
   const job = runningCopiesOf(draft.replica).find(({ id }) => id === jobId);
   if (!job) return;
   const ended = progress.endedAt !== undefined && cursor >= progress.endedAt && !draft.replica.parked;
@@ -104,10 +116,16 @@ export function noteProgress(draft: Draft, jobId: string, progress: CopyProgress
   changeCopies(draft, (each) => (each === job ? updated : each));
   if (!ended) return;
   draft.set({ unfit: addUnfit(draft.replica.unfit, progress.unfit) });
-  const { newId } = draft.context;
   const since = firstMove(draft.replica, job);
   draft.changeTarget((target) => (rowsCanMove(target.layout) ? withMoves(target, since, newId()) : target));
-  if (!job.leaves) draft.changeTarget((target) => withSweep(target, job.version, newId()));
+  const [{ read }, { version }] = [progress, job];
+  const doubles = read && { xid: read.xid, snapshot: read.snapshot, version, upTo: cursor };
+  if (!job.leaves) draft.changeTarget((target) => withSweep(target, { below: version, doubles }, newId()));
+  if (read)
+    draft.changeKeyless(() => ({
+      copied: { version, timeMs: read.timeMs },
+      restUntilMs: nowMs + restAfterReload(read.readMs, rivals),
+    }));
   draft.log(`Copied ${progress.rows} rows`);
 }
 
@@ -125,6 +143,6 @@ export function truncate(draft: Draft, version: Position): void {
   }
   draft.set({ floor: version, retained: retained.filter(({ exact }) => exact), discards });
   changeCopies(draft, (job) => (job.version && job.version < version ? undefined : job));
-  draft.changeTarget((target) => withSweep(target, version, draft.context.newId()));
+  draft.changeTarget((target) => withSweep(target, { below: version }, draft.context.newId()));
   draft.log("Truncated");
 }

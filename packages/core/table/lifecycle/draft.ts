@@ -1,4 +1,5 @@
 import type { MetricName } from "../../metrics.ts";
+import type { KeylessState } from "../keyless.ts";
 import type { HistoryEntry, Replica } from "../replica.ts";
 import type { TargetTable } from "../target-table.ts";
 import type { Effect, StepContext } from "./events.ts";
@@ -26,6 +27,12 @@ export class Draft {
   changeTarget(change: (target: TargetTable) => TargetTable): void {
     const { phase } = this.replica;
     if ("target" in phase) this.set({ phase: { ...phase, target: change(phase.target) } });
+  }
+
+  /** Does nothing if it has a key. */
+  changeKeyless(change: (state: KeylessState) => Partial<KeylessState>): void {
+    const { keyless } = this.replica;
+    if (keyless) this.set({ keyless: { ...keyless, ...change(keyless) } });
   }
 
   log(message: string, level: "info" | "warn" = "info"): void {

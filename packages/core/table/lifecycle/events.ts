@@ -17,6 +17,8 @@ export interface WriteOutcome {
   truncatedAt?: Position;
   /** Whether some change did not say which row it was about. */
   lackedKey: boolean;
+  /** With no key: the version of the last change that could not be appended. */
+  skippedAt?: Position;
 }
 
 /** All that can happen to a table. */
@@ -28,15 +30,16 @@ export type TableEvent =
   | { kind: "source-replaced"; oid: number; source?: SourceTable }
   // From the operator. `intact` says whether the ClickHouse table is as walhouse left it.
   | { kind: "refresh-requested"; id: string; intact: boolean }
+  | { kind: "reload-requested" }
   // From the stream.
   | { kind: "changes-written"; outcome: WriteOutcome }
   | { kind: "changes-missed"; cause: string }
   | { kind: "changes-parked"; from: Position; to: Position }
   | { kind: "parked-applied"; to: Position }
   | { kind: "parked-exhausted" }
-  | { kind: "stream-reached"; cursor: Position }
-  // From the copy function.
-  | { kind: "copy-reported"; jobId: string; progress: CopyProgress; cursor: Position }
+  | { kind: "stream-reached" }
+  // From the copy function. `rivals` is the number of other tables that are being reloaded, or wait to be.
+  | { kind: "copy-reported"; jobId: string; progress: CopyProgress; rivals?: number }
   // From ClickHouse.
   | { kind: "target-created"; uuid: string }
   // `orphan` is set if the state knows nothing of that table, though this pipe made it.
@@ -73,7 +76,8 @@ export interface Dialect extends TypeRules {
 
 export interface StepContext {
   nowMs: number;
-  /** The source's time at batch-sync's cursor. */
+  /** Batch-sync's cursor, and the source's time there. */
+  cursor: Position;
   streamTimeMs: number;
   newId: () => string;
   settings: Pick<Settings, "refresh" | "truncate">;

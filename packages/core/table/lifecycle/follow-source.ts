@@ -14,6 +14,7 @@ import type { Draft } from "./draft.ts";
 import type { TableEvent } from "./events.ts";
 import { followPartitions, leavesOf } from "./partitions.ts";
 import { newTarget } from "./rebuild.ts";
+import { followKeyless, restartUnfinished } from "./reloads.ts";
 
 type Defaults = ReadonlyMap<number, ConvertedDefault>;
 
@@ -57,6 +58,7 @@ function alter(draft: Draft, current: Layout, wanted: Layout, source: SourceTabl
   }
   const ddl = statements.map((commands) => dialect.alterSql(draft.replica.targetName, commands));
   draft.reportSchemaChanges(plan.changes, ddl);
+  if (statements.length > 0 && draft.replica.phase.kind === "copying") restartUnfinished(draft, "its columns changed");
 }
 
 /** For a ClickHouse table that is not altered to follow its source. An exclusion reaches it all the same, by name. */
@@ -81,7 +83,7 @@ function removeExcluded(draft: Draft, exclude: string[]): void {
 function beginCopy(draft: Draft, wanted: Layout, source: SourceTable): void {
   const { replica, context } = draft;
   const need = refreshNeedOf(replica);
-  const kept = changeTargetOf(replica);
+  const kept = source.keyless ? undefined : changeTargetOf(replica);
   const target = kept ?? newTarget(draft, wanted, source);
   // A new table needs no change from before the copy, but for the last ones to rows that Postgres no longer has.
   const retains = replica.retained.length > 0 || (context.settings.truncate === "ignore" && need !== undefined);
@@ -94,6 +96,10 @@ function beginCopy(draft: Draft, wanted: Layout, source: SourceTable): void {
   });
   queueWholeCopy(draft, target, source.invalidated.xid);
   const reason = need?.reason ?? "first copy";
+  if (need?.reload) {
+    draft.changeKeyless(({ reloads }) => ({ reloads: reloads + 1 }));
+    return draft.log(`Reloading: ${reason}`);
+  }
   const ddl = kept ? [] : [context.dialect.createSql({ ...target, currentName: replica.targetName })];
   draft.remember({ ddl, refresh: reason });
   if (need) draft.count("Refreshes");
@@ -110,6 +116,7 @@ export function followSource(draft: Draft, source: SourceTable, defaults: Defaul
     needRefresh(draft, source.invalidated.reason);
   }
   const wanted = wantedLayout(source, dialect);
+  followKeyless(draft, source);
 
   const target = changeTargetOf(draft.replica);
   if (phase.kind !== "new" && revision < source.revision) {
@@ -126,7 +133,10 @@ export function followSource(draft: Draft, source: SourceTable, defaults: Defaul
   }
   const leaves = leavesOf(source);
   draft.set({ targetName: source.targetName, revision: source.revision, leaves, missingRows: source.missingRows });
-  if (phase.kind === "new" || isDueForRefresh(draft.replica, settings.refresh)) beginCopy(draft, wanted, source);
+  // A reload takes over additions and retained rows by the old table's layout, so that table is altered first.
+  const alteredFirst = source.keyless && changeTargetOf(draft.replica)?.pendingAlters.length;
+  if (phase.kind === "new" || (isDueForRefresh(draft.replica, settings.refresh) && !alteredFirst))
+    beginCopy(draft, wanted, source);
   else if (draft.replica.phase.kind === "needs-rebuild") removeExcluded(draft, source.withholding.exclude);
 }
 

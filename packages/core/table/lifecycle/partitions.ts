@@ -1,15 +1,19 @@
 // Partitions come, go and are emptied with no message in the stream.
 import type { SourceTable } from "../../catalog/catalog.ts";
-import type { Position } from "../../stream/position.ts";
-import { encloses, isDefault } from "../bounds.ts";
+import { withheldAttnums } from "../../catalog/column-rules.ts";
+import { justAfter } from "../../stream/position.ts";
+import { encloses, isDefault, mayClaim, testable } from "../bounds.ts";
 import { copiesOf, refreshNeedOf, targetOf } from "../replica.ts";
 import { boundsAmong, coverAgain, departureOf, type Leaf, type Region, truncationOf, withRegion } from "../retained.ts";
-import { withDiscards } from "../target-table.ts";
+import { withSweep } from "../target-table.ts";
 import { needRefresh, queuePartitionCopy } from "./copies.ts";
 import type { Draft } from "./draft.ts";
+import { needReload, restartUnfinished } from "./reloads.ts";
 
-export const leavesOf = ({ leaves }: SourceTable): Leaf[] =>
-  leaves.map(({ oid, name, bounds, exact }) => ({ oid, name, bounds, exact }));
+export function leavesOf(source: SourceTable): Leaf[] {
+  const withheld = withheldAttnums(source);
+  return source.leaves.map(({ oid, name, bounds, exact }) => testable({ oid, name, bounds, exact }, withheld));
+}
 
 const without = (leaves: Leaf[], others: Leaf[]): Leaf[] => {
   const oids = new Set(others.map(({ oid }) => oid));
@@ -36,6 +40,14 @@ const heirsOf = (departed: Leaf[], leaves: Leaf[]): Leaf[] =>
     return isDefault(bounds) && departed.some((leaf) => encloses(above, leaf.bounds));
   });
 
+/** With no key, a partition cannot be copied alone. A new one needs no copy, unless a discard would take its rows. */
+function reloadAfter(draft: Draft, regions: Region[], doubtful: Leaf[], added: Leaf[]): void {
+  if (regions[0]) restartUnfinished(draft, regions[0].note);
+  const { discards } = draft.replica;
+  const [leaf] = [...doubtful, ...added.filter(({ bounds }) => discards.some((each) => mayClaim(bounds, each.bounds)))];
+  if (leaf) needReload(draft, `partition ${leaf.name} cannot be copied alone`);
+}
+
 export function followPartitions(draft: Draft, source: SourceTable): void {
   const { replica } = draft;
   const { revision, invalidated, droppedPartitions } = source;
@@ -49,11 +61,14 @@ export function followPartitions(draft: Draft, source: SourceTable): void {
   // A migration that rewrites the table replaces the rows of every partition.
   const emptied = refreshNeedOf(replica) && replaced.length === kept.length ? [] : replaced;
   const untouched = without(kept, emptied);
-  const regions = [
-    ...departed.map((leaf) => departureOf(leaf, untouched, revision)),
-    ...emptied.map((leaf) => truncationOf(leaf, untouched, revision)),
-  ];
   const deleting = droppedPartitions === "delete";
+  // A region may take in live rows that came just after the change. A copy replaces those by their key. With no key
+  // they would be there twice, so the region ends with the changes that are known to be older.
+  const besideLive = source.keyless && !deleting ? justAfter(replica.parked?.from ?? draft.context.cursor) : revision;
+  const regions = [
+    ...departed.map((leaf) => departureOf(leaf, untouched, heirsOf([leaf], kept).length > 0 ? besideLive : revision)),
+    ...emptied.map((leaf) => truncationOf(leaf, untouched, besideLive)),
+  ];
   for (const region of regions) {
     if (deleting) discard(draft, region);
     else retain(draft, region, leaves);
@@ -63,8 +78,10 @@ export function followPartitions(draft: Draft, source: SourceTable): void {
     draft.set({ retained, discards: [...draft.replica.discards, ...reclaimed] });
   }
   // A spell as an unlogged table looks like a truncation, and the stream lacks what was written during it.
-  const copied = new Set([...added, ...emptied, ...(deleting ? heirsOf(departed, kept) : [])].map(({ oid }) => oid));
-  queuePartitionCopy(draft, [...copied], revision, invalidated.xid);
+  const doubtful = [...emptied, ...(deleting ? heirsOf(departed, kept) : [])];
+  if (source.keyless) reloadAfter(draft, regions, doubtful, added);
+  else
+    queuePartitionCopy(draft, [...new Set([...added, ...doubtful].map(({ oid }) => oid))], revision, invalidated.xid);
   draft.reportSchemaChanges([
     ...added.map((leaf) => `partition ${leaf.name} was added`),
     ...regions.map(({ note }) => `${note}; its rows are ${deleting ? "deleted" : "kept"}`),
@@ -72,11 +89,11 @@ export function followPartitions(draft: Draft, source: SourceTable): void {
 }
 
 /** Discarded rows go once the stream has brought the last of them, and copies have put back those that Postgres has. */
-export function sweepDiscards(draft: Draft, cursor: Position): void {
+export function sweepDiscards(draft: Draft): void {
   const { replica, context } = draft;
   const { discards, parked, phase } = replica;
-  const due = discards.length > 0 && discards.every(({ before }) => before <= cursor);
+  const due = discards.length > 0 && discards.every(({ before }) => before <= context.cursor);
   if (!due || parked || copiesOf(replica).length > 0 || phase.kind === "needs-rebuild" || !targetOf(replica)) return;
-  draft.changeTarget((target) => withDiscards(target, discards, context.newId()));
+  draft.changeTarget((target) => withSweep(target, { discards }, context.newId()));
   draft.set({ discards: [] });
 }

@@ -1,11 +1,14 @@
 // A rebuild makes a new table, fills it, and gives it what only the table before it holds.
 import type { SourceTable } from "../../catalog/catalog.ts";
 import { droppedColumns } from "../alter-plan.ts";
+import { isDefault } from "../bounds.ts";
+import { rowsAtRisk } from "../condition.ts";
 import type { Layout } from "../layout.ts";
 import { isScratch, scratchName } from "../placement.ts";
 import { targetOf } from "../replica.ts";
 import { outsideOf, type Region } from "../retained.ts";
 import type { Predecessor, TargetTable } from "../target-table.ts";
+import { needRefresh } from "./copies.ts";
 import type { Draft } from "./draft.ts";
 import type { TableEvent } from "./events.ts";
 
@@ -45,6 +48,7 @@ export function newTarget({ replica, context }: Draft, wanted: Layout, source: S
 /** After a loss of state, nothing says which rows of the old table were retained but the settings and the partitions. */
 function presumeRetained({ replica, context }: Draft, keepsPartitions: boolean): Region[] {
   const { source, leaves, revision: before } = replica;
+  if (replica.keyless?.appends === false) return [];
   if (context.settings.truncate === "ignore")
     return [{ bounds: [], exact: true, before, cause: "truncate", note: "a TRUNCATE may have been ignored" }];
   return keepsPartitions && source.partitioned ? outsideOf(leaves, before) : [];
@@ -56,6 +60,14 @@ export function notePredecessor(
 ): void {
   const { retained, releasing } = draft.replica;
   draft.changeTarget((target) => ({ ...target, predecessor }));
-  if (orphan && !releasing && retained.length === 0)
-    draft.set({ retained: presumeRetained(draft, orphan.keepsPartitions) });
+  if (!orphan || releasing || retained.length > 0) return;
+  const { keyless, leaves } = draft.replica;
+  // Live rows among them are replaced by their copies, unless there is no key.
+  const hasLiveRows = ({ cause }: Region): boolean =>
+    cause === "truncate" || leaves.some(({ bounds }) => isDefault(bounds));
+  const presumed = presumeRetained(draft, orphan.keepsPartitions).map((region) =>
+    keyless && hasLiveRows(region) ? { ...region, exact: false } : region,
+  );
+  draft.set({ retained: presumed });
+  if (rowsAtRisk(draft.replica)) needRefresh(draft, "walhouse has lost its state");
 }

@@ -1,7 +1,7 @@
 import { explain, type Problem, scopeOf, toProblem, WalhouseError } from "../../errors.ts";
 import { nextFreshness } from "../freshness.ts";
 import { isScratch } from "../placement.ts";
-import type { Replica } from "../replica.ts";
+import { type Replica, targetOf } from "../replica.ts";
 import { nextRetry } from "../retry.ts";
 import { addUnfit, totalUnfit } from "../unfit.ts";
 import { needRefresh, noteProgress, startCopies, truncate } from "./copies.ts";
@@ -11,6 +11,7 @@ import { followSource, stop } from "./follow-source.ts";
 import { replaceSource } from "./identity.ts";
 import { sweepDiscards } from "./partitions.ts";
 import { notePredecessor } from "./rebuild.ts";
+import { needReload, noteModified, reloadIfRested, restartUnfinished } from "./reloads.ts";
 
 export interface Transition {
   /** Undefined when nothing of the table is left to keep track of. */
@@ -48,10 +49,13 @@ function endWork(draft: Draft): void {
   }
 }
 
-function noteWrite(draft: Draft, { unfit, truncatedAt, lackedKey }: WriteOutcome): void {
+function noteWrite(draft: Draft, { unfit, truncatedAt, lackedKey, skippedAt }: WriteOutcome): void {
   draft.set({ unfit: addUnfit(draft.replica.unfit, unfit) });
   draft.count("UnfitValues", totalUnfit(unfit));
+  if (truncatedAt && truncatedAt > draft.replica.floor && draft.context.settings.truncate === "ignore")
+    restartUnfinished(draft, "it was truncated");
   if (truncatedAt) truncate(draft, truncatedAt);
+  if (skippedAt) noteModified(draft, skippedAt);
   if (lackedKey) needRefresh(draft, "some changes came without the table's key");
 }
 
@@ -77,6 +81,7 @@ function noteName(draft: Draft, name: string): void {
     pendingNames: stopped || name === targetName ? [] : target.pendingNames,
     predecessor: stopped || (target.filled && name === targetName) ? undefined : target.predecessor,
   }));
+  if (name === targetName && targetOf(draft.replica)?.filled) draft.changeKeyless(({ copied }) => ({ shown: copied }));
 }
 
 function apply(draft: Draft, event: TableEvent): void {
@@ -93,6 +98,9 @@ function apply(draft: Draft, event: TableEvent): void {
       draft.set({ request: event.id, releasing: true });
       beginRetry(draft);
       return needRefresh(draft, "it was asked for", { rebuild: !event.intact, asked: true });
+    case "reload-requested":
+      if (draft.replica.keyless && phase.kind === "streaming") needReload(draft, "it differs from Postgres");
+      return;
 
     case "changes-written":
       return noteWrite(draft, event.outcome);
@@ -106,10 +114,11 @@ function apply(draft: Draft, event: TableEvent): void {
       return endParking(draft);
     case "stream-reached":
       if (health.kind === "paused") return;
-      startCopies(draft, event.cursor);
-      return sweepDiscards(draft, event.cursor);
+      startCopies(draft);
+      reloadIfRested(draft);
+      return sweepDiscards(draft);
     case "copy-reported":
-      if (health.kind !== "paused") noteProgress(draft, event.jobId, event.progress, event.cursor);
+      if (health.kind !== "paused") noteProgress(draft, event);
       return;
 
     case "target-created":

@@ -1,7 +1,7 @@
 import { resize } from "../../../core/budget.ts";
 import { keyColumns, type Layout, type LayoutColumn } from "../../../core/table/layout.ts";
 import { tookTooLong } from "../../../postgres/connection/errors.ts";
-import type { Published } from "../../../postgres/replication/publication.ts";
+import type { Published } from "../../../postgres/replication/row-filter.ts";
 import { readByKey } from "../../../postgres/scan/scans.ts";
 import type { Inserter } from "../../inserter.ts";
 import type { Runtime } from "../../runtime.ts";

@@ -1,13 +1,13 @@
 import { convertDefault, literalOf } from "../../../clickhouse/ddl/default-literal.ts";
 import type { ColumnWriter } from "../../../clickhouse/encode/block.ts";
 import { type Position, positionAt, STEP, versionBytes } from "../../../core/stream/position.ts";
-import { positionOfVersion, RecordReader, type Section } from "../../../core/stream/section.ts";
+import { positionOfVersion, RecordReader, type Section, TRANSACTION } from "../../../core/stream/section.ts";
 import { DELETE, INSERT, OVERSIZE, TRUNCATE } from "../../../core/stream/tuple.ts";
 import { isComparable, keyColumns, type LayoutColumn } from "../../../core/table/layout.ts";
 import type { WriteOutcome } from "../../../core/table/lifecycle/events.ts";
 import type { TargetTable } from "../../../core/table/target-table.ts";
 import { rowTooLarge } from "../../../postgres/connection/copy-frames.ts";
-import type { Published } from "../../../postgres/replication/publication.ts";
+import type { Published } from "../../../postgres/replication/row-filter.ts";
 import { Inserter } from "../../inserter.ts";
 import type { Runtime } from "../../runtime.ts";
 import { type PartialChange, reread } from "./reread.ts";
@@ -41,6 +41,7 @@ class ChangeWriter {
     let skipping = true;
     for (const record of records.map((bytes) => new RecordReader(bytes))) {
       while (record.next()) {
+        if (record.op === TRANSACTION) continue;
         record.writeVersion(version, STEP.row);
         skipping &&= positionOfVersion(version) < this.#after;
         if (skipping) continue;

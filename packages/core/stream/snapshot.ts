@@ -5,9 +5,10 @@ export interface Snapshot {
   running: Set<number>;
 }
 
+/** Reads what `pg_current_snapshot` prints. */
 export function parseSnapshot(text: string): Snapshot {
-  const [xmin, xmax, running = ""] = text.split(":");
-  return { xmin: Number(xmin), xmax: Number(xmax), running: new Set(running.split(",").map(Number)) };
+  const [xmin, xmax, running] = text.split(":");
+  return { xmin: Number(xmin), xmax: Number(xmax), running: new Set(running ? running.split(",").map(Number) : []) };
 }
 
 /** The stream gives only the low 32 bits of an id. Postgres keeps all live ids within 2^31 of each other. */

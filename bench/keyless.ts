@@ -1,0 +1,39 @@
+import { catchUp } from "../packages/pipeline/api/catch-up.ts";
+import { listed, medians, seconds } from "./measure.ts";
+import { checkEqual, onNewStack } from "./workloads.ts";
+
+const APPENDED = 100_000;
+
+const append = (pipe, rows) =>
+  pipe.postgres(`DO $$ BEGIN FOR start IN 1 .. ${rows} BY 1000 LOOP
+    INSERT INTO log SELECT n % 100, 'line ' || n % 1000, now() FROM generate_series(1, 1000) n; COMMIT; END LOOP; END $$`);
+
+/** The functions go by Postgres's counters. `sync` also reads the whole table, which is timed apart. */
+const measure = (rows) =>
+  onNewStack({ keyless: "replicate" }, async (pipe) => {
+    await pipe.postgres("CREATE TABLE log (n int, line text, made timestamptz) WITH (autovacuum_enabled = off)");
+    await append(pipe, rows);
+    await pipe.postgres("VACUUM log");
+    await pipe.postgres("CHECKPOINT");
+    const copy = await seconds(() => pipe.setup());
+    await pipe.clickhouse("OPTIMIZE TABLE log");
+    const timeAppend = async () => {
+      await append(pipe, APPENDED);
+      return { appending: await seconds(() => catchUp(pipe.host)) };
+    };
+    await timeAppend();
+    const { appending } = await medians(timeAppend);
+    const comparing = await seconds(() => pipe.sync());
+    await checkEqual(pipe, "SELECT count(*), sum(n) FROM log");
+    if ((await pipe.table("public.log")).keyless.reloads > 0) throw new Error("The log was reloaded");
+    return {
+      "first copy": copy,
+      [`appending ${APPENDED.toLocaleString("en")}`]: appending,
+      "the comparison by sync": comparing,
+    };
+  });
+
+export async function keyless() {
+  for (const rows of [1000, 10_000_000])
+    console.log(`A log of ${rows.toLocaleString("en")} rows with no key: ${listed(await measure(rows), 2, "s")}`);
+}

@@ -1,0 +1,62 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { liveRowsIn } from "../../clickhouse/rows/regions.ts";
+import { isCurrent } from "../../core/table/freshness.ts";
+import { type Replica, targetOf } from "../../core/table/replica.ts";
+import type { KeylessComparison } from "../../verify/keyless.ts";
+import type { Verification } from "../../verify/verify.ts";
+import { catchUp } from "./catch-up.ts";
+import type { Host } from "./host.ts";
+import { compareReplica, reloadNow, whyUnprovable } from "./prove-keyless.ts";
+
+const ROUNDS = 3;
+
+async function describe({ runtime }: Host, replica: Replica, found: KeylessComparison): Promise<Verification> {
+  const [{ equal, rows, columns, expired, uncompared }, table] = [found, targetOf(replica)];
+  const surplus = rows.clickhouse - rows.postgres;
+  const difference =
+    surplus === 0
+      ? ({ key: [], kind: "different", columns } as const)
+      : ({ key: [], kind: surplus > 0 ? "extra" : "missing", rows: Math.abs(surplus) } as const);
+  const retains = table && replica.retained.length > 0;
+  return {
+    rows: rows.postgres + expired,
+    differences: equal ? [] : [{ ...difference, key: [] }],
+    more: false,
+    unsettled: 0,
+    retained: retains ? await runtime.target.count(liveRowsIn(table.currentName, replica.retained, table.layout)) : 0,
+    expired,
+    uncompared,
+  };
+}
+
+/**
+ * Compares a table with no key, or says why that cannot be done. A difference may be an update that Postgres has yet to
+ * count. So it is reported only if the counters stay as they are for as long as they can be late.
+ */
+export async function verifyKeyless(host: Host, first: Replica): Promise<Verification | string> {
+  const { oid } = first;
+  const only = (replica: Replica): boolean => replica.oid === oid;
+  const latest = async (): Promise<Replica> =>
+    (await host.runtime.state.sync.read(() => [oid])).entries.get(oid) ?? first;
+  const reason = await whyUnprovable(host.runtime, first);
+  if (reason) return reason;
+
+  for (let round = 0; round < ROUNDS; round++) {
+    const { problems } = isCurrent(await latest()) ? { problems: [] } : await reloadNow(host, [oid], { only });
+    if (problems[0]) return problems[0];
+    const replica = await latest();
+    if (!replica.keyless) return "it has just gained a key";
+    const found = await compareReplica(host, replica);
+    if (found?.equal) return describe(host, replica, found);
+    const standsStill = async (): Promise<boolean> => {
+      const now = await latest();
+      return isCurrent(now) && targetOf(now)?.fence === targetOf(replica)?.fence;
+    };
+    if (found && (await standsStill())) await sleep(host.runtime.tuning.countersLateMs);
+    await catchUp(host, { only });
+    if (!found || !(await standsStill())) continue;
+    const detailed = await compareReplica(host, replica, true);
+    if (detailed) return describe(host, replica, detailed);
+  }
+  return "it has no key, and has changed again after each reload";
+}

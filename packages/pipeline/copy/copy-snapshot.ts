@@ -1,0 +1,63 @@
+import { WalhouseError } from "../../core/errors.ts";
+import { qualified } from "../../core/settings/table-names.ts";
+import { versionBytes } from "../../core/stream/position.ts";
+import type { CopyProgress } from "../../core/table/copy-progress.ts";
+import { tooLargeForSnapshot } from "../../core/table/keyless.ts";
+import { liveColumns } from "../../core/table/layout.ts";
+import { nextXid } from "../../postgres/replication/slot.ts";
+import { copyCells } from "../../postgres/scan/scans.ts";
+import { underOneSnapshot } from "../../postgres/scan/snapshot-read.ts";
+import { tableBytes } from "../../postgres/scan/tables.ts";
+import { Inserter } from "../inserter.ts";
+import { publishedOf } from "../published.ts";
+import type { Invocation } from "../runtime.ts";
+import { cellWriter } from "./copy-chunk.ts";
+import type { OpenJob } from "./jobs.ts";
+
+/** The time that a table of the largest size is given. It is most of one invocation. */
+export const LONGEST_SNAPSHOT_MS = 600_000;
+
+const ROWS_BETWEEN_LOOKS_AT_THE_CLOCK = 4096;
+
+/**
+ * Copies a table with no key, all at once. A try that fails cannot be carried on, and its rows are swept out later.
+ * It returns "late" if it needs a fresh invocation, and "altered" if the table is not the one that was asked for.
+ */
+export async function copySnapshot(
+  { runtime, timeLeftMs }: Invocation,
+  { replica, table, job, identity }: OpenJob,
+): Promise<Pick<CopyProgress, "rows" | "unfit" | "read"> | "late" | "altered"> {
+  const { source, settings, tuning } = runtime;
+  const bytes = await source.session((session) => tableBytes(session, replica.oid));
+  if (bytes > tuning.snapshotBytes) throw tooLargeForSnapshot(qualified(replica.source), bytes, tuning.snapshotBytes);
+  if (timeLeftMs() < (LONGEST_SNAPSHOT_MS * bytes) / tuning.snapshotBytes) return "late";
+
+  const [xid, startMs] = [await source.session(nextXid), Date.now()];
+  const inserter = new Inserter(runtime, table);
+  const [writeCells, version, rowId] = [
+    cellWriter(inserter, table.layout),
+    versionBytes(job.version),
+    Buffer.alloc(16),
+  ];
+  rowId.writeBigUInt64LE(BigInt(xid), 8);
+  let rows = 0;
+  const request = {
+    published: publishedOf(settings, replica, identity),
+    columns: liveColumns(table.layout),
+    timeoutMs: timeLeftMs() + tuning.marginMs / 3,
+  };
+  const read = await inserter.run(() =>
+    underOneSnapshot(source, request, async ({ session, from, columns, snapshot, timeMs }) => {
+      await copyCells(session, columns, from, (row, cells) => {
+        if (++rows % ROWS_BETWEEN_LOOKS_AT_THE_CLOCK === 0 && timeLeftMs() < 0)
+          throw new WalhouseError("POSTGRES_BUSY", "Time ran out before the table was read under its one snapshot");
+        writeCells(row, cells);
+        rowId.writeUIntLE(rows, 0, 6);
+        inserter.block.endKeylessRow(version, rowId);
+        return inserter.flushIfFull();
+      });
+      return { xid, snapshot, timeMs, readMs: Date.now() - startMs };
+    }),
+  );
+  return read ? { rows, unfit: inserter.unfit, read } : "altered";
+}

@@ -1,0 +1,62 @@
+import type { ColumnWriter } from "../../../clickhouse/encode/block.ts";
+import { type Position, positionAt, STEP, versionBytes } from "../../../core/stream/position.ts";
+import { positionOfVersion, RecordReader, type Section, TRANSACTION } from "../../../core/stream/section.ts";
+import { INSERT, OVERSIZE, TRUNCATE } from "../../../core/stream/tuple.ts";
+import type { WriteOutcome } from "../../../core/table/lifecycle/events.ts";
+import type { TargetTable } from "../../../core/table/target-table.ts";
+import { rowTooLarge } from "../../../postgres/connection/copy-frames.ts";
+import { Inserter } from "../../inserter.ts";
+import type { Runtime } from "../../runtime.ts";
+import { RowMap } from "./row-map.ts";
+
+/**
+ * Inserts the changes after `after` into a table with no key. A row's position is its identity, so doing it twice is
+ * harmless. An insert that lacks a value cannot be completed without a key, and is left to a reload like any update.
+ */
+export async function appendChanges(
+  runtime: Runtime,
+  table: TargetTable,
+  sections: Section[],
+  after: Position,
+): Promise<WriteOutcome & { rows: number }> {
+  const inserter = new Inserter(runtime, table);
+  const { block } = inserter;
+  const { writers } = block;
+  let truncatedAt: Position | undefined;
+  let skipped: Buffer | undefined;
+
+  function append({ op, bytes, start, end }: RecordReader, map: RowMap): boolean {
+    if (op !== INSERT) return false;
+    map.change.read(op, bytes, start, end);
+    if (!map.complete() && map.lacking().length > 0) return false;
+    for (let index = 0; index < writers.length; index++) map.writeColumn(writers[index] as ColumnWriter, index, bytes);
+    return true;
+  }
+
+  async function write({ epoch, shapes, records }: Section): Promise<void> {
+    const maps = shapes.map((shape) => new RowMap(shape, table.layout));
+    const [version, rowId] = [versionBytes(positionAt(epoch, 0n)), Buffer.alloc(16)];
+    let isOld = true;
+    for (const record of records.map((bytes) => new RecordReader(bytes))) {
+      while (record.next()) {
+        record.writeVersion(version, STEP.row);
+        isOld &&= positionOfVersion(version) < after;
+        if (record.op === TRANSACTION) record.bytes.copy(rowId, 8, record.start, record.end);
+        else if (isOld) continue;
+        else if (record.op === TRUNCATE) truncatedAt = positionOfVersion(version);
+        else if (record.op === OVERSIZE) throw rowTooLarge();
+        else if (append(record, maps[record.shape] as RowMap)) block.endKeylessRow(version, rowId);
+        else skipped = Buffer.from(version);
+        const wait = inserter.flushIfFull();
+        if (wait) await wait;
+      }
+    }
+  }
+
+  await inserter.run(async () => {
+    for (const section of sections) await write(section);
+  });
+  runtime.telemetry.metric("Rows", inserter.rows);
+  const skippedAt = skipped && positionOfVersion(skipped);
+  return { rows: inserter.rows, unfit: inserter.unfit, truncatedAt, skippedAt, lackedKey: false };
+}

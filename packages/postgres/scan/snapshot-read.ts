@@ -1,0 +1,55 @@
+// With no key, rows that are read under different snapshots cannot be matched up. So such a table is read in one go.
+import type { LayoutColumn } from "../../core/table/layout.ts";
+import { quoteName, type Session } from "../connection/session.ts";
+import type { Source } from "../connection/source.ts";
+import { type Published, rowFilterOf } from "../replication/row-filter.ts";
+import { type LockedColumn, lockTable } from "./lock-table.ts";
+import { currentColumns } from "./scans.ts";
+
+/** A table as one snapshot sees it. */
+export interface SnapshotView {
+  session: Session;
+  /** Ready for a FROM clause, with the alias `t` and the condition that the published rows meet. */
+  from: string;
+  /** The wanted columns, ready for a select list. */
+  columns: string[];
+  /** As `pg_current_snapshot` prints it, and the source's clock then. */
+  snapshot: string;
+  timeMs: number;
+}
+
+/** It takes one connection and one core of the server. */
+const SNAPSHOT = `SELECT pg_current_snapshot()::text AS snapshot, now(), set_config('statement_timeout', $1, true),
+  set_config('max_parallel_workers_per_gather', '0', true)`;
+
+const noRows = (columns: LockedColumn[]): string =>
+  `(SELECT ${columns.map(({ name, comparedAs }) => `NULL::${comparedAs} AS ${quoteName(name)}`).join()} LIMIT 0)`;
+
+/**
+ * Runs `read` under one snapshot. The table's lock is held throughout, and given up if another session waits for it.
+ * The result is undefined if the table is gone or unpublished, or lacks one of the columns.
+ */
+export function underOneSnapshot<T>(
+  source: Source,
+  { published, columns, timeoutMs }: { published: Published; columns: LayoutColumn[]; timeoutMs: number },
+  read: (view: SnapshotView) => Promise<T>,
+): Promise<T | undefined> {
+  return source.yielding(async (session) => {
+    const table = await lockTable(session, published.oid, published.oid, "REPEATABLE READ");
+    const filter = await rowFilterOf(session, published);
+    const found = table && currentColumns(columns, table.columns);
+    const { snapshot, now } = await session.one<{ snapshot: string; now: Date }>(SNAPSHOT, [Math.ceil(timeoutMs)]);
+    const result =
+      found && filter
+        ? await read({
+            session,
+            from: `${table.populated ? table.from : noRows(found)} t WHERE ${filter}`,
+            columns: found.map(({ name }) => `t.${quoteName(name)}`),
+            snapshot,
+            timeMs: now.getTime(),
+          })
+        : undefined;
+    await session.query("COMMIT");
+    return result;
+  });
+}
