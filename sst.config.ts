@@ -6,7 +6,14 @@ export default $config({
     return { name: "walhouse", home: "aws", removal: stage === "production" ? "retain" : "remove" };
   },
   async run() {
-    const { createStack } = await import("./packages/infra/stack.ts");
-    return createStack();
+    const { Walhouse } = await import("./packages/infra/walhouse.ts");
+    const { loadSettingsFile } = await import("./packages/infra/configuration.ts");
+    const { dashboard, alarmTopic } = new Walhouse("Walhouse", {
+      ...loadSettingsFile(),
+      postgresUrl: new sst.Secret("PostgresUrl"),
+      clickhouseUrl: new sst.Secret("ClickhouseUrl"),
+      standalone: true,
+    });
+    return { dashboard, alarmTopic };
   },
 });

@@ -12,7 +12,7 @@ const LOAD =
 export async function bundles() {
   const dir = fs.mkdtempSync(path.join(os.tmpdir(), "walhouse-bench-"));
   for (const name of FUNCTIONS) {
-    const { file, bytes } = await bundleFunction(name, path.join(dir, name));
+    const { file, bytes } = await bundleFunction(`functions/${name}.ts`, path.join(dir, name));
     const { ms } = await medians(() => ({
       ms: Number(execFileSync(process.execPath, ["--input-type=module", "-e", LOAD, file], { env: {} })),
     }));

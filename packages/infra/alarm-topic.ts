@@ -1,3 +1,5 @@
+import type { Scope } from "./scope.ts";
+
 const CLOUDWATCH = { Service: "cloudwatch.amazonaws.com" };
 
 const policy = (...statements: object[]): $util.Output<string> =>
@@ -6,13 +8,13 @@ const policy = (...statements: object[]): $util.Output<string> =>
     Statement: statements.map((statement) => ({ Effect: "Allow", ...statement })),
   });
 
-export function createAlarmTopic(service: string, email?: string): aws.sns.Topic {
-  const { accountId } = aws.getCallerIdentityOutput();
-  const { partition } = aws.getPartitionOutput();
-  const { region } = aws.getRegionOutput();
+export function createAlarmTopic({ service, parent, child }: Scope, email?: $util.Input<string>): aws.sns.Topic {
+  const { accountId } = aws.getCallerIdentityOutput({}, { parent });
+  const { partition } = aws.getPartitionOutput({}, { parent });
+  const { region } = aws.getRegionOutput({}, { parent });
 
   // CloudWatch may not use the AWS-managed key for SNS: with that one, alarms fire and nothing is delivered.
-  const key = new aws.kms.Key("AlarmKey", {
+  const key = child(aws.kms.Key, "AlarmKey", {
     description: `Encrypts the alarm topic of ${service}`,
     deletionWindowInDays: 7,
     policy: policy(
@@ -22,9 +24,9 @@ export function createAlarmTopic(service: string, email?: string): aws.sns.Topic
     ),
   });
 
-  const topic = new aws.sns.Topic("AlarmTopic", { name: `${service}-alarms`, kmsMasterKeyId: key.arn });
+  const topic = child(aws.sns.Topic, "AlarmTopic", { name: `${service}-alarms`, kmsMasterKeyId: key.arn });
   const ownAlarms = $interpolate`arn:${partition}:cloudwatch:${region}:${accountId}:alarm:${service}-*`;
-  new aws.sns.TopicPolicy("AlarmTopicPolicy", {
+  child(aws.sns.TopicPolicy, "AlarmTopicPolicy", {
     arn: topic.arn,
     policy: policy({
       Principal: CLOUDWATCH,
@@ -34,6 +36,6 @@ export function createAlarmTopic(service: string, email?: string): aws.sns.Topic
     }),
   });
 
-  if (email) new aws.sns.TopicSubscription("AlarmEmail", { topic: topic.arn, protocol: "email", endpoint: email });
+  if (email) child(aws.sns.TopicSubscription, "AlarmEmail", { topic: topic.arn, protocol: "email", endpoint: email });
   return topic;
 }

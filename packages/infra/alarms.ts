@@ -1,10 +1,11 @@
+import type { Scope } from "./scope.ts";
 import { lambdaSeries, ownSeries, queueSeries, type Series, type Watched } from "./series.ts";
 
 interface Rule {
-  says: string;
+  says: $util.Input<string>;
   /** Several are added up. */
   series: Series[];
-  limit: { above: number } | { below: number };
+  limit: { above: $util.Input<number> } | { below: number };
   /** How many five-minute periods must pass the limit. */
   periods: number;
   /** Among how many of the latest periods. Without it, they must come in a row. */
@@ -18,20 +19,20 @@ const PERIOD_SECONDS = 300;
 const SLOT_LIMIT_GIB = 5;
 
 /** Each key is also the heading of the alarm's entry in docs/runbook.md. */
-function rules(watched: Watched, syncInterval: number): Record<string, Rule> {
+function rules(watched: Watched, syncInterval: $util.Output<number>): Record<string, Rule> {
   // A change waits for up to one interval by design, and may then meet a run that takes its full 15 minutes.
-  const lateSeconds = syncInterval + 900;
-  const staleSeconds = syncInterval + 3600;
+  const lateSeconds = syncInterval.apply((seconds) => seconds + 900);
+  const staleSeconds = syncInterval.apply((seconds) => seconds + 3600);
   return {
     lag: {
-      says: `ClickHouse is more than ${lateSeconds} seconds behind Postgres.`,
+      says: $interpolate`ClickHouse is more than ${lateSeconds} seconds behind Postgres.`,
       series: [ownSeries(watched, "LagSeconds", "Maximum")],
       limit: { above: lateSeconds },
       periods: 2,
       missing: "ignore",
     },
     "stale-table": {
-      says: `A table lacks changes that are more than ${staleSeconds} seconds old.`,
+      says: $interpolate`A table lacks changes that are more than ${staleSeconds} seconds old.`,
       series: [ownSeries(watched, "StalestTableSeconds", "Maximum")],
       limit: { above: staleSeconds },
       periods: 2,
@@ -45,7 +46,7 @@ function rules(watched: Watched, syncInterval: number): Record<string, Rule> {
       missing: "ignore",
     },
     "queue-age": {
-      says: `Changes have waited in the queue for more than ${lateSeconds} seconds. They expire after 14 days.`,
+      says: $interpolate`Changes have waited in the queue for more than ${lateSeconds} seconds. They expire after 14 days.`,
       series: [queueSeries(watched, "ApproximateAgeOfOldestMessage")],
       limit: { above: lateSeconds },
       periods: 2,
@@ -108,22 +109,25 @@ function measure(series: Series[]): Partial<aws.cloudwatch.MetricAlarmArgs> {
 }
 
 export function createAlarms(
+  { name, standalone, enabled, child }: Scope,
   watched: Watched,
-  syncInterval: number,
+  syncInterval: $util.Output<number>,
   topic: aws.sns.Topic,
 ): aws.cloudwatch.MetricAlarm[] {
-  return Object.entries(rules(watched, syncInterval)).map(
-    ([id, { says, series, limit, periods, among, missing }]) =>
-      new aws.cloudwatch.MetricAlarm(`Alarm-${id}`, {
-        name: `${watched.service}-${id}`,
-        alarmDescription: `${says} Start with \`npx sst shell --stage ${$app.stage} -- npx walhouse status\`. Runbook: docs/runbook.md#${id}`,
-        ...measure(series),
-        comparisonOperator: "above" in limit ? "GreaterThanThreshold" : "LessThanThreshold",
-        threshold: "above" in limit ? limit.above : limit.below,
-        evaluationPeriods: among ?? periods,
-        datapointsToAlarm: periods,
-        treatMissingData: missing,
-        alarmActions: [topic.arn],
-      }),
+  const status = `${standalone ? "" : `WALHOUSE_PIPE=${name} `}npx sst shell --stage ${$app.stage} -- npx walhouse status`;
+  return Object.entries(rules(watched, syncInterval)).map(([id, { says, series, limit, periods, among, missing }]) =>
+    child(aws.cloudwatch.MetricAlarm, `Alarm-${id}`, {
+      name: `${watched.service}-${id}`,
+      alarmDescription: $interpolate`${says} Start with \`${status}\`. Runbook: docs/runbook.md#${id}`,
+      ...measure(series),
+      comparisonOperator: "above" in limit ? "GreaterThanThreshold" : "LessThanThreshold",
+      threshold: "above" in limit ? limit.above : limit.below,
+      evaluationPeriods: among ?? periods,
+      datapointsToAlarm: periods,
+      treatMissingData: missing,
+      // A pipe that is switched off is silent on purpose.
+      actionsEnabled: enabled,
+      alarmActions: [topic.arn],
+    }),
   );
 }

@@ -1,4 +1,5 @@
 import type { MetricName } from "../core/metrics.ts";
+import type { Scope } from "./scope.ts";
 import { lambdaSeries, ownSeries, queueSeries, type Series, type Watched } from "./series.ts";
 
 const FULL_WIDTH = 24;
@@ -40,8 +41,12 @@ function graphWidget(title: string, lines: Series[], region: $util.Output<string
 }
 
 /** Returns its address in the AWS console. */
-export function createDashboard(watched: Watched, alarms: aws.cloudwatch.MetricAlarm[]): $util.Output<string> {
-  const { region } = aws.getRegionOutput();
+export function createDashboard(
+  { parent, child }: Scope,
+  watched: Watched,
+  alarms: aws.cloudwatch.MetricAlarm[],
+): $util.Output<string> {
+  const { region } = aws.getRegionOutput({}, { parent });
   const widgets = [
     {
       type: "alarm",
@@ -51,7 +56,7 @@ export function createDashboard(watched: Watched, alarms: aws.cloudwatch.MetricA
     },
     ...Object.entries(graphs(watched)).map(([title, lines]) => graphWidget(title, lines, region)),
   ];
-  const { dashboardName } = new aws.cloudwatch.Dashboard("Dashboard", {
+  const { dashboardName } = child(aws.cloudwatch.Dashboard, "Dashboard", {
     dashboardName: watched.service,
     dashboardBody: $jsonStringify({ widgets }),
   });

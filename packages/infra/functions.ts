@@ -1,50 +1,41 @@
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { type DeployedKey, type FunctionName, LINKS } from "../aws/deployment.ts";
-import type { Settings } from "../core/settings/settings.ts";
+import type { FunctionName } from "../aws/deployment.ts";
 import { DEFAULT_SETTINGS_FILE } from "../system/settings-file.ts";
-import type { Configuration } from "./configuration.ts";
-import { batchSyncGrants, copyGrants, mayInvoke, pollerGrants } from "./permissions.ts";
+import type { Files } from "./configuration.ts";
+import type { Connections } from "./connections.ts";
+import { handlerOf } from "./handlers.ts";
+import { type LinkValues, linkForFunction } from "./links.ts";
+import { allowSelfInvocation, batchSyncGrants, copyGrants, mayInvoke, pollerGrants } from "./permissions.ts";
+import type { Scope } from "./scope.ts";
 import type { Storage } from "./storage.ts";
 
 export type Functions = Record<FunctionName, sst.aws.Function>;
 
-interface Context {
-  service: string;
+interface Context extends Connections {
   storage: Storage;
-  files: Configuration["files"];
-  vpc: Settings["aws"]["vpc"];
+  ticks: sst.aws.Queue;
+  files: $util.Output<Files>;
 }
 
-type OwnArgs = Pick<sst.aws.FunctionArgs, "memory" | "timeout" | "link" | "permissions" | "vpc">;
-
-const COMPONENTS: Record<FunctionName, string> = {
+export const FUNCTION_IDS: Record<FunctionName, string> = {
   poller: "Poller",
   "batch-sync": "BatchSync",
   "convert-default": "ConvertDefault",
   copy: "Copy",
 };
 
-/** Carries a value and no permission. Linking the resource itself would grant `sqs:*`, `s3:*` and the like. */
-const link = (key: DeployedKey, value: $util.Input<string>): unknown =>
-  new sst.Linkable(LINKS[key], { properties: { value } });
+export const WORKER_TIMEOUT = "900 seconds";
 
-function createFunction(name: FunctionName, files: Context["files"], own: OwnArgs): sst.aws.Function {
-  return new sst.aws.Function(COMPONENTS[name], {
-    handler: `functions/${name}.handler`,
+function createFunction(scope: Scope, name: FunctionName, own: Partial<sst.aws.FunctionArgs>): sst.aws.Function {
+  return scope.child(sst.aws.Function, FUNCTION_IDS[name], {
+    handler: handlerOf(name),
     description: `walhouse ${name}`,
     runtime: "nodejs24.x",
     architecture: "arm64",
     dev: false,
     // The next minute's run is the retry.
     retries: 0,
-    environment: { WALHOUSE_CONFIG: DEFAULT_SETTINGS_FILE },
-    hook: {
-      // SST hashes the folder after this, so changed settings are changed code.
-      async postbuild(folder) {
-        for (const [file, text] of Object.entries(files)) await writeFile(join(folder, file), text);
-      },
-    },
     transform: {
       // SST's own trust policy would let anyone in the account who may assume roles take this one.
       role: { assumeRolePolicy: aws.iam.assumeRolePolicyForPrincipal({ Service: "lambda.amazonaws.com" }) },
@@ -55,48 +46,52 @@ function createFunction(name: FunctionName, files: Context["files"], own: OwnArg
   });
 }
 
-export function createFunctions({ service, storage, files, vpc }: Context): Functions {
-  const postgresUrl = new sst.Secret(LINKS.postgresUrl);
-  const clickhouseUrl = new sst.Secret(LINKS.clickhouseUrl);
-  const names = [
-    link("service", service),
-    link("queueUrl", storage.queue.url),
-    link("stateTable", storage.state.name),
-    link("bucket", storage.bucket.name),
-  ];
-  const worker = {
-    timeout: "900 seconds",
-    vpc: vpc && { privateSubnets: vpc.subnets, securityGroups: vpc.securityGroups },
-  } as const;
+/** A hook cannot wait for an output, which a preview may never know. So the handler waits, and with it the build. */
+function shipping(name: FunctionName, files: Context["files"]): Partial<sst.aws.FunctionArgs> {
+  let known: Files = {};
+  return {
+    handler: files.apply((resolved) => {
+      known = resolved;
+      return handlerOf(name);
+    }),
+    environment: { WALHOUSE_CONFIG: DEFAULT_SETTINGS_FILE },
+    hook: {
+      // SST hashes the folder after this, so changed settings are changed code.
+      async postbuild(folder) {
+        for (const [file, text] of Object.entries(known)) await writeFile(join(folder, file), text);
+      },
+    },
+  };
+}
 
-  // It reaches no database, so it stays out of the VPC.
-  const convertDefault = createFunction("convert-default", files, {
-    timeout: "30 seconds",
-    memory: "512 MB",
-  });
-  const copy = createFunction("copy", files, {
-    ...worker,
-    memory: "2048 MB",
-    link: [...names, postgresUrl, clickhouseUrl],
-    permissions: copyGrants(storage),
-  });
-  const batchSync = createFunction("batch-sync", files, {
-    ...worker,
-    memory: "2048 MB",
-    link: [...names, postgresUrl, clickhouseUrl, link("convert-default", convertDefault.name), link("copy", copy.name)],
-    permissions: [...batchSyncGrants(storage), mayInvoke(convertDefault), mayInvoke(copy)],
-  });
-  const poller = createFunction("poller", files, {
-    ...worker,
-    memory: "1024 MB",
-    link: [...names, postgresUrl, link("batch-sync", batchSync.name)],
-    permissions: [...pollerGrants(storage), mayInvoke(batchSync)],
-  });
-  // No function invokes the poller: this link is for the CLI under `sst shell`.
-  link("poller", poller.name);
+export const storageValues = ({ service }: Scope, { queue, state, bucket }: Storage): LinkValues => ({
+  service,
+  queueUrl: queue.url,
+  stateTable: state.name,
+  bucket: bucket.name,
+});
 
-  const functions = { poller, "batch-sync": batchSync, "convert-default": convertDefault, copy };
-  for (const name of ["poller", "batch-sync", "copy"] as const)
-    new sst.aws.CronV2(`${COMPONENTS[name]}Tick`, { schedule: "rate(1 minute)", function: functions[name] });
-  return functions;
+export function createFunctions(scope: Scope, context: Context): Functions {
+  const { storage, ticks, files, vpc, postgresUrl, clickhouseUrl } = context;
+  const worker = (name: FunctionName, values: LinkValues, own: Partial<sst.aws.FunctionArgs>): sst.aws.Function => {
+    const linked = { self: name, ...storageValues(scope, storage), postgresUrl, ...values };
+    const link = [linkForFunction(scope, `${FUNCTION_IDS[name]}Link`, linked)];
+    return createFunction(scope, name, { ...shipping(name, files), timeout: WORKER_TIMEOUT, vpc, link, ...own });
+  };
+
+  // It reaches no database and reads no setting, so it stays out of the VPC.
+  const convertDefault = createFunction(scope, "convert-default", { timeout: "30 seconds", memory: "512 MB" });
+  const copy = worker("copy", { clickhouseUrl }, { memory: "2048 MB", permissions: copyGrants(storage) });
+  allowSelfInvocation(scope, "CopySelfInvocation", copy);
+  const batchSync = worker(
+    "batch-sync",
+    { clickhouseUrl, "convert-default": convertDefault.name, copy: copy.name },
+    { memory: "2048 MB", permissions: [...batchSyncGrants(storage), mayInvoke(convertDefault), mayInvoke(copy)] },
+  );
+  const poller = worker(
+    "poller",
+    { tickQueueUrl: ticks.url, "batch-sync": batchSync.name },
+    { memory: "1024 MB", permissions: [...pollerGrants(storage, ticks), mayInvoke(batchSync)] },
+  );
+  return { poller, "batch-sync": batchSync, "convert-default": convertDefault, copy };
 }

@@ -1,3 +1,4 @@
+import type { Scope } from "./scope.ts";
 import type { Storage } from "./storage.ts";
 
 export interface Grant {
@@ -14,9 +15,20 @@ const stateAccess = ({ state }: Storage): Grant =>
 
 export const mayInvoke = (callee: sst.aws.Function): Grant => grant(["lambda:InvokeFunction"], callee.arn);
 
-export const pollerGrants = (storage: Storage): Grant[] => [
+/**
+ * In the function's own policy, which is enough within one account. Its role's policy cannot name it, because the role
+ * is made first.
+ */
+export function allowSelfInvocation({ child }: Scope, id: string, { name, nodes }: sst.aws.Function): void {
+  child(aws.lambda.Permission, id, { action: "lambda:InvokeFunction", function: name, principal: nodes.role.arn });
+}
+
+export const pollerGrants = (storage: Storage, ticks: sst.aws.Queue): Grant[] => [
   stateAccess(storage),
-  grant(["sqs:SendMessage"], storage.queue.arn),
+  // This also covers the batch form.
+  grant(["sqs:SendMessage"], storage.queue.arn, ticks.arn),
+  // Lambda reads the ticks with the function's role.
+  grant(["sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:GetQueueAttributes"], ticks.arn),
   grant(["s3:PutObject"], under(storage, "segments")),
 ];
 

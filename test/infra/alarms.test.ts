@@ -92,7 +92,7 @@ describe.skipIf(cannotGoOffline("the alarms' tests"))("CloudWatch", () => {
   // lambda.test.ts checks walhouse's own metrics, against what the functions print.
   test("reads AWS's metrics for this stage's queue and functions", () => {
     const dimensions = {
-      "AWS/SQS": [{ QueueName: stack.one("sqs/queue").name }],
+      "AWS/SQS": [{ QueueName: stack.queueOf("Changes").name }],
       "AWS/Lambda": stack.all("lambda/function").map(({ name }) => ({ FunctionName: name })),
     };
     const series = seriesIn(stack).filter(({ namespace }) => namespace !== METRIC_NAMESPACE);

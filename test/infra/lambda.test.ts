@@ -1,14 +1,20 @@
 import { isBuiltin } from "node:module";
 import { afterAll, beforeAll, describe, expect, inject, test } from "vitest";
+import { tickBody } from "../../packages/aws/ticks.ts";
 import { METRIC_NAMESPACE } from "../../packages/core/metrics.ts";
 import { openPipe, postgres } from "../support/pipe.ts";
-import { FUNCTIONS } from "./support/bundle.ts";
+import { FUNCTIONS, ROOT } from "./support/bundle.ts";
 import { cannotGoOffline } from "./support/offline.ts";
 import { metricsIn, prepareSource, runScenario } from "./support/scenario.ts";
-import { grantsOf, seriesIn } from "./support/stack.ts";
+import { grantsTo, seriesIn } from "./support/stack.ts";
 import { deployLocally } from "./support/stage.ts";
 
 const PASSWORD = "not-for-the-log";
+
+/** A module that makes one call on the functions' own invoker. */
+const invoking = (call) => `
+  const { LambdaInvoker } = await import(${JSON.stringify(`${ROOT}/packages/aws/lambda.ts`)});
+  await new LambdaInvoker().${call};`;
 
 const allows = ({ action, resource }, call) =>
   action === call.action &&
@@ -38,9 +44,30 @@ describe.skipIf(cannotGoOffline("the bundles' tests"))(
     });
     afterAll(() => cleanUp.disposeAsync());
 
+    // These come first, so that their calls are checked against the roles too.
+    test("poll once for each tick that the poller delays, and not before it is due", async () => {
+      await stage.deliverTicks();
+      await stage.lambda.runAs("poller", invoking(`delayPolls([${Array(11).fill(0)}, 50])`));
+      const outcomes = (await stage.deliverTicks()).map(({ result }) => result?.outcome);
+      expect(outcomes.length).toBe(11);
+      expect(outcomes.filter((outcome) => !["reached", "behind"].includes(outcome))).toEqual([]);
+    });
+
+    test.each([tickBody(5, Date.now() - 66_000), "no tick", "null"])("drop the tick %s at no cost", async (body) => {
+      const calls = stage.front.calls.length;
+      expect(await stage.lambda.invoke("poller", { Records: [{ body }] })).toEqual({ result: { outcome: "stale" } });
+      expect(stage.front.calls).toHaveLength(calls);
+    });
+
+    test("let the copy function invoke itself", async () => {
+      await stage.lambda.runAs("copy", invoking('call("copy", {})'));
+      const resource = stage.stack.functions.copy.lambda.arn;
+      expect(stage.front.calls).toContainEqual({ caller: "copy", action: "lambda:InvokeFunction", resource });
+    });
+
     describe.each(FUNCTIONS)("%s", (name) => {
       const calls = () => stage.front.calls.filter(({ caller }) => caller === name);
-      const grants = () => grantsOf(stage.stack.functions[name].role);
+      const grants = () => grantsTo(stage.stack, stage.stack.functions[name]);
 
       test("makes only calls that its own role allows", () => {
         expect(calls().filter((call) => !grants().some((grant) => allows(grant, call)))).toEqual([]);

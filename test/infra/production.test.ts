@@ -1,11 +1,10 @@
-import { execFileSync } from "node:child_process";
 import fs from "node:fs";
 import path from "node:path";
 import { rootCertificates } from "node:tls";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { LINKS } from "../../packages/aws/deployment.ts";
 import { loadSettings, readCa } from "../../packages/system/settings-file.ts";
-import { FUNCTIONS, ROOT } from "./support/bundle.ts";
+import { FUNCTIONS } from "./support/bundle.ts";
+import { linkedIn, linkedToFunction, linksBySst } from "./support/links.ts";
 import { cannotGoOffline } from "./support/offline.ts";
 import { openProject, SECRETS } from "./support/project.ts";
 
@@ -17,19 +16,6 @@ const SETTINGS = {
 };
 const FILES = { "walhouse.json": SETTINGS, "pg.crt": rootCertificates[0], "ch.crt": rootCertificates[1] };
 
-/** What `deployed` gives for every key, in a process with only this environment. */
-function deployedIn(env, cwd) {
-  const script = `
-    const { deployed, LINKS } = await import(${JSON.stringify(path.join(ROOT, "packages/aws/deployment.ts"))});
-    console.log(JSON.stringify(Object.fromEntries(Object.keys(LINKS).map((key) => [key, deployed(key)]))));`;
-  return JSON.parse(execFileSync(process.execPath, ["--eval", script], { env, cwd, encoding: "utf8" }));
-}
-
-test("nothing counts as deployed without links, or with damaged ones", () => {
-  expect(deployedIn({})).toEqual({});
-  expect(deployedIn({ SST_RESOURCE_QueueUrl: "{" })).toEqual({});
-});
-
 describe.skipIf(cannotGoOffline("the production stage's tests"))("the production stage, with every option", () => {
   let project, stack;
   beforeAll(async () => {
@@ -38,13 +24,10 @@ describe.skipIf(cannotGoOffline("the production stage's tests"))("the production
   });
   afterAll(() => project?.close());
 
-  const seenBy = (name) => {
-    const { lambda, build } = stack.functions[name];
-    return deployedIn(lambda.environment.variables, build.folder);
-  };
-
   test("keeps its data on removal, and the bucket stays private and expiring", () => {
-    const kept = stack.resources.filter(({ retained }) => retained).map(({ type }) => type.split(":").at(-1));
+    const kept = stack.resources
+      .filter(({ type, retained }) => retained && type.startsWith("aws:"))
+      .map(({ type }) => type.split(":").at(-1));
     expect(kept.sort()).toEqual([
       "Bucket",
       "BucketLifecycleConfiguration",
@@ -80,7 +63,7 @@ describe.skipIf(cannotGoOffline("the production stage's tests"))("the production
   });
 
   test("gives each function only the secrets that it needs", () => {
-    const secrets = FUNCTIONS.map((name) => [name, seenBy(name)]).map(([name, seen]) => [
+    const secrets = FUNCTIONS.map((name) => [name, linkedToFunction(stack.functions[name])]).map(([name, seen]) => [
       name,
       [seen.postgresUrl, seen.clickhouseUrl],
     ]);
@@ -92,13 +75,18 @@ describe.skipIf(cannotGoOffline("the production stage's tests"))("the production
     });
   });
 
+  test("has links that walhouse reads just as SST's SDK does", () => {
+    const { poller } = stack.functions;
+    expect(linkedToFunction(poller)).toEqual(linksBySst(poller).WalhousePipePollerLink);
+  });
+
   test("gives the CLI under `sst shell` every value", () => {
-    const seen = deployedIn(stack.shellEnv);
-    expect(Object.keys(seen)).toEqual(Object.keys(LINKS));
-    expect(seen).toEqual({
+    expect(linkedIn(stack.shellEnv)).toEqual({
+      walhouse: "Walhouse",
+      tickQueueUrl: stack.queueOf("Ticks").url,
       postgresUrl: SECRETS.PostgresUrl,
       clickhouseUrl: SECRETS.ClickhouseUrl,
-      queueUrl: stack.one("sqs/queue").url,
+      queueUrl: stack.queueOf("Changes").url,
       stateTable: stack.one("dynamodb/table").name,
       bucket: stack.one("s3/bucket").bucket,
       service: "walhouse-production",
@@ -106,8 +94,9 @@ describe.skipIf(cannotGoOffline("the production stage's tests"))("the production
     });
   });
 
-  test("ships the settings and the CAs with each function", () => {
-    for (const { lambda, build } of Object.values(stack.functions)) {
+  test("ships the settings and the CAs with each function that reads them", () => {
+    for (const name of ["poller", "batch-sync", "copy"]) {
+      const { lambda, build } = stack.functions[name];
       const shipped = loadSettings(path.join(build.folder, lambda.environment.variables.WALHOUSE_CONFIG));
       expect(shipped).toMatchObject({ tables: SETTINGS.tables, overrides: SETTINGS.overrides });
       const cas = [shipped.tls.postgresCa, shipped.tls.clickhouseCa];

@@ -15,7 +15,7 @@ describe.skipIf(cannotGoOffline("the stack's tests"))("sst.config.ts", () => {
   const byFunction = (pick) => Object.fromEntries(FUNCTIONS.map((name) => [name, pick(stack.functions[name])]));
 
   test("type-checks against SST's own types", async () => {
-    expect(await project.typeCheck()).toEqual({ ok: true, output: "" });
+    expect(await project.typeCheck("packages/infra")).toEqual({ ok: true, output: "" });
   });
 
   test("has four functions on Node 24 and arm64, outside any VPC and with no reserved concurrency", () => {
@@ -38,7 +38,7 @@ describe.skipIf(cannotGoOffline("the stack's tests"))("sst.config.ts", () => {
     }
   });
 
-  test("is triggered by three schedules and nothing else, with no retries", () => {
+  test("has three schedules, with no retries", () => {
     expect(stack.all("scheduler/schedule")).toHaveLength(3);
     for (const name of ["poller", "batch-sync", "copy"]) {
       const { arn } = stack.functions[name].lambda;
@@ -50,8 +50,30 @@ describe.skipIf(cannotGoOffline("the stack's tests"))("sst.config.ts", () => {
     }
     const invokeConfigs = stack.all("lambda/functionEventInvokeConfig");
     expect(invokeConfigs.map((config) => config.maximumRetryAttempts)).toEqual([0, 0, 0, 0]);
-    for (const kind of ["eventSourceMapping", "functionUrl", "permission"])
-      expect(stack.all(`lambda/${kind}`)).toEqual([]);
+  });
+
+  test("feeds ticks to the poller one at a time, from a queue in which a failed one expires unretried", () => {
+    const [ticks, { lambda }] = [stack.queueOf("Ticks"), stack.functions.poller];
+    const mapping = stack.one("lambda/eventSourceMapping");
+    expect(mapping).toMatchObject({ eventSourceArn: ticks.arn, functionName: lambda.arn, batchSize: 1, enabled: true });
+    expect(ticks).toMatchObject({ fifoQueue: false, messageRetentionSeconds: 120, sqsManagedSseEnabled: true });
+    expect(ticks.visibilityTimeoutSeconds).toBeGreaterThanOrEqual(lambda.timeout);
+  });
+
+  test("has no other way in, but for the copy function to invoke itself", () => {
+    const { lambda, role } = stack.functions.copy;
+    expect(stack.all("lambda/functionUrl")).toEqual([]);
+    expect(stack.all("lambda/permission")).toMatchObject([
+      { action: "lambda:InvokeFunction", function: lambda.name, principal: role.arn },
+    ]);
+  });
+
+  test("leaves no trigger and no alarm switched on under `sst dev`, and says so", async () => {
+    const dev = await project.evaluate({ stage: "me", files: { "walhouse.json": {} }, dev: true });
+    expect(dev.all("scheduler/schedule").map(({ state }) => state)).toEqual(["DISABLED", "DISABLED", "DISABLED"]);
+    expect(dev.one("lambda/eventSourceMapping").enabled).toBe(false);
+    expect(new Set(dev.all("cloudwatch/metricAlarm").map((alarm) => alarm.actionsEnabled))).toEqual(new Set([false]));
+    expect(dev.output).toContain("switched off under `sst dev`");
   });
 
   test("gives each function a role of its own, which only Lambda can assume", () => {
@@ -76,7 +98,7 @@ describe.skipIf(cannotGoOffline("the stack's tests"))("sst.config.ts", () => {
   });
 
   test("has one encrypted FIFO queue that keeps changes for 14 days and sets none aside", () => {
-    const queue = stack.one("sqs/queue");
+    const queue = stack.queueOf("Changes");
     expect(queue).toMatchObject({
       name: expect.stringMatching(/\.fifo$/),
       fifoQueue: true,
@@ -110,7 +132,7 @@ describe.skipIf(cannotGoOffline("the stack's tests"))("sst.config.ts", () => {
     ]);
     const [rule, ...others] = stack.one("s3/bucketLifecycleConfiguration").rules;
     expect([rule.status, rule.filter, others]).toEqual(["Enabled", undefined, []]);
-    expect(rule.expiration.days * 86_400).toBeGreaterThan(stack.one("sqs/queue").messageRetentionSeconds);
+    expect(rule.expiration.days * 86_400).toBeGreaterThan(stack.queueOf("Changes").messageRetentionSeconds);
   });
 
   test("keeps nothing on removal, and subscribes nobody, unless told to", () => {

@@ -32,6 +32,7 @@ const toStatement = ({ effect = "Allow", actions, resources, principals, conditi
 });
 
 const LOOKUPS = {
+  getAvailabilityZones: () => ({ names: [`${REGION}a`, `${REGION}b`] }),
   getCallerIdentity: () => ({ accountId: ACCOUNT }),
   getPartition: () => ({ partition: "aws" }),
   getRegion: () => ({ region: REGION }),

@@ -16,11 +16,11 @@ const __filename = import.meta.filename, __dirname = import.meta.dirname;`;
  * Writes `folder/bundle.mjs`. SST's bundler is esbuild inside its Go binary, reachable only by a deploy, so this
  * gives esbuild the options that SST 4.17 does (pkg/runtime/node/build.go) for a function with no `nodejs` settings.
  */
-export async function bundleFunction(name, folder) {
+export async function bundleFunction(source, folder, root = ROOT) {
   const file = path.join(folder, "bundle.mjs");
   const { metafile } = await build({
-    absWorkingDir: ROOT,
-    entryPoints: [`functions/${name}.ts`],
+    absWorkingDir: root,
+    entryPoints: [source],
     outfile: file,
     bundle: true,
     platform: "node",

@@ -1,6 +1,7 @@
-import { fork } from "node:child_process";
+import { execFile, fork } from "node:child_process";
 import path from "node:path";
 import { createInterface } from "node:readline";
+import { promisify } from "node:util";
 import { REGION } from "./aws-mocks.ts";
 
 /** Runs a stack's bundles as Lambda would: a process for each concurrent invocation, kept warm for the next. */
@@ -44,9 +45,15 @@ export class Lambda {
     await this.settle();
   }
 
-  #start(name) {
+  /** Runs a module's text in a function's place: with its links, its environment and its role. */
+  async runAs(name, script) {
+    const options = { env: this.#envOf(name), cwd: this.#functions[name].build.folder };
+    await promisify(execFile)(process.execPath, ["--input-type=module", "--eval", script], options);
+  }
+
+  #envOf(name) {
     const { lambda, build } = this.#functions[name];
-    const env = {
+    return {
       ...lambda.environment.variables,
       ...this.#endpoints,
       // What Lambda itself sets. The key's id tells the front who is calling.
@@ -60,7 +67,10 @@ export class Lambda {
       // Keeps the SDK away from the user's own AWS settings.
       HOME: build.folder,
     };
-    const options = { env, cwd: build.folder, execArgv: [], silent: true };
+  }
+
+  #start(name) {
+    const options = { env: this.#envOf(name), cwd: this.#functions[name].build.folder, execArgv: [], silent: true };
     const child = fork(path.join(import.meta.dirname, "lambda-runtime.ts"), options);
     const worker = { name, child };
     for (const input of [child.stdout, child.stderr])

@@ -9,7 +9,7 @@ const EXTERNAL = ["@pulumi/*", "@pulumiverse/*", "@aws-sdk/*", "archiver", "esbu
 const RPC = `export const rpc = { call: (method, input) => globalThis.sstCli[method](input), Provider: class {} };`;
 
 /** Compiles sst.config.ts into a Pulumi program the way `sst deploy` does (pkg/project/run.go, pkg/js/js.go). */
-export async function compileProgram({ app, paths, outfile }) {
+export async function compileProgram({ app, paths, config, dev, outfile }) {
   const components = JSON.stringify(path.join(paths.platform, "src/components"));
   const globals = `import * as aws from "@pulumi/aws"; import * as sst from ${components};`;
   const loadAsSstDoes = ({ path: file }) => {
@@ -22,7 +22,7 @@ export async function compileProgram({ app, paths, outfile }) {
       resolveDir: paths.root,
       contents: `
         import { run } from "./.sst/platform/src/auto/run.ts";
-        import config from "./sst.config.ts";
+        import config from "./${config}";
         export default () => run(config.run);`,
     },
     outfile,
@@ -35,8 +35,8 @@ export async function compileProgram({ app, paths, outfile }) {
     inject: [path.join(paths.platform, "src/shim/run.js")],
     define: {
       $app: JSON.stringify(app),
-      $cli: JSON.stringify({ command: "deploy", paths, state: { version: {} } }),
-      $dev: "false",
+      $cli: JSON.stringify({ command: dev ? "dev" : "deploy", paths, state: { version: {} } }),
+      $dev: String(dev),
     },
     plugins: [{ name: "sst", setup: (plugin) => plugin.onLoad({ filter: /\.[jt]s$/ }, loadAsSstDoes) }],
     tsconfigRaw: {},

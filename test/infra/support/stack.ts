@@ -6,6 +6,18 @@ export const grantsOf = (role) =>
     .flatMap(({ policy }) => statementsOf(policy))
     .flatMap(({ Action, Resource }) => Action.flatMap((action) => Resource.map((resource) => ({ action, resource }))));
 
+/** What a function may do: by its role's policies, and by those of the functions that name its role. */
+export const grantsTo = (stack, { role }) => [
+  ...grantsOf(role),
+  ...stack
+    .all("lambda/permission")
+    .filter(({ principal }) => principal === role.arn)
+    .map((permission) => ({
+      action: permission.action,
+      resource: stack.one("lambda/function", ({ name }) => name === permission.function).arn,
+    })),
+];
+
 /** Every series that an alarm or the dashboard names. */
 export function seriesIn(stack) {
   const fromAlarms = stack
@@ -32,17 +44,23 @@ export function describeStack({ resources, builds }, output) {
     if (found.length !== 1) throw new Error(`Expected one ${kind}, found ${found.length}`);
     return found[0];
   };
-  const functions = Object.fromEntries(
-    Object.entries(builds).map(([name, build]) => {
-      const lambda = one("lambda/function", ({ id }) => id === `${build.component}Function`);
-      return [name, { lambda, build, role: one("iam/role", ({ arn }) => arn === lambda.role) }];
-    }),
-  );
+  /** The functions of the component with this name, or of the only one. */
+  const functionsOf = (pipe = "") =>
+    Object.fromEntries(
+      Object.values(builds)
+        .filter(({ component }) => component.startsWith(pipe))
+        .map((build) => {
+          const lambda = one("lambda/function", ({ id }) => id === `${build.component}Function`);
+          return [build.name, { lambda, build, role: one("iam/role", ({ arn }) => arn === lambda.role) }];
+        }),
+    );
+  const queueOf = (id, pipe = "") =>
+    one("sqs/queue", (queue) => queue.id.startsWith(pipe) && queue.id.endsWith(`${id}Queue`));
   // `sst shell` turns each link in the state into a variable (cmd/sst/shell.go, pkg/project/completed.go).
   const shellEnv = Object.fromEntries(
     resources
       .filter(({ type }) => type === "sst:sst:LinkRef")
       .map(({ id, state }) => [`SST_RESOURCE_${id.replace(/LinkRef$/, "")}`, JSON.stringify(state.properties)]),
   );
-  return { resources, output, all, one, functions, shellEnv };
+  return { resources, output, all, one, queueOf, functionsOf, functions: functionsOf(), shellEnv };
 }

@@ -2,12 +2,14 @@ import { execFile } from "node:child_process";
 import path from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
+import { SQS } from "@aws-sdk/client-sqs";
 import { Bucket } from "../../../packages/stores/aws/bucket.ts";
 import { SqsQueue } from "../../../packages/stores/aws/sqs-queue.ts";
 import { StateTable } from "../../../packages/stores/aws/state-table.ts";
 import { startAwsFront } from "./aws-front.ts";
 import { REGION } from "./aws-mocks.ts";
 import { FUNCTIONS, ROOT } from "./bundle.ts";
+import { eventSource } from "./event-source.ts";
 import { Lambda } from "./lambda.ts";
 import { openProject } from "./project.ts";
 
@@ -16,11 +18,13 @@ const MOST_TICKS = 120;
 async function createStorage(stack, endpoint) {
   const local = { endpoint, region: REGION, credentials: { accessKeyId: "deploy", secretAccessKey: "local" } };
   const resources = [
-    new SqsQueue(stack.one("sqs/queue").url, local),
+    new SqsQueue(stack.queueOf("Changes").url, local),
     new StateTable(stack.one("dynamodb/table").name, "", local),
     new Bucket(stack.one("s3/bucket").bucket, local),
   ];
   for (const resource of resources) await resource.create().finally(() => resource.close());
+  const sqs = new SQS(local);
+  await sqs.createQueue({ QueueName: stack.queueOf("Ticks").name }).finally(() => sqs.destroy());
 }
 
 /** Evaluates the stack and brings it to life on the local stack. `cleanUp` is an AsyncDisposableStack. */
@@ -38,6 +42,8 @@ export async function deployLocally({ stackEnv, settings, secrets, cleanUp }) {
   await createStorage(stack, front.url);
   const lambda = new Lambda(stack.functions, front.env);
   cleanUp.defer(() => lambda.close());
+  const mapping = eventSource(stack, lambda, front.url);
+  cleanUp.defer(mapping.close);
 
   /** One minute of the stack's own schedules. */
   async function tick() {
@@ -69,5 +75,5 @@ export async function deployLocally({ stackEnv, settings, secrets, cleanUp }) {
     return (await promisify(execFile)(process.execPath, command, { env, cwd: folder })).stdout;
   }
 
-  return { stack, front, lambda, tick, tickUntil, walhouse };
+  return { stack, front, lambda, tick, tickUntil, deliverTicks: mapping.deliver, walhouse };
 }

@@ -1,0 +1,66 @@
+// What `import("walhouse/sst")` gives. It works only inside `run()` of an sst.config.ts, which supplies SST's globals.
+import { createAlarmTopic } from "./alarm-topic.ts";
+import { createAlarms } from "./alarms.ts";
+import type { WalhouseArgs } from "./args.ts";
+import { type Configuration, configure, refuse, settingsToLink } from "./configuration.ts";
+import { connectionsOf } from "./connections.ts";
+import { createDashboard } from "./dashboard.ts";
+import { createFunctions, type Functions, storageValues } from "./functions.ts";
+import { linkForShell } from "./links.ts";
+import { createScope } from "./scope.ts";
+import { createStorage, type Storage } from "./storage.ts";
+import { createTickQueue, createTriggers } from "./triggers.ts";
+
+export type { VpcArgs, WalhouseArgs } from "./args.ts";
+
+/** Every argument that is not the component's own is a setting, so a mistyped one is refused as in the file. */
+function configurationOf(name: string, args: WalhouseArgs): $util.Output<Configuration> {
+  const { postgresUrl: _pg, clickhouseUrl: _ch, vpc: _vpc, enabled: _on, standalone: _alone, ...settings } = args;
+  const given: object = { ...settings, aws: { ...settings.aws, vpc: undefined } };
+  return $output(given).apply((known) => configure(name, known));
+}
+
+/** One pipe from PostgreSQL to ClickHouse: its functions, triggers, stores, alarms and dashboard. */
+export class Walhouse extends $util.ComponentResource {
+  /** The dashboard's address in the AWS console. */
+  readonly dashboard: $util.Output<string>;
+  /** The ARN of the SNS topic that gets the alarms. */
+  readonly alarmTopic: $util.Output<string>;
+  /** The SST components inside. */
+  readonly nodes: Storage & { ticks: sst.aws.Queue; functions: Functions };
+
+  constructor(name: string, args: WalhouseArgs, options?: $util.ComponentResourceOptions) {
+    super("walhouse:index:Walhouse", name, {}, options);
+    // It becomes part of names in AWS and Postgres, and of a variable's.
+    if (!/^[A-Za-z][A-Za-z0-9]{0,39}$/.test(name))
+      refuse(name, "the component's name must be 1 to 40 letters and digits, and start with a letter");
+    const { standalone = false, enabled = !$dev } = args;
+    if ($dev && args.enabled === undefined)
+      console.warn(`Walhouse "${name}" is switched off under \`sst dev\`. Set \`enabled: true\` to have it run.`);
+
+    const scope = createScope({ name, parent: this, standalone, enabled });
+    const configuration = configurationOf(name, args);
+    const connections = connectionsOf(name, args);
+
+    const storage = createStorage(scope);
+    const ticks = createTickQueue(scope);
+    const functions = createFunctions(scope, { ...connections, storage, ticks, files: configuration.files });
+    createTriggers(scope, functions, ticks);
+    linkForShell(scope, {
+      ...storageValues(scope, storage),
+      ...Object.fromEntries(Object.entries(functions).map(([key, each]) => [key, each.name])),
+      tickQueueUrl: ticks.url,
+      postgresUrl: connections.postgresUrl,
+      clickhouseUrl: connections.clickhouseUrl,
+      ...(!standalone && { settings: configuration.apply(({ settings }) => settingsToLink(name, settings)) }),
+    });
+
+    const watched = { service: scope.service, queue: storage.queue, functions };
+    const topic = createAlarmTopic(scope, args.aws?.alarmEmail);
+    const alarms = createAlarms(scope, watched, configuration.settings.syncInterval, topic);
+    this.dashboard = createDashboard(scope, watched, alarms);
+    this.alarmTopic = topic.arn;
+    this.nodes = { ...storage, ticks, functions };
+    this.registerOutputs({ dashboard: this.dashboard, alarmTopic: this.alarmTopic });
+  }
+}
