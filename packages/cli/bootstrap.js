@@ -8,7 +8,8 @@ const NODE_MAJOR = 24;
 const FORWARDED_SIGNALS = ["SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGWINCH", "SIGCONT"];
 
 export const root = fileURLToPath(new URL("../..", import.meta.url));
-export const isInstalledPackage = root.split(path.sep).includes("node_modules");
+/** The package holds the build, and none of the TypeScript source. */
+export const isCheckout = fs.existsSync(path.join(root, "packages/cli/main.ts"));
 
 function fail(message) {
   console.error(message);
@@ -53,8 +54,8 @@ async function installDependencies(env) {
 export async function prepare({ devDependencies }) {
   const node = await findNode();
   const env = { ...process.env, PATH: [path.dirname(node), process.env.PATH].join(path.delimiter) };
-  const isCheckout = !isInstalledPackage && fs.existsSync(path.join(root, "package-lock.json"));
-  if (isCheckout && !dependenciesAreCurrent(devDependencies)) await installDependencies(env);
+  const isLocked = isCheckout && fs.existsSync(path.join(root, "package-lock.json"));
+  if (isLocked && !dependenciesAreCurrent(devDependencies)) await installDependencies(env);
   return { node, env };
 }
 

@@ -1,3 +1,4 @@
+// oxlint-disable typescript/no-redundant-type-constituents -- The linter runs without SST's platform, which declares these types.
 import type { SettingsInput } from "../core/settings/settings.ts";
 
 /** A value in which any part, at any depth, may be an output of another resource. */

@@ -7,9 +7,13 @@ import { spawnTethered } from "./tether.js";
 
 const COMMAND_NOT_FOUND = 127;
 
+/** @type {import("./conda.js").cacheFolder} */
+export const cacheFolder = () =>
+  path.resolve(process.env.XDG_CACHE_HOME || path.join(os.homedir(), ".cache"), "walhouse");
+
 /** @type {import("./conda.js").condaBin} */
 export async function condaBin(name, spec) {
-  const cache = path.resolve(process.env.XDG_CACHE_HOME || path.join(os.homedir(), ".cache"), "walhouse");
+  const cache = cacheFolder();
   const home = path.join(cache, name);
   const bin = path.join(home, "bin");
   if (fs.existsSync(bin)) return bin;

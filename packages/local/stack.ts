@@ -1,7 +1,9 @@
 import { hash } from "node:crypto";
 import fs from "node:fs";
 import path from "node:path";
+import { pathToFileURL } from "node:url";
 import type { WalhouseError } from "../core/errors.ts";
+import { fetchPackages } from "./npm-packages.ts";
 import { freePort, HOST, knock } from "./ports.ts";
 import { preparePostgres, type ShutdownMode } from "./postgres.ts";
 import { defineService, type Service, type Site } from "./service.ts";
@@ -22,10 +24,16 @@ export interface Stack {
   clickhouse: { kill(): Promise<void>; start(): Promise<void> };
 }
 
-function nodeService(site: Site, name: string, ports: number[], args: string[] = [], env = {}): Service {
-  const script = path.join(import.meta.dirname, `${name}-server.ts`);
-  const command = [process.execPath, script, ...ports.map(String), ...args];
-  return defineService(site, { name, command, env: { ...process.env, ...env } }, async () => {
+/** It has this file's extension, which in the build is `.js`. */
+const sibling = (name: string): string => path.join(import.meta.dirname, name + path.extname(import.meta.filename));
+
+type NodeSite = Site & { fetchedPackages: string | undefined };
+
+function nodeService(site: NodeSite, name: string, ports: number[], args: string[] = [], env = {}): Service {
+  const preload = site.fetchedPackages ? ["--import", pathToFileURL(sibling("resolve-fetched")).href] : [];
+  const command = [process.execPath, ...preload, sibling(`${name}-server`), ...ports.map(String), ...args];
+  const fullEnv = { ...process.env, ...env, WALHOUSE_FETCHED_PACKAGES: site.fetchedPackages };
+  return defineService(site, { name, command, env: fullEnv }, async () => {
     await Promise.all(ports.map(knock));
   });
 }
@@ -33,7 +41,11 @@ function nodeService(site: Site, name: string, ports: number[], args: string[] =
 /** Starts Postgres, ClickHouse and the AWS stand-ins on loopback. The two databases keep their data in `dir`. */
 export async function startStack(options: { dir: string }): Promise<Stack> {
   const crash = Promise.withResolvers<WalhouseError>();
-  const site: Site = { dir: path.resolve(options.dir), onCrash: crash.resolve };
+  const site: NodeSite = {
+    dir: path.resolve(options.dir),
+    onCrash: crash.resolve,
+    fetchedPackages: await fetchPackages(),
+  };
   fs.mkdirSync(site.dir, { recursive: true });
 
   const [clickhousePort, fauxqsPort, dynalitePort] = await Promise.all([freePort(), freePort(), freePort()]);

@@ -54,7 +54,7 @@ export function choosePipe(env: NodeJS.ProcessEnv): LinkedPipe {
 
   const chosen = pipes.find((pipe) => pipe.walhouse === wanted);
   if (chosen) return chosen;
-  const names = pipes.map((pipe) => pipe.walhouse).sort();
+  const names = pipes.map((pipe) => String(pipe.walhouse)).sort();
   const choice =
     names.length > 0 ? `it must be one of ${names.join(", ")}` : "no pipe is linked: run this under `sst shell`";
   throw new WalhouseError("ENVIRONMENT_INVALID", `WALHOUSE_PIPE is ${wanted || "not set"}, but ${choice}`);

@@ -47,7 +47,7 @@ describe.skipIf(cannotGoOffline("the bundles' tests"))(
     // These come first, so that their calls are checked against the roles too.
     test("poll once for each tick that the poller delays, and not before it is due", async () => {
       await stage.deliverTicks();
-      await stage.lambda.runAs("poller", invoking(`delayPolls([${Array(11).fill(0)}, 50])`));
+      await stage.lambda.runAs("poller", invoking(`delayPolls([${"0, ".repeat(11)}50])`));
       const outcomes = (await stage.deliverTicks()).map(({ result }) => result?.outcome);
       expect(outcomes.length).toBe(11);
       expect(outcomes.filter((outcome) => !["reached", "behind"].includes(outcome))).toEqual([]);

@@ -1,70 +1,143 @@
-import { execFile, spawn } from "node:child_process";
-import { once } from "node:events";
 import fs from "node:fs";
-import os from "node:os";
 import path from "node:path";
 import { pathToFileURL } from "node:url";
-import { parseEnv, promisify } from "node:util";
 import pg from "pg";
-import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { FUNCTIONS } from "../infra/support/bundle.ts";
+import { linkedToFunction } from "../infra/support/links.ts";
+import { cannotGoOffline } from "../infra/support/offline.ts";
+import { openApp } from "../infra/support/project.ts";
+import { CHECKOUT, megabytesIn, openScratch, run, startDev } from "./support.ts";
 
-// The git URL and the clone hold the last commit, not the work tree.
-const checkout = path.resolve(import.meta.dirname, "../..");
-const scratch = fs.mkdtempSync(path.join(os.tmpdir(), "walhouse-package-"));
+const FETCHING = /Installing them with npm/;
+
+/** Fails a program that imports the AWS SDK. */
+const NO_AWS_SDK = `data:text/javascript,${encodeURIComponent(`
+  import { registerHooks } from "node:module";
+  registerHooks({ resolve(name, context, next) {
+    if (name.startsWith("@aws-sdk/")) throw new Error(name + " was imported");
+    return next(name, context);
+  } });`)}`;
+
+const scratch = openScratch();
 afterAll(() => fs.rmSync(scratch, { recursive: true }));
 
-const run = async (cwd, [program, ...args], env = {}) =>
-  (await promisify(execFile)(program, args, { cwd, env: { ...process.env, ...env } })).stdout;
-
 async function pack() {
-  const [{ filename }] = JSON.parse(await run(checkout, ["npm", "pack", "--json", "--pack-destination", scratch]));
-  return path.join(scratch, filename);
+  const { stdout } = await run(CHECKOUT, ["npm", "pack", "--json", "--pack-destination", scratch]);
+  return path.join(scratch, JSON.parse(stdout)[0].filename);
 }
 
+// The git URL and the clone hold the last commit, not the work tree.
 describe.each([
   ["a tarball", pack],
-  ["a git URL", () => `git+${pathToFileURL(checkout).href}`],
-])("installed from %s", (_, source) => {
-  const project = fs.mkdtempSync(path.join(scratch, "project-"));
-  const walhouse = path.join(project, "node_modules/.bin/walhouse");
+  ["a git URL", () => `git+${pathToFileURL(CHECKOUT).href}`],
+])("installed from %s", (from, source) => {
+  const app = fs.mkdtempSync(path.join(scratch, "app-"));
+  const walhouse = path.join(app, "node_modules/.bin/walhouse");
 
   beforeAll(async () => {
-    fs.writeFileSync(path.join(project, "package.json"), "{}");
-    await run(project, ["npm", "install", "--prefer-offline", "--no-audit", "--no-fund", await source()]);
+    fs.cpSync(path.join(import.meta.dirname, "app"), app, { recursive: true });
+    fs.writeFileSync(path.join(app, "package.json"), '{ "type": "module" }');
+    await run(app, ["npm", "install", "--prefer-offline", "--no-audit", "--no-fund", await source()]);
   });
 
-  test("demo succeeds", async () => {
-    await expect(run(project, [walhouse, "demo"])).resolves.toMatch(/ADD COLUMN/);
+  test("takes under 150 MB, with neither SST nor the local stack", async () => {
+    const modules = path.join(app, "node_modules");
+    const megabytes = await megabytesIn(modules);
+    console.log(`The install from ${from} takes ${megabytes.toFixed(0)} MB.`);
+    expect(megabytes).toBeLessThan(150);
+    expect(fs.readdirSync(modules).filter((name) => /^@?(sst|chdb|dynalite|fauxqs)/.test(name))).toEqual([]);
   });
 
-  test("dev serves a stack on which sync replicates, and stops when asked", async () => {
-    const envFile = path.join(project, "stack/env");
-    const args = ["dev", "--idle", "--dir", "stack"];
-    const dev = spawn(walhouse, args, { cwd: project, stdio: ["ignore", "ignore", "inherit"] });
-    onTestFinished(() => void dev.kill("SIGKILL"));
-    await expect.poll(() => fs.existsSync(envFile) || dev.exitCode !== null, { timeout: 120_000 }).toBe(true);
-    const env = parseEnv(fs.readFileSync(envFile, "utf8"));
+  test("demo succeeds, and fetches the local stack's packages only if no earlier run has", async () => {
+    const fetched = () => fs.globSync("cache/walhouse/local-stack-*", { cwd: scratch });
+    const isFirstUse = fetched().length === 0;
+    const { stdout, stderr } = await run(app, [walhouse, "demo"]);
+    expect(stdout).toMatch(/ADD COLUMN/);
+    expect(FETCHING.test(stderr)).toBe(isFirstUse);
 
-    const postgres = new pg.Client(env.WALHOUSE_POSTGRES_URL);
-    await postgres.connect();
-    await postgres.query("CREATE TABLE notes (id int PRIMARY KEY, body text); INSERT INTO notes VALUES (1, 'copied')");
-    fs.writeFileSync(path.join(project, "walhouse.json"), "{}");
-    await run(project, [walhouse, "setup"], env);
-    await run(project, [walhouse, "sync"], env);
-    await postgres.query("INSERT INTO notes VALUES (2, 'streamed')");
-    await postgres.end();
-    await run(project, [walhouse, "sync"], env);
-
-    const body = "SELECT body FROM walhouse.notes FINAL ORDER BY id";
-    const reply = await fetch(new URL(env.WALHOUSE_CLICKHOUSE_URL).origin, { method: "POST", body });
-    expect(await reply.text()).toBe("copied\nstreamed\n");
-
-    dev.kill("SIGTERM");
-    expect(await once(dev, "exit")).toEqual([0, null]);
+    const versions = (folder) =>
+      Object.entries(JSON.parse(fs.readFileSync(path.join(folder, "package-lock.json"), "utf8")).packages)
+        .filter(([place]) => place)
+        .map(([place, { version }]) => `${place.split("node_modules/").at(-1)}@${version}`);
+    expect(fetched()).toHaveLength(1);
+    expect(versions(CHECKOUT)).toEqual(expect.arrayContaining(versions(path.join(scratch, fetched()[0]))));
   });
+
+  describe("on the stack that dev serves", () => {
+    let dev, postgres;
+    beforeAll(async () => {
+      dev = await startDev(walhouse, app);
+      postgres = new pg.Client(dev.env.WALHOUSE_POSTGRES_URL);
+      await postgres.connect();
+    });
+    afterAll(async () => {
+      await postgres?.end();
+      expect(await dev.stop()).toEqual([0, null]);
+    });
+
+    async function bodiesIn(table) {
+      const body = `SELECT body FROM walhouse.${table} FINAL ORDER BY id`;
+      return (await fetch(new URL(dev.env.WALHOUSE_CLICKHOUSE_URL).origin, { method: "POST", body })).text();
+    }
+    const create = (table) =>
+      postgres.query(
+        `CREATE TABLE ${table} (id int PRIMARY KEY, body text); INSERT INTO ${table} VALUES (1, 'copied')`,
+      );
+
+    test("the CLI replicates", async () => {
+      await create("notes");
+      fs.writeFileSync(path.join(app, "walhouse.json"), '{ "tables": ["public.notes"] }');
+      await run(app, [walhouse, "setup"], dev.env);
+      await run(app, [walhouse, "sync"], dev.env);
+      await postgres.query("INSERT INTO notes VALUES (2, 'streamed')");
+      await run(app, [walhouse, "sync"], dev.env);
+      expect(await bodiesIn("notes")).toBe("copied\nstreamed\n");
+    });
+
+    test("a TypeScript program type-checks, and replicates on the embedded store without the AWS SDK", async () => {
+      await run(app, [path.join(CHECKOUT, "node_modules/.bin/tsc")]);
+      await create("tasks");
+      const urls = { POSTGRES_URL: dev.env.WALHOUSE_POSTGRES_URL, CLICKHOUSE_URL: dev.env.WALHOUSE_CLICKHOUSE_URL };
+      const { stdout } = await run(app, [process.execPath, "--import", NO_AWS_SDK, "replicate.ts"], urls);
+      expect(JSON.parse(stdout)).toEqual({ beforeSetup: "NOT_SET_UP", tables: ["public.tasks"] });
+      expect(await bodiesIn("tasks")).toBe("copied\n");
+      expect(fs.readdirSync(path.join(app, "state"))).not.toEqual([]);
+    });
+  });
+
+  test.skipIf(cannotGoOffline("the SST app's test"))(
+    "an SST app with two pipes type-checks and evaluates",
+    async () => {
+      const { evaluate, typeCheck } = await openApp(app, fs.mkdtempSync(path.join(scratch, "home-")));
+      const [checked, stack] = await Promise.all([typeCheck("tsconfig.sst.json"), evaluate({ stage: "live" })]);
+      expect(checked).toEqual({ ok: true, output: "" });
+      expect(stack.all("sqs/queue")).toHaveLength(5);
+      expect(stack.one("sqs/queue", ({ id }) => id === "ChangesQueue").retained).toBe(false);
+
+      for (const pipe of ["Analytics", "Audit"]) {
+        const functions = stack.functionsOf(pipe);
+        expect(linkedToFunction(functions.poller).queueUrl).toBe(stack.queueOf("Changes", pipe).url);
+        for (const name of FUNCTIONS) {
+          expect(functions[name].build.inputs).toContain(`node_modules/walhouse/dist/functions/${name}.js`);
+          expect(functions[name].build.exports).toEqual(["handler"]);
+        }
+      }
+      const { folder } = stack.functionsOf("Audit").poller.build;
+      const invoke = `const { handler } = await import("./bundle.mjs");
+      console.log((await handler({ Records: [] }, { getRemainingTimeInMillis: () => 9000 })).outcome)`;
+      expect((await run(folder, [process.execPath, "--eval", invoke])).stdout).toBe("stale\n");
+    },
+  );
 });
 
-test("npm start does all the set-up in a fresh clone", async () => {
-  await run(scratch, ["git", "clone", "--quiet", checkout, "clone"]);
-  await expect(run(path.join(scratch, "clone"), ["npm", "start"])).resolves.toMatch(/ADD COLUMN/);
+test("npm start does all the set-up in a fresh clone, which then runs its source and not its build", async () => {
+  const clone = path.join(scratch, "clone");
+  await run(scratch, ["git", "clone", "--quiet", CHECKOUT, clone]);
+  const { stdout, stderr } = await run(clone, ["npm", "start"]);
+  expect(stdout).toMatch(/ADD COLUMN/);
+  expect(stderr).not.toMatch(FETCHING);
+
+  fs.writeFileSync(path.join(clone, "packages/cli/main.ts"), 'console.log("edited")');
+  expect((await run(clone, [process.execPath, "packages/cli/launcher.js"])).stdout).toBe("edited\n");
 });
