@@ -2,7 +2,8 @@ import { hash } from "node:crypto";
 import fs from "node:fs";
 import path from "node:path";
 import { pathToFileURL } from "node:url";
-import type { WalhouseError } from "../core/errors.ts";
+import { WalhouseError } from "../core/errors.ts";
+import { linkedPipe } from "../system/linked-pipe.ts";
 import { fetchPackages } from "./npm-packages.ts";
 import { freePort, HOST, knock } from "./ports.ts";
 import { preparePostgres, type ShutdownMode } from "./postgres.ts";
@@ -40,6 +41,12 @@ function nodeService(site: NodeSite, name: string, ports: number[], args: string
 
 /** Starts Postgres, ClickHouse and the AWS stand-ins on loopback. The two databases keep their data in `dir`. */
 export async function startStack(options: { dir: string }): Promise<Stack> {
+  // A linked pipe's URLs come before those of the environment, so the demo would migrate the real database.
+  if (linkedPipe().service)
+    throw new WalhouseError(
+      "ENVIRONMENT_INVALID",
+      "A deployed pipe is linked. Start the local stack outside `sst shell`",
+    );
   const crash = Promise.withResolvers<WalhouseError>();
   const site: NodeSite = {
     dir: path.resolve(options.dir),

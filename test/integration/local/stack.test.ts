@@ -8,6 +8,7 @@ import pg from "pg";
 import { afterAll, afterEach, beforeAll, expect, test, vi } from "vitest";
 import { knock } from "../../../packages/local/ports.ts";
 import { startStack } from "../../../packages/local/stack.ts";
+import { walhouse } from "../../support/cli.ts";
 
 // A private folder, with characters that a shell or a file pattern would trip over.
 const dir = fs.mkdtempSync(path.join(os.tmpdir(), "walhouse it's {a,b} "));
@@ -84,6 +85,12 @@ test("a missing Postgres is named with its fix", async () => {
     code: "PROGRAM_MISSING",
     message: expect.stringContaining("WALHOUSE_POSTGRES_BIN"),
   });
+});
+
+test("the demo refuses to run where a deployed pipe is linked", async () => {
+  const link = JSON.stringify({ walhouse: "Shop", service: "shop-live-Shop" });
+  const { code, output } = await walhouse({ SST_RESOURCE_Shop: link }, "demo");
+  expect([code, output]).toEqual([1, expect.stringContaining("outside `sst shell`")]);
 });
 
 test("reports a server that dies, and starts again in the same folder", async () => {
