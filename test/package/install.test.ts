@@ -7,9 +7,7 @@ import { FUNCTIONS } from "../infra/support/bundle.ts";
 import { linkedToFunction } from "../infra/support/links.ts";
 import { cannotGoOffline } from "../infra/support/offline.ts";
 import { openApp } from "../infra/support/project.ts";
-import { CHECKOUT, megabytesIn, openScratch, run, startDev } from "./support.ts";
-
-const FETCHING = /Installing them with npm/;
+import { CHECKOUT, FETCHING, megabytesIn, openScratch, run, startDev } from "./support.ts";
 
 /** Fails a program that imports the AWS SDK. */
 const NO_AWS_SDK = `data:text/javascript,${encodeURIComponent(`
@@ -27,7 +25,7 @@ async function pack() {
   return path.join(scratch, JSON.parse(stdout)[0].filename);
 }
 
-// The git URL and the clone hold the last commit, not the work tree.
+// The git URL holds the last commit, not the work tree.
 describe.each([
   ["a tarball", pack],
   ["a git URL", () => `git+${pathToFileURL(CHECKOUT).href}`],
@@ -47,6 +45,13 @@ describe.each([
     console.log(`The install from ${from} takes ${megabytes.toFixed(0)} MB.`);
     expect(megabytes).toBeLessThan(150);
     expect(fs.readdirSync(modules).filter((name) => /^@?(sst|chdb|dynalite|fauxqs)/.test(name))).toEqual([]);
+  });
+
+  test("demo names the fix when npm fails, and leaves nothing in the cache", async () => {
+    const env = { XDG_CACHE_HOME: path.join(app, "cache"), npm_config_cache: path.join(app, "no-npm-cache") };
+    const demo = run(app, [walhouse, "demo"], { ...env, npm_config_offline: "true" });
+    await expect(demo).rejects.toThrow(/npm install -D chdb@.*PROGRAM_MISSING/);
+    expect(fs.readdirSync(path.join(app, "cache/walhouse"))).toEqual([]);
   });
 
   test("demo succeeds, and fetches the local stack's packages only if no earlier run has", async () => {
@@ -100,7 +105,7 @@ describe.each([
       await create("tasks");
       const urls = { POSTGRES_URL: dev.env.WALHOUSE_POSTGRES_URL, CLICKHOUSE_URL: dev.env.WALHOUSE_CLICKHOUSE_URL };
       const { stdout } = await run(app, [process.execPath, "--import", NO_AWS_SDK, "replicate.ts"], urls);
-      expect(JSON.parse(stdout)).toEqual({ beforeSetup: "NOT_SET_UP", tables: ["public.tasks"] });
+      expect(JSON.parse(stdout)).toEqual({ refusal: "TABLE_MISSING", tables: ["public.tasks"] });
       expect(await bodiesIn("tasks")).toBe("copied\n");
       expect(fs.readdirSync(path.join(app, "state"))).not.toEqual([]);
     });
@@ -129,15 +134,4 @@ describe.each([
       expect((await run(folder, [process.execPath, "--eval", invoke])).stdout).toBe("stale\n");
     },
   );
-});
-
-test("npm start does all the set-up in a fresh clone, which then runs its source and not its build", async () => {
-  const clone = path.join(scratch, "clone");
-  await run(scratch, ["git", "clone", "--quiet", CHECKOUT, clone]);
-  const { stdout, stderr } = await run(clone, ["npm", "start"]);
-  expect(stdout).toMatch(/ADD COLUMN/);
-  expect(stderr).not.toMatch(FETCHING);
-
-  fs.writeFileSync(path.join(clone, "packages/cli/main.ts"), 'console.log("edited")');
-  expect((await run(clone, [process.execPath, "packages/cli/launcher.js"])).stdout).toBe("edited\n");
 });

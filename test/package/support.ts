@@ -9,6 +9,8 @@ import { cacheFolder } from "../../packages/local/conda.js";
 
 export const CHECKOUT = path.resolve(import.meta.dirname, "../..");
 
+export const FETCHING = /Installing them with npm/;
+
 /** A folder outside the checkout. Its cache has the user's Node and Postgres, but not the local stack's packages. */
 export function openScratch() {
   const scratch = fs.realpathSync(fs.mkdtempSync(path.join(os.tmpdir(), "walhouse-package-")));

@@ -9,12 +9,12 @@ const pipe = createPipe({
   settings: { name: "program", tables: ["public.tasks"] },
 });
 
-const beforeSetup = await pipe.sync().catch((error: unknown) => error instanceof WalhouseError && error.code);
 await pipe.setup();
 await pipe.sync();
 const status: Status = await pipe.status();
+const refusal = await pipe.refresh(["absent"]).catch((error: unknown) => error instanceof WalhouseError && error.code);
 await pipe.close();
-console.log(JSON.stringify({ beforeSetup, tables: status.tables.map(({ table }) => table) }));
+console.log(JSON.stringify({ refusal, tables: status.tables.map(({ table }) => table) }));
 
 // @ts-expect-error The settings have types.
 export const mistyped = () => createPipe({ settings: { batchSize: "many" } });

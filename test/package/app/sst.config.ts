@@ -20,9 +20,9 @@ export default $config({
     });
 
     // @ts-expect-error The settings have types.
-    void (() => new Walhouse("Mistyped", { ...urls, truncate: $output(1) }));
+    const _mistyped = () => new Walhouse("Mistyped", { ...urls, truncate: $output(1) });
     // @ts-expect-error Both URLs are required.
-    void (() => new Walhouse("Incomplete", { postgresUrl: "" }));
+    const _incomplete = () => new Walhouse("Incomplete", { postgresUrl: "" });
     return { dashboard: analytics.dashboard };
   },
 });
