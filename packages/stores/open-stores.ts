@@ -3,17 +3,17 @@ import { locateStores } from "./aws/location.ts";
 import { embeddedStores } from "./embedded/embedded-stores.ts";
 import type { Stores } from "./stores.ts";
 
-type Methods = Record<string | symbol, (...args: unknown[]) => unknown>;
+type Method = (...args: unknown[]) => Promise<unknown>;
 
-/** Stands for a store that is not loaded yet. That works because every method of a store is asynchronous. */
-function onceLoaded<Store extends object>(load: () => Promise<Store>): Store {
+/** Stands for a store that is not loaded yet. The type of `methods` sees to it that none is left out. */
+function onceLoaded<Store>(load: () => Promise<Store>, methods: Record<keyof Store, true>): Store {
   const forward =
-    (method: string | symbol) =>
-    async (...args: unknown[]) =>
-      ((await load()) as Methods)[method]?.(...args);
-  // With a `then`, it would be taken for a promise.
-  const get = (own: Methods, key: string | symbol): unknown => own[key] ?? (key === "then" ? undefined : forward(key));
-  return new Proxy({}, { get }) as Store;
+    (name: keyof Store): Method =>
+    async (...args) => {
+      const store = await load();
+      return (store[name] as Method).apply(store, args);
+    };
+  return Object.fromEntries(Object.keys(methods).map((name) => [name, forward(name as keyof Store)])) as Store;
 }
 
 /** The AWS SDK takes longer to import than all the rest, so only the first call on a store loads it. */
@@ -25,9 +25,25 @@ function lazyAwsStores(pipe: string, env: NodeJS.ProcessEnv): Stores {
   };
   return {
     deployment: locateStores(pipe, env).deployment,
-    state: onceLoaded(async () => (await load()).state),
-    queue: onceLoaded(async () => (await load()).queue),
-    blobs: onceLoaded(async () => (await load()).blobs),
+    state: onceLoaded(async () => (await load()).state, {
+      read: true,
+      acquire: true,
+      renew: true,
+      commit: true,
+      release: true,
+      getItems: true,
+      putItems: true,
+      delete: true,
+      ids: true,
+    }),
+    queue: onceLoaded(async () => (await load()).queue, {
+      send: true,
+      receive: true,
+      delete: true,
+      hide: true,
+      depth: true,
+    }),
+    blobs: onceLoaded(async () => (await load()).blobs, { put: true, get: true, list: true, discard: true }),
     provide: async () => (await load()).provide(),
     // A failure to load has reached the call that asked for it.
     close: () => void loading?.then((stores) => stores.close()).catch(() => {}),
