@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test, vi } from "vitest";
-import { newPipe } from "../support/new-pipe.ts";
+import { newAwsPipe } from "../support/new-pipe.ts";
 import { expectEqual, refreshesOf } from "./support/compare.ts";
 import { changeBoth, invoke, pollOnce, withTables } from "./support/fixtures.ts";
 
@@ -26,7 +26,7 @@ async function expectBackoff(pipe, name) {
 }
 
 test("a table that refuses rows is paused, retried with backoff, and caught up without a refresh", async () => {
-  const pipe = await withTables(await newPipe());
+  const pipe = await withTables(await newAwsPipe());
   await refuseRows(pipe);
   await changeBoth(pipe);
   await pollOnce(pipe);
@@ -52,7 +52,7 @@ test("a table that refuses rows is paused, retried with backoff, and caught up w
 });
 
 test("a copy that fails is retried with backoff, and does not hold up another", async () => {
-  const pipe = await withTables(await newPipe());
+  const pipe = await withTables(await newAwsPipe());
   await refuseRows(pipe);
   await pipe.refresh("t", "u");
   await pollOnce(pipe);
@@ -72,7 +72,7 @@ test("a copy that fails is retried with backoff, and does not hold up another", 
 });
 
 test("too many parts is waited out", async () => {
-  const pipe = await withTables(await newPipe());
+  const pipe = await withTables(await newAwsPipe());
   await pipe.clickhouse("ALTER TABLE t MODIFY SETTING parts_to_throw_insert = 1");
   await changeBoth(pipe);
   await pollOnce(pipe);

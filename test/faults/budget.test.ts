@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { provision } from "../../packages/pipeline/api/setup.ts";
 import { PostgresError } from "../../packages/postgres/connection/errors.ts";
 import { begin, expectSame, migrate } from "../support/expectations.ts";
-import { newPipe } from "../support/new-pipe.ts";
+import { newAwsPipe } from "../support/new-pipe.ts";
 import { openSession } from "../support/session.ts";
 import { expectEqual } from "./support/compare.ts";
 import { Fifo } from "./support/fifo.ts";
@@ -13,7 +13,7 @@ import { interceptCalls } from "./support/outside-calls.ts";
 const timeout = () => new PostgresError("POSTGRES_BUSY", "57014", "canceling statement due to statement timeout");
 
 test("a chunk gives way to a migration that waits for its lock", async () => {
-  const pipe = await withTables(await newPipe());
+  const pipe = await withTables(await newAwsPipe());
   await pipe.refresh("t");
   const [reading, migrated] = [Promise.withResolvers(), Promise.withResolvers()];
   interceptCalls(async ({ text }, proceed) => {
@@ -33,7 +33,7 @@ test("a chunk gives way to a migration that waits for its lock", async () => {
 });
 
 test("a chunk that times out is split until it gets through", async () => {
-  const pipe = await newPipe();
+  const pipe = await newAwsPipe();
   interceptCalls(({ text }, proceed) => {
     const [, from, to] = /ctid >= '\((\d+),0\)' AND ctid < '\((\d+),0\)'/.exec(text) ?? [];
     return to - from > 3 ? Promise.reject(timeout()) : proceed();
@@ -43,7 +43,7 @@ test("a chunk that times out is split until it gets through", async () => {
 });
 
 test("a lookup of unchanged values that times out is split until it gets through", async () => {
-  const pipe = await newPipe();
+  const pipe = await newAwsPipe();
   await begin(
     pipe,
     `CREATE TABLE t (id int PRIMARY KEY, n int, body text); ALTER TABLE t ALTER body SET STORAGE EXTERNAL;
@@ -57,7 +57,7 @@ test("a lookup of unchanged values that times out is split until it gets through
 });
 
 test("a pass waits for one lock, however many partitions are locked", async () => {
-  const pipe = await newPipe();
+  const pipe = await newAwsPipe();
   const partitions = [0, 1, 2, 3].map((n) => `CREATE TABLE p${n} PARTITION OF p FOR VALUES IN (${n})`);
   await begin(pipe, `CREATE TABLE p (id int PRIMARY KEY) PARTITION BY LIST (id); ${partitions.join(";")}`);
   await pipe.postgres("VACUUM FULL p");
@@ -74,7 +74,7 @@ test("a pass waits for one lock, however many partitions are locked", async () =
 });
 
 test("a new owner for the publication, or many enum labels at one spot, cause no copy", async () => {
-  const pipe = await newPipe();
+  const pipe = await newAwsPipe();
   await begin(
     pipe,
     "CREATE TYPE size AS ENUM ('s', 'l'); CREATE TABLE t (id int PRIMARY KEY, size size); INSERT INTO t VALUES (1, 's')",
@@ -99,7 +99,7 @@ function useFifo(around = (_, proceed) => proceed()) {
 }
 
 test("a batch that outlasts the visibility timeout still has its message deleted", async () => {
-  const pipe = await withTables(await newPipe({}, { leaseMs: 6000 }));
+  const pipe = await withTables(await newAwsPipe({}, { leaseMs: 6000 }));
   const fifo = useFifo(({ text }, proceed) => (text.startsWith("INSERT") ? sleep(7000).then(proceed) : proceed()));
   await pipe.postgres("UPDATE t SET v = 'slow'");
   await pollOnce(pipe);
@@ -110,7 +110,7 @@ test("a batch that outlasts the visibility timeout still has its message deleted
 });
 
 test("a pipe that is set up again right after a teardown loses no message", async () => {
-  const pipe = await withTables(await newPipe());
+  const pipe = await withTables(await newAwsPipe());
   const fifo = useFifo();
   await pipe.api.teardown();
   await provision(pipe.host);
@@ -119,7 +119,7 @@ test("a pipe that is set up again right after a teardown loses no message", asyn
 });
 
 test("a transaction that cannot be decoded in time names its cause, and is not decoded again at once", async () => {
-  const pipe = await withTables(await newPipe());
+  const pipe = await withTables(await newAwsPipe());
   let peeks = 0;
   interceptCalls(async ({ text }, proceed) => {
     if (!text.startsWith("COPY") || !text.includes("peek_binary_changes")) return proceed();
@@ -134,7 +134,7 @@ test("a transaction that cannot be decoded in time names its cause, and is not d
 });
 
 test("a lookup by a key that is a domain over a domain can use the index", async () => {
-  const pipe = await newPipe();
+  const pipe = await newAwsPipe();
   await begin(
     pipe,
     `CREATE DOMAIN a AS int; CREATE DOMAIN b AS a; CREATE TABLE t (id b PRIMARY KEY, n int, body text);
@@ -152,7 +152,7 @@ test("a lookup by a key that is a domain over a domain can use the index", async
 });
 
 test("a batch that ends just before batch-sync lets go of its lease is not left for the next schedule", async () => {
-  const pipe = await withTables(await newPipe());
+  const pipe = await withTables(await newAwsPipe());
   await pipe.postgres("UPDATE t SET v = 'first batch'");
   await pollOnce(pipe);
   const stop = interceptCalls(async ({ text }, proceed) => {

@@ -1,13 +1,13 @@
 import { expect, test } from "vitest";
 import { begin, lines, migrate } from "../support/expectations.ts";
-import { newPipe } from "../support/new-pipe.ts";
+import { newAwsPipe } from "../support/new-pipe.ts";
 import { expectEqual, refreshesOf } from "./support/compare.ts";
 import { changeBoth, pollOnce, withTables } from "./support/fixtures.ts";
 import { interceptCalls } from "./support/outside-calls.ts";
 
 // On PostgreSQL 15.14, a second call on such a connection crashes the server.
 test("a connection on which decoding has failed is never used again", async () => {
-  const pipe = await withTables(await newPipe());
+  const pipe = await withTables(await newAwsPipe());
   await pipe.postgres("INSERT INTO t VALUES (9, repeat('x', 9))");
   const failed = new Set();
   const reused = [];
@@ -28,7 +28,7 @@ test.for([
 ])(
   "in a %s database, a byte with no Unicode equal holds up its own table alone, until it is mended",
   async ([encoding, byte]) => {
-    const pipe = await newPipe({}, {}, `ENCODING '${encoding}' TEMPLATE template0`);
+    const pipe = await newAwsPipe({}, {}, `ENCODING '${encoding}' TEMPLATE template0`);
     await begin(pipe, TWO_TABLES);
     await pipe.postgres(
       `INSERT INTO bad VALUES (1, convert_from('${byte}', '${encoding}')); INSERT INTO good VALUES (1, 'café')`,
@@ -44,7 +44,7 @@ test.for([
 );
 
 test("a value that is too large to print costs a refresh of its own table alone", async () => {
-  const pipe = await newPipe();
+  const pipe = await newAwsPipe();
   await begin(pipe, `${TWO_TABLES}; ALTER TABLE bad ADD bits varbit`);
   // A bit takes a byte to print, and Postgres can print no more than 1 GB.
   await pipe.postgres(`DO $$ DECLARE bits varbit = repeat('0', 67200000)::varbit; BEGIN
@@ -55,7 +55,7 @@ test("a value that is too large to print costs a refresh of its own table alone"
 });
 
 test("a publication that is renamed and renamed back does not stop the stream", async () => {
-  const pipe = await withTables(await newPipe());
+  const pipe = await withTables(await newAwsPipe());
   await pipe.postgres(`ALTER PUBLICATION ${pipe.name} RENAME TO aside`);
   await changeBoth(pipe);
   await migrate(pipe, `ALTER PUBLICATION aside RENAME TO ${pipe.name}`);
@@ -63,7 +63,7 @@ test("a publication that is renamed and renamed back does not stop the stream", 
 });
 
 test("under temp_file_limit the window shrinks, and a transaction that is too large by itself names the setting", async () => {
-  const pipe = await withTables(await newPipe());
+  const pipe = await withTables(await newAwsPipe());
   // The limit is met only by what does not fit into work_mem, so the test makes that small.
   interceptCalls(({ text, client }, proceed) =>
     text.includes("work_mem = '128MB'")

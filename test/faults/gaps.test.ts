@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { newPipe } from "../support/new-pipe.ts";
+import { newAwsPipe } from "../support/new-pipe.ts";
 import { expectEqual, refreshesOf } from "./support/compare.ts";
 import { changeBoth, invoke, pollOnce, withTables } from "./support/fixtures.ts";
 
@@ -65,7 +65,7 @@ const GAPS = {
 const copies = (pipe) => pipe.logs.filter(({ message }) => message.startsWith("Copied")).map(({ table }) => table);
 
 test.for(Object.entries(GAPS))("there is an alarm and a refresh when %s", async ([, [strike, cause]]) => {
-  const pipe = await withTables(await newPipe());
+  const pipe = await withTables(await newAwsPipe());
   await changeBoth(pipe);
   pipe.logs.length = 0;
   await strike(pipe);
@@ -84,7 +84,7 @@ test.for(Object.entries(GAPS))("there is an alarm and a refresh when %s", async 
 });
 
 test.for([/^control$/, /^copy$/, /^copy#/])("losing %s costs no change, and raises no alarm", async (pattern) => {
-  const pipe = await withTables(await newPipe());
+  const pipe = await withTables(await newAwsPipe());
   await changeBoth(pipe);
   await pipe.refresh("t");
   await pollOnce(pipe);
@@ -98,7 +98,7 @@ test.for([/^control$/, /^copy$/, /^copy#/])("losing %s costs no change, and rais
 });
 
 test("a scheduled poller that meets a lost entry fails once, and then reads the table's schema again", async () => {
-  const pipe = await withTables(await newPipe());
+  const pipe = await withTables(await newAwsPipe());
   await changeBoth(pipe);
   await loseEntries(pipe, "poller");
   await expect(invoke(pipe, "poller", { once: true })).rejects.toMatchObject({ code: "STATE_DAMAGED" });
@@ -109,7 +109,7 @@ test("a scheduled poller that meets a lost entry fails once, and then reads the 
 });
 
 test("parked changes that expire refresh their table alone", async () => {
-  const pipe = await withTables(await newPipe());
+  const pipe = await withTables(await newAwsPipe());
   await pipe.clickhouse("ALTER TABLE t ADD CONSTRAINT closed CHECK id > 0");
   await changeBoth(pipe);
   await expect(pipe.sync()).rejects.toThrow("public.t is paused");
@@ -122,7 +122,7 @@ test("parked changes that expire refresh their table alone", async () => {
 });
 
 test("with manual refreshes, a gap is reported until one is asked for", async () => {
-  const pipe = await withTables(await newPipe({ refresh: "manual" }));
+  const pipe = await withTables(await newAwsPipe({ refresh: "manual" }));
   await changeBoth(pipe);
   await expireMessages(pipe);
   await pipe.sync();
@@ -133,7 +133,7 @@ test("with manual refreshes, a gap is reported until one is asked for", async ()
 });
 
 test("from Postgres 17 on, the slot follows a failover", async ({ skip }) => {
-  const pipe = await withTables(await newPipe());
+  const pipe = await withTables(await newAwsPipe());
   const [[version]] = await pipe.postgres("SHOW server_version_num");
   skip(Number(version) < 170_000, "older servers have no failover slots");
   const rows = await pipe.postgres(`SELECT failover FROM pg_replication_slots WHERE slot_name = '${pipe.slot}'`);
@@ -141,7 +141,7 @@ test("from Postgres 17 on, the slot follows a failover", async ({ skip }) => {
 });
 
 test("a slot that another tool has named after the database is left alone", async () => {
-  const pipe = await newPipe();
+  const pipe = await newAwsPipe();
   const position = `SELECT confirmed_flush_lsn FROM pg_replication_slots WHERE slot_name = '${pipe.name}'`;
   await pipe.postgres("CREATE TABLE t (id int PRIMARY KEY)");
   await pipe.postgres(`SELECT pg_create_logical_replication_slot('${pipe.name}', 'pgoutput')`);

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { copy } from "../../packages/pipeline/copy/copy.ts";
-import { newPipe } from "../support/new-pipe.ts";
+import { newAwsPipe } from "../support/new-pipe.ts";
 import { expectEqual } from "./support/compare.ts";
 import { changeBoth, invoke, pollOnce, withTables } from "./support/fixtures.ts";
 import { interceptCalls, lapseLeases } from "./support/outside-calls.ts";
@@ -46,7 +46,7 @@ const LATE_CALLS = {
 };
 
 test.for(Object.entries(LATE_CALLS))("from a frozen worker, %s", async ([, [before, call, after]]) => {
-  const pipe = await withTables(await newPipe());
+  const pipe = await withTables(await newAwsPipe());
   await pipe.postgres(before);
   await pollOnce(pipe);
   const wake = await freezeAt(pipe, call);
@@ -67,7 +67,7 @@ test.for(Object.entries(LATE_CALLS))("from a frozen worker, %s", async ([, [befo
 
 test("a copy stops at its deadline, and the next run starts at its last chunk", async () => {
   const rows = 2000;
-  const pipe = await withTables(await newPipe({}, { chunkBytes: 8192 }), rows);
+  const pipe = await withTables(await newAwsPipe({}, { chunkBytes: 8192 }), rows);
   await changeBoth(pipe);
   await pipe.sync();
   await pipe.refresh("t");

@@ -1,7 +1,7 @@
 import fs from "node:fs";
 import { expect, test } from "vitest";
 import { begin, lines } from "../support/expectations.ts";
-import { newPipe } from "../support/new-pipe.ts";
+import { newAwsPipe } from "../support/new-pipe.ts";
 
 /** Format 1's recording has documents as DynamoDB's own items. */
 const documentOf = (item) =>
@@ -19,7 +19,7 @@ test.for([1, 2])("a pipe that was stored in format %i carries on", async (format
   const { items, objects, messages, statements } = JSON.parse(
     fs.readFileSync(new URL(`v${format}.json`, import.meta.url), "utf8"),
   );
-  const pipe = await newPipe({ name: "recorded" });
+  const pipe = await newAwsPipe({ name: "recorded" });
   const { stores } = pipe.host.runtime;
   await stores.provide();
   await stores.state.delete(await stores.state.ids());
@@ -42,7 +42,7 @@ test.for([1, 2])("a pipe that was stored in format %i carries on", async (format
 });
 
 test("a message in a newer format stops the pipe, and stays on the queue", async () => {
-  const pipe = await newPipe();
+  const pipe = await newAwsPipe();
   await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY)");
   await pipe.host.runtime.stores.queue.send(JSON.stringify({ format: 2 }));
   await expect(pipe.sync()).rejects.toMatchObject({ code: "FORMAT_UNKNOWN" });
@@ -54,7 +54,7 @@ test.for([
   ["a newer format", { format: 3 }, "FORMAT_UNKNOWN"],
   ["a field of the wrong type", { head: '{"cursor": 7}' }, "STATE_DAMAGED"],
 ])("state with %s is refused, and left as it is", async ([, change, code]) => {
-  const pipe = await newPipe();
+  const pipe = await newAwsPipe();
   await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY)");
   const { state } = pipe.host.runtime.stores;
   const document = { ...(await state.read("batch-sync")), ...change };

@@ -1,6 +1,6 @@
 import { expect, onTestFinished, test } from "vitest";
 import { expectEqual, refreshesOf } from "../faults/support/compare.ts";
-import { newPipe } from "../support/new-pipe.ts";
+import { newAwsPipe } from "../support/new-pipe.ts";
 import { FORMAT_1_RELEASE, unpackRelease } from "../support/release.ts";
 
 const BIG_ROWS = 3000;
@@ -30,7 +30,7 @@ function releasedPipe(pipe) {
 }
 
 test("a pipe that the format 1 release left in mid-flight carries on with no new copy", async () => {
-  const pipe = await newPipe();
+  const pipe = await newAwsPipe();
   await pipe.postgres("CREATE TYPE mood AS ENUM ('fine')");
   for (const table of QUIET)
     await pipe.postgres(

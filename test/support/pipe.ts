@@ -52,6 +52,8 @@ export async function clickhouse(url, sql) {
     .map((line) => line.split("\t").map(readCell));
 }
 
+export const onEmbeddedStore = (stackEnv) => ({ ...stackEnv, WALHOUSE_LOCAL: "" });
+
 /** A pipe of its own on the given stack, with a new database on each side. Its functions run in this process. */
 export async function openPipe(stackEnv, settings = {}, tuning = {}, databaseOptions = "") {
   const name = `t${randomBytes(6).toString("hex")}`;
@@ -63,6 +65,7 @@ export async function openPipe(stackEnv, settings = {}, tuning = {}, databaseOpt
     WALHOUSE_POSTGRES_URL: postgresUrl,
     WALHOUSE_CLICKHOUSE_URL: withDatabase(stackEnv.WALHOUSE_CLICKHOUSE_URL, name),
     WALHOUSE_CONFIG: path.join(os.tmpdir(), `walhouse-${name}.json`),
+    WALHOUSE_STATE_DIR: path.join(os.tmpdir(), `walhouse-${name}`),
   };
   const hosts = [];
   const telemetry = {
@@ -128,7 +131,8 @@ export async function openPipe(stackEnv, settings = {}, tuning = {}, databaseOpt
       await new Pipe(host).teardown().finally(() => host.close());
       await postgres(stackEnv.WALHOUSE_POSTGRES_URL, `DROP DATABASE ${name} WITH (FORCE)`);
       await clickhouse(stackEnv.WALHOUSE_CLICKHOUSE_URL, `DROP DATABASE ${name} SYNC`);
-      fs.rmSync(env.WALHOUSE_CONFIG);
+      for (const file of [env.WALHOUSE_CONFIG, env.WALHOUSE_STATE_DIR])
+        fs.rmSync(file, { recursive: true, force: true });
     },
   };
   pipe.configure(settings);

@@ -3,7 +3,7 @@ import { policyOf, toProblem } from "../../../packages/core/errors.ts";
 import { copy } from "../../../packages/pipeline/copy/copy.ts";
 import { poll } from "../../../packages/pipeline/poll/poll.ts";
 import { sync } from "../../../packages/pipeline/sync/sync.ts";
-import { newPipe } from "../../support/new-pipe.ts";
+import { newAwsPipe } from "../../support/new-pipe.ts";
 import { expectEqual, refreshesOf } from "./compare.ts";
 import { lapseLeases } from "./outside-calls.ts";
 import { Saboteur } from "./saboteur.ts";
@@ -88,7 +88,7 @@ class Player {
 
 /** Plays a history under one kind of fault, or none, and checks the tables after each step. */
 export async function play({ settings, steps, before = {}, beforeCopy, retained = {}, refreshes, tables }, fault) {
-  const pipe = await newPipe(settings, TUNING);
+  const pipe = await newAwsPipe(settings, TUNING);
   await pipe.host.runtime.stores.provide();
   const saboteur = new Saboteur(fault);
   const player = new Player(pipe, saboteur, beforeCopy);

@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { freePort } from "../../../packages/local/ports.ts";
 import { loadSettings } from "../../../packages/system/settings-file.ts";
 import { walhouse } from "../../support/cli.ts";
-import { newPipe } from "../../support/new-pipe.ts";
+import { newAwsPipe } from "../../support/new-pipe.ts";
 
 const changed = (url, parts) => Object.assign(new URL(url), parts).href;
 
@@ -21,13 +21,13 @@ test.each([
   ["a missing ClickHouse database", "CLICKHOUSE", { pathname: "/nowhere" }, /nowhere.*CLICKHOUSE_LOGIN/],
   ["ClickHouse's native port", "CLICKHOUSE", { port: "9440" }, /native port 9440/],
 ])("%s gets one message", async (_, side, parts, pattern) => {
-  const { env } = await newPipe();
+  const { env } = await newAwsPipe();
   const variable = `WALHOUSE_${side}_URL`;
   await expectOneMessage({ ...env, [variable]: changed(env[variable], parts) }, pattern);
 });
 
 test("a server that is down, an unset URL and a broken one each get one message", async () => {
-  const { env } = await newPipe();
+  const { env } = await newAwsPipe();
   const down = changed(env.WALHOUSE_POSTGRES_URL, { port: await freePort() });
   await expectOneMessage({ ...env, WALHOUSE_POSTGRES_URL: down }, /ECONNREFUSED.*POSTGRES_UNAVAILABLE/);
   await expectOneMessage({ ...env, WALHOUSE_CLICKHOUSE_URL: "" }, /WALHOUSE_CLICKHOUSE_URL is not set/);
@@ -35,7 +35,7 @@ test("a server that is down, an unset URL and a broken one each get one message"
 });
 
 test("a missing table and a mistyped key each get one message", async () => {
-  const { env } = await newPipe({ tables: ["public.ordres"] });
+  const { env } = await newAwsPipe({ tables: ["public.ordres"] });
   await expectOneMessage(env, /"public.ordres".*matches no table.*TABLE_MISSING/);
   fs.writeFileSync(env.WALHOUSE_CONFIG, '{"syncIntervall": 5}');
   await expectOneMessage(env, /"syncIntervall" is not a setting.*syncInterval/);

@@ -3,7 +3,7 @@ import { expect, inject, test } from "vitest";
 import { walhouse } from "../../support/cli.ts";
 import { expectSame, tablesOf } from "../../support/expectations.ts";
 import { runFixes } from "../../support/fix-script.ts";
-import { newPipe } from "../../support/new-pipe.ts";
+import { newAwsPipe } from "../../support/new-pipe.ts";
 
 const ok = (pattern) => ({ code: 0, output: expect.stringMatching(pattern) });
 const fails = (pattern) => ({ code: 1, output: expect.stringMatching(pattern) });
@@ -18,7 +18,7 @@ test("--version prints the package's version", async () => {
 });
 
 test("check fails with nothing to replicate, in JSON too, and setup goes on", async () => {
-  const pipe = await newPipe();
+  const pipe = await newAwsPipe();
   await pipe.postgres("CREATE TABLE trail (line text)");
   const { code, stdout } = await walhouse(pipe.env, "check", "--json");
   const { ready, findings } = JSON.parse(stdout);
@@ -40,7 +40,7 @@ test("check fails with nothing to replicate, in JSON too, and setup goes on", as
 });
 
 test("refused writes fail check, setup goes on, and the script mends them whatever the names", async () => {
-  const pipe = await newPipe();
+  const pipe = await newAwsPipe();
   const names = ['"a\nDROP TABLE t; --"', '"b\rDROP TABLE t; \\ \t\'"'];
   await pipe.postgres(`CREATE TABLE t (id int PRIMARY KEY); CREATE PUBLICATION ${pipe.name} FOR ALL TABLES`);
   for (const name of names) await pipe.postgres(`CREATE TABLE ${name} (n int)`);
@@ -53,7 +53,7 @@ test("refused writes fail check, setup goes on, and the script mends them whatev
 });
 
 test("one table's wrong override fails check, and setup goes on for the others", async () => {
-  const pipe = await newPipe({ overrides: { bad: { exclude: ["id"] } } });
+  const pipe = await newAwsPipe({ overrides: { bad: { exclude: ["id"] } } });
   await pipe.postgres(
     "CREATE TABLE bad (id int PRIMARY KEY); CREATE TABLE t AS SELECT 1 AS id; ALTER TABLE t ADD PRIMARY KEY (id)",
   );
@@ -74,7 +74,7 @@ test("ClickHouse tries each expression, and nothing is left behind", async () =>
   const overrides = Object.fromEntries(
     Object.entries(expressions).map(([name, partitionBy]) => [name, { partitionBy }]),
   );
-  const pipe = await newPipe({ overrides });
+  const pipe = await newAwsPipe({ overrides });
   for (const name of Object.keys(expressions))
     await pipe.postgres(`CREATE TABLE ${name} (id int, day date, ${name}_note text, PRIMARY KEY (id, day))`);
   await pipe.clickhouse(
@@ -90,13 +90,13 @@ test("ClickHouse tries each expression, and nothing is left behind", async () =>
 });
 
 test("a column whose name ClickHouse reserves is named", async () => {
-  const pipe = await newPipe();
+  const pipe = await newAwsPipe();
   await pipe.postgres("CREATE TABLE t (id int PRIMARY KEY, _block_number int8, _id text)");
   expect(await errorsOf(pipe)).toContainEqual(expect.stringMatching(/_block_number.* public.t /));
 });
 
 test("a view, a materialized view and a foreign table in `tables` are refused as what they are", async () => {
-  const pipe = await newPipe({ tables: ["t", "v", "m", "f"] });
+  const pipe = await newAwsPipe({ tables: ["t", "v", "m", "f"] });
   await pipe.postgres(`CREATE TABLE t (id int PRIMARY KEY); CREATE VIEW v AS TABLE t; CREATE MATERIALIZED VIEW m AS TABLE t;
     CREATE FOREIGN DATA WRAPPER w; CREATE SERVER s FOREIGN DATA WRAPPER w; CREATE FOREIGN TABLE f (id int) SERVER s`);
   expect(await walhouse(pipe.env, "setup")).toMatchObject(
@@ -105,7 +105,7 @@ test("a view, a materialized view and a foreign table in `tables` are refused as
 });
 
 test("a read-only database is named, and the script opens it for the role", async () => {
-  const pipe = await newPipe();
+  const pipe = await newAwsPipe();
   await pipe.postgres(
     `CREATE TABLE t (id int PRIMARY KEY); ALTER DATABASE ${pipe.name} SET default_transaction_read_only = on`,
   );
@@ -115,7 +115,7 @@ test("a read-only database is named, and the script opens it for the role", asyn
 });
 
 test("the script never publishes whole a table that had a column list", async ({ skip }) => {
-  const pipe = await newPipe();
+  const pipe = await newAwsPipe();
   skip(Number(await pipe.postgres("SHOW server_version_num")) < 150000);
   await pipe.postgres(
     `CREATE TABLE t (id int PRIMARY KEY, secret text); CREATE PUBLICATION ${pipe.name} FOR TABLE t (id)`,

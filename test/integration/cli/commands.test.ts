@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { walhouse } from "../../support/cli.ts";
 import { begin, expectSame, lines } from "../../support/expectations.ts";
-import { newPipe } from "../../support/new-pipe.ts";
+import { newAwsPipe } from "../../support/new-pipe.ts";
 
 const LEDGER =
   "CREATE TABLE ledger (id int PRIMARY KEY, memo text); INSERT INTO ledger SELECT n, 'm' || n FROM generate_series(1, 900) n";
@@ -9,7 +9,7 @@ const ok = (pattern) => ({ code: 0, output: expect.stringMatching(pattern) });
 const fails = (pattern) => ({ code: 1, output: expect.stringMatching(pattern) });
 
 test("check, setup, sync, status and teardown, in the order a user meets them", async () => {
-  const pipe = await newPipe();
+  const pipe = await newAwsPipe();
   await pipe.postgres(`${LEDGER}; CREATE TABLE trail (line text)`);
   expect(await walhouse(pipe.env, "status")).toMatchObject(fails(/walhouse setup.*NOT_SET_UP/));
   expect(await walhouse(pipe.env, "check")).toMatchObject(
@@ -67,7 +67,7 @@ test("check, setup, sync, status and teardown, in the order a user meets them", 
 });
 
 test("verify names the key that differs, and refresh mends it", async () => {
-  const pipe = await newPipe();
+  const pipe = await newAwsPipe();
   await begin(pipe, LEDGER);
   await pipe.clickhouse("ALTER TABLE ledger UPDATE memo = 'forged' WHERE id = 617 SETTINGS mutations_sync = 2");
   expect(await walhouse(pipe.env, "verify")).toMatchObject(
@@ -79,7 +79,7 @@ test("verify names the key that differs, and refresh mends it", async () => {
 });
 
 test("pause holds changes on the queue until resume", async () => {
-  const pipe = await newPipe();
+  const pipe = await newAwsPipe();
   await begin(pipe, LEDGER);
   await walhouse(pipe.env, "pause");
   await pipe.postgres("DELETE FROM ledger WHERE id > 1");
@@ -91,7 +91,7 @@ test("pause holds changes on the queue until resume", async () => {
 });
 
 test("sync fails naming a paused table, with no row contents", async () => {
-  const pipe = await newPipe();
+  const pipe = await newAwsPipe();
   await begin(pipe, LEDGER);
   await pipe.clickhouse("ALTER TABLE ledger ADD CONSTRAINT brief CHECK length(memo) < 5");
   await pipe.postgres("INSERT INTO ledger VALUES (0, 'confidential')");

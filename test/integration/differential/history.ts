@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
 import { catchUp } from "../../../packages/pipeline/api/catch-up.ts";
-import { openPipe } from "../../support/pipe.ts";
+import { onEmbeddedStore, openPipe } from "../../support/pipe.ts";
 import { Random } from "../../support/random.ts";
 import { FUNCTIONS, MARKER, SETUP } from "./column-types.ts";
 import { assertEqual, assertTruthful, watchQueue } from "./compare.ts";
@@ -244,7 +244,7 @@ export async function runHistory(stackEnv, seed) {
     parallelChunks: 1,
   };
   const settings = randomSettings(random);
-  const pipe = await openPipe(stackEnv, settings, tuning);
+  const pipe = await openPipe(seed % 4 === 0 ? stackEnv : onEmbeddedStore(stackEnv), settings, tuning);
   const database = await Database.connect(pipe.env.WALHOUSE_POSTGRES_URL);
   const history = new History(pipe, database, random, isHarmless(seed));
   try {

@@ -1,11 +1,11 @@
 import { afterEach, expect, test, vi } from "vitest";
 import { begin, lines } from "../../support/expectations.ts";
-import { newPipe } from "../../support/new-pipe.ts";
+import { newAwsPipe } from "../../support/new-pipe.ts";
 
 afterEach(() => vi.useRealTimers());
 
 async function hourly() {
-  const pipe = await newPipe({ syncInterval: 3600, batchSize: 10 });
+  const pipe = await newAwsPipe({ syncInterval: 3600, batchSize: 10 });
   await begin(pipe, "CREATE TABLE t (id serial PRIMARY KEY)");
   const insert = (rows) => pipe.postgres(`INSERT INTO t SELECT FROM generate_series(1, ${rows})`);
   const fire = async (name) => {
@@ -45,7 +45,7 @@ test("batch-sync's own schedule ends a batch that the poller has not", async () 
 });
 
 test("an idle pipe leaves ClickHouse alone", async () => {
-  const pipe = await newPipe();
+  const pipe = await newAwsPipe();
   await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY)");
   const calls = ["query", "command", "insert"].map((method) => vi.spyOn(pipe.host.runtime.target, method));
   const { cursor } = await pipe.host.runtime.state.sync.head();
