@@ -4,6 +4,7 @@ import { keyless } from "./keyless.ts";
 import { latency } from "./latency.ts";
 import { RUNS } from "./measure.ts";
 import { inserts, pgbench } from "./peer.ts";
+import { plan } from "./plan.ts";
 import { scale, stages } from "./scale.ts";
 import { sizes } from "./sizes.ts";
 import { sortKey } from "./sort-key.ts";
@@ -20,10 +21,11 @@ const BENCHMARKS = {
   sizes,
   "sort-key": sortKey,
   keyless,
+  plan,
   tables,
   usage,
 };
-const QUICK = ["inserts", "pgbench", "latency", "bundles", "stages", "sort-key", "keyless", "tables"];
+const QUICK = ["inserts", "pgbench", "latency", "bundles", "stages", "sort-key", "keyless", "plan", "tables"];
 
 const names = process.argv.length > 2 ? process.argv.slice(2) : QUICK;
 const unknown = names.find((name) => !Object.hasOwn(BENCHMARKS, name));

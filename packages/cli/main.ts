@@ -4,6 +4,7 @@ import { explain, toProblem } from "../core/errors.ts";
 import type { Pipe } from "../pipeline/api/pipe.ts";
 import { growHeapFreely } from "../system/heap.ts";
 import { pause, refresh, resume, tearDown } from "./commands/control.ts";
+import { plan } from "./commands/plan.ts";
 import { run } from "./commands/run.ts";
 import { check, setup } from "./commands/setup.ts";
 import { status } from "./commands/status.ts";
@@ -48,6 +49,10 @@ command("status", "show the lag, and each table's state")
   .option("--json", "print JSON, with each table's history")
   .action(withPipe(status));
 command("verify [tables...]", "compare the contents of the two databases").action(withPipe(verify));
+command("plan [files...]", "say what migrations would do to the pipe; with no file, read standard input")
+  .option("--json", "print the plan as JSON")
+  .addOption(new Option("--fail-on <effect>", "also fail if existing rows would be copied").choices(["copy"]))
+  .action(withPipe(plan));
 command("refresh <tables...>", "ask for a new copy").action(withPipe(refresh));
 command("pause", "stop writing to ClickHouse; changes wait on the queue").action(withPipe(pause));
 command("resume", "write to ClickHouse again").action(withPipe(resume));

@@ -5,7 +5,7 @@ import type { Telemetry } from "../core/metrics.ts";
 /** Names come from the database, and must not be able to steer the terminal. */
 const printable = (text: string): string => text.replace(/[^\P{Cc}\n]/gu, (char) => JSON.stringify(char).slice(1, -1));
 
-type Colour = "bold" | "dim" | "green" | "red" | "yellow";
+export type Colour = "bold" | "dim" | "green" | "red" | "yellow";
 
 export function say(text = "", colour?: Colour): void {
   console.log(colour ? styleText(colour, printable(text)) : printable(text));

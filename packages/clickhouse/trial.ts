@@ -1,8 +1,10 @@
-import { hasCode } from "../core/errors.ts";
+import { hasCode, WalhouseError } from "../core/errors.ts";
 import { type Layout, placeColumns } from "../core/table/layout.ts";
+import type { FencedAlter, TargetTable } from "../core/table/target-table.ts";
 import { concurrently } from "../system/concurrently.ts";
 import { newId } from "../system/ids.ts";
-import { createSql, ownerComment } from "./ddl/statements.ts";
+import { type Addition, describeAddition } from "./ddl/additions.ts";
+import { createSql, fencedSql, ownerComment } from "./ddl/statements.ts";
 import { quoteName, quoteText } from "./quote.ts";
 import type { Target } from "./target.ts";
 
@@ -33,16 +35,52 @@ function trialSql(currentName: string, layout: Layout): string {
 const drop = (target: Target, name: string): Promise<void> =>
   target.command(`DROP TABLE IF EXISTS ${quoteName(name)} SYNC`);
 
-/** Has ClickHouse create an empty table, and drops it at once. Returns its words if it refuses. */
-export async function whyRefused(target: Target, name: string, sql: string): Promise<string | undefined> {
+/** Has ClickHouse create an empty table and run statements on it, and drops it at once. Returns its words if it refuses. */
+async function whyRefused(target: Target, statementsFor: (name: string) => string[]): Promise<string | undefined> {
+  const name = TRIAL_PREFIX + newId();
   try {
-    await target.command(sql);
+    for (const sql of statementsFor(name)) await target.command(sql);
     return undefined;
   } catch (error) {
     if (!hasCode(error, "CLICKHOUSE_REJECTED", "TARGET_CHANGED")) throw error;
     return error.message;
   } finally {
     await drop(target, name);
+  }
+}
+
+/** A user's comment would take the place of the mark by which a trial's table is known. */
+const twinSql = (table: TargetTable, currentName: string, additions: Addition[]): string =>
+  createSql(
+    { ...table, currentName },
+    TRIAL_OWNER,
+    additions.filter(({ kind }) => kind !== "comment"),
+  );
+
+/** Tries ALTERs on an empty twin of a table. */
+export const whyAltersRefused = (
+  target: Target,
+  table: TargetTable,
+  additions: Addition[],
+  alters: FencedAlter[],
+): Promise<string | undefined> =>
+  whyRefused(target, (name) => [twinSql(table, name, additions), ...alters.map((alter) => fencedSql(name, alter))]);
+
+/** Throws if a new table can be created, but not with the additions of the table `from`. It names the first at fault. */
+export async function requireAdditionsFit(
+  target: Target,
+  table: TargetTable,
+  additions: Addition[],
+  from: string,
+): Promise<void> {
+  const refusalOf = (count: number): Promise<string | undefined> =>
+    whyRefused(target, (name) => [twinSql(table, name, additions.slice(0, count))]);
+  if (additions.length === 0 || !(await refusalOf(additions.length)) || (await refusalOf(0))) return;
+  for (const [place, addition] of additions.entries()) {
+    const refusal = await refusalOf(place + 1);
+    if (!refusal) continue;
+    const message = `ClickHouse table ${from} must be rebuilt, and ${describeAddition(addition)} cannot be carried over. ${refusal}`;
+    throw new WalhouseError("ADDITION_BLOCKS", message);
   }
 }
 
@@ -61,8 +99,7 @@ export async function tryLayouts(target: Target, layouts: Layout[]): Promise<Map
   const refusals = new Map<Layout, string>();
   const groups = [...Map.groupBy(layouts, (layout) => trialSql("", layout)).values()];
   await concurrently(groups, TRIALS_AT_ONCE, async (alike) => {
-    const name = TRIAL_PREFIX + newId();
-    const refusal = alike[0] && (await whyRefused(target, name, trialSql(name, alike[0])));
+    const refusal = await whyRefused(target, (name) => [trialSql(name, alike[0] as Layout)]);
     if (refusal) for (const layout of alike) refusals.set(layout, refusal);
   });
   return refusals;

@@ -14,6 +14,12 @@ export const ERRORS = {
   ],
   PROGRAM_MISSING: ["stop", "run", "Install the program and run the command again."],
   LOCAL_STACK_FAILED: ["stop", "run", "See the logs in the stack's folder, or start it with another --dir."],
+  MIGRATION_UNREADABLE: ["stop", "run", "Name SQL files that are saved in UTF-8, or pipe the SQL in."],
+  SHADOW_UNFIT: [
+    "stop",
+    "run",
+    "Set WALHOUSE_SHADOW_URL to an empty database of its own, with the source's major version and extensions.",
+  ],
   NOT_SET_UP: ["stop", "run", "Run `walhouse setup`."],
   PIPE_PAUSED: ["stop", "run", "Run `walhouse resume`."],
   FORMAT_UNKNOWN: ["stop", "run", "A newer release wrote this. Deploy that release again."],

@@ -8,20 +8,19 @@ import { condaBin } from "./conda.js";
 const OLDEST_MAJOR = 14;
 const DEFAULT_MAJOR = 18;
 
-/** Zero where the folder holds no server. */
-async function majorIn(bin: string): Promise<number> {
-  const reply = await promisify(execFile)(path.join(bin, "postgres"), ["--version"]).catch(() => undefined);
+/** Zero where the folder lacks the program. */
+async function majorIn(bin: string, program = "postgres"): Promise<number> {
+  const reply = await promisify(execFile)(path.join(bin, program), ["--version"]).catch(() => undefined);
   return Number(reply?.stdout.match(/\d+/)?.[0] ?? 0);
 }
 
-async function installed(): Promise<string | undefined> {
-  const onPath = (process.env.PATH ?? "").split(path.delimiter).map((dir) => path.join(dir, "postgres"));
+async function installed(program: string, suits: (major: number) => boolean): Promise<string | undefined> {
+  const onPath = (process.env.PATH ?? "").split(path.delimiter);
   // Debian's and Red Hat's packages keep the server off the PATH.
-  const packaged = fs.globSync(["/usr/lib/postgresql/*/bin/postgres", "/usr/pgsql-*/bin/postgres"]).sort().reverse();
-  for (const server of [...onPath, ...packaged].filter((file) => fs.existsSync(file))) {
-    const bin = path.dirname(fs.realpathSync(server));
-    if ((await majorIn(bin)) >= OLDEST_MAJOR) return bin;
-  }
+  const packaged = fs.globSync(["/usr/lib/postgresql/*/bin", "/usr/pgsql-*/bin"]).sort().reverse();
+  const files = [...onPath, ...packaged].map((dir) => path.join(dir, program)).filter((file) => fs.existsSync(file));
+  for (const bin of files.map((file) => path.dirname(fs.realpathSync(file))))
+    if (suits(await majorIn(bin, program))) return bin;
   return undefined;
 }
 
@@ -51,5 +50,30 @@ export async function findPostgres(): Promise<string> {
     const problem = `WALHOUSE_POSTGRES_VERSION is ${version}, but must be a major version of ${OLDEST_MAJOR} or more`;
     throw new WalhouseError("ENVIRONMENT_INVALID", problem);
   }
-  return (await installed()) ?? fromConda(DEFAULT_MAJOR);
+  return (await installed("postgres", (major) => major >= OLDEST_MAJOR)) ?? fromConda(DEFAULT_MAJOR);
+}
+
+/** The folder with a `pg_dump` that can read a server of this major version, and if asked, with such a server too. */
+export async function findPrograms(major: number, kind: "client" | "server"): Promise<string> {
+  const [program, suits] =
+    kind === "server"
+      ? ["postgres", (found: number) => found === major]
+      : ["pg_dump", (found: number) => found >= major];
+  const given = process.env.WALHOUSE_POSTGRES_BIN;
+  const bin = given && suits(await majorIn(given, program)) ? path.resolve(given) : await installed(program, suits);
+  try {
+    return bin && fs.existsSync(path.join(bin, "pg_dump"))
+      ? bin
+      : await condaBin(`postgres-${major}`, `postgresql=${major}`);
+  } catch (error) {
+    const [wanted, debian] =
+      kind === "server"
+        ? [`pg_dump and the server of PostgreSQL ${major}`, `postgresql-${major}`]
+        : [`pg_dump of PostgreSQL ${major} or newer`, `postgresql-client-${major}`];
+    throw new WalhouseError(
+      "PROGRAM_MISSING",
+      `A plan needs ${wanted}, and ${toProblem(error).message}. It takes them from the PATH or WALHOUSE_POSTGRES_BIN ` +
+        `(apt install ${debian}, brew install postgresql@${major}), or fetches them with micromamba`,
+    );
+  }
 }

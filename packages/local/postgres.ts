@@ -26,6 +26,8 @@ const SETTINGS = {
   max_prepared_transactions: 8,
 };
 
+const THROWAWAY = { fsync: "off", autovacuum: "off", max_connections: 20, max_locks_per_transaction: 4096 };
+
 // Postgres refuses to run as root, and another user may not reach the programs or the data (/root is private).
 // So it runs as `nobody` and keeps one capability, root's access to files. The secure bit makes access(2) honour it.
 const AS_NOBODY = [
@@ -64,21 +66,28 @@ async function ensureDatabase(server: string, name: string): Promise<void> {
   try {
     await client.connect();
     const found = await client.query("SELECT FROM pg_database WHERE datname = $1", [name]);
-    if (found.rowCount === 0) await client.query(`CREATE DATABASE ${name}`);
+    if (found.rowCount === 0) await client.query(`CREATE DATABASE ${pg.escapeIdentifier(name)}`);
   } finally {
     await client.end();
   }
 }
 
-export async function preparePostgres(site: Site, database: string): Promise<LocalPostgres> {
-  const bin = await findPostgres();
+/** A `throwaway` server gives up durability for speed. */
+export async function preparePostgres(
+  site: Site,
+  database: string,
+  options: { bin?: string; throwaway?: boolean } = {},
+): Promise<LocalPostgres> {
+  const bin = options.bin ?? (await findPostgres());
   const data = path.join(site.dir, "postgres");
   const passwordFile = `${data}.password`;
   if (!fs.existsSync(data)) await createCluster(site, bin, data, passwordFile);
 
   const port = await freePort();
   const server = `postgres://postgres:${fs.readFileSync(passwordFile, "utf8")}@${HOST}:${port}`;
-  const flags = Object.entries({ ...SETTINGS, port }).map(([name, value]) => `--${name}=${value}`);
+  const flags = Object.entries({ ...SETTINGS, ...(options.throwaway && THROWAWAY), port }).map(
+    ([name, value]) => `--${name}=${value}`,
+  );
   const command = commandFor(bin, "postgres", "-D", data, ...flags);
   // Without a valid locale in its environment, the server refuses to start on macOS.
   const env = { ...process.env, LC_ALL: "C" };
@@ -86,7 +95,7 @@ export async function preparePostgres(site: Site, database: string): Promise<Loc
     ensureDatabase(server, database),
   );
   return {
-    url: `${server}/${database}`,
+    url: `${server}/${encodeURIComponent(database)}`,
     bin,
     start: () => service.start(),
     stop: (mode) => service.stop(SHUTDOWN_SIGNALS[mode]),

@@ -1,13 +1,13 @@
 import type { ChildProcess } from "node:child_process";
 
-type Stdio = "ignore" | "inherit" | number;
+type Stdio = "ignore" | "pipe" | "inherit" | number;
 
 export interface TetherOptions {
   stdio: [Stdio, Stdio, Stdio];
   cwd?: string;
   env?: NodeJS.ProcessEnv;
   /** What the program's process group receives when its parent is gone. */
-  orphanSignal?: "KILL" | "QUIT";
+  orphanSignal?: "KILL" | "QUIT" | "TERM";
 }
 
 /**

@@ -55,8 +55,9 @@ export function expiryOf(clickhouse: Query, table: TableDefinition, layout: Layo
   const structure = [`${place} UInt32`, ...read.map((column) => `${quoteName(column.name)} ${wireType(column)}`)];
   async function find(rows: (string | null)[][]): Promise<Set<number>> {
     if (rows.length === 0) return new Set();
+    // Brackets around one value make no tuple, and with one column ClickHouse wants none.
     const tuples = rows.map(
-      (texts, index) => `tuple(${[index, ...read.map((column, cell) => cellSql(column, texts[cell] ?? null))].join()})`,
+      (texts, index) => `(${[index, ...read.map((column, cell) => cellSql(column, texts[cell] ?? null))].join()})`,
     );
     const expired = await clickhouse<Record<string, number>>(
       `${derived.length > 0 ? `WITH ${derived.join(", ")}` : ""} SELECT ${place}

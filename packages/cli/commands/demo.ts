@@ -1,16 +1,19 @@
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { isDeepStrictEqual } from "node:util";
 import { startStack } from "../../local/stack.ts";
 import { Host } from "../../pipeline/api/host.ts";
 import { Pipe } from "../../pipeline/api/pipe.ts";
+import { planLines } from "../plan-report.ts";
 import { alignRows, complain, count, quietTelemetry, say } from "../terminal.ts";
 
 const SHOP = `
   CREATE TABLE public.products (id int PRIMARY KEY, name text NOT NULL, price numeric(8,2), shelf text);
   CREATE TABLE public.orders (id bigint PRIMARY KEY, product int NOT NULL, quantity int NOT NULL, placed timestamptz);
   INSERT INTO public.products VALUES (1, 'kettle', 24.90, 'A1'), (2, 'teapot', 18.50, 'A2'), (3, 'mug', 6.00, 'B7');
-  INSERT INTO public.orders SELECT n, 1 + n % 3, 1 + n % 5, now() - n * interval '1 minute' FROM generate_series(1, 20000) n`;
+  INSERT INTO public.orders SELECT n, 1 + n % 3, 1 + n % 5, now() - n * interval '1 minute' FROM generate_series(1, 20000) n;
+  ANALYZE`;
 
 const MIGRATION = [
   "ALTER TABLE public.products ADD fee numeric(6,2) DEFAULT 19.99, ADD tier text NOT NULL DEFAULT 'basic'",
@@ -51,17 +54,22 @@ async function tour(host: Host): Promise<void> {
   (await pipe.sync()).problems.forEach(complain);
   await sideBySide(host);
 
-  step("2. Migrate Postgres, and keep writing");
-  for (const statement of MIGRATION) {
-    say(`   ${statement.replace("public.", "")};`);
-    await runtime.source.query(statement);
-  }
-  (await pipe.sync()).problems.forEach(complain);
+  step("2. Plan a migration");
+  for (const statement of MIGRATION) say(`   ${statement.replace("public.", "")};`);
+  say();
+  const plan = await pipe.plan(MIGRATION.join(";\n"));
+  for (const [text, colour] of planLines(plan)) say(text && `   ${text}`, colour);
 
-  step("3. What walhouse did in ClickHouse");
-  for (const { target, history } of (await pipe.status()).tables) {
-    for (const { ddl, refresh } of history.slice(1))
-      for (const line of refresh ? [`-- copied ${target} again: ${refresh}`] : ddl) say(`   ${line}`);
+  step("3. Run it, and see whether the plan came true");
+  for (const statement of MIGRATION) await runtime.source.query(statement);
+  (await pipe.sync()).problems.forEach(complain);
+  for (const { table, history } of (await pipe.status()).tables) {
+    const [planned, since] = [plan.tables.find((each) => each.table === table), history.slice(1)];
+    const copied = since.some(({ refresh }) => refresh);
+    const ddl = since.flatMap((entry) => entry.ddl);
+    if (isDeepStrictEqual(ddl, planned?.ddl) && copied === (planned?.effect === "copy"))
+      say(`   ${table} got that very DDL, and was ${copied ? "" : "not "}copied again`, "green");
+    else complain(`   ${table} did not go as planned`);
   }
 
   step("4. Earlier rows read the defaults. The dropped column stays, with NULL in later rows");

@@ -1,5 +1,5 @@
 // Copies retained rows from a table to the one that is rebuilt to replace it. They keep their versions.
-import { WalhouseError } from "../../core/errors.ts";
+import { hasCode, WalhouseError } from "../../core/errors.ts";
 import { isKeyless, keyColumns, type Layout, type LayoutColumn, metadataNames } from "../../core/table/layout.ts";
 import type { Region } from "../../core/table/retained.ts";
 import type { TargetTable } from "../../core/table/target-table.ts";
@@ -12,12 +12,16 @@ import { nameList, quoteName, quoteText } from "../quote.ts";
 import type { Target } from "../target.ts";
 import { inRegions, liveRowsIn } from "./regions.ts";
 
+/** Both methods throw RETAINED_ROWS_BLOCK if a value does not convert to its column's new type. */
 export interface Carry {
-  /** The statement for the rows that meet a condition. */
-  sql(condition: string): string;
-  /** The columns whose values it converts, and at which it fails if one does not convert. */
-  converted: string[];
+  /** Carries the rows that meet a condition. */
+  run(target: Target, condition: string): Promise<void>;
+  /** Reads all the rows, and writes none. */
+  rehearse(target: Target): Promise<void>;
 }
+
+/** These keep ClickHouse from trying the conversions on rows that are not carried. */
+const UNMERGED = "query_plan_filter_push_down = 0, query_plan_merge_filters = 0";
 
 const nulls = (value: string, type: string): string =>
   type.startsWith("Array") ? `countEqual(${value}, NULL)` : `isNull(${value})`;
@@ -55,14 +59,28 @@ export function planCarry(old: TableDefinition, oldLayout: Layout, successor: Ta
   }
   const converted = columns.filter(({ isLost }) => isLost);
   const anyLost = ["0", ...converted.map(({ isLost }) => isLost)].join(" OR ");
-  // The settings keep ClickHouse from trying the conversions on rows that are not carried.
+  const rows = (condition: string): string => `FROM (SELECT * FROM ${quoteName(old.name)} FINAL
+    WHERE ${condition} AND ${inRegions(retained, oldLayout)}) WHERE NOT throwIf(${anyLost})`;
+  const execute = (target: Target, sql: string): Promise<void> =>
+    target.insertSelect(sql).catch((error: unknown) => {
+      if (converted.length === 0 || !hasCode(error, "CLICKHOUSE_REJECTED")) throw error;
+      const names = converted.map(({ to }) => to).join(" or ");
+      throw new WalhouseError(
+        "RETAINED_ROWS_BLOCK",
+        `Some retained rows of ${old.name} do not convert to the new type of ${names}`,
+      );
+    });
+  const [names, values] = [
+    columns.map(({ to }) => quoteName(to)).join(", "),
+    columns.map(({ value }) => value).join(", "),
+  ];
   return {
-    converted: converted.map(({ to }) => to),
-    sql: (condition) => `INSERT INTO ${quoteName(currentName)} (${columns.map(({ to }) => quoteName(to)).join(", ")})
-      SETTINGS ${fenceSetting(fence)}, query_plan_filter_push_down = 0, query_plan_merge_filters = 0
-      SELECT ${columns.map(({ value }) => value).join(", ")}
-      FROM (SELECT * FROM ${quoteName(old.name)} FINAL WHERE ${condition} AND ${inRegions(retained, oldLayout)})
-      WHERE NOT throwIf(${anyLost})`,
+    run: (target, condition) =>
+      execute(
+        target,
+        `INSERT INTO ${quoteName(currentName)} (${names}) SETTINGS ${fenceSetting(fence)}, ${UNMERGED} SELECT ${values} ${rows(condition)}`,
+      ),
+    rehearse: (target) => execute(target, `SELECT sum(ignore(${values})) ${rows("1")} SETTINGS ${UNMERGED}`),
   };
 }
 

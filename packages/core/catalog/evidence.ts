@@ -5,7 +5,7 @@ interface KeptLeaf extends LeafReading {
   rewritten: boolean;
 }
 
-export function keptLeaves(before: SourceTable, now: TableReading): KeptLeaf[] {
+export function keptLeaves(before: Pick<SourceTable, "leaves">, now: TableReading): KeptLeaf[] {
   const old = new Map(before.leaves.map((leaf) => [leaf.oid, leaf]));
   return now.leaves
     .filter((leaf) => old.get(leaf.oid)?.link === leaf.link)

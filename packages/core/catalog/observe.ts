@@ -40,7 +40,7 @@ export function affectedTables(
 
 /** The leaves that must be probed: those whose file has changed, and the new ones of tables whose rows are appended. */
 export function leavesToProbe(
-  previous: SourceTable[],
+  previous: Pick<SourceTable, "oid" | "leaves">[],
   tables: TableReading[],
 ): Record<"rewritten" | "added", number[]> {
   const before = new Map(previous.map((table) => [table.oid, table]));

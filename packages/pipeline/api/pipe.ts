@@ -1,8 +1,11 @@
 import type { Telemetry } from "../../core/metrics.ts";
 import { parseSettings, type Settings, type SettingsInput } from "../../core/settings/settings.ts";
+import type { Migration } from "../../plan/migration-files.ts";
+import type { Plan } from "../../plan/report.ts";
 import { loadSettings } from "../../system/settings-file.ts";
 import { changeControl } from "./control.ts";
 import { Host } from "./host.ts";
+import { type PlanOptions, plan } from "./plan.ts";
 import { type Preflight, preflight } from "./preflight.ts";
 import { type RefreshNotice, refresh } from "./refresh.ts";
 import { type SetupReport, setup } from "./setup.ts";
@@ -48,6 +51,15 @@ export class Pipe {
 
   verify(tables: string[] = [], options: VerifyOptions = {}): Promise<TableVerdict[]> {
     return verify(this.#host, tables, options);
+  }
+
+  /** Takes the SQL of one migration, or several migrations in order. */
+  plan(migrations: string | Migration[], options: PlanOptions = {}): Promise<Plan> {
+    return plan(
+      this.#host.runtime,
+      typeof migrations === "string" ? [{ name: "migration", sql: migrations }] : migrations,
+      options,
+    );
   }
 
   refresh(tables: string[]): Promise<RefreshNotice[]> {

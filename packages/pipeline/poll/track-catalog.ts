@@ -7,6 +7,7 @@ import { isPattern, parseTableName, qualified } from "../../core/settings/table-
 import { identityText, isOtherSource } from "../../core/stream/checkpoints.ts";
 import { epochOf, type Position, positionAt } from "../../core/stream/position.ts";
 import type { Snapshot } from "../../core/stream/snapshot.ts";
+import { filteredNames, leftOutOf } from "../../postgres/catalog/membership.ts";
 import { type CatalogReading, readCatalog } from "../../postgres/catalog/read-catalog.ts";
 import { LockBudget } from "../../postgres/connection/lock-budget.ts";
 import type { Session } from "../../postgres/connection/session.ts";
@@ -15,7 +16,7 @@ import { hasRowsBefore, mayBePrefilled } from "../../postgres/scan/tables.ts";
 import { reportGap } from "../gap.ts";
 import type { Runtime } from "../runtime.ts";
 import { createAppendPublication, noteAppendPublication, withoutUnstreamed } from "./append-publication.ts";
-import { filteredNames, leftOutOf, maintainPublications } from "./maintain-publication.ts";
+import { maintainPublications } from "./maintain-publications.ts";
 import type { PollerProgress } from "./progress.ts";
 
 interface Tracking {

@@ -1,21 +1,12 @@
-import {
-  type Addition,
-  adapt,
-  additionsOf,
-  describeAddition,
-  digestOf,
-  renamesBetween,
-} from "../../clickhouse/ddl/additions.ts";
+import { type Addition, adapt, additionsOf, digestOf, renamesBetween } from "../../clickhouse/ddl/additions.ts";
 import { readDefinition, type TableDefinition } from "../../clickhouse/ddl/definition.ts";
 import { createSql } from "../../clickhouse/ddl/statements.ts";
-import { whyRefused } from "../../clickhouse/trial.ts";
-import { hasCode, WalhouseError } from "../../core/errors.ts";
+import { requireAdditionsFit } from "../../clickhouse/trial.ts";
+import { hasCode } from "../../core/errors.ts";
 import { Overrides } from "../../core/settings/overrides.ts";
-import { type Placement, scratchName } from "../../core/table/placement.ts";
+import { type Placement } from "../../core/table/placement.ts";
 import { type Replica, targetOf } from "../../core/table/replica.ts";
 import type { Predecessor, TargetTable } from "../../core/table/target-table.ts";
-import { newId } from "../../system/ids.ts";
-import type { Runtime } from "../runtime.ts";
 import type { SyncRun } from "./run.ts";
 
 export interface Inheritance {
@@ -54,22 +45,6 @@ export function notePredecessor(run: SyncRun, { oid, source }: Replica, found: I
   run.apply(oid, { kind: "predecessor-found", predecessor, orphan });
 }
 
-function refusalOf({ target, owner }: Runtime, table: TargetTable, additions: Addition[]): Promise<string | undefined> {
-  const currentName = scratchName(newId());
-  return whyRefused(target, currentName, createSql({ ...table, currentName }, owner, additions));
-}
-
-/** Tries the additions one more at a time, to name the first that ClickHouse refuses. */
-async function blameAddition(runtime: Runtime, table: TargetTable, additions: Addition[], from: string): Promise<void> {
-  if (await refusalOf(runtime, table, [])) return;
-  for (const [place, addition] of additions.entries()) {
-    const refusal = await refusalOf(runtime, table, additions.slice(0, place + 1));
-    if (!refusal) continue;
-    const message = `ClickHouse table ${from} must be rebuilt, and ${describeAddition(addition)} cannot be carried over. ${refusal}`;
-    throw new WalhouseError("ADDITION_BLOCKS", message);
-  }
-}
-
 /** Creates a replica's table, with all that users have added to the table that it will replace. */
 export async function createTable(run: SyncRun, replica: Replica, placement: Placement): Promise<void> {
   const { runtime } = run;
@@ -84,7 +59,7 @@ export async function createTable(run: SyncRun, replica: Replica, placement: Pla
     await runtime.target.command(createSql(table, runtime.owner, additions));
   } catch (error) {
     if (found && additions.length > 0 && hasCode(error, "CLICKHOUSE_REJECTED", "TARGET_CHANGED"))
-      await blameAddition(runtime, table, additions, found.definition.name);
+      await requireAdditionsFit(runtime.target, table, additions, found.definition.name);
     throw error;
   }
 }

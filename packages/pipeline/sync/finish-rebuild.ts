@@ -2,7 +2,6 @@ import { digestOf } from "../../clickhouse/ddl/additions.ts";
 import { planCarry, requireDistinctKeys } from "../../clickhouse/rows/carry.ts";
 import { keyRanges } from "../../clickhouse/rows/key-ranges.ts";
 import { liveRowsIn } from "../../clickhouse/rows/regions.ts";
-import { hasCode, WalhouseError } from "../../core/errors.ts";
 import { isKeyless, type Layout, metadataNames, orderColumns } from "../../core/table/layout.ts";
 import type { Placement } from "../../core/table/placement.ts";
 import { type Replica, targetOf } from "../../core/table/replica.ts";
@@ -39,11 +38,7 @@ async function carryRetained(run: SyncRun, replica: Replica, found: Inheritance)
   const carry = planCarry(definition, layout, table, retained);
   const endMs = Date.now() + TURN_MS;
   for await (const { condition, upTo } of keyRanges((sql) => target.query(sql), old, ROWS_PER_INSERT, carriedTo)) {
-    await target.insertSelect(carry.sql(condition)).catch((error: unknown) => {
-      if (carry.converted.length === 0 || !hasCode(error, "CLICKHOUSE_REJECTED")) throw error;
-      const message = `Some retained rows of ${old.name} do not convert to the new type of ${carry.converted.join(" or ")}`;
-      throw new WalhouseError("RETAINED_ROWS_BLOCK", message);
-    });
+    await carry.run(target, condition);
     run.apply(oid, { kind: "rows-carried", to: upTo ?? "end" });
     if (upTo && (Date.now() > endMs || run.timeLeftMs() < 0)) return false;
   }

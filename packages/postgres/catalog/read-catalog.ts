@@ -27,6 +27,9 @@ export interface CatalogReading extends Reading {
   unmatched: string[];
 }
 
+/** What the role is taken to own, in a database where it stands in for another. */
+export type Ownership = Record<keyof Publications, boolean> & { table: (oid: number) => boolean };
+
 const SERVER = `SELECT pg_current_snapshot()::text AS snapshot, current_setting('server_version_num')::int AS version,
   to_regclass('pg_catalog.pg_dist_partition') IS NOT NULL AS "hasCitus"`;
 
@@ -61,6 +64,7 @@ export async function readCatalog(
   session: Session,
   settings: Settings,
   filtered: string[] = [],
+  ownership?: Ownership,
 ): Promise<CatalogReading> {
   await session.query("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY");
   const { snapshot, version, hasCitus } = await session.one<{ snapshot: string; version: number; hasCitus: boolean }>(
@@ -68,6 +72,11 @@ export async function readCatalog(
   );
   const publications = await readPublications(session, settings.name);
   const all = await listRelations(session);
+  if (ownership) {
+    for (const relation of all) relation.owned = ownership.table(relation.oid);
+    for (const [kind, publication] of Object.entries(publications))
+      publication.owned = ownership[kind as keyof Publications];
+  }
   const { selected, namedInFull, unmatched, negated } = selectTables(all, settings.tables);
   const oids = selected.map((table) => table.oid);
   const relations = Map.groupBy(await session.query<RelationRow>(RELATIONS, [oids]), (row) => row.root);

@@ -15,10 +15,14 @@ function refuseKnownPooler({ hostname, port }: URL): void {
 }
 
 /** psql lets these parameters replace parts of the URL. Passing over them would lead to another database than psql's. */
-function refuseSecondAddress(url: URL, address: Record<"host" | "hostaddr" | "port" | "dbname", string>): void {
+function refuseSecondAddress(
+  url: URL,
+  variable: string,
+  address: Record<"host" | "hostaddr" | "port" | "dbname", string>,
+): void {
   for (const [name, value] of Object.entries(address)) {
     if ((url.searchParams.get(name) ?? value) === value) continue;
-    const message = `WALHOUSE_POSTGRES_URL has the parameter "${name}"; give one host, its port and the database before the "?"`;
+    const message = `${variable} has the parameter "${name}"; give one host, its port and the database before the "?"`;
     throw new WalhouseError("ENVIRONMENT_INVALID", message);
   }
 }
@@ -27,17 +31,12 @@ function refuseSecondAddress(url: URL, address: Record<"host" | "hostaddr" | "po
  * TLS is always verified. Only a loopback host or `sslmode=disable` goes without it. `sslmode=verify-ca` skips the
  * host's name only under a CA that the user gave, since anyone can get a certificate from a public CA or from RDS's.
  */
-export function clientConfig(text: string, caPath?: string): ClientConfig {
-  const url = parseUrl(
-    text,
-    "WALHOUSE_POSTGRES_URL",
-    ["postgres", "postgresql"],
-    "postgres://user:password@host:5432/database",
-  );
+export function clientConfig(text: string, caPath?: string, variable = "WALHOUSE_POSTGRES_URL"): ClientConfig {
+  const url = parseUrl(text, variable, ["postgres", "postgresql"], "postgres://user:password@host:5432/database");
   refuseKnownPooler(url);
   const host = url.hostname.replace(/^\[(.*)\]$/, "$1");
   const [port, credentials] = [url.port || "5432", credentialsOf(url)];
-  refuseSecondAddress(url, { host, hostaddr: host, port, dbname: credentials.database });
+  refuseSecondAddress(url, variable, { host, hostaddr: host, port, dbname: credentials.database });
   const inUrl = url.searchParams.get("sslrootcert");
   const ca = caPath ?? (inUrl === "system" ? null : inUrl);
   const mode = url.searchParams.get("sslmode") ?? (LOOPBACK.test(host) && !ca ? "disable" : "verify-full");

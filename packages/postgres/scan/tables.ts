@@ -85,3 +85,15 @@ export function writersOf(session: Session, root: number, xid: number): Promise<
     [root, xid % 2 ** 32, xid],
   );
 }
+
+/** Estimates, by the last ANALYZE or by the counters. A table whose own file is empty has no bytes. */
+export const tableStatistics = (
+  session: Session,
+  leaves: number[],
+): Promise<{ oid: number; rows: number; bytes: number }[]> =>
+  session.query(
+    `SELECT oid, greatest(reltuples::int8, pg_stat_get_live_tuples(oid))::float8 AS rows,
+       CASE WHEN pg_relation_size(oid) > 0 THEN pg_table_size(oid) ELSE 0 END::float8 AS bytes
+     FROM pg_class WHERE oid = ANY($1)`,
+    [leaves],
+  );

@@ -45,7 +45,7 @@ const retype = ({ alter, table }, { name }, type, using) =>
 const swap = (rename, a, b) => [rename(a, "spare"), rename(b, a), rename("spare", b)].join("; ");
 const constant = (s) => `${s.random.pick(["", "NOT NULL"])} DEFAULT ${valueOf(s.type, s.random)}`;
 const dropKey = ({ table, alter }) => `DO $$ BEGIN
-    EXECUTE (SELECT '${alter} DROP CONSTRAINT ' || conname FROM pg_constraint WHERE conrelid = ${table.oid} AND contype IN ('p', 'u'));
+    EXECUTE (SELECT '${alter} DROP CONSTRAINT ' || conname FROM pg_constraint WHERE conrelid = '${table.name}'::regclass AND contype IN ('p', 'u'));
   END $$`;
 const keyOf = ({ columns }) => columns.filter(({ key }) => key);
 const addKey = ({ alter }, columns) =>
@@ -97,7 +97,7 @@ export const DISRUPTIVE = {
   toAnyType: (s) => s.plain && retype(s, s.plain, s.type, valueOf(s.type, s.random)),
   sameTypeUsing: (s) => s.plain && retype(s, s.plain, s.plain.type, valueOf(s.plain.type, s.random)),
   unpublish: ({ table }) =>
-    `DO $$ BEGIN EXECUTE format('ALTER PUBLICATION %I DROP TABLE ${table.name}', current_database()); END $$`,
+    `DO $$ BEGIN EXECUTE format('ALTER PUBLICATION %I DROP TABLE ${table.name}', (SELECT min(pubname) FROM pg_publication)); END $$`,
   truncate: ({ table }) => `TRUNCATE ${table.name}`,
   renameLabel: ({ random }) => `DO $$ BEGIN
     EXECUTE format('ALTER TYPE stage RENAME VALUE %L TO ${`''${freshName("s", random)}''`}', ${valueOf("stage", random)}); END $$`,

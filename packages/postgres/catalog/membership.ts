@@ -1,17 +1,10 @@
+// Which tables belong in the pipe's publications, and what keeps the others out.
 import type { LeftOut, TableReading } from "../../core/catalog/catalog.ts";
-import { hasCode, type Problem } from "../../core/errors.ts";
+import type { Problem } from "../../core/errors.ts";
 import { qualified, type TableName } from "../../core/settings/table-names.ts";
-import { type CatalogReading, namesOf } from "../../postgres/catalog/read-catalog.ts";
-import { canUnpublish } from "../../postgres/catalog/route.ts";
-import type { LockBudget } from "../../postgres/connection/lock-budget.ts";
-import {
-  alterPublicationSql,
-  PUBLICATION_KINDS,
-  publicationNames,
-  requireUsable,
-} from "../../postgres/replication/publication.ts";
-import type { Runtime } from "../runtime.ts";
-import type { PollerLease } from "./progress.ts";
+import { alterPublicationSql, PUBLICATION_KINDS, publicationNames } from "../replication/publication.ts";
+import { type CatalogReading, namesOf } from "./read-catalog.ts";
+import { canUnpublish } from "./route.ts";
 
 /** What the publications have shown, beside the last reading. */
 export interface PublicationPast {
@@ -48,30 +41,6 @@ export function publicationChanges(reading: CatalogReading, filtered: string[]):
       ...joining.map((table) => ({ table, sql: alterPublicationSql(publication.name, "ADD", table) })),
     ];
   });
-}
-
-/** Returns the refusals, or undefined if there was nothing to try. */
-export async function maintainPublications(
-  { settings, telemetry }: Runtime,
-  locks: LockBudget,
-  lease: PollerLease,
-  reading: CatalogReading,
-): Promise<Map<string, Problem> | undefined> {
-  requireUsable(reading.publications.main, settings.name);
-  const changes = publicationChanges(reading, lease.overview?.filtered ?? []);
-  if (changes.length === 0) return undefined;
-  await lease.confirm();
-  const refusals = new Map<string, Problem>();
-  for (const { table, sql } of changes) {
-    try {
-      await locks.session((session) => session.query(sql));
-    } catch (error) {
-      if (!hasCode(error, "POSTGRES_BUSY", "POSTGRES_REJECTED")) throw error;
-      refusals.set(qualified(table), error);
-      telemetry.log("warn", `The publication could not be changed yet: ${error.message}`, { table: qualified(table) });
-    }
-  }
-  return refusals;
 }
 
 export function leftOutOf(

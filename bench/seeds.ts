@@ -1,0 +1,39 @@
+import fs from "node:fs";
+import os from "node:os";
+import path from "node:path";
+import { startStack } from "../packages/local/stack.ts";
+
+/** For `npm run SCRIPT -- COUNT SEED`. Runs one seed after another on a new stack, for as long as `goesOn` says. */
+export async function runSeeds(script, play, goesOn) {
+  const [count = 100, first = 1] = process.argv.slice(2).map(Number);
+  if (![count, first].every((number) => Number.isInteger(number) && number > 0)) {
+    console.error(`Usage: npm run ${script} -- COUNT SEED`);
+    process.exit(2);
+  }
+
+  const dir = fs.mkdtempSync(path.join(os.tmpdir(), `walhouse-${script}-`));
+  const stack = await startStack({ dir });
+  const failed = [];
+  let interrupted = false;
+  for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => (interrupted = true));
+
+  let seed = first;
+  try {
+    for (; goesOn(count, seed - first); seed++) {
+      if (interrupted) break;
+      const startMs = Date.now();
+      try {
+        await play(stack.env, seed);
+        console.log(`Seed ${seed} passed in ${Date.now() - startMs} ms`);
+      } catch (error) {
+        failed.push(seed);
+        console.log(error.message);
+      }
+    }
+  } finally {
+    await stack.stop();
+    fs.rmSync(dir, { recursive: true, force: true, maxRetries: 5 });
+  }
+  console.log(`${seed - first} seeds from ${first}; failed: ${failed.join(", ") || "none"}`);
+  process.exitCode = failed.length > 0 || interrupted ? 1 : 0;
+}

@@ -1,0 +1,38 @@
+// Safer ways, by what Postgres or the lifecycle gives as its reason. The first match wins.
+
+const KEEP_AN_IDENTITY =
+  "Swap the key in one statement: ALTER TABLE … DROP CONSTRAINT …, ADD PRIMARY KEY …; or run ALTER TABLE … REPLICA IDENTITY FULL before you drop it, and REPLICA IDENTITY DEFAULT once the new one is there.";
+
+const FOR_REFUSALS: [RegExp, string][] = [
+  [/does not have a replica identity/, KEEP_AN_IDENTITY],
+  [/to unlogged because it is part of a publication/, "Take the table out of `tables`, and deploy that first."],
+  [
+    /replica identity/i,
+    "Keep the publication's row filter within the table's key, and the key within its column list.",
+  ],
+  [/publication/, "Change the publication's row filter or column list first, in the same transaction."],
+  [/at or near "[$:]"/, "Fill in the file's placeholders, and pipe the result to `walhouse plan -`."],
+];
+
+const FOR_COPIES: [RegExp, string][] = [
+  [
+    /has no stored value for column/,
+    "Add the column with no default or a constant one, apart from any statement that rewrites the table. Then SET DEFAULT, and fill it with UPDATEs in batches, which are streamed.",
+  ],
+  [
+    /^column .* (changed type|was altered and the table rewritten)/,
+    "Add a column of the new type, fill it with UPDATEs in batches, and swap the two names. Only the updates are streamed.",
+  ],
+  [/label or field of the type/, "Add a new label and UPDATE the rows that have the old one, instead of renaming it."],
+  [/default of column .* was omitted/, "Add the column with no default. Then SET DEFAULT, and fill it with UPDATEs."],
+  [/in a way that is not streamed/, "Give the table a primary key first."],
+];
+
+const firstMatch = (ways: [RegExp, string][], text: string): string | null =>
+  ways.find(([pattern]) => pattern.test(text))?.[1] ?? null;
+
+export const wayAroundRefusal = (message: string): string | null => firstMatch(FOR_REFUSALS, message);
+export const wayAroundCopy = (reason: string): string | null => firstMatch(FOR_COPIES, reason);
+
+export const refusedWritesWarning = (table: string, reason: string, place: string): string =>
+  `After ${place}, Postgres refuses the application's updates and deletes on ${table}, since ${reason}. That lasts until a later statement mends it, or a poll takes the table out of the publication. ${KEEP_AN_IDENTITY}`;

@@ -1,0 +1,67 @@
+import fs from "node:fs";
+import path from "node:path";
+import { WalhouseError } from "../core/errors.ts";
+
+export interface Migration {
+  /** For messages: a file's path, say. */
+  name: string;
+  sql: string;
+}
+
+const LARGEST_BYTES = 64 * 1024 * 1024;
+
+const refuse = (message: string): WalhouseError => new WalhouseError("MIGRATION_UNREADABLE", message);
+
+function decodeMigration(name: string, bytes: Uint8Array): Migration {
+  if (bytes.includes(0)) throw refuse(`${name} is not text in UTF-8; it may be UTF-16`);
+  try {
+    return { name, sql: new TextDecoder("utf-8", { fatal: true }).decode(bytes) };
+  } catch {
+    throw refuse(`${name} is not text in UTF-8`);
+  }
+}
+
+/** Reads a stream, such as standard input, and stops at the limit. */
+export async function readMigration(name: string, stream: AsyncIterable<Buffer>): Promise<Migration> {
+  const chunks: Buffer[] = [];
+  let length = 0;
+  for await (const chunk of stream) {
+    length += chunk.length;
+    if (length > LARGEST_BYTES) throw refuse(`${name} is over ${LARGEST_BYTES / 2 ** 20} MiB`);
+    chunks.push(chunk);
+  }
+  return decodeMigration(name, Buffer.concat(chunks));
+}
+
+const byNumbers = new Intl.Collator("en", { numeric: true });
+const FLYWAY = /^(?:V([\d._]+?)|R)__/;
+const UNDO = /^U[\d._]+__|(^|[._])down\.sql$/;
+
+/** Flyway runs V2 before V10, which a shell's pattern does not, and its repeatable migrations last. */
+export function inToolOrder(files: string[]): string[] {
+  if (!files.every((file) => FLYWAY.test(path.basename(file)))) return files;
+  const key = (file: string): string =>
+    FLYWAY.exec(path.basename(file))?.[1]?.replaceAll("_", ".") ?? `R${path.basename(file)}`;
+  return files.toSorted((a, b) => byNumbers.compare(key(a), key(b)));
+}
+
+function filesIn(place: string): string[] {
+  const stats = fs.statSync(place, { throwIfNoEntry: false });
+  if (!stats) throw refuse(`There is no file ${place}`);
+  if (!stats.isDirectory()) return [place];
+  const names = fs.globSync("**/*.sql", { cwd: place }).filter((name) => !UNDO.test(path.basename(name)));
+  if (names.length === 0) throw refuse(`The folder ${place} has no .sql file`);
+  return names.sort(byNumbers.compare).map((name) => path.join(place, name));
+}
+
+/** A folder stands for the SQL files in it, at any depth, by name. */
+export async function readMigrationFiles(places: string[]): Promise<Migration[]> {
+  const migrations: Migration[] = [];
+  for (const file of inToolOrder(places.flatMap(filesIn))) {
+    const migration = await readMigration(file, fs.createReadStream(file)).catch((error: Error) => {
+      throw error instanceof WalhouseError ? error : refuse(`${file} cannot be read: ${error.message}`);
+    });
+    migrations.push(migration);
+  }
+  return migrations;
+}

@@ -1,0 +1,36 @@
+// The shadow's tables are empty, so their counters cannot show that a migration updates them. A trigger for each
+// statement can.
+import type pg from "pg";
+import type { TableReading } from "../../core/catalog/catalog.ts";
+
+const MARK = "walhouse plan saw";
+
+const REPORTER = `
+  CREATE SCHEMA walhouse_plan;
+  CREATE FUNCTION walhouse_plan.report() RETURNS trigger LANGUAGE plpgsql AS
+    $$ BEGIN RAISE INFO '${MARK} % %', TG_OP, TG_ARGV[0]; RETURN NULL; END $$`;
+
+/** A statement fires only the triggers of the table that it names, which may be a partition or a parent. */
+const triggersFor = (oid: number): string => `DO $$ DECLARE named regclass; BEGIN
+  FOR named IN WITH RECURSIVE up(oid) AS (SELECT ${oid}::oid UNION SELECT inhparent FROM up JOIN pg_inherits ON inhrelid = oid)
+    SELECT oid FROM pg_class WHERE relkind <> 'm' AND oid IN (TABLE up UNION SELECT relid FROM pg_partition_tree(${oid})) LOOP
+    EXECUTE format('CREATE TRIGGER walhouse_plan_${oid} BEFORE INSERT OR UPDATE OR DELETE ON %s EXECUTE FUNCTION walhouse_plan.report(${oid})', named);
+  END LOOP; END $$`;
+
+export interface Writes {
+  inserted: Set<number>;
+  changed: Set<number>;
+}
+
+/** The sets fill with the OIDs of the tables with no key that `client` goes on to write to. */
+export async function watchWrites(client: pg.Client, tables: TableReading[]): Promise<Writes> {
+  const writes: Writes = { inserted: new Set(), changed: new Set() };
+  const watched = tables.filter(({ keyless }) => keyless);
+  if (watched.length === 0) return writes;
+  await client.query([REPORTER, ...watched.map(({ oid }) => triggersFor(oid))].join(";"));
+  client.on("notice", ({ message = "" }) => {
+    const [operation, oid] = message.startsWith(MARK) ? message.split(" ").slice(-2) : [];
+    if (operation) writes[operation === "INSERT" ? "inserted" : "changed"].add(Number(oid));
+  });
+  return writes;
+}

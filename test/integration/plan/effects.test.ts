@@ -1,0 +1,131 @@
+import { expect, onTestFinished, test } from "vitest";
+import { begin, migrate, tablesOf } from "../../support/expectations.ts";
+import { newPipe } from "../../support/new-pipe.ts";
+import { effectsOf, lendShadow } from "../../support/shadow.ts";
+
+const SHOP = `CREATE TABLE orders (id int PRIMARY KEY, gone int, total int, note text); CREATE TABLE shops (id int PRIMARY KEY);
+  INSERT INTO orders SELECT n, n, n, 'x' FROM generate_series(1, 500) n; ANALYZE`;
+
+async function shop(settings = {}, sql = SHOP) {
+  const pipe = await newPipe(settings);
+  await begin(pipe, sql);
+  const shadow = await lendShadow(pipe);
+  onTestFinished(() => shadow[Symbol.asyncDispose]());
+  return { pipe, plan: (migration) => pipe.api.plan(migration, { shadowUrl: shadow.url }) };
+}
+
+test("each kind of migration gets its effect", async () => {
+  const { plan } = await shop();
+  const cases = {
+    "CREATE INDEX CONCURRENTLY ON orders (total); VACUUM FULL orders; LOCK orders; TRUNCATE shops": [],
+    "CREATE TYPE e AS ENUM ('a'); ALTER TYPE e ADD VALUE 'b'; ALTER TABLE orders ADD v e DEFAULT 'b'": [
+      "public.orders alter",
+    ],
+    "ALTER TABLE orders ADD ref uuid DEFAULT gen_random_uuid(); DROP TABLE shops": [
+      "public.orders copy",
+      "public.shops stop",
+    ],
+    "ALTER TABLE orders ADD _version int": ["public.orders pause"],
+    "DROP TABLE shops; CREATE TABLE shops (id text PRIMARY KEY)": ["public.shops copy"],
+    "BEGIN; DROP TABLE shops; ROLLBACK": [],
+    "BEGIN; CREATE INDEX CONCURRENTLY ON orders (total); COMMIT": ["refused"],
+    "ALTER TABLE orders ADD FOREIGN KEY (total) REFERENCES shops; INSERT INTO orders (id, total) VALUES (0, 7)": [],
+  };
+  for (const [sql, effects] of Object.entries(cases)) expect(effectsOf(await plan(sql)), sql).toEqual(effects);
+});
+
+test("the planned DDL is what comes, though a dump renumbers columns, and a renamed exclusion stays out", async () => {
+  const { pipe, plan } = await shop({ overrides: { orders: { exclude: ["note", "*_token"] } } });
+  await migrate(pipe, "ALTER TABLE orders DROP gone; ALTER TABLE orders RENAME note TO remark");
+  const sql =
+    "ALTER TABLE orders DROP total, ADD total text, ADD email text DEFAULT 'none', ADD api_token text; ALTER TABLE orders RENAME remark TO memo";
+  const [planned] = (await plan(sql)).tables;
+  expect(planned.newColumns).toEqual([
+    { name: "total", type: "text" },
+    { name: "email", type: "text" },
+  ]);
+  await migrate(pipe, sql);
+  const { changes, ddl } = (await pipe.table("public.orders")).history.at(-1);
+  expect(planned).toMatchObject({ effect: "alter", changes, ddl });
+  expect(ddl[0]).toContain("total__dropped_3");
+});
+
+test("a copy comes with its size and a safer way, and a lost key with the refusals that it brings", async () => {
+  const { plan } = await shop();
+  expect((await plan("ALTER TABLE orders ALTER total TYPE int8")).tables).toMatchObject([
+    {
+      effect: "copy",
+      rows: 500,
+      bytes: expect.toSatisfy((bytes) => bytes > 20_000),
+      saferWay: expect.stringMatching(/new type/),
+    },
+  ]);
+  expect(await plan("ALTER TABLE orders DROP CONSTRAINT orders_pkey")).toMatchObject({
+    tables: [
+      { effect: "stop", leftOut: true, reason: "it has no usable key", saferWay: expect.stringMatching(/keyless/) },
+    ],
+    warnings: [expect.stringMatching(/refuses the application's updates and deletes on public.orders/)],
+  });
+  expect(await plan("ALTER TABLE orders DROP CONSTRAINT orders_pkey;\nDELETE FROM orders WHERE false")).toMatchObject({
+    refusal: expect.stringMatching(/replica identity/),
+    refusedAt: { line: 2, sqlState: "55000", saferWay: expect.stringMatching(/one statement/) },
+  });
+});
+
+test("a view, a projection, an addition and a foreign table are found, and ClickHouse is left as it was", async () => {
+  const { pipe, plan } = await shop();
+  await pipe.clickhouse("CREATE MATERIALIZED VIEW notes ENGINE = Null AS SELECT note FROM orders");
+  await pipe.clickhouse("ALTER TABLE orders MODIFY SETTING deduplicate_merge_projection_mode = 'rebuild'");
+  await pipe.clickhouse(
+    "ALTER TABLE orders ADD PROJECTION by_gone (SELECT id, gone ORDER BY id), ADD COLUMN twice Int64 MATERIALIZED ifNull(total * 2, 0)",
+  );
+  await pipe.clickhouse("CREATE TABLE theirs (id Int32) ENGINE = Null");
+  const reasonFor = async (sql) => (await plan(sql)).tables.map(({ effect, reason }) => `${effect}: ${reason}`);
+  expect(await reasonFor("ALTER TABLE orders RENAME note TO remark")).toEqual([
+    expect.stringMatching(/^pause: .*materialized view .*notes/),
+  ]);
+  expect(await reasonFor("ALTER TABLE orders RENAME gone TO here")).toEqual([
+    expect.stringMatching(/^pause: .*projection/i),
+  ]);
+  expect(await reasonFor("ALTER TABLE orders ALTER total TYPE text")).toEqual([
+    expect.stringMatching(/^pause: .*twice/),
+  ]);
+  expect(await reasonFor("ALTER TABLE shops RENAME TO theirs")).toEqual([
+    expect.stringMatching(/^pause: .*did not create/),
+  ]);
+  expect((await plan("ALTER TABLE orders ALTER id TYPE int8")).tables[0].atStake).toContain(
+    "the column `twice` is carried over to the new table",
+  );
+  expect(await tablesOf(pipe)).toEqual([expect.stringMatching(/^.inner/), "notes", "orders", "shops", "theirs"]);
+});
+
+test("retained rows are at stake, and only an attached partition is copied", async () => {
+  const { pipe, plan } = await shop(
+    { tables: ["events"] },
+    `CREATE TABLE events (id int PRIMARY KEY, v text) PARTITION BY LIST (id); CREATE TABLE one PARTITION OF events FOR VALUES IN (1);
+     CREATE TABLE two PARTITION OF events FOR VALUES IN (2); INSERT INTO events VALUES (1, 'word'), (2, '2');
+     CREATE TABLE three (id int PRIMARY KEY, v text); INSERT INTO three VALUES (3, '3'); ANALYZE`,
+  );
+  await migrate(pipe, "DROP TABLE one");
+  const only = async (sql) => (await plan(sql)).tables[0];
+  expect(await only("ALTER TABLE events ATTACH PARTITION three FOR VALUES IN (3)")).toMatchObject({
+    effect: "copy",
+    rows: 1,
+  });
+  expect(await only("ALTER TABLE events ALTER v TYPE int USING v::int")).toMatchObject({
+    problem: { code: "RETAINED_ROWS_BLOCK" },
+  });
+  expect((await only("CREATE TABLE again PARTITION OF events FOR VALUES IN (1)")).atStake).toEqual([
+    expect.stringMatching(/^retained rows are deleted/),
+  ]);
+  expect(await only("VACUUM FULL events")).toBeUndefined();
+});
+
+test("a table with no key is copied for an update, and not for an insert", async () => {
+  const { plan } = await shop({ keyless: "replicate" }, `${SHOP}; CREATE TABLE log (n int)`);
+  expect(effectsOf(await plan("INSERT INTO log VALUES (1)"))).toEqual([]);
+  expect(effectsOf(await plan("UPDATE log SET n = 2; ALTER TABLE shops DROP CONSTRAINT shops_pkey"))).toEqual([
+    "public.log copy",
+    "public.shops copy",
+  ]);
+});

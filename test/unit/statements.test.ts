@@ -1,0 +1,56 @@
+import { expect, test } from "vitest";
+import { inToolOrder } from "../../packages/plan/migration-files.ts";
+import { splitStatements } from "../../packages/plan/statements.ts";
+import { fc } from "./support/fixtures.ts";
+
+const split = (text) => splitStatements(text).map(({ sql }) => sql);
+
+const STATEMENTS = [
+  "SELECT 'a;''b'",
+  String.raw`SELECT E'\';', 'ends in \'`,
+  'CREATE TABLE "a;""b" (x$y$ int)',
+  "DO $$ BEGIN PERFORM 1; END $$",
+  "DO $outer$ BEGIN EXECUTE $$;$$; END $outer$",
+  "SELECT 1 /* ; /* nested ; */ ; */ + 2",
+  "SELECT $1, 2 -- ; isn't the end\n + 3",
+  "CREATE RULE r AS ON INSERT TO t DO (NOTIFY a; NOTIFY b)",
+  "CREATE FUNCTION f() RETURNS int BEGIN ATOMIC SELECT CASE WHEN true THEN 1 END; SELECT 2; END",
+  "BEGIN",
+];
+const BETWEEN = [
+  ";",
+  ";\r\n",
+  ";;\n-- it's a comment\n",
+  ";--> statement-breakpoint\n",
+  "\n--> statement-breakpoint\n",
+  "; /* ' */ ",
+];
+
+test("any statements come back whole, whatever stands between them", async () => {
+  const parts = fc.array(fc.tuple(fc.constantFrom(...STATEMENTS), fc.constantFrom(...BETWEEN)));
+  await fc.assert(
+    fc.property(parts, (pairs) => {
+      expect(split(pairs.flat().join(""))).toEqual(pairs.map(([sql]) => sql));
+    }),
+  );
+});
+
+test("psql's commands and rows stand apart, a way back is dropped, and lines are counted", () => {
+  const text =
+    "\\set ON_ERROR_STOP on\nCOPY t FROM stdin;\nit's\t;\n\\.\n\n/* x */ alter table t\n add a int\n-- migrate:down\nDROP TABLE t;";
+  expect(splitStatements(text).map(({ line, head }) => `${line} ${head}`)).toEqual([
+    "1 \\SET ON_ERROR_STOP ON",
+    "2 COPY T FROM STDIN",
+    "6 ALTER TABLE T ADD A INT",
+  ]);
+});
+
+test("Flyway's files go by version, and all others stay in the order given", () => {
+  expect(inToolOrder(["R__views.sql", "V10__c.sql", "V1_1__b.sql", "V1__a.sql"])).toEqual([
+    "V1__a.sql",
+    "V1_1__b.sql",
+    "V10__c.sql",
+    "R__views.sql",
+  ]);
+  expect(inToolOrder(["b.sql", "a.sql"])).toEqual(["b.sql", "a.sql"]);
+});
