@@ -1,34 +1,45 @@
 // What ClickHouse would refuse. Statements are tried on empty twins, never on a replicated table.
-import { adapt, additionsOf, describeAddition, renamesBetween } from "../clickhouse/ddl/additions.ts";
+import { type Addition, adapt, additionsOf, describeAddition, renamesBetween } from "../clickhouse/ddl/additions.ts";
 import { readDefinition, type TableDefinition } from "../clickhouse/ddl/definition.ts";
-import { namesIn } from "../clickhouse/ddl/sql-text.ts";
-import { quoteText } from "../clickhouse/quote.ts";
 import { planCarry, requireDistinctKeys } from "../clickhouse/rows/carry.ts";
 import { liveRowsIn } from "../clickhouse/rows/regions.ts";
 import type { Target } from "../clickhouse/target.ts";
 import { requireAdditionsFit, tryLayouts, whyAltersRefused } from "../clickhouse/trial.ts";
 import { WalhouseError } from "../core/errors.ts";
-import { isKeyless, type Layout } from "../core/table/layout.ts";
+import { isKeyless, type Layout, metadataColumns } from "../core/table/layout.ts";
 import { type ExistingTable, foreignTable } from "../core/table/placement.ts";
 import { type Replica, targetOf } from "../core/table/replica.ts";
 import type { TargetTable } from "../core/table/target-table.ts";
 import type { Prediction } from "./predict.ts";
+import { requireUnread, viewsOn } from "./views.ts";
 
-/** ClickHouse refuses to rename or drop a column that a materialized view on the table reads. */
-async function requireNoViewReads(target: Target, name: string, before: Layout, after: Layout): Promise<void> {
-  const names = new Map(after.columns.map((column) => [column.attnum, column.name]));
-  const leaving = before.columns.filter((column) => names.get(column.attnum) !== column.name);
-  if (leaving.length === 0) return;
-  const views = await target.query<{ view: string; sql: string }>(
-    `SELECT concat(database, '.', name) AS view, as_select AS sql FROM system.tables WHERE (database, name) IN (
-       SELECT arrayJoin(arrayZip(dependencies_database, dependencies_table)) FROM system.tables
-       WHERE database = currentDatabase() AND name = ${quoteText(name)})`,
-  );
-  for (const { view, sql } of views) {
-    const read = leaving.find((column) => namesIn(sql).has(column.name) || /(SELECT|,)\s+(\w+\.)?\*/.test(sql));
-    const message = `ClickHouse refuses to rename or drop column ${read?.name}, which materialized view ${view} reads`;
-    if (read) throw new WalhouseError("CLICKHOUSE_REJECTED", message);
-  }
+async function requireAltersFit(
+  target: Target,
+  old: TargetTable,
+  altered: TargetTable,
+  additions: Addition[],
+): Promise<void> {
+  const names = new Map(altered.layout.columns.map(({ attnum, name }) => [attnum, name]));
+  const leaving = old.layout.columns.flatMap(({ attnum, name }) => (names.get(attnum) === name ? [] : [name]));
+  if (leaving.length > 0)
+    requireUnread(await viewsOn(target, old.currentName), leaving, "ClickHouse refuses to rename or drop it");
+  const refusal = additions.length > 0 && (await whyAltersRefused(target, old, additions, altered.pendingAlters));
+  if (refusal) throw new WalhouseError("CLICKHOUSE_REJECTED", refusal);
+}
+
+/** For a table that takes the name of another, and with it the views on that name. */
+async function requireViewsFit(
+  target: Target,
+  name: string,
+  { layout }: TargetTable,
+  additions: Addition[],
+): Promise<void> {
+  const views = await viewsOn(target, name);
+  const holder = views.length > 0 ? await readDefinition(target, name) : undefined;
+  const added = additions.flatMap((addition) => (addition.kind === "column" ? [addition.column] : []));
+  const kept = new Set([...layout.columns.map((column) => column.name), ...metadataColumns(layout), ...added]);
+  const lacking = holder?.columns.flatMap((column) => (kept.has(column.name) ? [] : [column.name])) ?? [];
+  requireUnread(views, lacking, `every insert fails once ${name} lacks it`);
 }
 
 async function requireRetainedFit(
@@ -45,7 +56,7 @@ async function requireRetainedFit(
 }
 
 /**
- * Throws what would pause the table. Otherwise it returns the additions that a rebuild would carry over, in words.
+ * Throws what would pause the table. Otherwise it returns what is at stake among the additions and the views, in words.
  * `existing` is all that ClickHouse has, by name.
  */
 export async function tryInClickHouse(
@@ -64,12 +75,13 @@ export async function tryInClickHouse(
   const definition = name ? await readDefinition(target, name) : undefined;
   const predecessor = { uuid: "", layout: (old ?? table).layout, sameSource: old ? "known" : "no" } as const;
   const additions = definition ? additionsOf(definition, predecessor) : [];
-  if (definition && old && altered?.pendingAlters.length) {
-    await requireNoViewReads(target, definition.name, old.layout, altered.layout);
-    const refusal = additions.length > 0 && (await whyAltersRefused(target, old, additions, altered.pendingAlters));
-    if (refusal) throw new WalhouseError("CLICKHOUSE_REJECTED", refusal);
-  }
-  if (table.filled) return [];
+  if (definition && old && altered?.pendingAlters.length) await requireAltersFit(target, old, altered, additions);
+  if (holder && holder.uuid !== table.uuid) await requireViewsFit(target, holder.name, table, additions);
+  const orphaned = definition && definition.name !== after.targetName ? await viewsOn(target, definition.name) : [];
+  const viewNotes = orphaned.map(
+    (view) => `materialized view ${view.name} reads it by its old name, and must be created again`,
+  );
+  if (table.filled) return viewNotes;
 
   const [refusal] = (await tryLayouts(target, [table.layout])).values();
   if (refusal) throw new WalhouseError("CLICKHOUSE_REJECTED", refusal);
@@ -77,5 +89,5 @@ export async function tryInClickHouse(
   const adapted = adapt(additions, renamesBetween(predecessor.layout, table.layout));
   await requireAdditionsFit(target, table, adapted, definition.name);
   if (old) await requireRetainedFit(target, definition, old.layout, after);
-  return adapted.map((addition) => `${describeAddition(addition)} is carried over to the new table`);
+  return [...viewNotes, ...adapted.map((addition) => `${describeAddition(addition)} is carried over to the new table`)];
 }

@@ -1,6 +1,6 @@
 // Takes each table through the pipeline's own lifecycle, from the shadow's catalog before a migration to the one after.
 import { convertDefault } from "../clickhouse/ddl/default-literal.ts";
-import type { LeftOut, SourceTable, TableReading } from "../core/catalog/catalog.ts";
+import type { LeftOut, SourceTable } from "../core/catalog/catalog.ts";
 import { disown } from "../core/catalog/lineage.ts";
 import { observe, type Reading } from "../core/catalog/observe.ts";
 import type { Moment } from "../core/catalog/observe-table.ts";
@@ -15,7 +15,7 @@ import { leavesOf } from "../core/table/lifecycle/partitions.ts";
 import { step } from "../core/table/lifecycle/step.ts";
 import { newReplica, type Replica, targetOf } from "../core/table/replica.ts";
 import type { TargetTable } from "../core/table/target-table.ts";
-import { renumbering, renumberReading } from "./renumber.ts";
+import { likeSource } from "./like-source.ts";
 
 /** What the pipe has saved. Before its first deploy, there is nothing. */
 export interface Saved {
@@ -129,23 +129,11 @@ function atRest(replica: Replica, entry: SourceTable): Replica {
   };
 }
 
-/** Puts the source's attnums into both of the shadow's readings. */
-function withSourceAttnums({ before, after }: Rehearsal, sources: Map<string, SourceTable>): [Reading, Reading] {
-  const pairs = new Map(before.tables.map((table) => [table.oid, [table, sources.get(qualified(table))] as const]));
-  const renumber = (table: TableReading): TableReading => {
-    const [shadow, source] = pairs.get(table.oid) ?? [];
-    if (!shadow || !source) return table;
-    const lastAttnum = table.lastAttnum + source.lastAttnum - shadow.lastAttnum;
-    return { ...renumberReading(table, renumbering(shadow, source)), lastAttnum };
-  };
-  return [before, after].map((reading) => ({ ...reading, tables: reading.tables.map(renumber) })) as [Reading, Reading];
-}
-
 export function predict(saved: Saved, rehearsal: Rehearsal, settings: Settings, dialect: Dialect): Prediction[] {
   const lifecycle = new Lifecycle(settings, dialect);
   const current = observe(saved.entries, rehearsal.source, settings, momentAt(NOW));
   const sources = new Map(current.flatMap((entry) => (entry.absent ? [] : [[qualified(entry), entry]])));
-  const [before, after] = withSourceAttnums(rehearsal, sources);
+  const [before, after] = likeSource(rehearsal);
   // The shadow is another database, so exclusions reach it by name, as they do after a restore.
   const first = observe(disown(current), before, settings, momentAt(BEFORE)).filter(
     (entry) => !entry.absent || !sources.has(qualified(entry)),

@@ -2,6 +2,7 @@ import { refusedWrites } from "../postgres/catalog/refused-writes.ts";
 import { refusedWritesWarning, wayAroundRefusal } from "./advice.ts";
 import type { Migration } from "./migration-files.ts";
 import type { Plan } from "./report.ts";
+import type { FileWatch } from "./shadow/file-watch.ts";
 import { extensionOf, missingExtension } from "./shadow/restore.ts";
 import type { Refusal, ScriptRunner } from "./shadow/script-runner.ts";
 import type { Shadow, SourceFacts } from "./shadow/shadow.ts";
@@ -35,8 +36,7 @@ export interface Stage {
   facts: SourceFacts;
   pipe: string;
   warnings: string[];
-  /** Is called before and after each statement that rewrites tables and keeps their rows. */
-  aroundVacuum: () => Promise<void>;
+  files: FileWatch;
 }
 
 /** Runs the migrations on the shadow, up to the first statement that Postgres refuses. */
@@ -44,7 +44,7 @@ export async function runMigrations(
   stage: Stage,
   migrations: Migration[],
 ): Promise<Pick<Plan, "refusal" | "refusedAt">> {
-  const { shadow, runner, facts, pipe, warnings } = stage;
+  const { shadow, runner, facts, pipe, warnings, files } = stage;
   const readRefused = (): ReturnType<typeof refusedWrites> =>
     shadow.database.session((session) => refusedWrites(session, pipe));
   const known = new Set((await readRefused()).map(({ table }) => table));
@@ -56,6 +56,7 @@ export async function runMigrations(
     }
   };
 
+  await files.look(true);
   for (const { name, sql } of migrations) {
     const statements = splitStatements(sql);
     const end = { sql: "COMMIT", head: "COMMIT", line: statements.at(-1)?.line ?? 1 };
@@ -66,9 +67,9 @@ export async function runMigrations(
         warnings.push(`${here} was not rehearsed, as ${skipped}.`);
       if (skipped) continue;
       const keepsRows = /^(VACUUM|CLUSTER)\b/.test(statement.head);
-      if (keepsRows) await stage.aroundVacuum();
+      if (keepsRows) await files.look(false);
       const refusal = await runner.run(statement);
-      if (keepsRows) await stage.aroundVacuum();
+      if (keepsRows) await files.look(true);
       place = here;
       if (!refusal) continue;
       const extension = extensionOf(statement.sql);
@@ -87,5 +88,6 @@ export async function runMigrations(
       };
     }
   }
+  await files.look(false);
   return { refusal: null, refusedAt: null };
 }

@@ -82,13 +82,16 @@ test("a view, a projection, an addition and a foreign table are found, and Click
   await pipe.clickhouse("CREATE TABLE theirs (id Int32) ENGINE = Null");
   const reasonFor = async (sql) => (await plan(sql)).tables.map(({ effect, reason }) => `${effect}: ${reason}`);
   expect(await reasonFor("ALTER TABLE orders RENAME note TO remark")).toEqual([
-    expect.stringMatching(/^pause: .*materialized view .*notes/),
+    expect.stringMatching(/^pause: Materialized view .*notes/),
   ]);
   expect(await reasonFor("ALTER TABLE orders RENAME gone TO here")).toEqual([
     expect.stringMatching(/^pause: .*projection/i),
   ]);
   expect(await reasonFor("ALTER TABLE orders ALTER total TYPE text")).toEqual([
     expect.stringMatching(/^pause: .*twice/),
+  ]);
+  expect(await reasonFor("DROP TABLE orders; CREATE TABLE orders (id int PRIMARY KEY)")).toEqual([
+    expect.stringMatching(/^pause: .*every insert fails/),
   ]);
   expect(await reasonFor("ALTER TABLE shops RENAME TO theirs")).toEqual([
     expect.stringMatching(/^pause: .*did not create/),

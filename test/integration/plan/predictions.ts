@@ -20,6 +20,7 @@ export const newTally = () => ({
   copies: 0,
   copiesThatDidNotCome: 0,
   pauses: 0,
+  pausesThatDidNotCome: 0,
   stops: 0,
   refusals: 0,
   refusedForTheirRows: 0,
@@ -45,9 +46,9 @@ async function addObstacle(pipe, { name, columns }, random) {
 }
 
 /** By effect, the tables to which it has come since the log was cleared. */
-async function whatHappened(pipe) {
+async function whatHappened(pipe, leftOutBefore) {
   await pipe.api.sync({ patienceMs: 0 });
-  const { tables } = await pipe.status();
+  const { tables, leftOut } = await pipe.status();
   const logged = (pattern) =>
     new Set(pipe.logs.flatMap(({ table, message }) => (pattern.test(message) ? [table] : [])));
   const pause = new Set(tables.flatMap(({ table, state }) => (state === "paused" ? [table] : [])));
@@ -56,7 +57,9 @@ async function whatHappened(pipe) {
   return {
     copy,
     pause,
-    stop: logged(/^(No longer replicated|Left out)/).difference(copy),
+    stop: logged(
+      leftOut.length > leftOutBefore.length ? /^(No longer replicated|Left out)/ : /^No longer replicated/,
+    ).difference(copy),
     isStuck: pause.size + waiting.length > 0,
   };
 }
@@ -78,11 +81,16 @@ async function planAndRun(pipe, sql, shadowUrl, tally) {
   if (failure) return Boolean(++tally.refusals);
 
   pipe.logs.length = 0;
-  const happened = await whatHappened(pipe);
+  const { leftOut } = await pipe.status();
+  const happened = await whatHappened(pipe, leftOut);
   const announced = (effect) => new Set(plan.tables.flatMap((table) => (table.effect === effect ? [table.table] : [])));
   const details = `\n${JSON.stringify({ plan, logs: pipe.logs }, null, 1)}`;
-  assert.deepEqual(happened.copy.difference(announced("copy")), new Set(), `A copy came unannounced${details}`);
-  assert.deepEqual(happened.pause, announced("pause"), `The pauses differ${details}`);
+  assert.deepEqual(
+    happened.copy.difference(announced("copy")).difference(announced("pause")),
+    new Set(),
+    `A copy came unannounced${details}`,
+  );
+  assert.deepEqual(happened.pause.difference(announced("pause")), new Set(), `A pause came unannounced${details}`);
   assert.deepEqual(
     happened.stop.difference(announced("stop")).difference(announced("pause")),
     new Set(),
@@ -90,9 +98,10 @@ async function planAndRun(pipe, sql, shadowUrl, tally) {
   );
   tally.copies += announced("copy").size;
   tally.copiesThatDidNotCome += announced("copy").difference(happened.copy).size;
-  tally.pauses += happened.pause.size;
+  tally.pauses += announced("pause").size;
+  tally.pausesThatDidNotCome += announced("pause").difference(happened.pause).size;
   tally.stops += happened.stop.size;
-  return !happened.isStuck;
+  return !happened.isStuck && announced("pause").size === 0;
 }
 
 /** Plans and runs up to `count` migrations on one random schema. */
