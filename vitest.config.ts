@@ -3,8 +3,8 @@ import { defineConfig } from "vitest/config";
 export default defineConfig({
   test: {
     include: ["test/**/*.test.ts"],
-    // These need the npm registry: `npm run test:package`.
-    exclude: ["test/package/**"],
+    // These are long, and have scripts of their own: `test:package` and `test:every-call`.
+    exclude: ["test/package/**", "test/faults/every-call/**"],
     globalSetup: "test/support/global-setup.ts",
     maxWorkers: 2,
     testTimeout: 180_000,

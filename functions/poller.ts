@@ -3,10 +3,8 @@ import { hasFreshTick, isTickEvent, type TickEvent } from "../packages/aws/ticks
 import { type FunctionContext, withRuntime } from "../packages/pipeline/middleware.ts";
 import { type PollEvent, type PollResult, poll } from "../packages/pipeline/poll/poll.ts";
 
-const TICK = { tick: true } as PollEvent;
-
 export const handler = middy<PollEvent | TickEvent | null, PollResult | { outcome: "stale" }, Error, FunctionContext>()
   // What a `before` returns is the function's result, and nothing after it runs.
   .before(({ event }) => (isTickEvent(event) && !hasFreshTick(event, Date.now()) ? { outcome: "stale" } : undefined))
   .use(withRuntime())
-  .handler((event, { invocation }) => poll(invocation, isTickEvent(event) ? TICK : (event ?? {})));
+  .handler((event, { invocation }) => poll(invocation, isTickEvent(event) ? { tick: true } : (event ?? {})));

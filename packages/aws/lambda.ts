@@ -1,11 +1,25 @@
 import { InvokeCommand, LambdaClient } from "@aws-sdk/client-lambda";
 import { SendMessageBatchCommand, SQSClient } from "@aws-sdk/client-sqs";
 import { WalhouseError } from "../core/errors.ts";
-import { CLIENT_OPTIONS, call } from "./clients.ts";
+import { CLIENT_OPTIONS, call, named } from "./clients.ts";
 import { deployed, type FunctionName } from "./deployment.ts";
 import { tickBody } from "./ticks.ts";
 
 const MESSAGES_PER_BATCH = 10;
+
+/** Longer than a chunk's read and insert can take. A socket for each of the most lanes that the settings allow. */
+const PATIENT = {
+  maxAttempts: 1,
+  requestHandler: { ...CLIENT_OPTIONS.requestHandler, requestTimeout: 240_000, httpsAgent: { maxSockets: 128 } },
+};
+
+async function invoke<Result>(client: LambdaClient, name: FunctionName, event: object): Promise<Result> {
+  const command = new InvokeCommand({ FunctionName: deployed(name), Payload: JSON.stringify(event) });
+  const { FunctionError, Payload } = await call("Lambda", client.send(command));
+  if (FunctionError || !Payload)
+    throw new WalhouseError("AWS_UNAVAILABLE", `The ${name} function failed; its log says why`);
+  return JSON.parse(Payload.transformToString()) as Result;
+}
 
 /** How one function reaches another. */
 export interface Invoker {
@@ -13,18 +27,29 @@ export interface Invoker {
   call<Result>(name: FunctionName, event: object): Promise<Result>;
   /** Only starts it. */
   start(name: FunctionName, event: object): Promise<void>;
+  /** Like `call`, for one more invocation of a function that is running. It may be long, and is not retried. */
+  callAnother<Result>(name: FunctionName, event: object): Promise<Result | "throttled">;
+  /** Has the poller invoked once after each delay. */
+  delayPolls(delaysSeconds: number[]): Promise<void>;
 }
 
 export class LambdaInvoker implements Invoker {
   readonly #client = new LambdaClient(CLIENT_OPTIONS);
+  #patientClient: LambdaClient | undefined;
   #sqs: SQSClient | undefined;
 
-  async call<Result>(name: FunctionName, event: object): Promise<Result> {
-    const command = new InvokeCommand({ FunctionName: deployed(name), Payload: JSON.stringify(event) });
-    const { FunctionError, Payload } = await call("Lambda", this.#client.send(command));
-    if (FunctionError || !Payload)
-      throw new WalhouseError("AWS_UNAVAILABLE", `The ${name} function failed; its log says why`);
-    return JSON.parse(Payload.transformToString()) as Result;
+  call<Result>(name: FunctionName, event: object): Promise<Result> {
+    return invoke(this.#client, name, event);
+  }
+
+  async callAnother<Result>(name: FunctionName, event: object): Promise<Result | "throttled"> {
+    this.#patientClient ??= new LambdaClient(PATIENT);
+    try {
+      return await invoke(this.#patientClient, name, event);
+    } catch (error) {
+      if (named(error, "TooManyRequestsException")) return "throttled";
+      throw error;
+    }
   }
 
   async start(name: FunctionName, event: object): Promise<void> {
@@ -36,7 +61,7 @@ export class LambdaInvoker implements Invoker {
     await call("Lambda", this.#client.send(command));
   }
 
-  /** Has the poller invoked once after each delay. SQS takes whole seconds, and the queue keeps a tick for two minutes. */
+  /** SQS takes whole seconds, and the queue keeps a tick for two minutes. */
   async delayPolls(delaysSeconds: number[]): Promise<void> {
     for (let first = 0; first < delaysSeconds.length; first += MESSAGES_PER_BATCH) {
       const Entries = delaysSeconds.slice(first, first + MESSAGES_PER_BATCH).map((delay, index) => {
@@ -57,6 +82,7 @@ export class LambdaInvoker implements Invoker {
 
   close(): void {
     this.#client.destroy();
+    this.#patientClient?.destroy();
     this.#sqs?.destroy();
   }
 }

@@ -1,9 +1,10 @@
 import { readFileSync } from "node:fs";
 import { Command, Option } from "commander";
-import { explain, toProblem } from "../core/errors.ts";
-import type { Pipe } from "../pipeline/api/pipe.ts";
+import { explain, toProblem, WalhouseError } from "../core/errors.ts";
+import type { Pipe, PipeOptions } from "../pipeline/api/pipe.ts";
 import { growHeapFreely } from "../system/heap.ts";
 import { pause, refresh, resume, tearDown } from "./commands/control.ts";
+import { init } from "./commands/init.ts";
 import { plan } from "./commands/plan.ts";
 import { run } from "./commands/run.ts";
 import { check, setup } from "./commands/setup.ts";
@@ -15,10 +16,11 @@ import { complain, terminalTelemetry } from "./terminal.ts";
 /** The engine is loaded only when a command runs, since the clients take a while to import. */
 function withPipe<Args extends unknown[]>(
   work: (pipe: Pipe, ...args: Args) => Promise<void>,
+  options: PipeOptions = {},
 ): (...args: Args) => Promise<void> {
   return async (...args) => {
     const { createPipe } = await import("../pipeline/api/pipe.ts");
-    const pipe = createPipe({ telemetry: terminalTelemetry });
+    const pipe = createPipe({ ...options, telemetry: terminalTelemetry });
     await work(pipe, ...args).finally(() => pipe.close());
   };
 }
@@ -38,6 +40,9 @@ command("dev", "start the local stack and the pipeline")
   .option("--dir <folder>", "where to keep the data and write the env file", ".walhouse")
   .option("--idle", "start the stack alone")
   .action(async (options: { dir: string; idle?: boolean }) => (await import("./commands/dev.ts")).dev(options));
+command("init", "write a walhouse.json that fits the database, and print the script for its DBA").action(
+  withPipe(init, { settings: {} }),
+);
 command("check", "check both databases, and print the fix for each finding")
   .option("--json", "print the findings as JSON")
   .addOption(new Option("--sql", "print the fixes as one script for psql").conflicts("json"))
@@ -64,5 +69,5 @@ growHeapFreely();
 await program.parseAsync().catch((error: unknown) => {
   const problem = toProblem(error);
   complain(explain(problem));
-  if (problem.code === "INTERNAL") console.error(error);
+  if (problem.code === "INTERNAL") console.error(error instanceof WalhouseError ? (error.cause ?? error) : error);
 });

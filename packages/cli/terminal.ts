@@ -11,9 +11,14 @@ export function say(text = "", colour?: Colour): void {
   console.log(colour ? styleText(colour, printable(text)) : printable(text));
 }
 
+/** Prints to stderr. */
+export function remark(text: string, colour?: Colour): void {
+  console.error(colour ? styleText(colour, printable(text), { stream: process.stderr }) : printable(text));
+}
+
 /** Prints to stderr, and makes the command fail. */
 export function complain(text: string): void {
-  console.error(styleText("red", printable(text), { stream: process.stderr }));
+  remark(text, "red");
   process.exitCode = 1;
 }
 
@@ -33,7 +38,11 @@ const COLOURS: Record<Finding["level"], Colour | undefined> = {
   unchecked: "yellow",
 };
 
-export function sayFinding({ level, message, fix }: Finding): void {
+export function sayFinding({
+  level,
+  message,
+  fix,
+}: Pick<Finding, "level" | "message"> & { fix?: string | null }): void {
   say(`  ${level.padEnd(9)} ${message}`, COLOURS[level]);
   if (fix) say(`  ${"".padEnd(9)} Fix: ${fix}`);
 }

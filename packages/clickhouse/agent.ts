@@ -2,7 +2,7 @@ import http from "node:http";
 import https from "node:https";
 import type { Socket } from "node:net";
 
-const MAX_SOCKETS = 10;
+const MAX_SOCKETS = 128;
 
 function limitConnecting(socket: Socket, timeoutMs: number): void {
   const giveUp = (): void => {

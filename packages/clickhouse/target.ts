@@ -2,7 +2,7 @@ import { Readable } from "node:stream";
 import { text } from "node:stream/consumers";
 import { type ClickHouseClient, ClickHouseLogLevel, type ClickHouseSettings, createClient } from "@clickhouse/client";
 import { WalhouseError } from "../core/errors.ts";
-import { credentialsOf, parseUrl } from "../core/settings/urls.ts";
+import { credentialsOf, isLoopback, parseUrl } from "../core/settings/urls.ts";
 import { readCa } from "../system/settings-file.ts";
 import { createAgent } from "./agent.ts";
 import { clickhouseError } from "./errors.ts";
@@ -43,18 +43,26 @@ function serverUrl(raw: string): URL {
     : url;
 }
 
+/** Traffic that leaves the machine is paid for. `?compress=1` or `0` says otherwise, as for a tunnel. */
+function compresses({ hostname, searchParams }: URL): boolean {
+  const asked = searchParams.get("compress");
+  return asked === null ? !isLoopback(hostname) : /^(1|true)$/i.test(asked);
+}
+
 /** The ClickHouse database. */
 export class Target {
   readonly database: string;
   readonly user: string;
   readonly #client: ClickHouseClient;
+  /** It shares the other's connections. */
+  readonly #inserter: ClickHouseClient;
 
   constructor(raw: string, caPath?: string, connectTimeoutMs = CONNECT_TIMEOUT_MS) {
     const url = serverUrl(raw);
     const { user, password, database } = credentialsOf(url);
     this.database = database || url.searchParams.get("database") || "default";
     this.user = user || "default";
-    this.#client = createClient({
+    const options: Parameters<typeof createClient>[0] = {
       url: url.origin,
       username: this.user,
       password,
@@ -65,7 +73,11 @@ export class Target {
       clickhouse_settings: SETTINGS,
       // The client's own log lines quote queries and server errors.
       log: { level: ClickHouseLogLevel.OFF },
-    });
+    };
+    this.#client = createClient(options);
+    this.#inserter = compresses(url)
+      ? createClient({ ...options, compression: { request: { codec: "zstd", level: 1 } } })
+      : this.#client;
   }
 
   async query<Row>(sql: string): Promise<Row[]> {
@@ -105,7 +117,7 @@ export class Target {
   async insert(sql: string, data: Buffer[]): Promise<void> {
     try {
       const values = Readable.from(data, { objectMode: false });
-      await text((await this.#client.exec({ query: sql, values })).stream);
+      await text((await this.#inserter.exec({ query: sql, values })).stream);
     } catch (error) {
       throw clickhouseError(error, true);
     }

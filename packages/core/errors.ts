@@ -7,6 +7,7 @@ export type Scope = "table" | "run";
 /** Every error has a stable code. This is the one place that says what each does, and how to mend it. */
 export const ERRORS = {
   SETTINGS_INVALID: ["stop", "run", "Correct the setting; docs/settings.md lists them."],
+  SETTINGS_EXIST: ["stop", "run", "Move it away first, or run `walhouse check --sql` for the script that suits it."],
   ENVIRONMENT_INVALID: [
     "stop",
     "run",

@@ -4,6 +4,7 @@ import fs from "node:fs/promises";
 import http from "node:http";
 import { text } from "node:stream/consumers";
 import { pipeline } from "node:stream/promises";
+import { createZstdDecompress } from "node:zlib";
 import { Session } from "chdb";
 import { insertFromFile, preamble } from "./clickhouse-sql.ts";
 import { HOST } from "./ports.ts";
@@ -33,7 +34,8 @@ async function withBodyInFile<T>(request: http.IncomingMessage, use: (file: stri
   await using reader = await fs.open(name);
   await fs.rm(name);
   // This rejects if the client goes away before the body ends, so half a body inserts nothing.
-  await pipeline(request, writer.createWriteStream({ highWaterMark: SPOOL_BUFFER_BYTES }));
+  const unpack = request.headers["content-encoding"] === "zstd" ? [createZstdDecompress()] : [];
+  await pipeline([request, ...unpack, writer.createWriteStream({ highWaterMark: SPOOL_BUFFER_BYTES })]);
   return await use(`/dev/fd/${reader.fd}`);
 }
 

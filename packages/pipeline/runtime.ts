@@ -22,13 +22,12 @@ export const TUNING = {
   /** WAL per slot call, at the least. Nothing is queued until Postgres has decoded all of it. */
   windowBytes: 48 * MIB,
   segmentBytes: 24 * MIB,
-  /** Heap and TOAST per copy chunk. */
+  /** Heap and TOAST per copy chunk, at the most. */
   chunkBytes: 32 * MIB,
   /** Heap and TOAST of the largest table with no key. It is read under one snapshot, within one invocation. */
   snapshotBytes: 10 * 1024 * MIB,
   /** An idle session reports what it has changed to Postgres's counters within 10 s. */
   countersLateMs: 11_000,
-  parallelChunks: 3,
   parallelTables: 4,
   /** How long the creation of a slot waits for open transactions. */
   slotWaitMs: 50_000,
@@ -54,21 +53,25 @@ export class Runtime {
   readonly invoker: Invoker;
   readonly telemetry: Telemetry;
   readonly env: NodeJS.ProcessEnv;
-  readonly #urls: Pick<HostServices, "postgresUrl" | "clickhouseUrl">;
-  readonly #openStores: HostServices["openStores"];
+  readonly #services: HostServices;
   #source: Source | undefined;
   #target: Target | undefined;
   #stores: Stores | undefined;
   #state: PipeState | undefined;
 
-  constructor({ invoker, telemetry, openStores, env = process.env, tuning, settings, ...urls }: HostServices) {
+  constructor(services: HostServices) {
+    const { invoker, telemetry, env = process.env, tuning, settings } = services;
     this.settings = settings ?? loadSettings(env.WALHOUSE_CONFIG);
     this.tuning = { ...TUNING, ...tuning };
     this.invoker = invoker;
     this.telemetry = telemetry;
     this.env = env;
-    this.#urls = urls;
-    this.#openStores = openStores;
+    this.#services = services;
+  }
+
+  /** Another pipe on the same databases, with connections of its own. */
+  withSettings(settings: Settings): Runtime {
+    return new Runtime({ ...this.#services, settings });
   }
 
   /** Marks this pipe's ClickHouse tables. With the stage in it, two stages cannot take each other's. */
@@ -81,7 +84,7 @@ export class Runtime {
   }
 
   get source(): Source {
-    this.#source ??= new Source(this.postgresUrl, this.settings.tls.postgresCa);
+    this.#source ??= new Source(this.postgresUrl, this.settings.tls.postgresCa, this.settings.copyConnections);
     return this.#source;
   }
 
@@ -91,7 +94,7 @@ export class Runtime {
   }
 
   get stores(): Stores {
-    this.#stores ??= this.#openStores(this.settings.name, this.env);
+    this.#stores ??= this.#services.openStores(this.settings.name, this.env);
     return this.#stores;
   }
 
@@ -106,7 +109,7 @@ export class Runtime {
   }
 
   #url(key: "postgresUrl" | "clickhouseUrl", variable: string): string {
-    const url = this.#urls[key] ?? deployed(key) ?? this.env[variable];
+    const url = this.#services[key] ?? deployed(key) ?? this.env[variable];
     if (!url) throw new WalhouseError("ENVIRONMENT_INVALID", `${variable} is not set`);
     return url;
   }

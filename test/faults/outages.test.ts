@@ -50,8 +50,7 @@ test.for(Object.entries(RESTARTS))("nothing is lost or copied again when %s unde
     await expect.poll(() => pipe.metrics.Rows, { timeout: 60_000, interval: 5 }).toBeGreaterThan(rows);
   };
   const stop = new AbortController();
-  const stopped = new Promise((resolve) => stop.signal.addEventListener("abort", resolve));
-  const running = Promise.all([write(pipe, stop.signal), pipe.api.run(stopped, () => {})]);
+  const running = Promise.all([write(pipe, stop.signal), pipe.api.run({ signal: stop.signal })]);
   try {
     for (let count = 0; count < 2; count++) {
       await flowing();

@@ -2,19 +2,16 @@ import { isBuiltin } from "node:module";
 import { afterAll, beforeAll, describe, expect, inject, test } from "vitest";
 import { tickBody } from "../../packages/aws/ticks.ts";
 import { METRIC_NAMESPACE } from "../../packages/core/metrics.ts";
+import { parseSettings } from "../../packages/core/settings/settings.ts";
 import { openPipe, postgres } from "../support/pipe.ts";
-import { FUNCTIONS, ROOT } from "./support/bundle.ts";
+import { FUNCTIONS } from "./support/bundle.ts";
 import { cannotGoOffline } from "./support/offline.ts";
 import { metricsIn, prepareSource, runScenario } from "./support/scenario.ts";
 import { grantsTo, seriesIn } from "./support/stack.ts";
 import { deployLocally } from "./support/stage.ts";
 
 const PASSWORD = "not-for-the-log";
-
-/** A module that makes one call on the functions' own invoker. */
-const invoking = (call) => `
-  const { LambdaInvoker } = await import(${JSON.stringify(`${ROOT}/packages/aws/lambda.ts`)});
-  await new LambdaInvoker().${call};`;
+const { batchSize: BATCH_SIZE } = parseSettings({});
 
 const allows = ({ action, resource }, call) =>
   action === call.action &&
@@ -45,12 +42,14 @@ describe.skipIf(cannotGoOffline("the bundles' tests"))(
     afterAll(() => cleanUp.disposeAsync());
 
     // These come first, so that their calls are checked against the roles too.
-    test("poll once for each tick that the poller delays, and not before it is due", async () => {
-      await stage.deliverTicks();
-      await stage.lambda.runAs("poller", invoking(`delayPolls([${"0, ".repeat(11)}50])`));
-      const outcomes = (await stage.deliverTicks()).map(({ result }) => result?.outcome);
-      expect(outcomes.length).toBe(11);
-      expect(outcomes.filter((outcome) => !["reached", "behind"].includes(outcome))).toEqual([]);
+    test("deliver a burst at the next tick, long before the interval ends", async () => {
+      const rows = async () => Number(await pipe.clickhouse("SELECT count() FROM customers"));
+      await stage.dropTicks();
+      await stage.tick();
+      const before = await rows();
+      await pipe.postgres(`INSERT INTO customers (id) SELECT generate_series(1001, ${1000 + BATCH_SIZE})`);
+      const [first] = await stage.deliverTicks(20);
+      expect([first.result.outcome, await rows()]).toEqual(["reached", before + BATCH_SIZE]);
     });
 
     test.each([tickBody(5, Date.now() - 66_000), "no tick", "null"])("drop the tick %s at no cost", async (body) => {
@@ -59,8 +58,7 @@ describe.skipIf(cannotGoOffline("the bundles' tests"))(
       expect(stage.front.calls).toHaveLength(calls);
     });
 
-    test("let the copy function invoke itself", async () => {
-      await stage.lambda.runAs("copy", invoking('call("copy", {})'));
+    test("share a copy out among invocations", () => {
       const resource = stage.stack.functions.copy.lambda.arn;
       expect(stage.front.calls).toContainEqual({ caller: "copy", action: "lambda:InvokeFunction", resource });
     });

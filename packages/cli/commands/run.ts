@@ -7,12 +7,15 @@ const REPEAT_ERROR_MS = 30_000;
 /** An error that lasts comes up each second, and is shown far less often. */
 export function runUntil(pipe: Pipe, stop: Promise<unknown>): Promise<void> {
   const shownAtMs = new Map<string, number>();
-  return pipe.run(stop, (error) => {
+  const stopping = new AbortController();
+  void stop.then(() => stopping.abort());
+  const onError = (error: unknown): void => {
     const text = explain(toProblem(error));
     if (Date.now() - (shownAtMs.get(text) ?? 0) < REPEAT_ERROR_MS) return;
     shownAtMs.set(text, Date.now());
     say(text, "yellow");
-  });
+  };
+  return pipe.run({ signal: stopping.signal, onError });
 }
 
 export async function run(pipe: Pipe): Promise<void> {

@@ -1,28 +1,25 @@
 import { stopsSetup } from "../../core/finding.ts";
+import { type CheckReport, fixScript } from "../../pipeline/api/check-report.ts";
 import type { Pipe } from "../../pipeline/api/pipe.ts";
-import type { Preflight } from "../../pipeline/api/preflight.ts";
-import { checkReport, fixScript } from "../check-report.ts";
 import { complain, say, sayFinding } from "../terminal.ts";
 
 const MOST_TABLES_LISTED = 20;
 
-function sayPreflight({ postgres, clickhouse }: Preflight): void {
-  for (const [title, findings] of [
-    ["Postgres", postgres],
-    ["ClickHouse", clickhouse],
-  ] as const) {
+const SIDES = { postgres: "Postgres", clickhouse: "ClickHouse" };
+
+function sayFindings({ findings }: CheckReport): void {
+  for (const [side, title] of Object.entries(SIDES)) {
     say(title, "bold");
-    findings.forEach(sayFinding);
+    findings.filter((finding) => finding.side === side).forEach(sayFinding);
   }
 }
 
 export async function check(pipe: Pipe, options: { json?: boolean; sql?: boolean }): Promise<void> {
-  const preflight = await pipe.check();
-  const report = checkReport(preflight);
+  const report = await pipe.check();
   if (options.json) say(JSON.stringify(report, null, 2));
   else if (options.sql) say(fixScript(report));
   else {
-    sayPreflight(preflight);
+    sayFindings(report);
     if (report.ready) say("Ready.", "green");
     else complain(`Not ready: ${report.findings.filter(({ level }) => level === "error").length} to fix.`);
   }

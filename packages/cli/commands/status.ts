@@ -7,8 +7,18 @@ import { alignRows, count, say } from "../terminal.ts";
 
 const RECENT_CHANGES = 5;
 
-export const describeCopy = ({ rows, percent }: NonNullable<TableStatus["copy"]>): string =>
-  `copied ${percent}% (${count(rows)} rows)`;
+const duration = (seconds: number): string =>
+  seconds < 100
+    ? `${seconds} s`
+    : seconds < 6000
+      ? `${Math.round(seconds / 60)} min`
+      : `${(seconds / 3600).toFixed(1)} h`;
+
+export function describeCopy({ rows, percent, rowsPerSecond, secondsLeft }: NonNullable<TableStatus["copy"]>): string {
+  const pace =
+    rowsPerSecond === null ? "" : `, at ${count(rowsPerSecond)} rows a second; ${duration(secondsLeft ?? 0)} left`;
+  return `copied ${percent}% (${count(rows)} rows)${pace}`;
+}
 
 function howReplicated({ replication, keyless, state }: TableStatus): string[] {
   if (!keyless || state === "stopped") return [];

@@ -5,10 +5,11 @@ const text = z.string("must be text").check(z.minLength(1, "must not be empty"))
 const list = z.array(text, 'must be a list of names, such as ["a", "b"]');
 const oneOf = <const T extends readonly [string, ...string[]]>(...values: T) =>
   z._default(z.enum(values, `must be ${values.map((value) => `"${value}"`).join(" or ")}`), values[0] as never);
-const whole = (max: number, standard: number) => {
+const wholeUpTo = (max: number) => {
   const rule = `must be a whole number from 1 to ${max}`;
-  return z._default(z.int(rule).check(z.minimum(1, rule), z.maximum(max, rule)), standard);
+  return z.int(rule).check(z.minimum(1, rule), z.maximum(max, rule));
 };
+const whole = (max: number, standard: number) => z._default(wholeUpTo(max), standard);
 const described = <T extends z.ZodMiniType>(schema: T, description: string): T => schema.check(z.describe(description));
 
 const overrideSchema = z.strictObject({
@@ -39,6 +40,11 @@ export const settingsSchema = z.strictObject(
       "Names or patterns, such as public.orders or sales.*. One that starts with ! leaves tables out.",
     ),
     syncInterval: described(whole(86_400, 60), "A batch ends after this many seconds."),
+    pollInterval: described(
+      z.optional(wholeUpTo(86_400)),
+      "Seconds between looks at the slot, and never more than syncInterval: 10 on Lambda, 1 under `walhouse run`.",
+    ),
+    copyConnections: described(whole(100, 3), "Postgres connections for copies, each in an invocation of its own."),
     batchSize: described(whole(100_000_000, 100_000), "A batch ends at this many changes."),
     defaults: described(oneOf("all", "clickpipes"), "Which stored defaults become ClickHouse defaults."),
     refresh: described(oneOf("auto", "manual"), "Whether a needed refresh starts by itself."),

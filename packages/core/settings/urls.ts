@@ -33,3 +33,5 @@ export function credentialsOf(url: URL): { user: string; password: string; datab
 
 /** Node's codes and messages for a certificate that is not trusted or a handshake that fails. */
 export const TLS_FAILURE = /CERT|SELF_SIGNED|UNABLE_TO_VERIFY|ERR_SSL|ERR_TLS|EPROTO|does not support SSL/;
+
+export const isLoopback = (hostname: string): boolean => /^(localhost|127\.[\d.]+|\[::1\])$/.test(hostname);

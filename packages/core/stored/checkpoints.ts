@@ -30,6 +30,7 @@ export const pollerCheckpoint = storedForm<PollerCheckpoint>()(
     revision: position,
     xmin: z.number(),
     lastCommit: z.optional(z.object({ at: position, xid: z.number(), timeMs: z.number() })),
+    lastMarker: z.optional(z.object({ at: position, ended: z.number() })),
     windowBytes: z.optional(z.number()),
     restUntilMs: z.optional(z.number()),
   }),

@@ -149,6 +149,7 @@ export const copyProgress = storedForm<CopyProgress>()(
       }),
     ),
     rows: z.number(),
+    elapsedMs: z.optional(z.number()),
     unfit: byNumber(z.number()),
     endedAt: z.optional(position),
     read: z.optional(z.extend(copySnapshot, { timeMs: z.number(), readMs: z.number() })),

@@ -70,6 +70,8 @@ export interface PollerCheckpoint {
   xmin: number;
   /** The last transaction before `position`, if that is known. */
   lastCommit?: Commit;
+  /** The last marker, and what `endedCount` gives for as long as no other transaction has ended since it began. */
+  lastMarker?: { at: Position; ended: number };
   /** Set after a slot call has been slow, or has failed for its size: the most WAL that the next may cover. */
   windowBytes?: number;
   /** Set while every slot call does much of the same work again: the earliest time for the next. */

@@ -15,3 +15,6 @@ export function parseSnapshot(text: string): Snapshot {
 export const fullXid = (xid: number, { xmax }: Snapshot): number => xmax + ((xid - (xmax % 2 ** 32)) | 0);
 
 export const sees = (snapshot: Snapshot, xid: number): boolean => xid < snapshot.xmax && !snapshot.running.has(xid);
+
+/** A number that rises whenever a transaction that has written ends, in any database of the server. */
+export const endedCount = ({ xmax, running }: Snapshot): number => xmax - running.size;

@@ -48,6 +48,8 @@ export interface CopyProgress {
   writers?: OpenTransaction[];
   scan?: Scan;
   rows: number;
+  /** The time that its turns have taken. */
+  elapsedMs?: number;
   unfit: UnfitCounts;
   /** The end of the WAL when the last chunk had been read. */
   endedAt?: Position;
@@ -65,6 +67,29 @@ export interface Chunk {
 export const NO_PROGRESS: CopyProgress = { rows: 0, unfit: {} };
 
 export const pagesIn = (ranges: PageRange[]): number => ranges.reduce((sum, [from, to]) => sum + to - from, 0);
+
+/** Below this, a chunk's statements cost more than its rows. */
+const SMALL_CHUNK_BYTES = 4 * 1024 * 1024;
+
+/** A few chunks for each connection, so that none is left idle at the end. */
+export function chunkBytesFor(sizes: LeafSize[], connections: number, most: number): number {
+  const share = sizes.reduce((sum, { bytes }) => sum + bytes, 0) / (3 * connections);
+  return Math.min(most, Math.max(Math.ceil(share), SMALL_CHUNK_BYTES));
+}
+
+/** How fast some copies of one table go, and when they will end at that rate. Both are null until a chunk is done. */
+export function paceOf(reports: CopyProgress[]): { rowsPerSecond: number | null; secondsLeft: number | null } {
+  const paces = reports.flatMap(({ rows, scan, elapsedMs }) =>
+    scan?.pagesDone && elapsedMs
+      ? [{ rate: (1000 * rows) / elapsedMs, left: (elapsedMs / 1000) * (scan.pagesTotal / scan.pagesDone - 1) }]
+      : [],
+  );
+  if (paces.length === 0) return { rowsPerSecond: null, secondsLeft: null };
+  return {
+    rowsPerSecond: Math.round(paces.reduce((sum, { rate }) => sum + rate, 0)),
+    secondsLeft: Math.ceil(Math.max(...paces.map(({ left }) => left))),
+  };
+}
 
 /** By the leaf's average. Pages that point to large values hold far more, so a chunk shrinks when it is slow. */
 export const largestChunk = ({ pages, bytes }: LeafSize, chunkBytes: number): number =>

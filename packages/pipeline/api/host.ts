@@ -15,7 +15,7 @@ const FUNCTIONS: Record<FunctionName, (invocation: Invocation, event: object) =>
 };
 const TIMEOUT_MS = 900_000;
 
-/** Stands in for Lambda: runs the functions in this process, each one invocation at a time. */
+/** Stands in for Lambda: runs the functions in this process, each one invocation at a time unless it calls for another. */
 export class Host implements Invoker {
   readonly runtime: Runtime;
   /** Gets the errors of invocations that nobody waits for. */
@@ -33,6 +33,13 @@ export class Host implements Invoker {
   call<Result>(name: FunctionName, event: object): Promise<Result> {
     return this.#enqueue(name, () => this.invoke(name, event)) as Promise<Result>;
   }
+
+  callAnother<Result>(name: FunctionName, event: object): Promise<Result | "throttled"> {
+    return this.invoke(name, event) as Promise<Result>;
+  }
+
+  /** `runTriggers` has a timer instead. */
+  async delayPolls(_delaysSeconds: number[]): Promise<void> {}
 
   /** Starts that pile up behind a running invocation become one. */
   async start(name: FunctionName, event: object): Promise<void> {

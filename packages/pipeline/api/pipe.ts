@@ -1,19 +1,34 @@
+import { toProblem, WalhouseError } from "../../core/errors.ts";
 import type { Telemetry } from "../../core/metrics.ts";
 import { parseSettings, type Settings, type SettingsInput } from "../../core/settings/settings.ts";
 import type { Migration } from "../../plan/migration-files.ts";
 import type { Plan } from "../../plan/report.ts";
 import { loadSettings } from "../../system/settings-file.ts";
+import { type CheckReport, checkReport } from "./check-report.ts";
 import { changeControl } from "./control.ts";
 import { Host } from "./host.ts";
+import { type InitReport, init } from "./init.ts";
 import { type PlanOptions, plan } from "./plan.ts";
-import { type Preflight, preflight } from "./preflight.ts";
+import { preflight } from "./preflight.ts";
 import { type RefreshNotice, refresh } from "./refresh.ts";
 import { type SetupReport, setup } from "./setup.ts";
 import { readStatus, type Status } from "./status.ts";
 import { type SyncOptions, type SyncReport, sync } from "./sync.ts";
 import { type TeardownReport, teardown } from "./teardown.ts";
-import { runTriggers } from "./triggers.ts";
+import { type RunOptions, runTriggers } from "./triggers.ts";
 import { type TableVerdict, type VerifyOptions, verify } from "./verify.ts";
+
+/** An error that is not one of walhouse's own is a fault in walhouse, and gets the code that says so. */
+async function typed<T>(work: () => Promise<T>): Promise<T> {
+  try {
+    return await work();
+  } catch (cause) {
+    const isAbort = cause instanceof Error && cause.name === "AbortError";
+    throw cause instanceof WalhouseError || isAbort
+      ? cause
+      : new WalhouseError("INTERNAL", toProblem(cause).message, { cause });
+  }
+}
 
 /** The engine's API. Each method does what the command of its name does, with the functions in this process. */
 export class Pipe {
@@ -27,55 +42,55 @@ export class Pipe {
     return this.#host.runtime.settings;
   }
 
-  check(): Promise<Preflight> {
-    return preflight(this.#host.runtime);
+  /** It writes no file. */
+  init(): Promise<InitReport> {
+    return typed(() => init(this.#host.runtime));
+  }
+
+  check(): Promise<CheckReport> {
+    return typed(async () => checkReport(await preflight(this.#host.runtime)));
   }
 
   setup(): Promise<SetupReport> {
-    return setup(this.#host);
+    return typed(() => setup(this.#host));
   }
 
   sync(options: SyncOptions = {}): Promise<SyncReport> {
-    return sync(this.#host, options);
+    return typed(() => sync(this.#host, options));
   }
 
-  /** Runs until `stop` resolves. `onError` gets each failed invocation's error; the next trigger tries again. */
-  run(stop: Promise<unknown>, onError: (error: unknown) => void): Promise<void> {
-    this.#host.onError = onError;
-    return runTriggers(this.#host, stop);
+  run(options: RunOptions = {}): Promise<void> {
+    return typed(() => runTriggers(this.#host, options));
   }
 
   status(): Promise<Status> {
-    return readStatus(this.#host.runtime);
+    return typed(() => readStatus(this.#host.runtime));
   }
 
   verify(tables: string[] = [], options: VerifyOptions = {}): Promise<TableVerdict[]> {
-    return verify(this.#host, tables, options);
+    return typed(() => verify(this.#host, tables, options));
   }
 
   /** Takes the SQL of one migration, or several migrations in order. */
   plan(migrations: string | Migration[], options: PlanOptions = {}): Promise<Plan> {
-    return plan(
-      this.#host.runtime,
-      typeof migrations === "string" ? [{ name: "migration", sql: migrations }] : migrations,
-      options,
-    );
+    const all = typeof migrations === "string" ? [{ name: "migration", sql: migrations }] : migrations;
+    return typed(() => plan(this.#host.runtime, all, options));
   }
 
   refresh(tables: string[]): Promise<RefreshNotice[]> {
-    return refresh(this.#host.runtime, tables);
+    return typed(() => refresh(this.#host.runtime, tables));
   }
 
   pause(): Promise<void> {
-    return changeControl(this.#host.runtime, (control) => ({ ...control, paused: true }));
+    return typed(() => changeControl(this.#host.runtime, (control) => ({ ...control, paused: true })));
   }
 
   resume(): Promise<void> {
-    return changeControl(this.#host.runtime, (control) => ({ ...control, paused: false }));
+    return typed(() => changeControl(this.#host.runtime, (control) => ({ ...control, paused: false })));
   }
 
   teardown(): Promise<TeardownReport> {
-    return teardown(this.#host.runtime);
+    return typed(() => teardown(this.#host.runtime));
   }
 
   close(): Promise<void> {

@@ -2,7 +2,7 @@ import type { SourceTable } from "../../core/catalog/catalog.ts";
 import { type Problem, remedyOf } from "../../core/errors.ts";
 import { qualified } from "../../core/settings/table-names.ts";
 import { type Copies, retryOf, stateOf, type TableState } from "../../core/table/condition.ts";
-import type { CopyProgress } from "../../core/table/copy-progress.ts";
+import { type CopyProgress, paceOf } from "../../core/table/copy-progress.ts";
 import { syncedToMs } from "../../core/table/freshness.ts";
 import { copiesOf, type HistoryEntry, type Replica, refreshNeedOf, targetOf } from "../../core/table/replica.ts";
 import { addUnfit } from "../../core/table/unfit.ts";
@@ -24,7 +24,13 @@ export interface TableStatus {
   /** What keeps it from being as fresh as the pipe. */
   waitsFor: string | null;
   problem: (Problem & { remedy: string; attempts: number; retryAt: string }) | null;
-  copy: { rows: number; percent: number; waitingForTransactions: number } | null;
+  copy: {
+    rows: number;
+    percent: number;
+    waitingForTransactions: number;
+    rowsPerSecond: number | null;
+    secondsLeft: number | null;
+  } | null;
   refreshNeeded: string | null;
   /** Counts by column name. */
   unfitValues: Record<string, number>;
@@ -58,6 +64,7 @@ function copyStatus(reports: CopyProgress[]): NonNullable<TableStatus["copy"]> {
         ),
     ),
     waitingForTransactions: sum(({ writers }) => writers?.length),
+    ...paceOf(reports),
   };
 }
 

@@ -1,22 +1,44 @@
+import { once } from "node:events";
 import { policyOf, toProblem } from "../../core/errors.ts";
+import { batchMs, localPollMs, SCHEDULE_MS } from "../../core/stream/cadence.ts";
 import type { PollResult } from "../poll/poll.ts";
 import { notSetUp } from "./control.ts";
 import type { Host } from "./host.ts";
 
-/** Where Lambda's schedules fire each minute, these fire each second. Batches still end by `syncInterval` and `batchSize`. */
-const TICK_MS = 1000;
+/** Where Lambda's schedules for batch-sync and the copy fire each minute, these fire each second. */
+const CHORES_MS = 1000;
 
-/** Fires the schedules until `stop` resolves. Only a first pass that cannot work ends it sooner. */
-export async function runTriggers(host: Host, stop: Promise<unknown>): Promise<void> {
-  await host.runtime.stores.provide();
+export interface RunOptions {
+  /** Ends the run. Without it, the run lasts as long as the process. */
+  signal?: AbortSignal;
+  /** Gets each failed invocation's error. The next trigger tries again. */
+  onError?: (error: unknown) => void;
+}
+
+/** Fires the schedules until it is told to stop. Only a first pass that cannot work ends it sooner. */
+export async function runTriggers(
+  host: Host,
+  { signal = new AbortController().signal, onError }: RunOptions,
+): Promise<void> {
+  const { settings, stores } = host.runtime;
+  const stop: Promise<unknown> = signal.aborted ? Promise.resolve() : once(signal, "abort");
+  if (onError) host.onError = onError;
+  await stores.provide();
   const first = host.call<PollResult>("poller", { once: true }).then(
     ({ outcome }) => (outcome === "torn-down" ? Promise.reject(notSetUp(host.runtime)) : stop),
     (error: unknown) => (policyOf(toProblem(error).code) === "stop" ? Promise.reject(error) : stop),
   );
-  const ticks = setInterval(() => {
-    void host.start("poller", { once: true });
+  // As on Lambda, a whole pass comes now and then, and shows that a quiet source is still being watched.
+  const pollMs = localPollMs(settings);
+  const ticksPerPass = Math.ceil(Math.min(batchMs(settings), SCHEDULE_MS) / pollMs);
+  let ticks = 0;
+  using _polls = setInterval(
+    () => void host.start("poller", { once: true, tick: ++ticks % ticksPerPass !== 0 }),
+    pollMs,
+  );
+  using _chores = setInterval(() => {
     void host.start("batch-sync", {});
     void host.start("copy", {});
-  }, TICK_MS);
-  await Promise.race([first, stop]).finally(() => clearInterval(ticks));
+  }, CHORES_MS);
+  await Promise.race([first, stop]);
 }

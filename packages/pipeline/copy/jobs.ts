@@ -1,7 +1,10 @@
 // Batch-sync owns the jobs. The copy function only reads them, and reports its progress.
+
+import type { SyncParts } from "../../core/stored/documents.ts";
 import { withActivity } from "../../core/table/condition.ts";
 import { type Replica, type RunningCopy, runningCopiesOf, targetOf } from "../../core/table/replica.ts";
 import type { TargetTable } from "../../core/table/target-table.ts";
+import type { Chooser } from "../../stores/document.ts";
 import type { Runtime } from "../runtime.ts";
 
 /** A copy that has started, and whose table can take rows. */
@@ -18,17 +21,19 @@ function jobsOf(replica: Replica): OpenJob[] {
   return table?.pendingAlters.length === 0 ? runningCopiesOf(replica).map((job) => ({ replica, table, job })) : [];
 }
 
-export async function openJobs({ state }: Runtime): Promise<OpenJob[]> {
-  const { entries, overview } = await state.sync.read((summaries) => withActivity(summaries, "active"));
+async function jobsAmong({ state }: Runtime, pick: Chooser<SyncParts>): Promise<OpenJob[]> {
+  const { entries, overview } = await state.sync.read(pick);
   return [...entries.values()].flatMap(jobsOf).map((job) => ({ ...job, identity: overview?.identity }));
 }
 
+export const openJobs = (runtime: Runtime): Promise<OpenJob[]> =>
+  jobsAmong(runtime, (summaries) => withActivity(summaries, "active"));
+
+export const findJob = async (runtime: Runtime, oid: number, jobId: string): Promise<OpenJob | undefined> =>
+  (await jobsAmong(runtime, () => [oid])).find(({ job }) => job.id === jobId);
+
 /** Whether batch-sync still wants this job, in this very table with these very columns. */
-export async function isStillOpen({ state }: Runtime, { replica, table, job }: OpenJob): Promise<boolean> {
-  const { entries } = await state.sync.read(() => [replica.oid]);
-  return [...entries.values()]
-    .flatMap(jobsOf)
-    .some(
-      (now) => now.job.id === job.id && now.table.fence === table.fence && now.table.currentName === table.currentName,
-    );
+export async function isStillOpen(runtime: Runtime, { replica, table, job }: OpenJob): Promise<boolean> {
+  const now = await findJob(runtime, replica.oid, job.id);
+  return now?.table.fence === table.fence && now.table.currentName === table.currentName;
 }

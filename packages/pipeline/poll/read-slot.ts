@@ -6,7 +6,7 @@ import { tookTooLong } from "../../postgres/connection/errors.ts";
 import type { Session } from "../../postgres/connection/session.ts";
 import { advance, decodingFailureOf, firstIsTooLarge, peek } from "../../postgres/replication/decoding.ts";
 import { SegmentBuilder, type TableLookup } from "../../postgres/replication/segment-builder.ts";
-import { readSlot } from "../../postgres/replication/slot.ts";
+import { type Marker, readSlot } from "../../postgres/replication/slot.ts";
 import { type Invocation, slotCall } from "../runtime.ts";
 import type { PollerProgress } from "./progress.ts";
 import type { SegmentPublisher } from "./segment-publisher.ts";
@@ -18,7 +18,7 @@ export interface Pass extends Invocation {
   publisher: SegmentPublisher;
   tableOf: TableLookup;
   snapshot: Snapshot;
-  marker: { lsn: bigint; timeMs: number };
+  marker: Marker;
 }
 
 const LARGEST_WINDOW_BYTES = 4 * 1024 ** 3;

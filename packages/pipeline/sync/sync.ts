@@ -26,7 +26,9 @@ export interface SyncResult {
 /** Whether a batch has ended, or should have: the poller that would have ended it may be down. */
 function hasEndedBatch(polled: PollerCheckpoint, applied: SyncCheckpoint | undefined, intervalMs: number): boolean {
   const overdue = Date.now() - polled.releasedAtMs > intervalMs;
-  return !applied || applied.cursor < (overdue ? polled.sent : polled.released);
+  if (!applied || applied.cursor < (overdue ? polled.sent : polled.released)) return true;
+  // On a quiet source, a batch has no segment, and only moves the time on.
+  return applied.cursor === polled.position && applied.timeMs < polled.timeMs;
 }
 
 const hasChores = (applied: SyncCheckpoint | undefined, control: Control): boolean =>
@@ -80,6 +82,8 @@ async function syncOnce(invocation: Invocation, event: SyncEvent): Promise<SyncR
     const run = new SyncRun(invocation, lease, polled);
     await begin(run, control, event);
     if (due) await drain(run);
+    if (run.checkpoint.cursor === polled.position)
+      run.checkpoint.timeMs = Math.max(run.checkpoint.timeMs, polled.timeMs);
     if (retry)
       await checkLastWrites(
         run,

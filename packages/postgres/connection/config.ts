@@ -2,10 +2,8 @@ import { rootCertificates } from "node:tls";
 import rds from "aws-ssl-profiles";
 import type { ClientConfig } from "pg";
 import { WalhouseError } from "../../core/errors.ts";
-import { credentialsOf, parseUrl } from "../../core/settings/urls.ts";
+import { credentialsOf, isLoopback, parseUrl } from "../../core/settings/urls.ts";
 import { readCa } from "../../system/settings-file.ts";
-
-const LOOPBACK = /^(localhost|127\.[\d.]+|::1)$/;
 
 function refuseKnownPooler({ hostname, port }: URL): void {
   if (hostname.endsWith(".neon.tech") && hostname.includes("-pooler."))
@@ -39,7 +37,7 @@ export function clientConfig(text: string, caPath?: string, variable = "WALHOUSE
   refuseSecondAddress(url, variable, { host, hostaddr: host, port, dbname: credentials.database });
   const inUrl = url.searchParams.get("sslrootcert");
   const ca = caPath ?? (inUrl === "system" ? null : inUrl);
-  const mode = url.searchParams.get("sslmode") ?? (LOOPBACK.test(host) && !ca ? "disable" : "verify-full");
+  const mode = url.searchParams.get("sslmode") ?? (isLoopback(url.hostname) && !ca ? "disable" : "verify-full");
   return {
     ...credentials,
     host,

@@ -35,8 +35,9 @@ export class Source {
   readonly #backends = new WeakMap<pg.PoolClient, number>();
   #direct = false;
 
-  constructor(url: string, caPath?: string) {
-    this.#pool = new pg.Pool({ ...clientConfig(url, caPath), max: 12, allowExitOnIdle: true });
+  /** Each of `copyConnections` may need one more to watch its lock. The poller and batch-sync need a few. */
+  constructor(url: string, caPath?: string, copyConnections = 3) {
+    this.#pool = new pg.Pool({ ...clientConfig(url, caPath), max: 2 * copyConnections + 6, allowExitOnIdle: true });
     // The pool drops a connection that dies while idle. A busy one reports through its query.
     this.#pool.on("error", () => {}).on("connect", (client) => client.on("error", () => {}));
   }

@@ -2,6 +2,7 @@ import { describeTransaction } from "../../core/catalog/transactions.ts";
 import { hasCode, WalhouseError } from "../../core/errors.ts";
 import type { Timeline } from "../../core/stream/checkpoints.ts";
 import { formatLsn, parseLsn } from "../../core/stream/position.ts";
+import { endedCount, parseSnapshot } from "../../core/stream/snapshot.ts";
 import { openTransactions } from "../catalog/transactions.ts";
 import type { Session } from "../connection/session.ts";
 
@@ -67,11 +68,21 @@ export async function dropSlot(session: Session, pipe: string, seen?: Slot): Pro
   );
 }
 
-/** Commits a marker, which flushes every earlier commit and moves a quiet slot. Returns a point past it. */
-export async function emitMarker(session: Session): Promise<{ lsn: bigint; timeMs: number }> {
-  await session.query("SELECT pg_logical_emit_message(true, 'walhouse', '')");
+export interface Marker {
+  /** A point past it, and the source's clock there. */
+  lsn: bigint;
+  timeMs: number;
+  /** The `endedCount` of the marker and the transactions before it. */
+  ended: number;
+}
+
+/** Commits a marker, which flushes every earlier commit and moves a quiet slot. */
+export async function emitMarker(session: Session): Promise<Marker> {
+  const { snapshot } = await session.one<{ snapshot: string }>(
+    "SELECT pg_logical_emit_message(true, 'walhouse', ''), pg_current_snapshot()::text AS snapshot",
+  );
   const row = await session.one<{ lsn: string; now: Date }>("SELECT pg_current_wal_flush_lsn() AS lsn, now()");
-  return { lsn: parseLsn(row.lsn), timeMs: row.now.getTime() };
+  return { lsn: parseLsn(row.lsn), timeMs: row.now.getTime(), ended: endedCount(parseSnapshot(snapshot)) + 1 };
 }
 
 /** Undefined on a server that has no WAL files to name, such as Aurora. */

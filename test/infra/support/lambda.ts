@@ -1,7 +1,6 @@
-import { execFile, fork } from "node:child_process";
+import { fork } from "node:child_process";
 import path from "node:path";
 import { createInterface } from "node:readline";
-import { promisify } from "node:util";
 import { REGION } from "./aws-mocks.ts";
 
 /** Runs a stack's bundles as Lambda would: a process for each concurrent invocation, kept warm for the next. */
@@ -43,12 +42,6 @@ export class Lambda {
   async close() {
     for (const { child } of this.#processes) child.kill("SIGKILL");
     await this.settle();
-  }
-
-  /** Runs a module's text in a function's place: with its links, its environment and its role. */
-  async runAs(name, script) {
-    const options = { env: this.#envOf(name), cwd: this.#functions[name].build.folder };
-    await promisify(execFile)(process.execPath, ["--input-type=module", "--eval", script], options);
   }
 
   #envOf(name) {

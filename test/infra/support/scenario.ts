@@ -8,7 +8,8 @@ export async function prepareSource(pipe, password) {
   await pipe.postgres(`
     CREATE TABLE customers (id int PRIMARY KEY, name text, born date);
     CREATE TABLE orders (id int PRIMARY KEY, note text);
-    INSERT INTO customers VALUES (1, 'Ada', '1990-01-01'), (2, 'Bo', NULL)`);
+    INSERT INTO customers VALUES (1, 'Ada', '1990-01-01'), (2, 'Bo', NULL);
+    INSERT INTO orders SELECT n, repeat('several chunks', 70) FROM generate_series(20001, 30000) n`);
   const guide = fs.readFileSync(path.join(ROOT, "docs/deploying.md"), "utf8");
   const sql = guide
     .match(/```sql\n(.*?)```/s)[1]

@@ -75,5 +75,12 @@ export async function deployLocally({ stackEnv, settings, secrets, cleanUp }) {
     return (await promisify(execFile)(process.execPath, command, { env, cwd: folder })).stdout;
   }
 
-  return { stack, front, lambda, tick, tickUntil, deliverTicks: mapping.deliver, walhouse };
+  /** The schedules above fire far faster than each minute, so their ticks pile up. */
+  async function dropTicks() {
+    const credentials = { accessKeyId: "deploy", secretAccessKey: "local" };
+    const sqs = new SQS({ endpoint: front.url, region: REGION, credentials });
+    await sqs.purgeQueue({ QueueUrl: stack.queueOf("Ticks").url }).finally(() => sqs.destroy());
+  }
+
+  return { stack, front, lambda, tick, tickUntil, dropTicks, deliverTicks: mapping.deliver, walhouse };
 }

@@ -8,9 +8,7 @@ import { newAwsPipe } from "../../support/new-pipe.ts";
 const ok = (pattern) => ({ code: 0, output: expect.stringMatching(pattern) });
 const fails = (pattern) => ({ code: 1, output: expect.stringMatching(pattern) });
 const errorsOf = async (pipe) =>
-  Object.values(await pipe.api.check())
-    .flat()
-    .flatMap(({ level, message }) => (level === "error" ? [message] : []));
+  (await pipe.api.check()).findings.flatMap(({ level, message }) => (level === "error" ? [message] : []));
 
 test("--version prints the package's version", async () => {
   const { version } = JSON.parse(fs.readFileSync(new URL("../../../package.json", import.meta.url), "utf8"));

@@ -1,4 +1,5 @@
 import { spawn } from "node:child_process";
+import { subscribe, unsubscribe } from "node:diagnostics_channel";
 import { once } from "node:events";
 import fs from "node:fs";
 import http from "node:http";
@@ -11,6 +12,7 @@ import { expect, onTestFinished, test, vi } from "vitest";
 import { requireUsableTarget } from "../../../packages/clickhouse/preflight.ts";
 import { Target } from "../../../packages/clickhouse/target.ts";
 import { startStack } from "../../../packages/local/stack.ts";
+import { begin, expectSame, migrate } from "../../support/expectations.ts";
 import { newPipe } from "../../support/new-pipe.ts";
 import { clickhouse } from "../../support/pipe.ts";
 
@@ -98,4 +100,18 @@ test("the local stack can take the default settings of an older release", async 
   onTestFinished(() => stack.stop().then(() => fs.rmSync(dir, { recursive: true })));
   const sql = "SELECT getSetting('compatibility'), getSetting('enable_analyzer')";
   expect(await clickhouse(stack.env.WALHOUSE_CLICKHOUSE_URL, sql)).toEqual([["23.8", "false"]]);
+});
+
+test("inserts are compressed when the URL asks for it, as they are for any host but this one", async () => {
+  const pipe = await newPipe();
+  const sent = [];
+  const note = ({ request }) => request.path.includes("Native") && sent.push(request.getHeader("content-encoding"));
+  subscribe("http.client.request.start", note);
+  onTestFinished(() => void unsubscribe("http.client.request.start", note));
+  await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)");
+  pipe.env.WALHOUSE_CLICKHOUSE_URL += "?compress=1";
+  pipe.configure({});
+  await migrate(pipe, "INSERT INTO t SELECT generate_series(2, 50000)");
+  await expectSame(pipe, "SELECT count(*), sum(id) FROM t");
+  expect(sent).toEqual([undefined, "zstd"]);
 });

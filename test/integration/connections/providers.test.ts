@@ -35,7 +35,7 @@ test("a table that Citus lists as distributed is incomplete, and fails check", a
     state: "incomplete",
     waitsFor: expect.stringContaining("Citus"),
   });
-  expect((await pipe.api.check()).postgres).toContainEqual(
+  expect((await pipe.api.check()).findings).toContainEqual(
     expect.objectContaining({ level: "error", message: expect.stringContaining("Citus") }),
   );
 });

@@ -101,7 +101,7 @@ test("before 18, check warns of the writes that an upgrade would have refused", 
   skip((await majorOf(pipe)) >= 18);
   await pipe.postgres(`CREATE TABLE t (id int PRIMARY KEY, g int GENERATED ALWAYS AS (id) STORED);
     CREATE TABLE sound (LIKE t INCLUDING ALL); ALTER TABLE t REPLICA IDENTITY FULL`);
-  const warnings = async () => (await pipe.api.check()).postgres.filter(({ message }) => message.includes("upgrade"));
+  const warnings = async () => (await pipe.api.check()).findings.filter(({ message }) => message.includes("upgrade"));
   const expected = [
     {
       level: "warning",

@@ -241,9 +241,8 @@ export async function runHistory(stackEnv, seed) {
     windowBytes: random.pick([100_000, 1e7]),
     chunkBytes: random.pick([8192, 1e6]),
     insertBytes: random.pick([10_000, 1e6, 1e6]),
-    parallelChunks: 1,
   };
-  const settings = randomSettings(random);
+  const settings = { ...randomSettings(random), copyConnections: 1 };
   const pipe = await openPipe(seed % 4 === 0 ? stackEnv : onEmbeddedStore(stackEnv), settings, tuning);
   const database = await Database.connect(pipe.env.WALHOUSE_POSTGRES_URL);
   const history = new History(pipe, database, random, isHarmless(seed));

@@ -111,7 +111,7 @@ test("without track_counts, a table is never at rest, and sync still ends", asyn
   pipe.configure({ keyless: "replicate" });
   await migrate(pipe, "UPDATE log SET line = 'c'");
   await expectSame(pipe, ROWS);
-  expect((await pipe.api.check()).postgres.map(({ message }) => message)).toContainEqual(
+  expect((await pipe.api.check()).findings.map(({ message }) => message)).toContainEqual(
     expect.stringMatching(/^track_counts is off/),
   );
 });
@@ -176,7 +176,7 @@ test("unlogged tables and materialized views are reloaded only if they are named
 test("a table past the limit is refused with the fix, and is copied once it has a key", async () => {
   const pipe = await keylessPipe({}, { snapshotBytes: 4096 });
   await pipe.postgres(LOG);
-  expect((await pipe.api.check()).postgres.filter(({ level }) => level === "error")).toMatchObject([
+  expect((await pipe.api.check()).findings.filter(({ level }) => level === "error")).toMatchObject([
     { message: expect.stringMatching(/^public.log has no key and holds/), fix: expect.stringMatching(/primary key/) },
   ]);
   await expect(pipe.setup()).rejects.toThrow(/one snapshot can cover.*TABLE_TOO_LARGE/);

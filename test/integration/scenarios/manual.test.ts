@@ -133,7 +133,7 @@ test("a statusTable that names someone's own table leaves it alone, and fails ch
   await pipe.clickhouse("CREATE TABLE mine ENGINE = MergeTree ORDER BY id AS SELECT 1 AS id");
   await begin(pipe, CREATE);
   expect(await lines(pipe, "SELECT * FROM mine SETTINGS final = 0")).toEqual(["1"]);
-  expect((await pipe.api.check()).clickhouse).toContainEqual(
+  expect((await pipe.api.check()).findings).toContainEqual(
     expect.objectContaining({ level: "error", message: expect.stringMatching(/statusTable.*mine/) }),
   );
 });

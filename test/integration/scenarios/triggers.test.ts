@@ -48,8 +48,8 @@ test("an idle pipe leaves ClickHouse alone", async () => {
   const pipe = await newAwsPipe();
   await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY)");
   const calls = ["query", "command", "insert"].map((method) => vi.spyOn(pipe.host.runtime.target, method));
-  const { cursor } = await pipe.host.runtime.state.sync.head();
+  const { timeMs } = await pipe.host.runtime.state.sync.head();
   for (const name of ["poller", "batch-sync", "copy"]) await pipe.host.call(name, {});
-  expect((await pipe.host.runtime.state.sync.head()).cursor > cursor).toBe(true);
+  expect((await pipe.host.runtime.state.sync.head()).timeMs).toBeGreaterThan(timeMs);
   expect(calls.flatMap((spy) => spy.mock.calls)).toEqual([]);
 });

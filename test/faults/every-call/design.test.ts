@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { DESIGN } from "./support/design-history.ts";
-import { FAULTS, playEveryCall } from "./support/every-call.ts";
+import { DESIGN } from "../support/design-history.ts";
+import { FAULTS, playEveryCall } from "../support/every-call.ts";
 
 test.for(FAULTS)(
   "a designed table keeps its rows and additions when every call is %s",

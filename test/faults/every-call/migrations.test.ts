@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { FAULTS, playEveryCall } from "./support/every-call.ts";
-import { MIGRATIONS } from "./support/history.ts";
+import { FAULTS, playEveryCall } from "../support/every-call.ts";
+import { MIGRATIONS } from "../support/history.ts";
 
 test.for(FAULTS)("the tables stay equal when every call is %s", { timeout: 600_000 }, async ([, fault]) => {
   const queue = await playEveryCall(MIGRATIONS, fault);

@@ -1,5 +1,5 @@
-import type { Finding } from "../core/finding.ts";
-import type { Preflight } from "../pipeline/api/preflight.ts";
+import type { Finding } from "../../core/finding.ts";
+import type { Preflight } from "./preflight.ts";
 
 /** What `check --json` prints. Every key is always there. */
 export interface CheckReport {

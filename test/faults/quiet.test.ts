@@ -1,0 +1,60 @@
+import { afterAll, beforeAll, expect, test, vi } from "vitest";
+import { begin, lines } from "../support/expectations.ts";
+import { postgres } from "../support/pipe.ts";
+import { ownStack } from "./support/fixtures.ts";
+
+// A transaction in any database of a server ends its quiet, so these tests have a server to themselves.
+let stack;
+beforeAll(async () => {
+  stack = await ownStack();
+  const url = stack.env.WALHOUSE_POSTGRES_URL;
+  await postgres(url, "ALTER SYSTEM SET autovacuum = off");
+  await postgres(url, "SELECT pg_reload_conf()");
+});
+afterAll(() => stack.remove());
+
+const fire = async (pipe, event) => {
+  await pipe.host.call("poller", event);
+  await pipe.host.idle("batch-sync");
+};
+
+test("polls of a quiet source write nothing to it, and still show that the tables are fresh", async () => {
+  const pipe = await stack.newPipe({ batchSize: 2 });
+  await begin(pipe, "CREATE TABLE t (id serial PRIMARY KEY)");
+  const written = () =>
+    pipe.postgres(`SELECT pg_current_snapshot(), count(*) FROM
+    pg_logical_slot_peek_binary_changes('${pipe.slot}', NULL, NULL, 'proto_version', '1', 'publication_names', '${pipe.name}', 'messages', 'true')`);
+  await fire(pipe, {});
+  const [before, { syncedTo }] = [await written(), await pipe.table("public.t")];
+  const leases = vi.spyOn(pipe.host.runtime.state.poller, "hold");
+  await fire(pipe, { tick: true });
+  expect(leases).not.toHaveBeenCalled();
+  await fire(pipe, {});
+  expect(await written()).toEqual(before);
+  expect((await pipe.table("public.t")).syncedTo > syncedTo).toBe(true);
+
+  await pipe.postgres("SET synchronous_commit = off; INSERT INTO t SELECT FROM generate_series(1, 2)");
+  await fire(pipe, { tick: true });
+  expect(await lines(pipe, "SELECT count() FROM t")).toEqual(["2"]);
+});
+
+test("new settings, a refresh and a dropped slot are all taken up on a quiet source", async () => {
+  const pipe = await stack.newPipe();
+  await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)");
+  const until = (read) =>
+    expect.poll(
+      async () => {
+        await fire(pipe, {});
+        await pipe.host.idle("copy");
+        return read();
+      },
+      { timeout: 30_000 },
+    );
+  pipe.configure({ overrides: { t: { target: "renamed" } } });
+  await until(() => lines(pipe, "SELECT id FROM renamed")).toEqual(["1"]);
+  await pipe.refresh("t");
+  await until(async () => [pipe.metrics.Refreshes, (await pipe.table("public.t")).state]).toEqual([1, "streaming"]);
+  await pipe.postgres(`SELECT pg_drop_replication_slot('${pipe.slot}')`);
+  await fire(pipe, { tick: true });
+  expect(pipe.metrics.Gaps).toBeGreaterThan(0);
+});

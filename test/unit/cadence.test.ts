@@ -1,0 +1,44 @@
+import { expect, test } from "vitest";
+import { suggestSettings } from "../../packages/core/settings/suggest.ts";
+import { isBatchDue, localPollMs, pollsInOneInvocation, remainingTicks } from "../../packages/core/stream/cadence.ts";
+
+test.for([
+  [{ syncInterval: 60 }, 0, [10, 20, 30, 40, 50]],
+  [{ syncInterval: 60, pollInterval: 25 }, 1000, [24, 49]],
+  [{ syncInterval: 20, pollInterval: 30 }, 21_000, [19]],
+  [{ syncInterval: 3600, pollInterval: 600 }, 0, []],
+])("the ticks under %j, %i ms into the minute", ([settings, elapsedMs, delays]) => {
+  expect(remainingTicks(settings, elapsedMs)).toEqual(delays);
+});
+
+test("only an interval under 5 s has a function wait while it is billed", () => {
+  expect([4, 5].map((syncInterval) => pollsInOneInvocation({ syncInterval }))).toEqual([true, false]);
+});
+
+test("a batch ends at the poll that is nearest to its interval, and in time to be applied within it", () => {
+  expect([50_000, 59_000].map((ageMs) => isBatchDue({ syncInterval: 60 }, 10_000, ageMs))).toEqual([false, true]);
+  expect(localPollMs({ syncInterval: 1 })).toBeLessThan(1000);
+});
+
+test("init selects the application's own schemas, under a name that is free", () => {
+  const table = (schema, name, columns = ["id"], tooLarge = false) => ({ schema, name, columns, tooLarge });
+  const { settings, notes } = suggestSettings({
+    database: "9 Shop",
+    takenNames: ["walhouse"],
+    supabase: true,
+    tables: [
+      table("auth", "users"),
+      table("public", "users", ["_version", "password_hash"]),
+      table("public", "_prisma_migrations"),
+      table("my.schema", "huge", [], true),
+      table("my.schema", "small"),
+    ],
+  });
+  expect(settings).toEqual({
+    name: "db_9_shop",
+    tables: ['"my.schema".*', "public.*", "!public._prisma_migrations", '!"my.schema".huge'],
+    keyless: "replicate",
+    metadataPrefix: "_walhouse",
+  });
+  expect(notes.at(-1)).toMatch(/secrets.*public.users.password_hash/);
+});
