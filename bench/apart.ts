@@ -6,24 +6,37 @@ import { Host } from "../packages/pipeline/api/host.ts";
 import { connect } from "./link.ts";
 import { seconds } from "./measure.ts";
 
-const WORKERS = ["poller", "batch-sync", "copy"];
+const FUNCTIONS = ["poller", "batch-sync", "copy"];
 
+/** A process for each function, and one for each further invocation of the copy function. */
 class HostApart extends Host {
-  workers = new Map();
+  workers;
+  #spare;
+
+  constructor(env) {
+    super({ telemetry: quietTelemetry, env });
+    const others = Array(this.runtime.settings.copyConnections - 1).fill("copy");
+    this.workers = [...FUNCTIONS, ...others].map((name) => {
+      const child = fork(path.join(import.meta.dirname, "worker.ts"), { env: { ...process.env, ...env } });
+      return { name, child, ask: connect(child, (kind, other, event) => this[kind](other, event)) };
+    });
+    this.#spare = this.workers.slice(FUNCTIONS.length);
+  }
 
   invoke(name, event) {
-    return this.workers.get(name)?.ask("run", name, event) ?? super.invoke(name, event);
+    return this.workers.find((worker) => worker.name === name)?.ask("run", name, event) ?? super.invoke(name, event);
+  }
+
+  async callAnother(name, event) {
+    const worker = this.#spare.pop();
+    return worker ? worker.ask("run", name, event).finally(() => this.#spare.push(worker)) : "throttled";
   }
 }
 
-/** Catches up with each function in a process of its own, as on Lambda, to see each one's memory and CPU time. */
-export async function syncApart(pipe) {
-  const host = new HostApart({ telemetry: quietTelemetry, env: pipe.env });
-  for (const name of WORKERS) {
-    const child = fork(path.join(import.meta.dirname, "worker.ts"), { env: { ...process.env, ...pipe.env } });
-    host.workers.set(name, { child, ask: connect(child, (kind, other, event) => host[kind](other, event)) });
-  }
-  const usage = () => Promise.all([...host.workers.values()].map(({ ask }) => ask("usage")));
+/** Catches up with each invocation in a process of its own, as on Lambda, to see each function's memory and CPU time. */
+export async function syncApart(env) {
+  const host = new HostApart(env);
+  const usage = () => Promise.all(host.workers.map(({ ask }) => ask("usage")));
   const cpu = ({ userCPUTime, systemCPUTime }) => (userCPUTime + systemCPUTime) / 1e6;
   try {
     const before = await usage();
@@ -32,15 +45,14 @@ export async function syncApart(pipe) {
       if (problems.length > 0) throw new Error(problems.join("\n"));
     });
     const after = await usage();
-    const each = (value) =>
-      Object.fromEntries(WORKERS.map((name, index) => [name, value(before[index], after[index])]));
-    return {
-      time,
-      megabytes: each((_, { maxRSS }) => maxRSS / 1024),
-      cpu: each((first, last) => cpu(last) - cpu(first)),
-    };
+    const [megabytes, cpuSeconds] = [{}, {}];
+    for (const [index, { name }] of host.workers.entries()) {
+      megabytes[name] = Math.max(megabytes[name] ?? 0, after[index].maxRSS / 1024);
+      cpuSeconds[name] = (cpuSeconds[name] ?? 0) + cpu(after[index]) - cpu(before[index]);
+    }
+    return { time, megabytes, cpu: cpuSeconds };
   } finally {
     await host.close();
-    for (const { child } of host.workers.values()) child.kill();
+    for (const { child } of host.workers) child.kill();
   }
 }

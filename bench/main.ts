@@ -1,5 +1,6 @@
 import os from "node:os";
 import { bundles } from "./bundles.ts";
+import { fanOut } from "./fan-out.ts";
 import { keyless } from "./keyless.ts";
 import { latency } from "./latency.ts";
 import { RUNS } from "./measure.ts";
@@ -18,6 +19,7 @@ const BENCHMARKS = {
   bundles,
   stages,
   scale,
+  "fan-out": fanOut,
   sizes,
   "sort-key": sortKey,
   keyless,

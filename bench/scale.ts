@@ -20,7 +20,7 @@ async function addColumnSeconds(pipe) {
 
 async function stage(pipe, label) {
   const before = serverCpu();
-  const { time, megabytes, cpu } = await syncApart(pipe);
+  const { time, megabytes, cpu } = await syncApart(pipe.env);
   const servers = Object.entries(serverCpu()).map(([name, after]) => [name, after - before[name]]);
   await checkEqual(pipe, SALES_TOTALS);
   const labelled = (kind, entries) => entries.map(([name, value]) => [`${label}/${kind}/${name}`, value]);

@@ -55,9 +55,9 @@ export async function sizes() {
     await onNewStack({}, async (pipe) => {
       for (const sql of before) await pipe.postgres(sql);
       await provision(pipe.host);
-      const copy = await syncApart(pipe);
+      const copy = await syncApart(pipe.env);
       for (const sql of after) await pipe.postgres(sql);
-      const stream = await syncApart(pipe);
+      const stream = await syncApart(pipe.env);
       await check(pipe);
       const peaks = Object.fromEntries(
         Object.entries(copy.megabytes).map(([worker, size]) => [worker, Math.max(size, stream.megabytes[worker])]),

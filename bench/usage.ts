@@ -1,12 +1,14 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { DynamoDBClient } from "@aws-sdk/client-dynamodb";
 import { S3Client } from "@aws-sdk/client-s3";
 import { SQSClient } from "@aws-sdk/client-sqs";
 import { quietTelemetry } from "../packages/cli/terminal.ts";
+import { lambdaPollMs } from "../packages/core/stream/cadence.ts";
 import { Host } from "../packages/pipeline/api/host.ts";
 import { listed, seconds } from "./measure.ts";
-import { addSales, checkEqual, onNewStack, SALES, SALES_TOTALS } from "./workloads.ts";
+import { checkEqual, onNewStack, SALES, salesRows } from "./workloads.ts";
 
-const MINUTES = 10;
+const MINUTES = 2;
 const MINUTES_A_MONTH = 43_800;
 
 /** 100 GB a month, at 150 bytes a row. */
@@ -30,12 +32,8 @@ function billed({ constructor: { name }, input }, output) {
   return [name === "GetObjectCommand" ? "S3 GET" : "S3 PUT", 1];
 }
 
-/** Fires the three schedules as the stack does, once for each minute. Every invocation gets new connections. */
-async function countMinutes(pipe, rows) {
-  const totals = {};
-  const add = (name, value) => {
-    totals[name] = (totals[name] ?? 0) + value;
-  };
+/** Counts every call of the AWS clients, until the result is disposed of. */
+function countCalls(add) {
   const clients = [DynamoDBClient, S3Client, SQSClient].map((Client) => Client.prototype);
   for (const client of clients) {
     client.send = async function (command) {
@@ -45,18 +43,43 @@ async function countMinutes(pipe, rows) {
       return output;
     };
   }
+  return { [Symbol.dispose]: () => clients.forEach((client) => delete client.send) };
+}
+
+/** One invocation, with new connections, and then those that it starts. Returns the delays of the ticks that it sent. */
+async function invoke(env, add, name, event) {
+  const host = new Host({ telemetry: quietTelemetry, env });
+  const [started, delays] = [[], []];
+  host.start = async (other) => void started.push(other);
+  host.delayPolls = async (more) => void delays.push(...more);
+  add(`${name} seconds`, await seconds(() => host.call(name, event).finally(() => host.close())));
+  add("invocations", 1);
+  // Ticks are sent ten to a request. Lambda receives and deletes each.
+  add("SQS requests for ticks", Math.ceil(delays.length / 10) + 2 * delays.length);
+  for (const other of started) await invoke(env, add, other, {});
+  return delays;
+}
+
+/** Fires the three schedules and the ticks as the stack does, in real time, and calls `write` before each poll. */
+async function countMinutes(env, write) {
+  const totals = {};
+  const add = (name, value) => {
+    totals[name] = (totals[name] ?? 0) + value / MINUTES;
+  };
+  using _counting = countCalls(add);
   for (let minute = 0; minute < MINUTES; minute++) {
-    if (rows > 0) await addSales(pipe, minute * rows, rows);
-    for (const due = ["poller", "batch-sync", "copy"]; due.length > 0; ) {
-      const name = due.shift();
-      const host = new Host({ telemetry: quietTelemetry, env: pipe.env });
-      host.start = async (other) => void due.unshift(other);
-      add(`${name} seconds`, await seconds(() => host.call(name, {}).finally(() => host.close())));
-      add("invocations", 1);
+    const endMs = Date.now() + 60_000;
+    await write();
+    const ticksAtMs = (await invoke(env, add, "poller", {})).map((delay) => Date.now() + delay * 1000);
+    for (const name of ["batch-sync", "copy"]) await invoke(env, add, name, {});
+    for (const atMs of ticksAtMs) {
+      await sleep(Math.max(0, atMs - Date.now()));
+      await write();
+      await invoke(env, add, "poller", { tick: true });
     }
+    await sleep(Math.max(0, endMs - Date.now()));
   }
-  for (const client of clients) delete client.send;
-  return Object.fromEntries(Object.entries(totals).map(([name, total]) => [name, total / MINUTES]));
+  return totals;
 }
 
 /** In dollars, as docs/cost.md states them. A second is priced at the function's memory. */
@@ -68,27 +91,36 @@ const PRICES = {
   "DynamoDB read units": 0.125e-6,
   "DynamoDB write units": 0.625e-6,
   "SQS requests": 0.5e-6,
+  "SQS requests for ticks": 0.4e-6,
   "S3 PUT": 0.005e-3,
   "S3 GET": 0.0004e-3,
 };
 
-export async function usage() {
-  await onNewStack({}, async (pipe) => {
+const perMinute = (syncInterval, rowsAMinute) =>
+  onNewStack({ syncInterval }, async (pipe) => {
     await pipe.postgres(SALES);
     await pipe.setup();
-    for (const [label, rows] of [
-      ["Idle", 0],
-      ["100 GB a month", BUSY_ROWS],
-    ]) {
-      const perMinute = await countMinutes(pipe, rows);
+    const rows = (rowsAMinute * lambdaPollMs({ syncInterval })) / 60_000;
+    let written = 0;
+    const totals = await countMinutes(pipe.env, async () => {
+      if (rows > 0) await pipe.postgres(salesRows(written + 1, written + rows));
+      written += rows;
+    });
+    await pipe.sync();
+    await checkEqual(pipe, "SELECT count(*), coalesce(sum(id), 0) FROM sales");
+    return totals;
+  });
+
+export async function usage() {
+  for (const syncInterval of [60, 5]) {
+    for (const [label, rows] of Object.entries({ idle: 0, "100 GB a month": BUSY_ROWS })) {
+      const totals = await perMinute(syncInterval, rows);
       const dollars = Object.entries(PRICES).map(([name, price]) => [
         name,
-        (perMinute[name] ?? 0) * price * MINUTES_A_MONTH,
+        (totals[name] ?? 0) * price * MINUTES_A_MONTH,
       ]);
-      console.log(
-        `${label}, each minute: ${listed(perMinute, 2, "")}\n  a month: ${listed(Object.fromEntries(dollars), 2, "$")}`,
-      );
+      console.log(`syncInterval ${syncInterval}, ${label}, each minute: ${listed(totals, 2, "")}`);
+      console.log(`  a month: ${listed(Object.fromEntries(dollars), 2, "$")}`);
     }
-    await checkEqual(pipe, SALES_TOTALS);
-  });
+  }
 }

@@ -16,7 +16,7 @@ jobs:
   test:
     name: Postgres ${{ matrix.postgres }}, ClickHouse ${{ matrix.clickhouse }}
     runs-on: ubuntu-24.04
-    timeout-minutes: 45
+    timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
