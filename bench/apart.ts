@@ -27,7 +27,7 @@ class HostApart extends Host {
     return this.workers.find((worker) => worker.name === name)?.ask("run", name, event) ?? super.invoke(name, event);
   }
 
-  async callAnother(name, event) {
+  async callWorker(name, event) {
     const worker = this.#spare.pop();
     return worker ? worker.ask("run", name, event).finally(() => this.#spare.push(worker)) : "throttled";
   }

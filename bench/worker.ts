@@ -9,6 +9,6 @@ const host = new Host({ telemetry: quietTelemetry });
 const run = host.call.bind(host);
 const ask = connect(process, (kind, name, event) => (kind === "usage" ? process.resourceUsage() : run(name, event)));
 host.call = (name, event) => ask("call", name, event);
-host.callAnother = (name, event) => ask("callAnother", name, event);
+host.callWorker = (name, event) => ask("callWorker", name, event);
 host.start = (name, event) => ask("start", name, event);
 process.on("disconnect", () => process.exit());

@@ -8,7 +8,7 @@ import { tickBody } from "./ticks.ts";
 const MESSAGES_PER_BATCH = 10;
 
 /** Longer than a chunk's read and insert can take. A socket for each of the most lanes that the settings allow. */
-const PATIENT = {
+const WORKER_OPTIONS = {
   maxAttempts: 1,
   requestHandler: { ...CLIENT_OPTIONS.requestHandler, requestTimeout: 240_000, httpsAgent: { maxSockets: 128 } },
 };
@@ -28,24 +28,24 @@ export interface Invoker {
   /** Only starts it. */
   start(name: FunctionName, event: object): Promise<void>;
   /** Like `call`, for one more invocation of a function that is running. It may be long, and is not retried. */
-  callAnother<Result>(name: FunctionName, event: object): Promise<Result | "throttled">;
+  callWorker<Result>(name: FunctionName, event: object): Promise<Result | "throttled">;
   /** Has the poller invoked once after each delay. */
   delayPolls(delaysSeconds: number[]): Promise<void>;
 }
 
 export class LambdaInvoker implements Invoker {
   readonly #client = new LambdaClient(CLIENT_OPTIONS);
-  #patientClient: LambdaClient | undefined;
+  #workerClient: LambdaClient | undefined;
   #sqs: SQSClient | undefined;
 
   call<Result>(name: FunctionName, event: object): Promise<Result> {
     return invoke(this.#client, name, event);
   }
 
-  async callAnother<Result>(name: FunctionName, event: object): Promise<Result | "throttled"> {
-    this.#patientClient ??= new LambdaClient(PATIENT);
+  async callWorker<Result>(name: FunctionName, event: object): Promise<Result | "throttled"> {
+    this.#workerClient ??= new LambdaClient(WORKER_OPTIONS);
     try {
-      return await invoke(this.#patientClient, name, event);
+      return await invoke(this.#workerClient, name, event);
     } catch (error) {
       if (named(error, "TooManyRequestsException")) return "throttled";
       throw error;
@@ -82,7 +82,7 @@ export class LambdaInvoker implements Invoker {
 
   close(): void {
     this.#client.destroy();
-    this.#patientClient?.destroy();
+    this.#workerClient?.destroy();
     this.#sqs?.destroy();
   }
 }

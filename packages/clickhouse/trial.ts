@@ -36,13 +36,19 @@ const drop = (target: Target, name: string): Promise<void> =>
   target.command(`DROP TABLE IF EXISTS ${quoteName(name)} SYNC`);
 
 /** Has ClickHouse create an empty table and run statements on it, and drops it at once. Returns its words if it refuses. */
-async function whyRefused(target: Target, statementsFor: (name: string) => string[]): Promise<string | undefined> {
+async function whyRefused(
+  target: Target,
+  statementsFor: (name: string) => string[],
+  tries = 3,
+): Promise<string | undefined> {
   const name = TRIAL_PREFIX + newId();
   try {
     for (const sql of statementsFor(name)) await target.command(sql);
     return undefined;
   } catch (error) {
     if (!hasCode(error, "CLICKHOUSE_REJECTED", "TARGET_CHANGED")) throw error;
+    // Another check has taken the table for a leftover.
+    if (error.message.includes("UNKNOWN_TABLE") && tries > 1) return await whyRefused(target, statementsFor, tries - 1);
     return error.message;
   } finally {
     await drop(target, name);

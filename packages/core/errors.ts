@@ -148,6 +148,8 @@ export function toProblem(error: unknown): Problem {
   return { code: "INTERNAL", message: error instanceof Error ? error.message : String(error) };
 }
 
+export const isTransient = (error: unknown): boolean => policyOf(toProblem(error).code) === "retry";
+
 export const hasCode = (error: unknown, ...codes: ErrorCode[]): error is WalhouseError =>
   error instanceof WalhouseError && codes.includes(error.code);
 

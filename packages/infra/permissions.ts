@@ -35,7 +35,10 @@ export const pollerGrants = (storage: Storage, ticks: sst.aws.Queue): Grant[] =>
 export const batchSyncGrants = (storage: Storage): Grant[] => [
   stateAccess(storage),
   // The last two also cover their batch forms.
-  grant(["sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:ChangeMessageVisibility"], storage.queue.arn),
+  grant(
+    ["sqs:GetQueueAttributes", "sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:ChangeMessageVisibility"],
+    storage.queue.arn,
+  ),
   grant(["s3:GetObject"], under(storage, "segments"), under(storage, "parked")),
   grant(["s3:PutObject"], under(storage, "parked")),
   // With no prefix condition, since this is also what makes an expired segment a 404 and not a 403.

@@ -8,6 +8,8 @@ import { defineService, runToEnd, type Site } from "./service.ts";
 
 export type ShutdownMode = "fast" | "immediate";
 
+export type PostgresSettings = Record<string, string | number>;
+
 export interface LocalPostgres {
   url: string;
   bin: string;
@@ -25,8 +27,6 @@ const SETTINGS = {
   max_connections: 300,
   max_prepared_transactions: 8,
 };
-
-const THROWAWAY = { fsync: "off", autovacuum: "off", max_connections: 20, max_locks_per_transaction: 4096 };
 
 // Postgres refuses to run as root, and another user may not reach the programs or the data (/root is private).
 // So it runs as `nobody` and keeps one capability, root's access to files. The secure bit makes access(2) honour it.
@@ -72,11 +72,10 @@ async function ensureDatabase(server: string, name: string): Promise<void> {
   }
 }
 
-/** A `throwaway` server gives up durability for speed. */
 export async function preparePostgres(
   site: Site,
   database: string,
-  options: { bin?: string; throwaway?: boolean } = {},
+  options: { bin?: string; settings?: PostgresSettings } = {},
 ): Promise<LocalPostgres> {
   const bin = options.bin ?? (await findPostgres());
   const data = path.join(site.dir, "postgres");
@@ -85,9 +84,7 @@ export async function preparePostgres(
 
   const port = await freePort();
   const server = `postgres://postgres:${fs.readFileSync(passwordFile, "utf8")}@${HOST}:${port}`;
-  const flags = Object.entries({ ...SETTINGS, ...(options.throwaway && THROWAWAY), port }).map(
-    ([name, value]) => `--${name}=${value}`,
-  );
+  const flags = Object.entries({ ...SETTINGS, ...options.settings, port }).map(([name, value]) => `--${name}=${value}`);
   const command = commandFor(bin, "postgres", "-D", data, ...flags);
   // Without a valid locale in its environment, the server refuses to start on macOS.
   const env = { ...process.env, LC_ALL: "C" };

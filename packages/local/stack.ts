@@ -6,7 +6,7 @@ import { WalhouseError } from "../core/errors.ts";
 import { linkedPipe } from "../system/linked-pipe.ts";
 import { fetchPackages } from "./npm-packages.ts";
 import { freePort, HOST, knock } from "./ports.ts";
-import { preparePostgres, type ShutdownMode } from "./postgres.ts";
+import { type PostgresSettings, preparePostgres, type ShutdownMode } from "./postgres.ts";
 import { defineService, type Service, type Site } from "./service.ts";
 
 const DATABASE = "walhouse";
@@ -40,9 +40,9 @@ function nodeService(site: NodeSite, name: string, ports: number[], args: string
 }
 
 /** Starts Postgres, ClickHouse and the AWS stand-ins on loopback. The two databases keep their data in `dir`. */
-export async function startStack(options: { dir: string }): Promise<Stack> {
+export async function startStack(options: { dir: string; postgresSettings?: PostgresSettings }): Promise<Stack> {
   // A linked pipe's URLs come before those of the environment, so the demo would migrate the real database.
-  if (linkedPipe().service)
+  if (linkedPipe(process.env).service)
     throw new WalhouseError(
       "ENVIRONMENT_INVALID",
       "A deployed pipe is linked. Start the local stack outside `sst shell`",
@@ -60,7 +60,7 @@ export async function startStack(options: { dir: string }): Promise<Stack> {
     UV_THREADPOOL_SIZE: String(CONCURRENT_QUERIES),
   });
   const aws = nodeService(site, "aws", [fauxqsPort, dynalitePort]);
-  const prepared = preparePostgres(site, DATABASE);
+  const prepared = preparePostgres(site, DATABASE, { settings: options.postgresSettings });
 
   async function stop(): Promise<void> {
     const postgres = await prepared.catch(() => undefined);

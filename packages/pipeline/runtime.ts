@@ -5,6 +5,7 @@ import { WalhouseError } from "../core/errors.ts";
 import type { Telemetry } from "../core/metrics.ts";
 import type { Settings } from "../core/settings/settings.ts";
 import { type PollerCheckpoint, streamsAppends } from "../core/stream/checkpoints.ts";
+import { COUNTERS_LATE_MS } from "../core/table/keyless.ts";
 import { Source } from "../postgres/connection/source.ts";
 import type { SlotCall } from "../postgres/replication/decoding.ts";
 import { PipeState } from "../stores/pipe-state.ts";
@@ -26,8 +27,7 @@ export const TUNING = {
   chunkBytes: 32 * MIB,
   /** Heap and TOAST of the largest table with no key. It is read under one snapshot, within one invocation. */
   snapshotBytes: 10 * 1024 * MIB,
-  /** An idle session reports what it has changed to Postgres's counters within 10 s. */
-  countersLateMs: 11_000,
+  countersLateMs: COUNTERS_LATE_MS,
   parallelTables: 4,
   /** How long the creation of a slot waits for open transactions. */
   slotWaitMs: 50_000,
@@ -61,7 +61,7 @@ export class Runtime {
 
   constructor(services: HostServices) {
     const { invoker, telemetry, env = process.env, tuning, settings } = services;
-    this.settings = settings ?? loadSettings(env.WALHOUSE_CONFIG);
+    this.settings = settings ?? loadSettings(env.WALHOUSE_CONFIG, env);
     this.tuning = { ...TUNING, ...tuning };
     this.invoker = invoker;
     this.telemetry = telemetry;
@@ -70,13 +70,13 @@ export class Runtime {
   }
 
   /** Another pipe on the same databases, with connections of its own. */
-  withSettings(settings: Settings): Runtime {
-    return new Runtime({ ...this.#services, settings });
+  another(differences: Pick<HostServices, "settings" | "openStores">): Runtime {
+    return new Runtime({ ...this.#services, ...differences });
   }
 
   /** Marks this pipe's ClickHouse tables. With the stage in it, two stages cannot take each other's. */
   get owner(): string {
-    return [this.settings.name, deployed("service")].filter(Boolean).join(" of ");
+    return [this.settings.name, deployed("service", this.env)].filter(Boolean).join(" of ");
   }
 
   get postgresUrl(): string {
@@ -109,7 +109,7 @@ export class Runtime {
   }
 
   #url(key: "postgresUrl" | "clickhouseUrl", variable: string): string {
-    const url = this.#services[key] ?? deployed(key) ?? this.env[variable];
+    const url = this.#services[key] ?? deployed(key, this.env) ?? this.env[variable];
     if (!url) throw new WalhouseError("ENVIRONMENT_INVALID", `${variable} is not set`);
     return url;
   }

@@ -36,3 +36,6 @@ export const wayAroundCopy = (reason: string): string | null => firstMatch(FOR_C
 
 export const refusedWritesWarning = (table: string, reason: string, place: string): string =>
   `After ${place}, Postgres refuses the application's updates and deletes on ${table}, since ${reason}. That lasts until a later statement mends it, or a poll takes the table out of the publication. ${KEEP_AN_IDENTITY}`;
+
+export const newLabelWarning = (place: string): string =>
+  `${place} uses an enum label that is added in the same file. Postgres refuses that if your tool runs the file in one transaction. Add the label in a migration of its own.`;

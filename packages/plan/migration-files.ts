@@ -36,12 +36,22 @@ export async function readMigration(name: string, stream: AsyncIterable<Buffer>)
 const byNumbers = new Intl.Collator("en", { numeric: true });
 const FLYWAY = /^(?:V([\d._]+?)|R)__/;
 const UNDO = /^U[\d._]+__|(^|[._])down\.sql$/;
+const CALLBACK = /^(before|after)[A-Z]/;
 
-/** Flyway runs V2 before V10, which a shell's pattern does not, and its repeatable migrations last. */
-export function inToolOrder(files: string[]): string[] {
-  if (!files.every((file) => FLYWAY.test(path.basename(file)))) return files;
-  const key = (file: string): string =>
-    FLYWAY.exec(path.basename(file))?.[1]?.replaceAll("_", ".") ?? `R${path.basename(file)}`;
+/**
+ * Flyway runs V2 before V10, which a shell's pattern does not, then its repeatable migrations, and its callbacks around
+ * them all. A pattern also takes in the files that undo others, which are left out unless there is nothing else.
+ */
+export function inToolOrder(all: string[]): string[] {
+  const forward = all.filter((file) => !UNDO.test(path.basename(file)));
+  const files = forward.length > 0 ? forward : all;
+  if (!files.map((file) => path.basename(file)).every((name) => FLYWAY.test(name) || CALLBACK.test(name))) return files;
+  const key = (file: string): string => {
+    const name = path.basename(file);
+    if (CALLBACK.test(name)) return name.startsWith("before") ? "a" : "d";
+    const version = FLYWAY.exec(name)?.[1];
+    return version ? `b${version.replaceAll("_", ".")}` : `c${name}`;
+  };
   return files.toSorted((a, b) => byNumbers.compare(key(a), key(b)));
 }
 

@@ -71,12 +71,16 @@ export async function tryInClickHouse(
     const { code, message } = foreignTable(holder.name);
     throw new WalhouseError(code, message);
   }
-  const name = old ? old.uuid && old.currentName : holder?.name;
+  // With no state, the table is found by its name.
+  const name = old?.uuid ? old.currentName : (existing.get(before?.targetName ?? "") ?? holder)?.name;
   const definition = name ? await readDefinition(target, name) : undefined;
-  const predecessor = { uuid: "", layout: (old ?? table).layout, sameSource: old ? "known" : "no" } as const;
+  const sameSource = old ? (old.uuid ? "known" : "presumed") : "no";
+  const predecessor = { uuid: "", layout: (old ?? table).layout, sameSource } as const;
   const additions = definition ? additionsOf(definition, predecessor) : [];
-  if (definition && old && altered?.pendingAlters.length) await requireAltersFit(target, old, altered, additions);
-  if (holder && holder.uuid !== table.uuid) await requireViewsFit(target, holder.name, table, additions);
+  if (definition && old && altered?.pendingAlters.length)
+    await requireAltersFit(target, { ...old, currentName: definition.name }, altered, additions);
+  const isHolder = table.filled && holder?.name === name;
+  if (holder && !isHolder) await requireViewsFit(target, holder.name, table, additions);
   const orphaned = definition && definition.name !== after.targetName ? await viewsOn(target, definition.name) : [];
   const viewNotes = orphaned.map(
     (view) => `materialized view ${view.name} reads it by its old name, and must be created again`,

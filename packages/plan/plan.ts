@@ -2,14 +2,15 @@ import { clickhouseDialect } from "../clickhouse/ddl/dialect.ts";
 import { listTables } from "../clickhouse/ddl/tables.ts";
 import type { Target } from "../clickhouse/target.ts";
 import { explain, type Problem, remedyOf, scopeOf, toProblem, WalhouseError } from "../core/errors.ts";
+import { qualified } from "../core/settings/table-names.ts";
 import { tooLargeForSnapshot } from "../core/table/keyless.ts";
 import { targetOf } from "../core/table/replica.ts";
 import { tableStatistics } from "../postgres/scan/tables.ts";
 import { copyOf, describe } from "./describe.ts";
 import type { Migration } from "./migration-files.ts";
 import { tryInClickHouse } from "./obstacles.ts";
-import { type Prediction, predict, type Saved } from "./predict.ts";
-import { type RehearsalInput, rehearse } from "./rehearse.ts";
+import { type Prediction, predict, type Rehearsal, type Saved } from "./predict.ts";
+import { type RehearsalInput, type Rehearsed, rehearse } from "./rehearse.ts";
 import type { Plan, TablePlan } from "./report.ts";
 
 export interface PlanInput extends RehearsalInput {
@@ -44,10 +45,10 @@ async function withObstacles(
   if (toTry.length === 0) return;
   try {
     const target = openTarget();
-    // A user's own comment hides a table's mark until batch-sync next looks.
+    // A user's own comment hides a table's mark until batch-sync next looks. With no state, the stage is not known.
     const known = new Set(saved.replicas.map((replica) => targetOf(replica)?.uuid));
     const existing = new Map(
-      (await listTables(target, owner)).map((table) => [
+      (await listTables(target, owner, saved.replicas.length === 0)).map((table) => [
         table.name,
         { ...table, ours: table.ours || known.has(table.uuid) },
       ]),
@@ -85,6 +86,24 @@ function withoutReplaced(tables: TablePlan[]): TablePlan[] {
     );
 }
 
+/**
+ * The source's tables and partitions whose rows would be copied. A new table that takes another's name is taken to get
+ * as many rows as that has, if the migration could select them.
+ */
+function sourceLeavesOf(
+  prediction: Prediction,
+  { source }: Rehearsal,
+  inSource: Rehearsed["inSource"],
+  migrations: Migration[],
+): number[] {
+  const [copy, { entry }] = [copyOf(prediction), prediction];
+  const leaves = copy?.leaves.flatMap((oid) => inSource.get(oid)?.oid ?? []) ?? [];
+  if (!copy || !entry || leaves.length > 0 || inSource.has(entry.oid)) return leaves;
+  const namesake = source.tables.find((table) => qualified(table) === qualified(entry));
+  const selects = migrations.some(({ sql }) => /\b(SELECT|AS\s+TABLE)\b/i.test(sql));
+  return namesake && selects ? namesake.leaves.map(({ oid }) => oid) : [];
+}
+
 /** Says what the migrations would do to the pipe. It only reads the source, and changes no replicated table. */
 export async function planMigrations(input: PlanInput, migrations: Migration[]): Promise<Plan> {
   const { settings, source, saved, owner, snapshotBytes, signal } = input;
@@ -97,7 +116,7 @@ export async function planMigrations(input: PlanInput, migrations: Migration[]):
   for (const prediction of predict(saved, rehearsal, settings, clickhouseDialect(owner))) {
     const described = describe(prediction, settings);
     if (!described) continue;
-    const leaves = (copyOf(prediction)?.leaves ?? []).flatMap((oid) => inSource.get(oid)?.oid ?? []);
+    const leaves = sourceLeavesOf(prediction, rehearsal, inSource, migrations);
     const sizes = leaves.length > 0 ? await source.session((session) => tableStatistics(session, leaves)) : [];
     const [rows, bytes] = (["rows", "bytes"] as const).map((unit) =>
       sizes.reduce((sum, size) => sum + size[unit], 0),

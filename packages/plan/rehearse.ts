@@ -90,7 +90,7 @@ export async function rehearse(input: RehearsalInput, migrations: Migration[]): 
   const { settings, source, filtered } = input;
   await using cleanUp = new AsyncDisposableStack();
   const prepared = await prepareShadow(input, cleanUp);
-  const { shadow, client, facts } = prepared;
+  const { shadow, client, facts, unreadable } = prepared;
   const catalogOf = (database: Source): Promise<[CatalogReading, Relation[]]> =>
     database.session(async (session) => [await readCatalog(session, settings, filtered), await listRelations(session)]);
   const [[current, originals], [restored, relations]] = await Promise.all([
@@ -112,7 +112,7 @@ export async function rehearse(input: RehearsalInput, migrations: Migration[]): 
   const before = await poll();
   const [writes, files] = [await watchWrites(client, before.tables), new FileWatch(client)];
   const outcome = await runMigrations(
-    { shadow, runner: new ScriptRunner(client), facts, pipe: settings.name, warnings, files },
+    { shadow, runner: new ScriptRunner(client), facts, pipe: settings.name, unreadable, warnings, files },
     migrations,
   );
   if (outcome.refusal) return { ...outcome, warnings, inSource };

@@ -52,4 +52,4 @@ function lazyAwsStores(pipe: string, env: NodeJS.ProcessEnv): Stores {
 
 /** A stage's stores or the local stack's, if the environment names either; else the embedded ones. */
 export const openStores = (pipe: string, env: NodeJS.ProcessEnv): Stores =>
-  deployed("stateTable") || env.WALHOUSE_LOCAL ? lazyAwsStores(pipe, env) : embeddedStores(pipe, env);
+  deployed("stateTable", env) || env.WALHOUSE_LOCAL ? lazyAwsStores(pipe, env) : embeddedStores(pipe, env);

@@ -12,6 +12,7 @@ import {
 import { copyProgress, lastWrite } from "../core/stored/replica.ts";
 import type { LastError } from "../core/stream/checkpoints.ts";
 import type { CopyProgress } from "../core/table/copy-progress.ts";
+import { type Replica, runningCopiesOf } from "../core/table/replica.ts";
 import type { LastWrite } from "../core/table/target-table.ts";
 import { Document } from "./document.ts";
 import { Records } from "./records.ts";
@@ -49,6 +50,11 @@ export class PipeState {
     const found = await this.progress.read(jobIds);
     const fromFormat1 = (found.size < jobIds.length && (await this.copy.read()).overview) || {};
     return new Map([...Object.entries(fromFormat1).filter(([jobId]) => jobIds.includes(jobId)), ...found]);
+  }
+
+  /** The same for all that the tables have running. */
+  progressOf(replicas: Replica[]): Promise<Map<string, CopyProgress>> {
+    return this.readProgress(replicas.flatMap(runningCopiesOf).map(({ id }) => id));
   }
 
   /** Deletes all but the control document. */

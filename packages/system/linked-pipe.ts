@@ -52,17 +52,19 @@ export function choosePipe(env: NodeJS.ProcessEnv): LinkedPipe {
   const wanted = env.WALHOUSE_PIPE;
   if (!wanted && pipes.length <= 1) return pipes[0] ?? fromSeparateLinks(links);
 
-  const chosen = pipes.find((pipe) => pipe.walhouse === wanted);
-  if (chosen) return chosen;
+  const named = pipes.find((pipe) => pipe.walhouse === wanted);
+  if (named) return named;
   const names = pipes.map((pipe) => String(pipe.walhouse)).sort();
   const choice =
     names.length > 0 ? `it must be one of ${names.join(", ")}` : "no pipe is linked: run this under `sst shell`";
   throw new WalhouseError("ENVIRONMENT_INVALID", `WALHOUSE_PIPE is ${wanted || "not set"}, but ${choice}`);
 }
 
-let ofThisProcess: LinkedPipe | undefined;
+const chosen = new WeakMap<NodeJS.ProcessEnv, LinkedPipe>();
 
-export function linkedPipe(): LinkedPipe {
-  ofThisProcess ??= choosePipe(process.env);
-  return ofThisProcess;
+/** `choosePipe`, once for each environment. */
+export function linkedPipe(env: NodeJS.ProcessEnv): LinkedPipe {
+  const pipe = chosen.get(env) ?? choosePipe(env);
+  chosen.set(env, pipe);
+  return pipe;
 }

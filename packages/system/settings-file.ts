@@ -41,8 +41,8 @@ function appRoot(): string {
  * With no path, these are the linked pipe's settings under `sst shell`, and else those of `walhouse.json` if there is
  * one. CA paths come back absolute.
  */
-export function loadSettings(path?: string): Settings {
-  const linked = path ? undefined : linkedPipe().settings;
+export function loadSettings(path?: string, env = process.env): Settings {
+  const linked = path ? undefined : linkedPipe(env).settings;
   if (linked) return withCasFrom(appRoot(), parseSettings(JSON.parse(linked), "the deployed settings"));
   if (!path && !existsSync(DEFAULT_SETTINGS_FILE)) return parseSettings({});
   const file = path || DEFAULT_SETTINGS_FILE;

@@ -12,13 +12,13 @@ async function copying(copyConnections, around) {
     await pipe.postgres(
       `CREATE TABLE ${name} (id int PRIMARY KEY); INSERT INTO ${name} SELECT generate_series(1, 4000)`,
     );
-  const callAnother = pipe.host.callAnother.bind(pipe.host);
+  const callWorker = pipe.host.callWorker.bind(pipe.host);
   const calls = [];
   let running = 0;
-  pipe.host.callAnother = async (name, event) => {
+  pipe.host.callWorker = async (name, event) => {
     calls.push({ ...event, running: ++running });
     try {
-      return await around(calls.at(-1), () => callAnother(name, JSON.parse(JSON.stringify(event))));
+      return await around(calls.at(-1), () => callWorker(name, JSON.parse(JSON.stringify(event))));
     } finally {
       running--;
     }
@@ -59,7 +59,7 @@ test.for([20, 10])("in an account with ten invocations, %i connections leave roo
 test("with no other invocation to be had, the copy still ends, and status gives its pace meanwhile", async () => {
   const pipe = await newPipe({}, { chunkBytes: 8192 });
   await pipe.postgres("CREATE TABLE a (id int PRIMARY KEY); INSERT INTO a SELECT generate_series(1, 2000)");
-  pipe.host.callAnother = async () => "throttled";
+  pipe.host.callWorker = async () => "throttled";
   const { target } = pipe.host.runtime;
   const [insert, seen] = [target.insert.bind(target), []];
   target.insert = async (...args) => {

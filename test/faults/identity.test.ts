@@ -111,7 +111,7 @@ test("a second deployment of the same name can neither take the slot nor tear it
   onTestFinished(() => second.close().then(() => fs.rmSync(`${pipe.env.WALHOUSE_CONFIG}.state`, { recursive: true })));
   await withoutCopying(pipe, "u", async () => {
     await pipe.postgres("INSERT INTO t SELECT generate_series(10, 3000)");
-    expect((await second.check()).postgres).toContainEqual(
+    expect((await second.check()).findings).toContainEqual(
       expect.objectContaining({ level: "error", message: expect.stringContaining("another deployment") }),
     );
     await expect(second.sync()).rejects.toMatchObject({

@@ -1,7 +1,8 @@
 import { afterAll, beforeAll, expect, test, vi } from "vitest";
-import { begin, lines } from "../support/expectations.ts";
+import { WalhouseError } from "../../packages/core/errors.ts";
+import { begin, lines, migrate } from "../support/expectations.ts";
 import { postgres } from "../support/pipe.ts";
-import { ownStack } from "./support/fixtures.ts";
+import { ownStack, pollOnce } from "./support/fixtures.ts";
 
 // A transaction in any database of a server ends its quiet, so these tests have a server to themselves.
 let stack;
@@ -57,4 +58,34 @@ test("new settings, a refresh and a dropped slot are all taken up on a quiet sou
   await pipe.postgres(`SELECT pg_drop_replication_slot('${pipe.slot}')`);
   await fire(pipe, { tick: true });
   expect(pipe.metrics.Gaps).toBeGreaterThan(0);
+});
+
+test("a last segment that is lost shows as a gap, though the source stays quiet", async () => {
+  const pipe = await stack.newPipe();
+  await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY)");
+  await pipe.postgres("INSERT INTO t VALUES (1)");
+  await pollOnce(pipe);
+  const { queue } = pipe.host.runtime.stores;
+  await queue.delete(await queue.receive(30));
+  await fire(pipe, {});
+  expect(pipe.metrics.Gaps).toBe(1);
+});
+
+test("a message that was applied but not deleted leaves the queue, though the source stays quiet", async () => {
+  const pipe = await stack.newPipe();
+  await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY)");
+  const { queue } = pipe.host.runtime.stores;
+  vi.spyOn(queue, "delete").mockImplementationOnce((messages) => queue.hide(messages, 0));
+  await migrate(pipe, "INSERT INTO t VALUES (1)");
+  await fire(pipe, {});
+  expect(await queue.depth()).toBe(0);
+});
+
+test("a scheduled pass that fails still has the minute's other polls follow", async () => {
+  const pipe = await stack.newPipe();
+  await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY)");
+  const ticks = vi.spyOn(pipe.host, "delayPolls");
+  vi.spyOn(pipe.host.runtime.state.poller, "hold").mockRejectedValueOnce(new WalhouseError("AWS_UNAVAILABLE", "down"));
+  await expect(fire(pipe, {})).rejects.toThrow("down");
+  expect(ticks.mock.calls[0][0]).toHaveLength(5);
 });

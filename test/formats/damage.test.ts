@@ -1,8 +1,8 @@
 import { beforeAll, expect, inject, test } from "vitest";
 import { decodeSegment, encodeSegment } from "../../packages/core/stored/segment.ts";
 import { peek } from "../../packages/postgres/replication/decoding.ts";
+import { emitMarker } from "../../packages/postgres/replication/marker.ts";
 import { SegmentBuilder } from "../../packages/postgres/replication/segment-builder.ts";
-import { emitMarker } from "../../packages/postgres/replication/slot.ts";
 import { allEntries } from "../../packages/stores/document.ts";
 import { begin } from "../support/expectations.ts";
 import { openPipe } from "../support/pipe.ts";

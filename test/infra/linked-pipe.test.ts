@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { createPipe } from "../../packages/index.ts";
 import { choosePipe } from "../../packages/system/linked-pipe.ts";
 
 const [shop, crm] = [{ walhouse: "Shop" }, { walhouse: "Crm" }];
@@ -23,4 +24,14 @@ test.each([
   [{ WALHOUSE_PIPE: "Crm" }, "run this under `sst shell`"],
 ])("no pipe is guessed at: %#", (env, message) => {
   expect(() => choosePipe(env)).toThrow(message);
+});
+
+test("a stage's stores serve only the pipe of its name, and not one with a folder of its own", async () => {
+  const stores = { stateTable: "state", queueUrl: "http://127.0.0.1:1/queue", bucket: "bucket" };
+  const env = { SST_RESOURCE_Shop: JSON.stringify({ ...shop, ...stores, settings: '{"name":"shop"}' }) };
+  await using other = createPipe({ env, settings: { name: "crm" } });
+  await expect(other.status()).rejects.toMatchObject({ code: "SETTINGS_INVALID" });
+  await using local = createPipe({ env, stateDir: `${import.meta.dirname}/no-such-folder` });
+  expect(local.settings.name).toBe("shop");
+  await expect(local.status()).rejects.toThrow(/no state in .*no-such-folder/);
 });

@@ -60,12 +60,13 @@ export async function openPipe(stackEnv, settings = {}, tuning = {}, databaseOpt
   await postgres(stackEnv.WALHOUSE_POSTGRES_URL, `CREATE DATABASE ${name} ${databaseOptions}`);
   await clickhouse(stackEnv.WALHOUSE_CLICKHOUSE_URL, `CREATE DATABASE ${name}`);
   const postgresUrl = withDatabase(stackEnv.WALHOUSE_POSTGRES_URL, name);
+  const ownStateDir = path.join(os.tmpdir(), `walhouse-${name}`);
   const env = {
+    WALHOUSE_STATE_DIR: ownStateDir,
     ...stackEnv,
     WALHOUSE_POSTGRES_URL: postgresUrl,
     WALHOUSE_CLICKHOUSE_URL: withDatabase(stackEnv.WALHOUSE_CLICKHOUSE_URL, name),
     WALHOUSE_CONFIG: path.join(os.tmpdir(), `walhouse-${name}.json`),
-    WALHOUSE_STATE_DIR: path.join(os.tmpdir(), `walhouse-${name}`),
   };
   const hosts = [];
   const telemetry = {
@@ -131,8 +132,7 @@ export async function openPipe(stackEnv, settings = {}, tuning = {}, databaseOpt
       await new Pipe(host).teardown().finally(() => host.close());
       await postgres(stackEnv.WALHOUSE_POSTGRES_URL, `DROP DATABASE ${name} WITH (FORCE)`);
       await clickhouse(stackEnv.WALHOUSE_CLICKHOUSE_URL, `DROP DATABASE ${name} SYNC`);
-      for (const file of [env.WALHOUSE_CONFIG, env.WALHOUSE_STATE_DIR])
-        fs.rmSync(file, { recursive: true, force: true });
+      for (const file of [env.WALHOUSE_CONFIG, ownStateDir]) fs.rmSync(file, { recursive: true, force: true });
     },
   };
   pipe.configure(settings);

@@ -45,7 +45,7 @@ test("a change during a reload lets it end, and the table is then as fresh as th
   table
     .advance()
     .on({ kind: "copy-reported", jobId: copy.id, progress: { rows: 1, unfit: {}, endedAt: copy.version, read } });
-  expect(table.phase.target.sweep.doubles).toMatchObject({ xid: 7, version: copy.version });
+  expect(table.phase.target.sweep.duplicates).toMatchObject({ xid: 7, version: copy.version });
   expect(table.reconcile().advance().state).toBe("stale");
   expect(syncedToMs(table.replica, 500_000)).toBe(99_000);
   expect(table.effects.filter(({ metric }) => metric === "Refreshes")).toEqual([]);

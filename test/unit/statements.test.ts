@@ -45,6 +45,10 @@ test("psql's commands and rows stand apart, a way back is dropped, and lines are
   ]);
 });
 
+test.for(["-- Down Migration", "---- create above / drop below ----", "-- +goose Down"])("%s ends a file", (mark) => {
+  expect(split(`SELECT 1;\n${mark}\nSELECT 2`)).toEqual(["SELECT 1"]);
+});
+
 test("Flyway's files go by version, and all others stay in the order given", () => {
   expect(inToolOrder(["R__views.sql", "V10__c.sql", "V1_1__b.sql", "V1__a.sql"])).toEqual([
     "V1__a.sql",
@@ -52,5 +56,13 @@ test("Flyway's files go by version, and all others stay in the order given", () 
     "V10__c.sql",
     "R__views.sql",
   ]);
+  expect(inToolOrder(["afterMigrate.sql", "V10__b.sql", "V2__a.sql", "U2__a.sql", "beforeMigrate.sql"])).toEqual([
+    "beforeMigrate.sql",
+    "V2__a.sql",
+    "V10__b.sql",
+    "afterMigrate.sql",
+  ]);
+  expect(inToolOrder(["1.down.sql", "1.up.sql"])).toEqual(["1.up.sql"]);
+  expect(inToolOrder(["1.down.sql"])).toEqual(["1.down.sql"]);
   expect(inToolOrder(["b.sql", "a.sql"])).toEqual(["b.sql", "a.sql"]);
 });

@@ -4,9 +4,9 @@ import { keyColumns, metadataNames, placeColumns } from "../../core/table/layout
 import type { TargetTable } from "../../core/table/target-table.ts";
 import { splitAt, splitList } from "../ddl/sql-text.ts";
 import { olderThan } from "../ddl/statements.ts";
-import { deleteRows } from "../ddl/tables.ts";
 import { nameList, quoteName, quoteText, safeAlias } from "../quote.ts";
 import type { Target } from "../target.ts";
+import { deleteRows } from "./deletion.ts";
 
 const NEVER = "toDateTime64('2299-12-31 00:00:00', 6, 'UTC')";
 /** Of two versions that expire together, the newer may be removed first. Far ahead, a merge will likely come sooner. */
@@ -56,7 +56,7 @@ function exposedRowsSql(
  * Deletes the older versions that would outlive what was just written to `keys`, given as ClickHouse literals.
  * As a rule there are none, since a tombstone holds the time of its delete.
  */
-export async function deleteOutlivers(
+export async function deleteExposedRows(
   target: Target,
   table: TargetTable,
   { expiry, keys, since }: { expiry: string; keys: string[][]; since: Position },

@@ -77,19 +77,19 @@ export function seenBy(snapshot: string, layout: Layout): string {
   return `(${xidOf(layout)} < ${xmax} AND NOT has([${[...running].join()}]::Array(UInt64), ${xidOf(layout)}))`;
 }
 
-function doubledRows({ version, upTo, xid, snapshot }: NonNullable<Sweep["doubles"]>, layout: Layout): string {
+function duplicateRows({ version, upTo, xid, snapshot }: NonNullable<Sweep["duplicates"]>, layout: Layout): string {
   const since = `NOT ${olderThan(layout, version)} AND ${olderThan(layout, justAfter(upTo))}`;
   const copied = olderThan(layout, justAfter(version));
   return `(${since} AND ${xidOf(layout)} != ${xid} AND (${copied} OR ${seenBy(snapshot, layout)}))`;
 }
 
 /** Beside retained rows, tombstones stay too: one may be all that hides an older, retained row of its key. */
-export function sweptRows({ below, discards, doubles }: Sweep, retained: Region[], layout: Layout): string {
+export function sweptRows({ below, discards, duplicates }: Sweep, retained: Region[], layout: Layout): string {
   const isDeleted = quoteName(metadataNames(layout.metadataPrefix).isDeleted);
   const spared = retained.length > 0 ? ` AND NOT ${isDeleted} AND NOT ${inRegions(retained, layout)}` : "";
   return anyOf([
     ...(below === ORIGIN ? [] : [`(${olderThan(layout, below)}${spared})`]),
     ...(discards.length > 0 ? [inRegions(discards, layout, "0")] : []),
-    ...(doubles ? [doubledRows(doubles, layout)] : []),
+    ...(duplicates ? [duplicateRows(duplicates, layout)] : []),
   ]);
 }

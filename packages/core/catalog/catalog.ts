@@ -15,7 +15,7 @@ export interface ColumnReading {
   xmin: string;
   /** One for each enum label (`oid@xmin=label`) and composite type (`oid:attnums`) behind the type. */
   typeFingerprints: string[];
-  /** Set for a key column that is an enum. */
+  /** Set for an enum that is part of the key, or whose table has none. */
   labels?: string[];
   /** Set if the publication has a column list that lacks it. */
   unpublished?: true;
@@ -110,6 +110,8 @@ export interface SourceColumn extends ColumnReading, ColumnDecision {
 export interface SourceLeaf extends Omit<LeafReading, "stored"> {
   /** The revision at which none of its earlier rows was found any more. */
   replacedAt?: Position;
+  /** With no key: the last revision at which it may have come with rows that the stream lacks. */
+  prefilledAt?: Position;
 }
 
 export interface ColumnSet {

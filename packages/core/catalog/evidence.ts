@@ -81,6 +81,10 @@ export function whyInvalidated(
       return `a label or field of the type of column ${column.name} changed`;
   }
   if (rewritten && !now.listed && !now.partitioned) return "all its rows were replaced, perhaps while it was unlogged";
+  // This is for the columns that are not replicated. With no key, a rewrite must not pass for a TRUNCATE of each partition.
+  const isAltered =
+    before.lastAttnum !== now.lastAttnum || columns.some(({ attnum, xmin }) => old.get(attnum)?.xmin !== xmin);
+  if (rewritten && isAltered && now.keyless && now.partitioned) return "a column was altered and the table rewritten";
   if (before.keyId !== now.keyId) return "the key was defined again";
   // A partition's changes come under its parent's name. ATTACH and DETACH leave no trace but on every column's row.
   const untouched = columns.some((column) => old.get(column.attnum)?.xmin === column.xmin);
@@ -88,8 +92,8 @@ export function whyInvalidated(
 }
 
 /**
- * Whether a table with no key may have changed in a way that the stream does not bring. `prefilled` holds the new
- * partitions that came with rows.
+ * Whether a table with no key may have changed in a way that the stream does not bring. `prefilled` is as in
+ * `Moment`.
  */
 export function wasModified(before: SourceTable, now: TableReading, prefilled: ReadonlySet<number>): boolean {
   if (!now.keyless) return false;

@@ -17,7 +17,7 @@ export interface Moment {
   position: Position;
   /** Leaves with a new file in which no row from before the last reading was found. */
   replaced: Set<number>;
-  /** New partitions of tables with no key, which may hold rows from before they were attached. */
+  /** Partitions of tables with no key, new or replaced, which may have come with rows that the stream lacks. */
   prefilled?: Set<number>;
 }
 
@@ -116,7 +116,7 @@ export function observeTable(
   const { columns, doubt } = observeColumns(before, now, rules, inherited);
   const reason = before ? whyInvalidated(before, now, columns, replaced) : "the table's history is unknown";
   const tracked = before && !before.absent ? before : undefined;
-  const replacedAt = new Map(before?.leaves.map((leaf) => [leaf.oid, leaf.replacedAt]));
+  const oldLeaves = new Map(before?.leaves.map((leaf) => [leaf.oid, leaf]));
   const { misnamedAs: _, ...read } = now;
   return {
     ...read,
@@ -129,7 +129,8 @@ export function observeTable(
       bounds,
       exact,
       writes,
-      replacedAt: replaced.has(oid) ? revision : replacedAt.get(oid),
+      replacedAt: replaced.has(oid) ? revision : oldLeaves.get(oid)?.replacedAt,
+      prefilledAt: prefilled.has(oid) ? revision : oldLeaves.get(oid)?.prefilledAt,
     })),
     digest,
     revision,

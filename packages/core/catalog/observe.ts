@@ -38,18 +38,22 @@ export function affectedTables(
   return new Set([...oids, ...related]);
 }
 
-/** The leaves that must be probed: those whose file has changed, and the new ones of tables whose rows are appended. */
+/**
+ * The leaves that must be probed: those whose file has changed, and the new ones of tables whose rows are appended.
+ * `keyless` are all the partitions of such tables.
+ */
 export function leavesToProbe(
   previous: Pick<SourceTable, "oid" | "leaves">[],
   tables: TableReading[],
-): Record<"rewritten" | "added", number[]> {
+): { rewritten: number[]; added: number[]; keyless: Set<number> } {
   const before = new Map(previous.map((table) => [table.oid, table]));
-  const probes = { rewritten: [] as number[], added: [] as number[] };
+  const probes = { rewritten: [] as number[], added: [] as number[], keyless: new Set<number>() };
   for (const table of tables) {
     const old = before.get(table.oid);
     if (!old || table.keyless?.appends === false) continue;
     const kept = new Map(keptLeaves(old, table).map((leaf) => [leaf.oid, leaf]));
     for (const { oid } of table.leaves) {
+      if (table.keyless && table.partitioned) probes.keyless.add(oid);
       if (kept.get(oid)?.rewritten) probes.rewritten.push(oid);
       else if (table.keyless && !kept.has(oid)) probes.added.push(oid);
     }

@@ -53,7 +53,7 @@ export const settingsSchema = z.strictObject(
     statusTable: described(z.optional(text), "A ClickHouse table in which to keep each table's state and freshness."),
     metadataPrefix: described(
       z._default(z.string("must be text").check(z.regex(/^\w{0,40}$/, "must be letters, digits and _")), ""),
-      "Goes before _version, _is_deleted and _synced_at.",
+      "Goes before _version, _is_deleted, _synced_at and _row_id.",
     ),
     overrides: described(
       z._default(z.record(text, overrideSchema), {}),

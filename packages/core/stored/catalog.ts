@@ -70,6 +70,7 @@ export const sourceTable = storedForm<SourceTable>()(
         ...bounded,
         writes: z.optional(z.number()),
         replacedAt: z.optional(position),
+        prefilledAt: z.optional(position),
       }),
     ),
     digest: z.string(),

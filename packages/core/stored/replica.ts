@@ -34,6 +34,7 @@ const predecessor = z.object({
   uuid: z.string(),
   layout,
   sameSource: z.enum(["known", "presumed", "no"]),
+  fence: z.optional(z.string()),
   additions: z.optional(z.string()),
   carriedTo: z.optional(z.union([z.array(z.nullable(z.string())), z.literal("end")])),
 });
@@ -44,7 +45,7 @@ const load = z.object({ version: position, timeMs: z.number() });
 const sweep = z.object({
   below: position,
   discards: regions,
-  doubles: z.optional(z.extend(copySnapshot, { version: position, upTo: position })),
+  duplicates: z.optional(z.extend(copySnapshot, { version: position, upTo: position })),
   issuedAtMs: z.optional(z.number()),
 });
 

@@ -20,7 +20,7 @@ export interface Shape {
   cells: { attnum: number; typeOid: number; identity: boolean }[];
   /** Columns whose value the tuples may hold but do not prove. Those values are read from Postgres again. */
   uncertain: number[];
-  /** By attnum, for enum key columns whose labels may have been renamed since: the labels that they have now. */
+  /** By attnum, for enums whose labels may have been renamed since: the labels that they have now. */
   labels?: Record<number, string[]>;
 }
 

@@ -1,5 +1,5 @@
 import type { LeftOut } from "../catalog/catalog.ts";
-import { isStale } from "./keyless.ts";
+import { COUNTERS_LATE_MS, isStale } from "./keyless.ts";
 import { type Replica, targetOf } from "./replica.ts";
 import { needsAltering } from "./target-table.ts";
 
@@ -21,11 +21,17 @@ export function isSettled({ phase, health, parked, discards, targetName }: Repli
 export const isCurrent = (replica: Replica): boolean =>
   isSettled(replica) && replica.health.kind === "ok" && !replica.missingRows && !isStale(replica);
 
+/** For a table that is current. With no key, its latest updates and deletes may not have been counted yet. */
+function completeToMs({ keyless }: Replica, streamTimeMs: number): number {
+  if (!keyless) return streamTimeMs;
+  return Math.min(streamTimeMs, Math.max(streamTimeMs - COUNTERS_LATE_MS, keyless.shown?.timeMs ?? 0));
+}
+
 /** The freshness after a step. `streamTimeMs` is the source's time at batch-sync's cursor. */
 export function nextFreshness(replica: Replica, streamTimeMs: number): Freshness {
   const { freshness, keyless, missingRows } = replica;
   if (isCurrent(replica)) return { kind: "current" };
-  if (freshness.kind === "current") return { kind: "behind", sinceMs: streamTimeMs };
+  if (freshness.kind === "current") return { kind: "behind", sinceMs: completeToMs(replica, streamTimeMs) };
   // A table that is stale again by the end of each reload still gets fresher with each.
   const loadedMs = missingRows ? undefined : keyless?.shown?.timeMs;
   const isFresher = loadedMs !== undefined && (freshness.kind === "empty" || loadedMs > freshness.sinceMs);
@@ -34,7 +40,7 @@ export function nextFreshness(replica: Replica, streamTimeMs: number): Freshness
 
 /** Null if it has never been complete, or if that is not known. */
 export function syncedToMs(replica: Replica, streamTimeMs: number): number | null {
-  if (isCurrent(replica)) return streamTimeMs;
+  if (isCurrent(replica)) return completeToMs(replica, streamTimeMs);
   return replica.freshness.kind === "behind" ? replica.freshness.sinceMs : null;
 }
 

@@ -5,6 +5,9 @@ import { WalhouseError } from "../errors.ts";
 import type { Position } from "../stream/position.ts";
 import type { Replica } from "./replica.ts";
 
+/** An idle session reports what it has changed to Postgres's counters within 10 s. */
+export const COUNTERS_LATE_MS = 11_000;
+
 /** The copy that a table's rows come from. */
 export interface Load {
   version: Position;
@@ -35,10 +38,10 @@ export const isLoadedSince = ({ keyless }: Replica, position: Position): boolean
 /** The smallest table still costs some statements on both sides. */
 const LEAST_RELOAD_MS = 250;
 
-/** The rest that a table owes after a reload. The `rivals` that are being reloaded too share one budget with it. */
-export function restAfterReload(readMs: number, rivals: number): number {
+/** The rest that a table owes after a reload. The `otherReloads` that are being reloaded too share one budget with it. */
+export function restAfterReload(readMs: number, otherReloads: number): number {
   const spentMs = Math.max(readMs, LEAST_RELOAD_MS);
-  return (spentMs + restAfterRepeating(spentMs)) * (rivals + 1) - spentMs;
+  return (spentMs + restAfterRepeating(spentMs)) * (otherReloads + 1) - spentMs;
 }
 
 const gibibytes = (bytes: number): string => `${Number((bytes / 2 ** 30).toPrecision(3))} GiB`;

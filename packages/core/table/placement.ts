@@ -78,7 +78,7 @@ export class Placement {
     if (from === to || (stopped && !isScratch(from))) return stay;
 
     const holder = this.#byName.get(to);
-    // Readers of the old name keep this table until its successor is full. One with no key may have doubles until then.
+    // Readers of the old name keep this table until its successor is full. One with no key may have duplicates until then.
     const waits = this.#awaited.has(from) || (replica.keyless !== undefined && !target?.filled);
     if (!holder) return waits ? stay : { kind: "rename", from, to };
     if (!holder.ours) return { kind: "refuse", problem: foreignTable(to) };

@@ -43,7 +43,7 @@ export interface Sweep {
    * After the copy of a table with no key, the rows that are there twice: those of its other tries, which have its
    * `version`, and the streamed rows that its snapshot saw.
    */
-  doubles?: CopySnapshot & { version: Position; upTo: Position };
+  duplicates?: CopySnapshot & { version: Position; upTo: Position };
   issuedAtMs?: number;
 }
 
@@ -55,6 +55,8 @@ export interface Predecessor {
    */
   sameSource: "known" | "presumed" | "no";
   layout: Layout;
+  /** Set if it is known, and is owed no ALTER. It can then take its successor's place again. */
+  fence?: string;
   /** A digest of the users' additions that were taken over from it. */
   additions?: string;
   /** How far its retained rows have been carried over: to a limit in its sort key, or all the way. */
@@ -80,13 +82,13 @@ export const withAlter = (target: TargetTable, commands: string[], fence: string
 
 /** Adds to the sweep that is owed. The fence moves first, so that an insert that was held up cannot bring a swept row back. */
 export function withSweep(target: TargetTable, more: Partial<Sweep>, fence: string): TargetTable {
-  const { below = ORIGIN, discards = [], doubles } = target.sweep ?? {};
+  const { below = ORIGIN, discards = [], duplicates } = target.sweep ?? {};
   return {
     ...withAlter(target, [], fence),
     sweep: {
       below: latest(below, more.below ?? ORIGIN),
       discards: [...discards, ...(more.discards ?? [])],
-      doubles: more.doubles ?? doubles,
+      duplicates: more.duplicates ?? duplicates,
     },
   };
 }

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { LeftOut } from "../../core/catalog/catalog.ts";
-import { explain, hasCode, policyOf, toProblem, WalhouseError } from "../../core/errors.ts";
+import { explain, hasCode, isTransient, policyOf, WalhouseError } from "../../core/errors.ts";
 import { qualified } from "../../core/settings/table-names.ts";
 import { hasRequest } from "../../core/stream/checkpoints.ts";
 import type { Position } from "../../core/stream/position.ts";
@@ -44,28 +44,30 @@ class CatchUp {
   #goal: Position | undefined;
   /** When each table had been due for its next try. A later time shows that it has had one since. */
   #tried: Map<number, number | undefined> | undefined;
+  /** Whether batch-sync has looked at every table since this began. */
   #checked = false;
   #troubleSinceMs: number | undefined;
   #copiedRows = 0;
+  /** The error of an invocation that nobody waited for. */
   #background: unknown;
 
   constructor(host: Host, options: CatchUpOptions) {
     this.#host = host;
     this.#options = options;
     this.#goal = options.goal;
-    host.onError = (error) => {
-      this.#background = error;
-    };
   }
 
   async run(): Promise<CaughtUp> {
+    using _listening = this.#host.onError((error) => {
+      this.#background = error;
+    });
     for (let waitMs = 10; ; waitMs = Math.min(waitMs * 2, 1000)) {
       const startMs = Date.now();
       try {
         const result = await this.#round();
         if (result) return result;
       } catch (error) {
-        if (policyOf(toProblem(error).code) !== "retry" || !this.#patient()) throw error;
+        if (!isTransient(error) || !this.#patient()) throw error;
       }
       const { factor, leastMs, mostMs } = ROUND_GAP;
       const gapMs = Math.min(Math.max(factor * (Date.now() - startMs), leastMs), mostMs);
@@ -95,7 +97,7 @@ class CatchUp {
       state.sync.read((summaries) => withActivity(summaries, "active")),
     ]);
     const replicas = [...entries.values()].filter(this.#options.only ?? (() => true)).sort((a, b) => a.oid - b.oid);
-    const copies = await state.readProgress(replicas.flatMap(runningCopiesOf).map(({ id }) => id));
+    const copies = await state.progressOf(replicas);
     const arrived = head !== undefined && this.#goal !== undefined && head.cursor >= this.#goal;
     return {
       replicas,

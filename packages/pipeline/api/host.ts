@@ -18,23 +18,22 @@ const TIMEOUT_MS = 900_000;
 /** Stands in for Lambda: runs the functions in this process, each one invocation at a time unless it calls for another. */
 export class Host implements Invoker {
   readonly runtime: Runtime;
-  /** Gets the errors of invocations that nobody waits for. */
-  onError: (error: unknown) => void = () => {};
   /** While it is false, `start` does nothing. */
   triggers = true;
   readonly #last = new Map<FunctionName, Promise<unknown>>();
   readonly #queued = new Map<FunctionName, object>();
+  readonly #listeners = new Set<(error: unknown) => void>();
   #stopping = false;
 
-  constructor(services: Omit<HostServices, "invoker" | "openStores">) {
-    this.runtime = new Runtime({ ...services, invoker: this, openStores });
+  constructor(services: Omit<HostServices, "invoker" | "openStores"> & Partial<Pick<HostServices, "openStores">>) {
+    this.runtime = new Runtime({ openStores, ...services, invoker: this });
   }
 
   call<Result>(name: FunctionName, event: object): Promise<Result> {
     return this.#enqueue(name, () => this.invoke(name, event)) as Promise<Result>;
   }
 
-  callAnother<Result>(name: FunctionName, event: object): Promise<Result | "throttled"> {
+  callWorker<Result>(name: FunctionName, event: object): Promise<Result | "throttled"> {
     return this.invoke(name, event) as Promise<Result>;
   }
 
@@ -52,7 +51,15 @@ export class Host implements Invoker {
       this.#queued.delete(name);
       return this.invoke(name, merged);
     });
-    invocation.catch((error: unknown) => this.onError(error));
+    invocation.catch((error: unknown) => {
+      for (const listener of this.#listeners) listener(error);
+    });
+  }
+
+  /** Has `listener` told of the errors of invocations that nobody waits for, until the result is disposed of. */
+  onError(listener: (error: unknown) => void): Disposable {
+    this.#listeners.add(listener);
+    return { [Symbol.dispose]: () => void this.#listeners.delete(listener) };
   }
 
   /** Resolves when the invocations so far have ended. */

@@ -3,6 +3,7 @@ import type { Telemetry } from "../../core/metrics.ts";
 import { parseSettings, type Settings, type SettingsInput } from "../../core/settings/settings.ts";
 import type { Migration } from "../../plan/migration-files.ts";
 import type { Plan } from "../../plan/report.ts";
+import { embeddedStores } from "../../stores/embedded/embedded-stores.ts";
 import { loadSettings } from "../../system/settings-file.ts";
 import { type CheckReport, checkReport } from "./check-report.ts";
 import { changeControl } from "./control.ts";
@@ -23,7 +24,7 @@ async function typed<T>(work: () => Promise<T>): Promise<T> {
   try {
     return await work();
   } catch (cause) {
-    const isAbort = cause instanceof Error && cause.name === "AbortError";
+    const isAbort = cause instanceof Error && ["AbortError", "TimeoutError"].includes(cause.name);
     throw cause instanceof WalhouseError || isAbort
       ? cause
       : new WalhouseError("INTERNAL", toProblem(cause).message, { cause });
@@ -108,7 +109,7 @@ export interface PipeOptions {
   clickhouseUrl?: string;
   /** What `walhouse.json` would hold, or the path of such a file. */
   settings?: SettingsInput | string;
-  /** The folder of the embedded store. */
+  /** The folder of the embedded store, which is then used whatever the environment names. */
   stateDir?: string;
   /** Gets the log lines and the metrics. Without it, nothing is printed. */
   telemetry?: Partial<Telemetry>;
@@ -121,7 +122,7 @@ export function createPipe({ settings, stateDir, telemetry, env = process.env, .
   const host = new Host({
     ...urls,
     settings: typeof settings === "string" ? loadSettings(settings) : settings && parseSettings(settings),
-    env: stateDir ? { ...env, WALHOUSE_STATE_DIR: stateDir } : env,
+    ...(stateDir ? { env: { ...env, WALHOUSE_STATE_DIR: stateDir }, openStores: embeddedStores } : { env }),
     telemetry: { log: (...line) => telemetry?.log?.(...line), metric: (...point) => telemetry?.metric?.(...point) },
   });
   return new Pipe(host);

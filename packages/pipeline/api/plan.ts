@@ -1,9 +1,9 @@
-import { hasCode } from "../../core/errors.ts";
 import type { Replica } from "../../core/table/replica.ts";
 import type { Migration } from "../../plan/migration-files.ts";
 import type { Plan } from "../../plan/report.ts";
 import { allEntries } from "../../stores/document.ts";
 import type { Runtime } from "../runtime.ts";
+import { unlessNotSetUp } from "./control.ts";
 import { savedCatalog } from "./preflight.ts";
 
 export interface PlanOptions {
@@ -13,14 +13,8 @@ export interface PlanOptions {
   signal?: AbortSignal;
 }
 
-async function savedReplicas({ state }: Runtime): Promise<Replica[]> {
-  try {
-    return [...(await state.sync.read(allEntries)).entries.values()];
-  } catch (error) {
-    if (hasCode(error, "NOT_SET_UP")) return [];
-    throw error;
-  }
-}
+const savedReplicas = ({ state }: Runtime): Promise<Replica[]> =>
+  unlessNotSetUp(async () => [...(await state.sync.read(allEntries)).entries.values()], []);
 
 export async function plan(
   runtime: Runtime,

@@ -5,7 +5,7 @@ import { findStatusTable, foreignStatusTable } from "../../clickhouse/status-tab
 import { hasRiskyName, tryLayouts } from "../../clickhouse/trial.ts";
 import type { LeftOut, SourceTable } from "../../core/catalog/catalog.ts";
 import { observe } from "../../core/catalog/observe.ts";
-import { hasCode, toProblem } from "../../core/errors.ts";
+import { toProblem } from "../../core/errors.ts";
 import { type Finding, problemFinding, stopsSetup, tableError, tableProblem } from "../../core/finding.ts";
 import { Overrides } from "../../core/settings/overrides.ts";
 import { parseTableName, qualified } from "../../core/settings/table-names.ts";
@@ -24,6 +24,7 @@ import type { Session } from "../../postgres/connection/session.ts";
 import { serverFindings } from "../../postgres/preflight.ts";
 import { allEntries } from "../../stores/document.ts";
 import type { Runtime } from "../runtime.ts";
+import { unlessNotSetUp } from "./control.ts";
 import { refuseOthersSlot } from "./slot-owner.ts";
 import { tableNotes } from "./table-status.ts";
 
@@ -60,13 +61,8 @@ function countFinding(planned: Planned[], leftOut: LeftOut[]): Finding {
 
 /** What the pipe has seen so far: the settings follow renames by it, and no script may publish whole what was filtered. */
 export async function savedCatalog({ state }: Runtime): Promise<{ entries: SourceTable[]; filtered: string[] }> {
-  try {
-    const { entries, overview } = await state.poller.read(allEntries);
-    return { entries: [...entries.values()], filtered: overview?.filtered ?? [] };
-  } catch (error) {
-    if (hasCode(error, "NOT_SET_UP")) return { entries: [], filtered: [] };
-    throw error;
-  }
+  const saved = await unlessNotSetUp(() => state.poller.read(allEntries), undefined);
+  return { entries: [...(saved?.entries.values() ?? [])], filtered: saved?.overview?.filtered ?? [] };
 }
 
 /** A pipe that has a checkpoint is left to its poller, which a look at the slot would hold up. */

@@ -8,7 +8,8 @@ import type { TargetTable } from "../../core/table/target-table.ts";
 import { leafSizes } from "../../postgres/scan/tables.ts";
 import { newId } from "../../system/ids.ts";
 import type { Runtime } from "../runtime.ts";
-import { changeControl, findTables } from "./control.ts";
+import { changeControl } from "./control.ts";
+import { findTables } from "./find-tables.ts";
 
 export interface RefreshNotice {
   table: string;

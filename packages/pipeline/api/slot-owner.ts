@@ -5,7 +5,10 @@ import type { Runtime } from "../runtime.ts";
 
 const LOOK_MS = 20_000;
 
-/** Throws SLOT_TAKEN if another deployment reads the slot. With a checkpoint of its own, one that cannot look takes it as its own. */
+/**
+ * Throws SLOT_TAKEN if another deployment reads the slot. The look can fail, as when the slot is in use. A pipe that
+ * has a checkpoint then takes the slot for its own, and any other passes the error on.
+ */
 export async function refuseOthersSlot({ source, settings, state, stores }: Runtime): Promise<void> {
   const checkpoint = await state.poller.head().catch(() => undefined);
   const slot = await source.session((session) => readSlot(session, settings.name));

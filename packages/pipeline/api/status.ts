@@ -1,6 +1,6 @@
 import type { OpenTransaction } from "../../core/catalog/transactions.ts";
 import { type Problem, remedyOf, toProblem } from "../../core/errors.ts";
-import { newReplica, runningCopiesOf } from "../../core/table/replica.ts";
+import { newReplica } from "../../core/table/replica.ts";
 import type { RefusedWrite } from "../../postgres/catalog/identity-rules.ts";
 import { refusedWrites } from "../../postgres/catalog/refused-writes.ts";
 import { openTransactions } from "../../postgres/catalog/transactions.ts";
@@ -68,7 +68,7 @@ export async function readStatus(runtime: Runtime): Promise<Status> {
     ...sync.entries.values(),
     ...unseen.map((source) => newReplica(source, { kind: "empty", sinceMs: Date.now() })),
   ];
-  const copies = await state.readProgress(replicas.flatMap(runningCopiesOf).map(({ id }) => id));
+  const copies = await state.progressOf(replicas);
   const { slotBytes, ...fromSource } = await askSource(runtime, poller.head?.restUntilMs !== undefined);
   return {
     name: settings.name,

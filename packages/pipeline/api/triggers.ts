@@ -18,15 +18,19 @@ export interface RunOptions {
 /** Fires the schedules until it is told to stop. Only a first pass that cannot work ends it sooner. */
 export async function runTriggers(
   host: Host,
-  { signal = new AbortController().signal, onError }: RunOptions,
+  { signal = new AbortController().signal, onError = () => {} }: RunOptions,
 ): Promise<void> {
   const { settings, stores } = host.runtime;
   const stop: Promise<unknown> = signal.aborted ? Promise.resolve() : once(signal, "abort");
-  if (onError) host.onError = onError;
+  using _listening = host.onError(onError);
   await stores.provide();
   const first = host.call<PollResult>("poller", { once: true }).then(
     ({ outcome }) => (outcome === "torn-down" ? Promise.reject(notSetUp(host.runtime)) : stop),
-    (error: unknown) => (policyOf(toProblem(error).code) === "stop" ? Promise.reject(error) : stop),
+    (error: unknown) => {
+      if (policyOf(toProblem(error).code) === "stop") throw error;
+      onError(error);
+      return stop;
+    },
   );
   // As on Lambda, a whole pass comes now and then, and shows that a quiet source is still being watched.
   const pollMs = localPollMs(settings);

@@ -10,7 +10,8 @@ import { allEntries } from "../../stores/document.ts";
 import { type Difference, type Verification, verifyTable } from "../../verify/verify.ts";
 import { publishedOf } from "../published.ts";
 import { catchUp } from "./catch-up.ts";
-import { findTables, meaning, notSetUp } from "./control.ts";
+import { notSetUp } from "./control.ts";
+import { findTables, nameMatcher } from "./find-tables.ts";
 import type { Host } from "./host.ts";
 import { verifyKeyless } from "./verify-keyless.ts";
 
@@ -71,8 +72,8 @@ async function verifyReplica(host: Host, replica: Replica, { onProgress }: Verif
 export async function verify(host: Host, names: string[], options: VerifyOptions): Promise<TableVerdict[]> {
   const { state } = host.runtime;
   if (!(await state.poller.head())) throw notSetUp(host.runtime);
-  const meanings = names.map(meaning);
-  await catchUp(host, { only: (replica) => names.length === 0 || meanings.some((means) => means(replica)) });
+  const matchers = names.map(nameMatcher);
+  await catchUp(host, { only: (replica) => names.length === 0 || matchers.some((matches) => matches(replica)) });
   const { replicas, leftOut } = await findTables(host.runtime, names);
   const { entries } = await state.sync.read(allEntries);
   const stale = new Set(staleNames([...entries.values()], leftOut));

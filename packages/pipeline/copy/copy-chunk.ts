@@ -86,7 +86,10 @@ export const copyChunk = (runtime: Runtime, open: OpenJob, chunk: Chunk): Promis
     tookTooLong: tookTooLong(error),
   }));
 
-export async function fillOrder(runtime: Runtime, { oid, jobId, fence, chunk }: ChunkOrder): Promise<ChunkReport> {
+export async function copyOrderedChunk(
+  runtime: Runtime,
+  { oid, jobId, fence, chunk }: ChunkOrder,
+): Promise<ChunkReport> {
   const open = await findJob(runtime, oid, jobId);
   return open?.table.fence === fence ? copyChunk(runtime, open, chunk) : { outcome: "outdated" };
 }

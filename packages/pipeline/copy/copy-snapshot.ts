@@ -4,7 +4,7 @@ import { versionBytes } from "../../core/stream/position.ts";
 import type { CopyProgress } from "../../core/table/copy-progress.ts";
 import { tooLargeForSnapshot } from "../../core/table/keyless.ts";
 import { liveColumns } from "../../core/table/layout.ts";
-import { nextXid } from "../../postgres/replication/slot.ts";
+import { nextXid } from "../../postgres/replication/marker.ts";
 import { copyCells } from "../../postgres/scan/scans.ts";
 import { underOneSnapshot } from "../../postgres/scan/snapshot-read.ts";
 import { tableBytes } from "../../postgres/scan/tables.ts";
@@ -18,6 +18,8 @@ import type { OpenJob } from "./jobs.ts";
 export const LONGEST_SNAPSHOT_MS = 600_000;
 
 const ROWS_BETWEEN_LOOKS_AT_THE_CLOCK = 4096;
+
+class OutOfTime extends Error {}
 
 /**
  * Copies a table with no key, all at once. A try that fails cannot be carried on, and its rows are swept out later.
@@ -46,11 +48,10 @@ export async function copySnapshot(
     columns: liveColumns(table.layout),
     timeoutMs: timeLeftMs() + tuning.marginMs / 3,
   };
-  const read = await inserter.run(() =>
+  const reading = inserter.run(() =>
     underOneSnapshot(source, request, async ({ session, from, columns, snapshot, timeMs }) => {
       await copyCells(session, columns, from, (row, cells) => {
-        if (++rows % ROWS_BETWEEN_LOOKS_AT_THE_CLOCK === 0 && timeLeftMs() < 0)
-          throw new WalhouseError("POSTGRES_BUSY", "Time ran out before the table was read under its one snapshot");
+        if (++rows % ROWS_BETWEEN_LOOKS_AT_THE_CLOCK === 0 && timeLeftMs() < 0) throw new OutOfTime();
         writeCells(row, cells);
         rowId.writeUIntLE(rows, 0, 6);
         inserter.block.endKeylessRow(version, rowId);
@@ -59,5 +60,13 @@ export async function copySnapshot(
       return { xid, snapshot, timeMs, readMs: Date.now() - startMs };
     }),
   );
-  return read ? { rows, unfit: inserter.unfit, read } : "altered";
+  try {
+    const read = await reading;
+    return read ? { rows, unfit: inserter.unfit, read } : "altered";
+  } catch (error) {
+    if (!(error instanceof OutOfTime)) throw error;
+    if (Date.now() - startMs < LONGEST_SNAPSHOT_MS) return "late";
+    const message = `${qualified(replica.source)} has no key, and could not be read within ${LONGEST_SNAPSHOT_MS / 60_000} minutes`;
+    throw new WalhouseError("TABLE_TOO_LARGE", message);
+  }
 }

@@ -4,7 +4,7 @@ import { type CopyProgress, NO_PROGRESS } from "../../core/table/copy-progress.t
 import type { Lease } from "../../stores/lease.ts";
 import { keepingLastError, untilNoNewDemand } from "../invocation.ts";
 import type { Invocation, Runtime } from "../runtime.ts";
-import { type ChunkOrder, type ChunkReport, fillOrder } from "./copy-chunk.ts";
+import { type ChunkOrder, type ChunkReport, copyOrderedChunk } from "./copy-chunk.ts";
 import { type OpenJob, openJobs } from "./jobs.ts";
 import { Lanes } from "./lanes.ts";
 import { Turn } from "./turn.ts";
@@ -76,7 +76,7 @@ async function coordinate(invocation: Invocation, lease: Lease<CopyParts>, retry
 export async function copy(invocation: Invocation, { retry = false, order, probe }: CopyEvent): Promise<CopyResult> {
   const { runtime } = invocation;
   if (probe) return { outcome: "idle" };
-  if (order) return fillOrder(runtime, order);
+  if (order) return copyOrderedChunk(runtime, order);
   const jobIds = async (): Promise<string[]> => (await openJobs(runtime)).map(({ job }) => job.id).sort();
   return keepingLastError(invocation, "copy", async () => {
     if (!(await runtime.state.sync.head())?.copying) return { outcome: "idle" };

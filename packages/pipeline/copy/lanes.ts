@@ -56,7 +56,7 @@ export class Lanes {
   async #ask<T>(event: CopyEvent): Promise<{ result: T } | undefined> {
     const { invoker, telemetry } = this.#runtime;
     try {
-      const result = await invoker.callAnother<T>("copy", event);
+      const result = await invoker.callWorker<T>("copy", event);
       if (result !== "throttled") return { result };
       this.#limit = Math.max(0, Math.min(this.#limit, this.#others - 1 - HEADROOM));
       telemetry.log("warn", `Lambda's concurrency is used up, so copies go on with ${this.#limit + 1} connections`);
@@ -68,7 +68,10 @@ export class Lanes {
     return undefined;
   }
 
-  /** Lanes that take the account's last invocation would starve the stream, and never be throttled themselves. */
+  /**
+   * If the lanes took the account's last invocation, Lambda would throttle the poller, and none of them. So once they
+   * are all busy, one more invocation is asked for. If that is throttled, lanes are given up.
+   */
   async #probeIfFull(): Promise<void> {
     if (this.#others < Math.max(this.#limit, HEADROOM) || Date.now() - this.#probedAtMs < PROBE_EVERY_MS) return;
     this.#probedAtMs = Date.now();

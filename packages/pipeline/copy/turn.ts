@@ -7,7 +7,7 @@ import type { CopyProgress } from "../../core/table/copy-progress.ts";
 import { isKeyless } from "../../core/table/layout.ts";
 import { nextRetry } from "../../core/table/retry.ts";
 import { addUnfit, totalUnfit } from "../../core/table/unfit.ts";
-import { emitMarker, nextXid } from "../../postgres/replication/slot.ts";
+import { emitMarker, nextXid } from "../../postgres/replication/marker.ts";
 import { writersOf } from "../../postgres/scan/tables.ts";
 import type { Invocation } from "../runtime.ts";
 import { ChunkedCopy, type Next } from "./chunked-copy.ts";
@@ -16,7 +16,7 @@ import { copySnapshot } from "./copy-snapshot.ts";
 import { isStillOpen, type OpenJob } from "./jobs.ts";
 import type { Lanes } from "./lanes.ts";
 
-const TURN_MS = 20_000;
+const COPY_TURN_MS = 20_000;
 const WRITER_WAITS_MS = [5, 20, 75, 400];
 
 /** One job's turn. Jobs take turns, so that a large table does not keep a small one waiting. */
@@ -77,7 +77,7 @@ export class Turn {
         runtime,
         lanes: this.#lanes,
         open: this.#open,
-        isOver: () => Date.now() > startMs + TURN_MS || timeLeftMs() < 0,
+        isOver: () => Date.now() > startMs + COPY_TURN_MS || timeLeftMs() < 0,
         save: (now, copied) =>
           this.#save({ scan: now, elapsedMs: earlierMs + Date.now() - startMs, ...(copied && this.#plus(copied)) }),
       },

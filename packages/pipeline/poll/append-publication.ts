@@ -5,8 +5,8 @@ import { qualified } from "../../core/settings/table-names.ts";
 import { streamsAppends } from "../../core/stream/checkpoints.ts";
 import type { CatalogReading } from "../../postgres/catalog/read-catalog.ts";
 import type { Session } from "../../postgres/connection/session.ts";
+import { nextXid } from "../../postgres/replication/marker.ts";
 import { createPublicationSql, publicationNames } from "../../postgres/replication/publication.ts";
-import { nextXid } from "../../postgres/replication/slot.ts";
 import type { PollerProgress } from "./progress.ts";
 
 /** Returns whether Postgres let this role make it. If not, a DBA must, and `check` says how. */

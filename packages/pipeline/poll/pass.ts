@@ -1,7 +1,7 @@
 import { WalhouseError } from "../../core/errors.ts";
 import { epochOf, type Position, positionAt } from "../../core/stream/position.ts";
 import type { Session } from "../../postgres/connection/session.ts";
-import { emitMarker } from "../../postgres/replication/slot.ts";
+import { emitMarker } from "../../postgres/replication/marker.ts";
 import { claimSlot } from "../../postgres/replication/slot-owner.ts";
 import type { Invocation } from "../runtime.ts";
 import { admitAppendPublication } from "./append-publication.ts";

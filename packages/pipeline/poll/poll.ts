@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { isTransient } from "../../core/errors.ts";
 import {
   batchMs,
   isBatchDue,
@@ -53,26 +54,39 @@ async function tick(invocation: Invocation, options: PassOptions): Promise<PollR
   return isQuiet ? { outcome: "reached", position: checkpoint.position } : leasedPass(invocation, options);
 }
 
-async function tickUntilNextRun(invocation: Invocation, startMs: number, options: PassOptions): Promise<void> {
+/** Whether the minute's other polls should follow this one. They do after an error that usually passes. */
+const goesOn = (polling: Promise<PollResult>): Promise<boolean> =>
+  polling.then(
+    ({ outcome }) => outcome !== "torn-down",
+    (error: unknown) => isTransient(error),
+  );
+
+/** Returns the last poll's result, or throws its error. */
+async function tickUntilNextRun(
+  invocation: Invocation,
+  startMs: number,
+  first: Promise<PollResult>,
+  options: PassOptions,
+): Promise<PollResult> {
   const { settings } = invocation.runtime;
   const pollMs = Math.min(lambdaPollMs(settings), batchMs(settings));
-  for (let dueMs = startMs; ; ) {
+  let last = first;
+  for (let dueMs = startMs; await goesOn(last); last = tick(invocation, options)) {
     dueMs = Math.max(dueMs + pollMs, Date.now());
-    if (dueMs >= startMs + SCHEDULE_MS - pollMs / 2 || dueMs - Date.now() > invocation.timeLeftMs()) return;
+    if (dueMs >= startMs + SCHEDULE_MS - pollMs / 2 || dueMs - Date.now() > invocation.timeLeftMs()) break;
     await sleep(Math.max(0, dueMs - Date.now()));
-    if ((await tick(invocation, options)).outcome === "torn-down") return;
   }
+  return last;
 }
 
 /** One pass, and then the polls that fill the minute until the next such run. */
 async function scheduledRun(invocation: Invocation, options: PassOptions): Promise<PollResult> {
   const [{ settings, invoker }, startMs] = [invocation.runtime, Date.now()];
   const endsBatch = batchMs(settings) <= SCHEDULE_MS;
-  const result = await leasedPass(invocation, { ...options, ...(endsBatch && { isBatchDue: () => true }) });
-  if (result.outcome === "torn-down") return result;
-  if (pollsInOneInvocation(settings)) await tickUntilNextRun(invocation, startMs, options);
-  else await invoker.delayPolls(remainingTicks(settings, Date.now() - startMs));
-  return result;
+  const first = leasedPass(invocation, { ...options, ...(endsBatch && { isBatchDue: () => true }) });
+  if (pollsInOneInvocation(settings)) return tickUntilNextRun(invocation, startMs, first, options);
+  if (await goesOn(first)) await invoker.delayPolls(remainingTicks(settings, Date.now() - startMs));
+  return first;
 }
 
 /** The poller. A scheduled run also reports the gauges. */

@@ -16,7 +16,7 @@ const MOST_HELD_BYTES = 32 * 1024 * 1024;
 export async function quietAtMs(
   { state, settings }: Runtime,
   session: Session,
-  { lastMarker, position, appendPublication }: PollerCheckpoint,
+  { lastMarker, position, released, appendPublication }: PollerCheckpoint,
 ): Promise<number | undefined> {
   if (!lastMarker || position < lastMarker.at || appendPublication?.awaitsXid) return undefined;
   const { snapshot, now } = await session.one<{ snapshot: string; now: Date }>(
@@ -25,6 +25,7 @@ export async function quietAtMs(
   if (endedCount(parseSnapshot(snapshot)) !== lastMarker.ended) return undefined;
   const slot = await readSlot(session, settings.name);
   if (!slot || slot.lost || slot.confirmedLsn !== lsnOf(position) || slot.heldBytes > MOST_HELD_BYTES) return undefined;
-  // A copy cannot start until the stream moves on.
-  return (await state.sync.head())?.busy === false ? now.getTime() : undefined;
+  // A copy cannot start until the stream moves on, and only a later segment shows that the last one was lost.
+  const applied = await state.sync.head();
+  return applied && !applied.busy && applied.cursor >= released ? now.getTime() : undefined;
 }

@@ -11,8 +11,8 @@ import { filteredNames, leftOutOf } from "../../postgres/catalog/membership.ts";
 import { type CatalogReading, readCatalog } from "../../postgres/catalog/read-catalog.ts";
 import { LockBudget } from "../../postgres/connection/lock-budget.ts";
 import type { Session } from "../../postgres/connection/session.ts";
-import { emitMarker, nextXid } from "../../postgres/replication/slot.ts";
-import { hasRowsBefore, mayBePrefilled } from "../../postgres/scan/tables.ts";
+import { emitMarker, nextXid } from "../../postgres/replication/marker.ts";
+import { hasRowsBefore, mayBePrefilled, mayBeRefilled } from "../../postgres/scan/probes.ts";
 import { reportGap } from "../gap.ts";
 import type { Runtime } from "../runtime.ts";
 import { createAppendPublication, noteAppendPublication, withoutUnstreamed } from "./append-publication.ts";
@@ -75,6 +75,21 @@ export async function nextMoment(session: Session, position: Position): Promise<
 const isForeign = ({ lease, checkpoint }: PollerProgress): boolean =>
   isOtherSource(lease.overview?.identity, identityText(checkpoint.identity));
 
+/** `xmin` is that of the reading before. */
+async function probeLeaves(
+  locks: LockBudget,
+  previous: SourceTable[],
+  tables: TableReading[],
+  xmin: number,
+): Promise<Pick<Moment, "replaced" | "prefilled">> {
+  const { rewritten, added, keyless } = leavesToProbe(previous, tables);
+  const [replaced, prefilled] = [new Set<number>(), new Set<number>()];
+  for (const oid of rewritten) if (!(await hasRowsBefore(locks, oid, xmin))) replaced.add(oid);
+  for (const oid of replaced.intersection(keyless)) if (await mayBeRefilled(locks, oid)) prefilled.add(oid);
+  for (const oid of added) if (await mayBePrefilled(locks, oid)) prefilled.add(oid);
+  return { replaced, prefilled };
+}
+
 /** Saves a new revision of the `affected` tables. An entry that is lost starts over, which refreshes its table. */
 async function saveRevision(
   { runtime, session, progress, locks }: Tracking,
@@ -91,19 +106,13 @@ async function saveRevision(
     leftOut: seen.overview.leftOut,
     untracked: seen.untracked,
   };
-  const [{ rewritten, added }, replaced, prefilled] = [
-    leavesToProbe(previous, reading.tables),
-    new Set<number>(),
-    new Set<number>(),
-  ];
-  for (const oid of rewritten) if (!(await hasRowsBefore(locks, oid, checkpoint.xmin))) replaced.add(oid);
-  for (const oid of added) if (await mayBePrefilled(locks, oid)) prefilled.add(oid);
+  const probed = await probeLeaves(locks, previous, reading.tables, checkpoint.xmin);
 
   const known = new Set(lease.overview?.leftOut.map((entry) => entry.table));
   for (const { table, reason } of reading.leftOut)
     if (!known.has(table)) runtime.telemetry.log("warn", `Left out: ${reason}`, { table });
   const entries = new Map<number, SourceTable | undefined>([...affected].map((oid) => [oid, undefined]));
-  for (const table of observe(previous, reading, runtime.settings, { ...moment, replaced, prefilled })) {
+  for (const table of observe(previous, reading, runtime.settings, { ...moment, ...probed })) {
     if (table === before.get(table.oid)) entries.delete(table.oid);
     else entries.set(table.oid, table);
   }

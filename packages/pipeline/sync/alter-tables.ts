@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { deleteRows, hasRows, mutationFailure, runPending } from "../../clickhouse/ddl/tables.ts";
+import { runPending } from "../../clickhouse/ddl/fence.ts";
+import { deleteRows, hasRows, mutationFailure } from "../../clickhouse/rows/deletion.ts";
 import { markMoves } from "../../clickhouse/rows/moves.ts";
 import { sweptRows } from "../../clickhouse/rows/regions.ts";
 import { WalhouseError } from "../../core/errors.ts";

@@ -1,4 +1,4 @@
-import { deleteOutlivers, expirySql } from "../../clickhouse/rows/expiry.ts";
+import { deleteExposedRows, expirySql } from "../../clickhouse/rows/expiry.ts";
 import { markMoves } from "../../clickhouse/rows/moves.ts";
 import { justAfter, latest, type Position } from "../../core/stream/position.ts";
 import type { Section } from "../../core/stream/section.ts";
@@ -13,7 +13,7 @@ import { lastTruncate, writeChanges } from "./rows/write-changes.ts";
 import type { SyncRun } from "./run.ts";
 
 /** With the key of a row that was written, if there is one that can be looked up. */
-type Applied = WriteOutcome & { lastKey?: string[] };
+type Written = WriteOutcome & { lastKey?: string[] };
 
 async function applyByKey(
   run: SyncRun,
@@ -21,7 +21,7 @@ async function applyByKey(
   table: TargetTable,
   sections: Section[],
   after: Position,
-): Promise<Applied> {
+): Promise<Written> {
   const { settings, target } = run.runtime;
   const expiry = expirySql(run.ttls.get(table.uuid ?? "") ?? "");
   const { rows, onlyInserts, changedKeys, ...applied } = await writeChanges(run.runtime, {
@@ -36,7 +36,7 @@ async function applyByKey(
   // An insert has no earlier place, unless a retained row has its key.
   if (rowsCanMove(table.layout) && (!onlyInserts || replica.retained.length > 0))
     await markMoves(target, table, since, rows);
-  if (expiry) await deleteOutlivers(target, table, { expiry, keys: changedKeys, since });
+  if (expiry) await deleteExposedRows(target, table, { expiry, keys: changedKeys, since });
   return applied;
 }
 
@@ -46,7 +46,7 @@ async function applyAppends(
   table: TargetTable,
   sections: Section[],
   after: Position,
-): Promise<Applied> {
+): Promise<Written> {
   const { rows, ...outcome } = await appendChanges(runtime, table, sections, after);
   return { ...outcome, lastKey: rows > 0 ? [] : undefined };
 }

@@ -101,9 +101,11 @@ async function whileHidden<T>({ runtime, lease }: SyncRun, messages: Message[], 
 /** Applies the queue in order, until it has all that the poller has sent. A message goes only once the cursor is past it. */
 export async function drain(run: SyncRun): Promise<void> {
   const { state, stores, tuning } = run.runtime;
-  while (run.timeLeftMs() > 0) {
+  for (let first = true; run.timeLeftMs() > 0; first = false) {
     const [polled, control] = await Promise.all([state.poller.head(), state.control.head()]);
-    if (!polled || polled.sent <= run.checkpoint.cursor || control?.paused || control?.tornDown) return;
+    if (!polled || control?.paused || control?.tornDown) return;
+    // A run that crashed may have left messages that it had applied. On a quiet source, they would raise an alarm.
+    if (polled.sent <= run.checkpoint.cursor && !(first && (await stores.queue.depth()) > 0)) return;
     const messages = await stores.queue.receive(hideSeconds(tuning.leaseMs));
     if (messages.length === 0) return;
     let done = false;

@@ -122,7 +122,7 @@ export async function followCatalog(run: SyncRun, wanted: Position): Promise<voi
       run.apply(oid, { kind: "source-gone", reason, stillSelected: leftOut.has(qualified(source)), exclude });
     }
     // A change in Postgres or in the settings may be just what a paused table was waiting for.
-    else if (overview.revision > revision) run.apply(oid, { kind: "retry-due" });
+    else if ((catalog.get(oid)?.revision ?? ORIGIN) > revision) run.apply(oid, { kind: "retry-due" });
   }
   inheritRetained(
     run,

@@ -1,5 +1,5 @@
 // Notices a ClickHouse table that has gone back in time, as after a restore that keeps its UUID and its fence.
-import { lacksRow } from "../../clickhouse/ddl/tables.ts";
+import { lacksRow } from "../../clickhouse/rows/last-write.ts";
 import { changeTargetOf } from "../../core/table/condition.ts";
 import { concurrently } from "../../system/concurrently.ts";
 import type { SyncRun } from "./run.ts";

@@ -60,13 +60,13 @@ async function list(run: SyncRun): Promise<ExistingTable[]> {
 const placementOf = (run: SyncRun, existing: ExistingTable[]): Placement =>
   new Placement(run.replicas, existing, run.followed.reserved);
 
-/** What is in ClickHouse now. If one of `heirs` finds another table under its name, all replicas are loaded to tell whose. */
-export async function survey(run: SyncRun, heirs: Replica[]): Promise<Placement> {
+/** What is in ClickHouse now. If one of `successors` finds another table under its name, all replicas are loaded to tell whose. */
+export async function survey(run: SyncRun, successors: Replica[]): Promise<Placement> {
   const existing = await list(run);
   const uuids = new Map(existing.map(({ name, uuid }) => [name, uuid]));
   const isKnown = (uuid: string | undefined, table?: TargetTable): boolean =>
     uuid === undefined || uuid === table?.uuid || uuid === table?.predecessor?.uuid;
-  if (!heirs.every((replica) => isKnown(uuids.get(replica.targetName), targetOf(replica)))) await run.loadAll();
+  if (!successors.every((replica) => isKnown(uuids.get(replica.targetName), targetOf(replica)))) await run.loadAll();
   return placementOf(run, existing);
 }
 

@@ -22,7 +22,7 @@ async function takeCopyReports(run: SyncRun): Promise<void> {
   ).length;
   for (const { oid, jobId } of jobs) {
     const progress = reports.get(jobId);
-    if (progress) run.apply(oid, { kind: "copy-reported", jobId, progress, rivals: Math.max(reloading - 1, 0) });
+    if (progress) run.apply(oid, { kind: "copy-reported", jobId, progress, otherReloads: Math.max(reloading - 1, 0) });
   }
 }
 
@@ -40,11 +40,11 @@ async function reconcileClickHouse(run: SyncRun, willWrite: boolean): Promise<vo
   const unlocated = run.replicas.some((replica) => targetOf(replica) && !run.located.has(replica.oid));
   if (moving.length > 0 || (unlocated && (willWrite || altering.length > 0))) await placeTables(run);
 
-  const heirs = whoseTarget(
+  const successors = whoseTarget(
     run,
     (target, { phase }) => phase.kind === "streaming" && !target.filled && needsAltering(target),
   );
-  const placement = heirs.length > 0 ? await survey(run, heirs) : undefined;
+  const placement = successors.length > 0 ? await survey(run, successors) : undefined;
   await concurrently(altering, run.runtime.tuning.parallelTables, ({ oid }) =>
     run.attempt(oid, async () => {
       await runAlters(run, oid);

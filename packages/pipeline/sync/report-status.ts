@@ -3,7 +3,6 @@ import { explain, toProblem } from "../../core/errors.ts";
 import { qualified } from "../../core/settings/table-names.ts";
 import { stateOf } from "../../core/table/condition.ts";
 import { syncedToMs } from "../../core/table/freshness.ts";
-import { runningCopiesOf } from "../../core/table/replica.ts";
 import { waitsFor } from "../../core/table/waits-for.ts";
 import type { SyncRun } from "./run.ts";
 
@@ -12,7 +11,7 @@ export async function reportStatus(run: SyncRun): Promise<void> {
   const { settings, state, target, owner, telemetry } = run.runtime;
   if (!settings.statusTable) return;
   await run.loadAll();
-  const copies = await state.readProgress(run.replicas.flatMap(runningCopiesOf).map(({ id }) => id));
+  const copies = await state.progressOf(run.replicas);
   // A table that was dropped gives way to a new one of its name.
   const replicas = run.replicas.toSorted(
     (a, b) => Number(b.phase.kind === "stopped") - Number(a.phase.kind === "stopped"),

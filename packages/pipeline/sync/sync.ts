@@ -1,4 +1,4 @@
-import { isIntact } from "../../clickhouse/ddl/tables.ts";
+import { isIntact } from "../../clickhouse/ddl/fence.ts";
 import { type Control, hasRequest, type PollerCheckpoint, type SyncCheckpoint } from "../../core/stream/checkpoints.ts";
 import { withActivity } from "../../core/table/condition.ts";
 import { targetOf } from "../../core/table/replica.ts";

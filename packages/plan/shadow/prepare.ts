@@ -9,10 +9,11 @@ import { clientConfig } from "../../postgres/connection/config.ts";
 import { postgresError } from "../../postgres/connection/errors.ts";
 import type { Source } from "../../postgres/connection/source.ts";
 import { hireJanitor } from "./janitor.ts";
+import { borrowShadow } from "./lent-shadow.ts";
 import { dumpSchema, libpqEnv, unreadableTables } from "./programs.ts";
 import { type RestoreFailure, restoreSchema } from "./restore.ts";
 import { ScriptRunner } from "./script-runner.ts";
-import { borrowShadow, type Shadow, SOURCE_FACTS, type SourceFacts, shadowConfig, startShadow } from "./shadow.ts";
+import { type Shadow, SOURCE_FACTS, type SourceFacts, shadowConfig, startShadow } from "./shadow.ts";
 
 export interface ShadowRequest {
   settings: Settings;

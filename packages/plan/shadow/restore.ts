@@ -2,8 +2,8 @@ import { WalhouseError } from "../../core/errors.ts";
 import { splitStatements } from "../statements.ts";
 import type { Refusal, ScriptRunner } from "./script-runner.ts";
 
-/** With a user mapping, a migration could write through a foreign table to a real server. */
-const NOT_RESTORED = /^(\\|CREATE USER MAPPING )/;
+/** With a user mapping or with dblink, a migration could write to a real server, even by way of a trigger. */
+const NOT_RESTORED = /^(\\|CREATE USER MAPPING |CREATE EXTENSION IF NOT EXISTS DBLINK )/;
 
 /** A dump leaves materialized views unfilled, and Postgres would refuse to read or concurrently refresh those. */
 const FILL_VIEWS = `DO $$ DECLARE view regclass; BEGIN

@@ -12,8 +12,11 @@ const OPENS = /^(BEGIN|START TRANSACTION)\b/;
 const ENDS = /^(COMMIT|END|ABORT|ROLLBACK(?!( WORK| TRANSACTION)? TO))\b/;
 /** A savepoint around one of these would undo it. */
 const STEERS = /^(SAVEPOINT|RELEASE|ROLLBACK|SET TRANSACTION)\b/;
+const NEW_LABEL = "55P04";
 /** It cannot run in a transaction, commits by itself, or uses an enum label that is not committed yet. */
-const WANTS_NO_TRANSACTION = new Set(["25001", "2D000", "55P04"]);
+const WANTS_NO_TRANSACTION = new Set(["25001", "2D000", NEW_LABEL]);
+/** A foreign key that fails for want of rows must fail its own statement. At the commit it would undo them all. */
+const CHECK_AT_ONCE = "SET CONSTRAINTS ALL IMMEDIATE";
 
 /**
  * Runs a script as migration tools do: in one transaction, unless it has its own. Tools differ in what they do about
@@ -24,6 +27,8 @@ export class ScriptRunner {
   #transaction: "none" | "ours" | "the script's" = "none";
   /** Called when others can see all that has run so far. */
   onCommit: () => Promise<void> = async () => {};
+  /** Called when a statement could run only because a new enum label was committed first. */
+  onNewLabel: () => void = () => {};
 
   constructor(client: pg.Client) {
     this.#client = client;
@@ -41,10 +46,11 @@ export class ScriptRunner {
     if (this.#transaction === "none") this.#transaction = "ours";
     if (STEERS.test(head)) return this.alone(sql);
 
-    await this.alone("SAVEPOINT walhouse_plan");
+    await this.alone(`${CHECK_AT_ONCE}; SAVEPOINT walhouse_plan`);
     const refusal = await this.alone(sql);
     await this.alone(`${refusal ? "ROLLBACK TO walhouse_plan; " : ""}RELEASE walhouse_plan`);
     if (this.#transaction !== "ours" || !WANTS_NO_TRANSACTION.has(refusal?.sqlState ?? "")) return refusal;
+    if (refusal?.sqlState === NEW_LABEL) this.onNewLabel();
     return (await this.commit()) ?? this.alone(sql);
   }
 

@@ -2,6 +2,7 @@
 // statement can.
 import type pg from "pg";
 import type { TableReading } from "../../core/catalog/catalog.ts";
+import type { Statement } from "../statements.ts";
 
 const MARK = "walhouse plan saw";
 
@@ -15,7 +16,19 @@ const triggersFor = (oid: number): string => `DO $$ DECLARE named regclass; BEGI
   FOR named IN WITH RECURSIVE up(oid) AS (SELECT ${oid}::oid UNION SELECT inhparent FROM up JOIN pg_inherits ON inhrelid = oid)
     SELECT oid FROM pg_class WHERE relkind <> 'm' AND oid IN (TABLE up UNION SELECT relid FROM pg_partition_tree(${oid})) LOOP
     EXECUTE format('CREATE TRIGGER walhouse_plan_${oid} BEFORE INSERT OR UPDATE OR DELETE ON %s EXECUTE FUNCTION walhouse_plan.report(${oid})', named);
+    EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER walhouse_plan_${oid}', named);
   END LOOP; END $$`;
+
+const ENABLE_AGAIN = `DO $$ DECLARE ours record; BEGIN
+  FOR ours IN SELECT tgrelid::regclass AS named, tgname FROM pg_trigger WHERE tgname ~ '^walhouse_plan_' AND tgenabled <> 'A' LOOP
+    EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', ours.named, ours.tgname);
+  END LOOP; END $$`;
+
+/** What must follow a statement, so that no write goes unseen. A plain refresh shows by the new file that it makes. */
+export function toKeepWatching({ sql, head }: Statement): string[] {
+  if (head.startsWith("REFRESH MATERIALIZED VIEW CONCURRENTLY ")) return [sql.replace(/\bCONCURRENTLY\b/i, "")];
+  return /\b(EN|DIS)ABLE\s+TRIGGER\b/i.test(sql) ? [ENABLE_AGAIN] : [];
+}
 
 export interface Writes {
   inserted: Set<number>;

@@ -71,7 +71,7 @@ export function toReading(
         xmin,
         type: types.valueType(typeOid, typmod),
         typeFingerprints: types.typeFingerprints(typeOid),
-        labels: key.columns.includes(name) ? types.labels(typeOid) : undefined,
+        labels: keyless || key.columns.includes(name) ? types.labels(typeOid) : undefined,
         unpublished: isListed(row) ? undefined : true,
       };
     });

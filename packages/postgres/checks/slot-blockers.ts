@@ -20,7 +20,7 @@ const BLOCKERS = `
   ORDER BY age(open.xid) DESC`;
 
 /** The fix is never offered as a script, since only the transaction's owner knows whether its work may be lost. */
-export function blockerFinding(blocker: Blocker): Finding {
+function blockerFinding(blocker: Blocker): Finding {
   const { pid, gid, seconds } = blocker;
   const age = seconds === null ? "" : `, which began ${seconds} s ago`;
   return {

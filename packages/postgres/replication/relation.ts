@@ -48,7 +48,8 @@ export class Relation {
       const affected = table.columns.filter(
         ({ attnum, typeFingerprints }) => sent.has(attnum) && typeFingerprints.length > 0,
       );
-      shape.uncertain.push(...affected.map((column) => column.attnum));
+      // With no key, a value cannot be read again. A label that the enum still has is taken as it is.
+      shape.uncertain.push(...affected.flatMap(({ attnum, labels }) => (this.keyless && labels ? [] : attnum)));
       shape.labels = Object.fromEntries(affected.flatMap(({ attnum, labels }) => (labels ? [[attnum, labels]] : [])));
     }
     const keep = shape.cells.map((cell) => cell.attnum !== 0);

@@ -2,7 +2,6 @@ import { describeTransaction } from "../../core/catalog/transactions.ts";
 import { hasCode, WalhouseError } from "../../core/errors.ts";
 import type { Timeline } from "../../core/stream/checkpoints.ts";
 import { formatLsn, parseLsn } from "../../core/stream/position.ts";
-import { endedCount, parseSnapshot } from "../../core/stream/snapshot.ts";
 import { openTransactions } from "../catalog/transactions.ts";
 import type { Session } from "../connection/session.ts";
 
@@ -68,23 +67,6 @@ export async function dropSlot(session: Session, pipe: string, seen?: Slot): Pro
   );
 }
 
-export interface Marker {
-  /** A point past it, and the source's clock there. */
-  lsn: bigint;
-  timeMs: number;
-  /** The `endedCount` of the marker and the transactions before it. */
-  ended: number;
-}
-
-/** Commits a marker, which flushes every earlier commit and moves a quiet slot. */
-export async function emitMarker(session: Session): Promise<Marker> {
-  const { snapshot } = await session.one<{ snapshot: string }>(
-    "SELECT pg_logical_emit_message(true, 'walhouse', ''), pg_current_snapshot()::text AS snapshot",
-  );
-  const row = await session.one<{ lsn: string; now: Date }>("SELECT pg_current_wal_flush_lsn() AS lsn, now()");
-  return { lsn: parseLsn(row.lsn), timeMs: row.now.getTime(), ended: endedCount(parseSnapshot(snapshot)) + 1 };
-}
-
 /** Undefined on a server that has no WAL files to name, such as Aurora. */
 export async function readTimeline(session: Session): Promise<Timeline | undefined> {
   try {
@@ -94,8 +76,4 @@ export async function readTimeline(session: Session): Promise<Timeline | undefin
     if (hasCode(error, "POSTGRES_REJECTED")) return undefined;
     throw error;
   }
-}
-
-export async function nextXid(session: Session): Promise<number> {
-  return Number((await session.one<{ xid: string }>("SELECT pg_current_xact_id()::text AS xid")).xid);
 }

@@ -1,54 +1,7 @@
 import type { OpenTransaction } from "../../core/catalog/transactions.ts";
-import { hasCode } from "../../core/errors.ts";
 import type { LeafSize } from "../../core/table/copy-progress.ts";
 import { OPEN_TRANSACTIONS } from "../catalog/transactions.ts";
-import type { LockBudget } from "../connection/lock-budget.ts";
 import type { Session } from "../connection/session.ts";
-import { lockTable } from "./lock-table.ts";
-
-/** Whether the query finds a row in the table. It is undefined if that cannot be told, as when the table is locked. */
-async function probe(
-  locks: LockBudget,
-  oid: number,
-  sqlFor: (from: string) => string,
-  values: unknown[],
-): Promise<boolean | undefined> {
-  try {
-    return await locks.session(async (session) => {
-      const table = await lockTable(session, oid, oid);
-      const found = table ? await session.query(sqlFor(table.from), values) : [];
-      await session.query("COMMIT");
-      return found.length > 0;
-    });
-  } catch (error) {
-    if (hasCode(error, "POSTGRES_BUSY", "POSTGRES_REJECTED")) return undefined;
-    throw error;
-  }
-}
-
-/**
- * Whether the table still has a row from before transaction `xid`. VACUUM FULL and CLUSTER keep each row's xmin;
- * ALTER TABLE and TRUNCATE leave no such row. A table that is locked again already proves nothing.
- */
-export async function hasRowsBefore(locks: LockBudget, oid: number, xid: number): Promise<boolean> {
-  const sql = (from: string): string =>
-    `SELECT FROM (SELECT xmin FROM ${from} LIMIT 10000) sample WHERE age(xmin) > age($1::text::xid) LIMIT 1`;
-  return (await probe(locks, oid, sql, [xid % 2 ** 32])) ?? false;
-}
-
-/**
- * Whether a partition may hold rows from before it was attached. If the transaction that created it attached it too,
- * only that one can have written any. The catalog row of the system column `ctid` is never updated, and so names it.
- */
-export async function mayBePrefilled(locks: LockBudget, oid: number): Promise<boolean> {
-  const sql = (from: string): string => `
-    WITH RECURSIVE links AS (
-      SELECT xmin AS xid, inhparent FROM pg_inherits WHERE inhrelid = $1
-      UNION ALL SELECT i.xmin, i.inhparent FROM links JOIN pg_inherits i ON inhrelid = links.inhparent),
-    born AS (SELECT xmin AS xid FROM pg_attribute WHERE attrelid = $1 AND attname = 'ctid')
-    SELECT FROM ${from} t WHERE t.xmin = (TABLE born) OR EXISTS (SELECT FROM links, born WHERE age(links.xid) < age(born.xid)) LIMIT 1`;
-  return (await probe(locks, oid, sql, [oid])) ?? true;
-}
 
 const TREE = `WITH RECURSIVE tree(oid) AS (
   SELECT $1::oid UNION ALL SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = tree.oid

@@ -1,6 +1,6 @@
 import type { LocalEndpoint } from "../../aws/clients.ts";
-import { deployed } from "../../aws/deployment.ts";
 import { WalhouseError } from "../../core/errors.ts";
+import { linkedPipe } from "../../system/linked-pipe.ts";
 
 /** Where a pipe's table, queue and bucket are. Finding that out takes no AWS SDK. */
 export interface Location {
@@ -24,10 +24,17 @@ function localEndpoint(env: NodeJS.ProcessEnv, service: "SQS" | "S3" | "DYNAMODB
 }
 
 export function locateStores(pipe: string, env: NodeJS.ProcessEnv): Location {
-  const [stateTable, queueUrl, bucket] = [deployed("stateTable"), deployed("queueUrl"), deployed("bucket")];
+  const { stateTable, queueUrl, bucket, service, settings } = linkedPipe(env);
   if (stateTable && queueUrl && bucket) {
+    const { name = pipe } = JSON.parse(settings ?? "{}") as { name?: string };
+    // Another pipe would take this one's messages from the queue.
+    if (name !== pipe)
+      throw new WalhouseError(
+        "SETTINGS_INVALID",
+        `"name" is ${pipe}, but the pipe that \`sst shell\` links is ${name}`,
+      );
     // A queue's URL starts with its region and account.
-    return { stateTable, queueUrl, bucket, deployment: `${deployed("service")} at ${queueUrl.replace(/[^/]*$/, "")}` };
+    return { stateTable, queueUrl, bucket, deployment: `${service} at ${queueUrl.replace(/[^/]*$/, "")}` };
   }
   const name = `walhouse-${pipe.replaceAll("_", "-")}-pipe`;
   const sqs = localEndpoint(env, "SQS");

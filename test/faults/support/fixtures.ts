@@ -33,7 +33,8 @@ export const pollOnce = (pipe) => invoke(pipe, "poller", { once: true, flush: tr
 /** For tests that stop a server, or change its settings. */
 export async function ownStack() {
   const dir = fs.mkdtempSync(path.join(os.tmpdir(), "walhouse-test-"));
-  const stack = await startStack({ dir });
+  // Servers are killed here, and never their machine.
+  const stack = await startStack({ dir, postgresSettings: { fsync: "off" } });
   return {
     ...stack,
     /** A pipe that is removed when the test ends. */

@@ -22,7 +22,7 @@ const EXITS = [
   ["dynamodb", DynamoDBClient, ["send"], describeCommand],
   ["sqs", SQSClient, ["send"], describeCommand],
   ["s3", S3Client, ["send"], describeCommand],
-  ["lambda", Host, ["call", "callAnother", "start"], String],
+  ["lambda", Host, ["call", "callWorker", "start"], String],
 ];
 
 /** Sends each outside call to `around({ service, text, request, client }, proceed)`. Returns a function that ends this. */

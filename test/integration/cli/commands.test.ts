@@ -43,6 +43,8 @@ test("check, setup, sync, status and teardown, in the order a user meets them", 
         refreshNeeded: null,
         unfitValues: {},
         notes: [],
+        replication: "key",
+        keyless: null,
         history: [
           { at: expect.any(String), changes: [], ddl: [expect.stringMatching(/^CREATE TABLE/)], refresh: "first copy" },
         ],

@@ -1,4 +1,5 @@
 import { expect, onTestFinished, test } from "vitest";
+import { createPipe } from "../../../packages/index.ts";
 import { begin, migrate, tablesOf } from "../../support/expectations.ts";
 import { newPipe } from "../../support/new-pipe.ts";
 import { effectsOf, lendShadow } from "../../support/shadow.ts";
@@ -11,7 +12,7 @@ async function shop(settings = {}, sql = SHOP) {
   await begin(pipe, sql);
   const shadow = await lendShadow(pipe);
   onTestFinished(() => shadow[Symbol.asyncDispose]());
-  return { pipe, plan: (migration) => pipe.api.plan(migration, { shadowUrl: shadow.url }) };
+  return { pipe, shadow, plan: (migration) => pipe.api.plan(migration, { shadowUrl: shadow.url }) };
 }
 
 test("each kind of migration gets its effect", async () => {
@@ -131,4 +132,54 @@ test("a table with no key is copied for an update, and not for an insert", async
     "public.log copy",
     "public.shops copy",
   ]);
+});
+
+test("no way of writing hides a reload", async () => {
+  const { plan } = await shop(
+    { keyless: "replicate", tables: ["log", "sums"] },
+    "CREATE TABLE log (n int); CREATE MATERIALIZED VIEW sums AS SELECT 1 AS n; CREATE UNIQUE INDEX ON sums (n)",
+  );
+  for (const hiding of ["SET session_replication_role = replica", "ALTER TABLE log DISABLE TRIGGER ALL"])
+    expect(effectsOf(await plan(`${hiding}; DELETE FROM log`))).toEqual(["public.log copy"]);
+  expect(effectsOf(await plan("REFRESH MATERIALIZED VIEW CONCURRENTLY sums"))).toEqual(["public.sums copy"]);
+});
+
+test("a table that is swapped in counts with the rows of the one that it replaces", async () => {
+  const { plan } = await shop();
+  const swap = (fill) =>
+    `CREATE TABLE next (LIKE orders INCLUDING ALL); ${fill}; DROP TABLE orders; ALTER TABLE next RENAME TO orders`;
+  expect((await plan(swap("INSERT INTO next SELECT * FROM orders"))).tables).toMatchObject([{ rows: 500 }]);
+  expect((await plan(swap(""))).tables).toMatchObject([{ rows: 0 }]);
+});
+
+test("what fails only on the shadow is a warning, and nothing leaves it", async () => {
+  const { pipe, plan } = await shop(
+    {},
+    `${SHOP}; CREATE EXTENSION dblink; CREATE TABLE stock (shop int PRIMARY KEY REFERENCES shops DEFERRABLE INITIALLY DEFERRED)`,
+  );
+  await pipe.postgres(`CREATE FUNCTION wipe() RETURNS text LANGUAGE plpgsql
+    AS $$ BEGIN RETURN dblink_exec('${pipe.env.WALHOUSE_POSTGRES_URL}', 'DELETE FROM orders'); END $$`);
+  const { tables, warnings } = await plan(`ALTER TABLE shops ADD name text;
+    SET ROLE pg_monitor; INSERT INTO stock VALUES (1);
+    SELECT wipe();
+    SELECT pg_terminate_backend(0);
+    CREATE TYPE e AS ENUM ('a'); COMMIT; ALTER TYPE e ADD VALUE 'b'; SELECT 'b'::e`);
+  expect(tables).toMatchObject([{ table: "public.shops", effect: "alter" }]);
+  expect(warnings).toEqual(
+    [/:2 .*lacks the source's rows/, /:3 .*other servers/, /:4 was not rehearsed/, /:5 uses an enum label/].map(
+      (text) => expect.stringMatching(text),
+    ),
+  );
+  expect(await pipe.postgres("SELECT count(*) FROM orders")).toEqual([["500"]]);
+});
+
+test("with no state, as in CI, a deployed pipe's tables are still known, with their projections", async () => {
+  const { pipe, shadow } = await shop();
+  await pipe.clickhouse(`ALTER TABLE orders MODIFY COMMENT 'walhouse format 1, pipe ${pipe.name} of app-production'`);
+  await pipe.clickhouse("ALTER TABLE orders MODIFY SETTING deduplicate_merge_projection_mode = 'rebuild'");
+  await pipe.clickhouse("ALTER TABLE orders ADD PROJECTION by_gone (SELECT id, gone ORDER BY id)");
+  await using stateless = createPipe({ env: pipe.env, stateDir: `${pipe.env.WALHOUSE_STATE_DIR}/elsewhere` });
+  const effectOf = async (sql) => effectsOf(await stateless.plan(sql, { shadowUrl: shadow.url }));
+  expect(await effectOf("ALTER TABLE orders RENAME note TO remark")).toEqual(["public.orders alter"]);
+  expect(await effectOf("ALTER TABLE orders RENAME gone TO here")).toEqual(["public.orders pause"]);
 });

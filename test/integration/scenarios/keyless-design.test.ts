@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { begin, columnsOf, expectSame, lines, migrate } from "../../support/expectations.ts";
-import { keylessPipe, reloadsOf } from "../../support/keyless.ts";
+import { begin, columnsOf, expectSame, lines, migrate, tablesOf } from "../../support/expectations.ts";
+import { batch, keylessPipe, reloadsOf } from "../../support/keyless.ts";
 
 const EVENTS = `CREATE TABLE events (day int, what text, secret text) PARTITION BY LIST (day);
   CREATE TABLE first PARTITION OF events FOR VALUES IN (1, NULL); CREATE TABLE second PARTITION OF events FOR VALUES IN (2);
@@ -117,4 +117,71 @@ test("rows that a TTL has removed are no difference, and cause no reload", async
   expect(await pipe.api.verify()).toMatchObject([{ differences: [], rows: 4, expired: 2 }]);
   await expectSame(pipe, "SELECT count(*) FROM log WHERE made > '2002-01-01'");
   expect(await reloadsOf(pipe, "log")).toBe(0);
+});
+
+const ALL = "SELECT day, what FROM events ORDER BY day, what";
+
+test("a rewrite of the partitions does not pass for their truncation, and doubles no row", async () => {
+  const pipe = await keylessPipe({ overrides: { events: { exclude: ["secret"] } } });
+  await begin(pipe, EVENTS);
+  await migrate(pipe, "ALTER TABLE events ADD twice int GENERATED ALWAYS AS (day * 2) STORED");
+  await migrate(pipe, "ALTER TABLE events ALTER secret TYPE int USING 0");
+  await expectSame(pipe, ALL);
+  await pipe.postgres("ALTER TABLE second SET UNLOGGED; ALTER TABLE second SET LOGGED");
+  expect((await pipe.api.sync()).waiting).toContainEqual(expect.stringMatching(/needs a refresh/));
+  await expectSame(pipe, ALL);
+  await pipe.refresh("events");
+  expect(await pipe.differences()).toEqual([]);
+});
+
+test("the rows that a default partition has taken over stay live when the next range is dropped", async () => {
+  const pipe = await keylessPipe();
+  await begin(
+    pipe,
+    `CREATE TABLE events (day int, what text) PARTITION BY RANGE (day); CREATE TABLE rest PARTITION OF events DEFAULT;
+     CREATE TABLE first PARTITION OF events FOR VALUES FROM (1) TO (2); CREATE TABLE second PARTITION OF events FOR VALUES FROM (2) TO (3)`,
+  );
+  await migrate(pipe, "DROP TABLE first");
+  await migrate(pipe, "INSERT INTO events VALUES (1, 'late'), (9, 'old')");
+  await migrate(pipe, "DROP TABLE second");
+  await migrate(pipe, "UPDATE events SET what = 'new' WHERE day = 9");
+  await expectSame(pipe, ALL);
+});
+
+test("a partition that a subtransaction has filled before it was attached is noticed without a scan", async () => {
+  const pipe = await keylessPipe();
+  await begin(pipe, EVENTS);
+  await pipe.postgres(`BEGIN; CREATE TABLE third (LIKE events); SAVEPOINT s; INSERT INTO third VALUES (3, 'early'); RELEASE s;
+    ALTER TABLE events ATTACH PARTITION third FOR VALUES IN (3); COMMIT`);
+  await batch(pipe, ["poller", "batch-sync"]);
+  expect((await pipe.table("public.events")).state).toMatch(/stale|copying/);
+});
+
+test("a new enum label causes no reload, unless it is renamed before a poll has seen it", async () => {
+  const pipe = await keylessPipe();
+  await begin(pipe, "CREATE TYPE kind AS ENUM ('a'); CREATE TABLE events (day int, what kind)");
+  await migrate(pipe, "ALTER TYPE kind ADD VALUE 'b'", "INSERT INTO events VALUES (1, 'a'), (2, 'b'), (3, NULL)");
+  expect(await reloadsOf(pipe, "events")).toBe(0);
+  await pipe.postgres("ALTER TYPE kind ADD VALUE 'c'");
+  await pipe.postgres("INSERT INTO events VALUES (4, 'c'); ALTER TYPE kind RENAME VALUE 'c' TO 'd'");
+  await batch(pipe, ["poller", "batch-sync"]);
+  expect(await rows(pipe)).toEqual(["1 | a", "2 | b", "3 | NULL"]);
+  await pipe.sync();
+  await expectSame(pipe, ALL);
+});
+
+test("a table that is left out during a reload keeps its place and its retained rows", async () => {
+  const pipe = await keylessPipe();
+  await begin(pipe, EVENTS);
+  await migrate(pipe, "DROP TABLE first");
+  const [[oid]] = await pipe.postgres("SELECT 'events'::regclass::oid");
+  pipe.host.triggers = false;
+  await pipe.host.call("batch-sync", { reload: [Number(oid)] });
+  expect(await tablesOf(pipe)).toHaveLength(2);
+  pipe.configure({ keyless: "replicate", tables: ["public.*", "!events"] });
+  await pipe.sync();
+  expect([await tablesOf(pipe), (await pipe.table("public.events")).state]).toEqual([["events"], "stopped"]);
+  pipe.configure({ keyless: "replicate" });
+  await pipe.sync();
+  expect(await rows(pipe)).toEqual([...RETAINED, "2 | c", "2 | c"].sort());
 });

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { begin, expectSame, lines, migrate } from "../../support/expectations.ts";
-import { newPipe } from "../../support/new-pipe.ts";
+import { newAwsPipe, newPipe } from "../../support/new-pipe.ts";
 
 test("existing rows are copied in chunks, and inserts, updates and deletes follow", async () => {
   const pipe = await newPipe({}, { chunkBytes: 32_768 });
@@ -70,7 +70,7 @@ test("an ignored TRUNCATE keeps the rows, and is reported", async () => {
 });
 
 test("a row larger than a queue message goes through the bucket", async () => {
-  const pipe = await newPipe();
+  const pipe = await newAwsPipe();
   await begin(pipe, "CREATE TABLE blobs (id int PRIMARY KEY, body text)");
   await migrate(pipe, "INSERT INTO blobs SELECT 1, string_agg(md5(n::text), '') FROM generate_series(1, 150000) n");
   expect(await pipe.clickhouse("SELECT lower(hex(MD5(body))) FROM blobs")).toEqual(

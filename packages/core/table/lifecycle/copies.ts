@@ -106,7 +106,7 @@ function firstMove(replica: Replica, job: RunningCopy): Position {
 /** A copy ends once the stream has passed its last read. By then the stream has brought any row that the copy missed. */
 export function noteProgress(
   draft: Draft,
-  { jobId, progress, rivals = 0 }: TableEvent & { kind: "copy-reported" },
+  { jobId, progress, otherReloads = 0 }: TableEvent & { kind: "copy-reported" },
 ): void {
   const { cursor, newId, nowMs } = draft.context;
   const job = runningCopiesOf(draft.replica).find(({ id }) => id === jobId);
@@ -119,12 +119,12 @@ export function noteProgress(
   const since = firstMove(draft.replica, job);
   draft.changeTarget((target) => (rowsCanMove(target.layout) ? withMoves(target, since, newId()) : target));
   const [{ read }, { version }] = [progress, job];
-  const doubles = read && { xid: read.xid, snapshot: read.snapshot, version, upTo: cursor };
-  if (!job.leaves) draft.changeTarget((target) => withSweep(target, { below: version, doubles }, newId()));
+  const duplicates = read && { xid: read.xid, snapshot: read.snapshot, version, upTo: cursor };
+  if (!job.leaves) draft.changeTarget((target) => withSweep(target, { below: version, duplicates }, newId()));
   if (read)
     draft.changeKeyless(() => ({
       copied: { version, timeMs: read.timeMs },
-      restUntilMs: nowMs + restAfterReload(read.readMs, rivals),
+      restUntilMs: nowMs + restAfterReload(read.readMs, otherReloads),
     }));
   draft.log(`Copied ${progress.rows} rows`);
 }

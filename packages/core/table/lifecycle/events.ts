@@ -38,8 +38,8 @@ export type TableEvent =
   | { kind: "parked-applied"; to: Position }
   | { kind: "parked-exhausted" }
   | { kind: "stream-reached" }
-  // From the copy function. `rivals` is the number of other tables that are being reloaded, or wait to be.
-  | { kind: "copy-reported"; jobId: string; progress: CopyProgress; rivals?: number }
+  // From the copy function. `otherReloads` is the number of other tables that are being reloaded, or wait to be.
+  | { kind: "copy-reported"; jobId: string; progress: CopyProgress; otherReloads?: number }
   // From ClickHouse.
   | { kind: "target-created"; uuid: string }
   // `orphan` is set if the state knows nothing of that table, though this pipe made it.

@@ -13,7 +13,7 @@ import { needRefresh, queueWholeCopy } from "./copies.ts";
 import type { Draft } from "./draft.ts";
 import type { TableEvent } from "./events.ts";
 import { followPartitions, leavesOf } from "./partitions.ts";
-import { newTarget } from "./rebuild.ts";
+import { abandonRebuild, newTarget } from "./rebuild.ts";
 import { followKeyless, restartUnfinished } from "./reloads.ts";
 
 type Defaults = ReadonlyMap<number, ConvertedDefault>;
@@ -142,6 +142,7 @@ export function followSource(draft: Draft, source: SourceTable, defaults: Defaul
 
 /** The table was dropped, or is left out. Its rows stay in ClickHouse. */
 export function stop(draft: Draft, { reason, stillSelected, exclude }: TableEvent & { kind: "source-gone" }): void {
+  abandonRebuild(draft);
   removeExcluded(draft, exclude);
   const { phase } = draft.replica;
   if (phase.kind === "stopped") return draft.set({ phase: { ...phase, stillSelected } });

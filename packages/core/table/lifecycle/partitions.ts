@@ -1,14 +1,14 @@
 // Partitions come, go and are emptied with no message in the stream.
 import type { SourceTable } from "../../catalog/catalog.ts";
 import { withheldAttnums } from "../../catalog/column-rules.ts";
-import { justAfter } from "../../stream/position.ts";
-import { encloses, isDefault, mayClaim, testable } from "../bounds.ts";
+import { justAfter, type Position } from "../../stream/position.ts";
+import { type Bounded, encloses, isDefault, mayClaim, testable } from "../bounds.ts";
 import { copiesOf, refreshNeedOf, targetOf } from "../replica.ts";
 import { boundsAmong, coverAgain, departureOf, type Leaf, type Region, truncationOf, withRegion } from "../retained.ts";
 import { withSweep } from "../target-table.ts";
 import { needRefresh, queuePartitionCopy } from "./copies.ts";
 import type { Draft } from "./draft.ts";
-import { needReload, restartUnfinished } from "./reloads.ts";
+import { needReload, noteModified, restartUnfinished } from "./reloads.ts";
 
 export function leavesOf(source: SourceTable): Leaf[] {
   const withheld = withheldAttnums(source);
@@ -20,9 +20,18 @@ const without = (leaves: Leaf[], others: Leaf[]): Leaf[] => {
   return leaves.filter(({ oid }) => !oids.has(oid));
 };
 
+/** The default partitions that may have taken rows within some bounds, since the partition for those has left. */
+const defaultsCovering = (departed: Bounded[], leaves: Leaf[]): Leaf[] =>
+  leaves.filter(({ bounds }) => {
+    const above = bounds.filter(({ kind }) => kind !== "default");
+    return isDefault(bounds) && departed.some((leaf) => encloses(above, leaf.bounds));
+  });
+
 function retain(draft: Draft, region: Region, leaves: Leaf[]): void {
-  const { retained, phase } = draft.replica;
-  draft.set({ retained: withRegion(retained, region, leaves) });
+  const { retained, phase, keyless } = draft.replica;
+  // Joined, an older region would take in the live rows that a default partition has got since. A reload would double them.
+  const staysApart = keyless && region.cause === "departure" && defaultsCovering([region], leaves).length > 0;
+  draft.set({ retained: staysApart ? [...retained, region] : withRegion(retained, region, leaves) });
   // The sweep at the end of the copy could no longer tell stale rows from these.
   const hasEarlierRows = phase.kind === "copying" && (phase.target.filled || phase.target.predecessor);
   if (!region.exact && hasEarlierRows) needRefresh(draft, `${region.note} during a copy`);
@@ -33,42 +42,56 @@ function discard(draft: Draft, region: Region): void {
   else needRefresh(draft, `${region.note}, and its rows cannot be told by their values`);
 }
 
-/** The default partitions that may have taken rows in a departed partition's range since it left. */
-const heirsOf = (departed: Leaf[], leaves: Leaf[]): Leaf[] =>
-  leaves.filter(({ bounds }) => {
-    const above = bounds.filter(({ kind }) => kind !== "default");
-    return isDefault(bounds) && departed.some((leaf) => encloses(above, leaf.bounds));
-  });
-
-/** With no key, a partition cannot be copied alone. A new one needs no copy, unless a discard would take its rows. */
-function reloadAfter(draft: Draft, regions: Region[], doubtful: Leaf[], added: Leaf[]): void {
+/**
+ * With no key, a partition cannot be copied alone. A new one needs no copy, unless a discard would take its rows. The
+ * reload waits for its share of the time, unless a discard would take live rows meanwhile.
+ */
+function reloadAfter(draft: Draft, regions: Region[], needCopy: Leaf[], added: Leaf[], revision: Position): void {
   if (regions[0]) restartUnfinished(draft, regions[0].note);
   const { discards } = draft.replica;
-  const [leaf] = [...doubtful, ...added.filter(({ bounds }) => discards.some((each) => mayClaim(bounds, each.bounds)))];
-  if (leaf) needReload(draft, `partition ${leaf.name} cannot be copied alone`);
+  const [leaf] = [...needCopy, ...added.filter(({ bounds }) => discards.some((each) => mayClaim(bounds, each.bounds)))];
+  if (leaf && discards.length > 0) needReload(draft, `partition ${leaf.name} cannot be copied alone`);
+  else if (leaf) noteModified(draft, revision);
+}
+
+interface LeafChanges extends Record<"added" | "departed" | "kept" | "emptied", Leaf[]> {
+  /** The rows that have left Postgres with all this. */
+  regions: Region[];
+}
+
+function diffLeaves({ replica, context }: Draft, source: SourceTable, leaves: Leaf[]): LeafChanges {
+  const { revision, keyless } = source;
+  const [added, departed] = [without(leaves, replica.leaves), without(replica.leaves, leaves)];
+  const kept = without(leaves, added);
+  const since = (event: "replacedAt" | "prefilledAt"): Set<number> =>
+    new Set(source.leaves.flatMap((leaf) => ((leaf[event] ?? "") > replica.revision ? leaf.oid : [])));
+  const [replaced, prefilled] = [since("replacedAt"), since("prefilledAt")];
+  // A migration that rewrites the table replaces the rows of every partition.
+  const isRewritten = refreshNeedOf(replica) && kept.every(({ oid }) => replaced.has(oid));
+  const emptied = isRewritten ? [] : kept.filter(({ oid }) => replaced.has(oid));
+  const untouched = without(kept, emptied);
+  // A region may take in live rows that came just after the change. A copy replaces those by their key. With no key
+  // they would be there twice, so the region ends with the changes that are known to be older.
+  const couldDouble = keyless !== undefined && source.droppedPartitions === "keep";
+  const beforeLiveRows = couldDouble ? justAfter(replica.parked?.from ?? context.cursor) : revision;
+  const regions = [
+    ...departed.map((leaf) =>
+      departureOf(leaf, untouched, defaultsCovering([leaf], kept).length > 0 ? beforeLiveRows : revision),
+    ),
+    ...emptied.map((leaf): Region => {
+      const region = truncationOf(leaf, untouched, beforeLiveRows);
+      // If it was only rewritten, all these rows are live.
+      const note = `partition ${leaf.name} was rewritten, or truncated and filled again at once`;
+      return couldDouble && prefilled.has(leaf.oid) ? { ...region, exact: false, note } : region;
+    }),
+  ];
+  return { added, departed, kept, emptied, regions };
 }
 
 export function followPartitions(draft: Draft, source: SourceTable): void {
-  const { replica } = draft;
-  const { revision, invalidated, droppedPartitions } = source;
-  const leaves = leavesOf(source);
-  const [added, departed] = [without(leaves, replica.leaves), without(replica.leaves, leaves)];
-  const kept = without(leaves, added);
-  const replaced = without(
-    source.leaves.filter((leaf) => (leaf.replacedAt ?? "") > replica.revision),
-    added,
-  );
-  // A migration that rewrites the table replaces the rows of every partition.
-  const emptied = refreshNeedOf(replica) && replaced.length === kept.length ? [] : replaced;
-  const untouched = without(kept, emptied);
-  const deleting = droppedPartitions === "delete";
-  // A region may take in live rows that came just after the change. A copy replaces those by their key. With no key
-  // they would be there twice, so the region ends with the changes that are known to be older.
-  const besideLive = source.keyless && !deleting ? justAfter(replica.parked?.from ?? draft.context.cursor) : revision;
-  const regions = [
-    ...departed.map((leaf) => departureOf(leaf, untouched, heirsOf([leaf], kept).length > 0 ? besideLive : revision)),
-    ...emptied.map((leaf) => truncationOf(leaf, untouched, besideLive)),
-  ];
+  const [{ revision, invalidated }, leaves] = [source, leavesOf(source)];
+  const { added, departed, kept, emptied, regions } = diffLeaves(draft, source, leaves);
+  const deleting = source.droppedPartitions === "delete";
   for (const region of regions) {
     if (deleting) discard(draft, region);
     else retain(draft, region, leaves);
@@ -78,10 +101,10 @@ export function followPartitions(draft: Draft, source: SourceTable): void {
     draft.set({ retained, discards: [...draft.replica.discards, ...reclaimed] });
   }
   // A spell as an unlogged table looks like a truncation, and the stream lacks what was written during it.
-  const doubtful = [...emptied, ...(deleting ? heirsOf(departed, kept) : [])];
-  if (source.keyless) reloadAfter(draft, regions, doubtful, added);
+  const needCopy = [...emptied, ...(deleting ? defaultsCovering(departed, kept) : [])];
+  if (source.keyless) reloadAfter(draft, regions, needCopy, added, revision);
   else
-    queuePartitionCopy(draft, [...new Set([...added, ...doubtful].map(({ oid }) => oid))], revision, invalidated.xid);
+    queuePartitionCopy(draft, [...new Set([...added, ...needCopy].map(({ oid }) => oid))], revision, invalidated.xid);
   draft.reportSchemaChanges([
     ...added.map((leaf) => `partition ${leaf.name} was added`),
     ...regions.map(({ note }) => `${note}; its rows are ${deleting ? "deleted" : "kept"}`),

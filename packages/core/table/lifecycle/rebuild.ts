@@ -14,8 +14,10 @@ import type { TableEvent } from "./events.ts";
 
 /** A table that readers never saw has nothing of its own to pass on. */
 function predecessorAfter(old: TargetTable): Predecessor | undefined {
-  const { uuid, layout, filled, currentName, predecessor } = old;
-  if (uuid && (filled || (!predecessor && !isScratch(currentName)))) return { uuid, layout, sameSource: "known" };
+  const { uuid, layout, filled, currentName, predecessor, pendingAlters } = old;
+  const fence = filled && pendingAlters.length === 0 ? old.fence : undefined;
+  if (uuid && (filled || (!predecessor && !isScratch(currentName))))
+    return { uuid, layout, fence, sameSource: "known" };
   return predecessor && { ...predecessor, additions: undefined, carriedTo: undefined };
 }
 
@@ -43,6 +45,16 @@ export function newTarget({ replica, context }: Draft, wanted: Layout, source: S
     filled: false,
     predecessor: old && predecessorAfter(old),
   };
+}
+
+/** Gives up a rebuild that readers have not seen, and goes back to the table that they read. */
+export function abandonRebuild(draft: Draft): void {
+  draft.changeTarget((target) => {
+    const { uuid, layout, fence } = target.predecessor ?? {};
+    if (target.filled || !isScratch(target.currentName) || !layout || !fence) return target;
+    const currentName = draft.replica.targetName;
+    return { uuid, layout, fence, currentName, pendingNames: [], pendingAlters: [], blocked: false, filled: true };
+  });
 }
 
 /** After a loss of state, nothing says which rows of the old table were retained but the settings and the partitions. */

@@ -29,6 +29,7 @@ export async function appendChanges(
     if (op !== INSERT) return false;
     map.change.read(op, bytes, start, end);
     if (!map.complete() && map.lacking().length > 0) return false;
+    if (!map.labelsAreCurrent(map.change.new, bytes)) return false;
     for (let index = 0; index < writers.length; index++) map.writeColumn(writers[index] as ColumnWriter, index, bytes);
     return true;
   }

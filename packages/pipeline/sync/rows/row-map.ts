@@ -1,7 +1,7 @@
 import type { ColumnWriter } from "../../../clickhouse/encode/block.ts";
 import type { Shape } from "../../../core/stream/shape.ts";
 import { Change, NULL, type Tuple, UNCHANGED } from "../../../core/stream/tuple.ts";
-import { type Layout, timeColumns } from "../../../core/table/layout.ts";
+import { isKeyless, type Layout, timeColumns } from "../../../core/table/layout.ts";
 
 /** What `RowMap.cells` holds for a column that has no cell. */
 const ABSENT = -1;
@@ -20,7 +20,7 @@ export class RowMap {
   /** What a tombstone holds in each column of `timeColumns`. */
   readonly #times: (Buffer | undefined)[];
   readonly #keyCells: number[];
-  readonly #keyLabels: { cell: number; labels: Set<string> }[];
+  readonly #labels: { cell: number; labels: Set<string> }[];
   readonly #uncertain: boolean;
 
   constructor(shape: Shape, layout: Layout) {
@@ -29,9 +29,9 @@ export class RowMap {
     this.change = new Change(shape.cells.length);
     this.#layout = layout;
     this.#keyCells = layout.key.map((attnum) => cellOf.get(attnum) ?? ABSENT);
-    this.#keyLabels = layout.key.flatMap((attnum) => {
-      const labels = shape.labels?.[attnum];
-      return labels ? [{ cell: cellOf.get(attnum) ?? ABSENT, labels: new Set(labels) }] : [];
+    this.#labels = shape.cells.flatMap(({ attnum }, cell) => {
+      const labels = isKeyless(layout) || layout.key.includes(attnum) ? shape.labels?.[attnum] : undefined;
+      return labels ? [{ cell, labels: new Set(labels) }] : [];
     });
     this.hasKey = !this.#keyCells.includes(ABSENT);
     this.hasOldKey = this.#keyCells.every((cell) => shape.cells[cell]?.identity);
@@ -74,10 +74,15 @@ export class RowMap {
   }
 
   /** A key with a label that its enum no longer has names no row. */
-  keyIsIn({ starts, ends }: Tuple, bytes: Buffer): boolean {
-    for (const cell of this.#keyCells) if (!((starts[cell] as number) >= 0)) return false;
-    for (const { cell, labels } of this.#keyLabels)
-      if (!labels.has(bytes.toString("utf8", starts[cell], ends[cell]))) return false;
+  keyIsIn(tuple: Tuple, bytes: Buffer): boolean {
+    for (const cell of this.#keyCells) if (!((tuple.starts[cell] as number) >= 0)) return false;
+    return this.labelsAreCurrent(tuple, bytes);
+  }
+
+  /** It looks at the key's columns, or at all where there is no key. */
+  labelsAreCurrent({ starts, ends }: Tuple, bytes: Buffer): boolean {
+    for (const { cell, labels } of this.#labels)
+      if (starts[cell] !== NULL && !labels.has(bytes.toString("utf8", starts[cell], ends[cell]))) return false;
     return true;
   }
 

@@ -1,0 +1,34 @@
+import { hasCode } from "../../core/errors.ts";
+import type { TargetTable } from "../../core/table/target-table.ts";
+import { alterSql } from "../ddl/statements.ts";
+import { quoteName, quoteText } from "../quote.ts";
+import type { Target } from "../target.ts";
+
+/** A statement with this condition fails if the name has passed to another table, whose rows are wanted. */
+const guarded = ({ currentName, uuid = "" }: TargetTable, condition: string): string =>
+  `${condition} AND 0 = (SELECT throwIf(count() = 0) FROM system.tables
+     WHERE database = currentDatabase() AND name = ${quoteText(currentName)} AND toString(uuid) = ${quoteText(uuid)})`;
+
+export async function hasRows(target: Target, table: TargetTable, condition: string): Promise<boolean> {
+  return (await target.count(`${quoteName(table.currentName)} WHERE ${guarded(table, condition)}`, 1)) > 0;
+}
+
+/** Starts a mutation. The first setting has the table's identity checked now, and not when the mutation runs. */
+export const deleteRows = (target: Target, table: TargetTable, condition: string, wait?: "wait"): Promise<void> =>
+  target.command(
+    `${alterSql(table.currentName, [`DELETE WHERE ${guarded(table, condition)}`])}
+     SETTINGS mutations_execute_subqueries_on_initiator = 1, mutations_sync = ${wait ? 1 : 0}`,
+  );
+
+/** Why an unfinished mutation of the table keeps failing, by ClickHouse's name for the error, if we may know. */
+export async function mutationFailure(target: Target, { currentName }: TargetTable): Promise<string | undefined> {
+  const sql = `SELECT extract(latest_fail_reason, '[(]([A-Z_]{4,})[)]') AS name FROM system.mutations
+    WHERE database = currentDatabase() AND table = ${quoteText(currentName)} AND NOT is_done AND latest_fail_reason != '' LIMIT 1`;
+  try {
+    const [row] = await target.query<{ name: string }>(sql);
+    return row && (row.name || "an error");
+  } catch (error) {
+    if (hasCode(error, "CLICKHOUSE_REJECTED")) return undefined;
+    throw error;
+  }
+}
