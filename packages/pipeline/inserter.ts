@@ -17,8 +17,8 @@ export class Inserter {
   readonly #table: TargetTable;
   #inserting: Promise<void> = Promise.resolve();
 
-  constructor(runtime: Runtime, table: TargetTable) {
-    this.block = new Block(table.layout);
+  constructor(runtime: Runtime, table: TargetTable, binary = false) {
+    this.block = new Block(table.layout, binary);
     this.#runtime = runtime;
     this.#table = table;
   }

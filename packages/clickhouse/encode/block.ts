@@ -47,11 +47,12 @@ export class Block {
   private readonly rowIds = new Sink(this.meter);
   private readonly parts: Part[];
 
-  constructor(layout: Layout) {
+  /** `binary` is as in `createColumn`. */
+  constructor(layout: Layout, binary = false) {
     const names = metadataNames(layout.metadataPrefix);
     const columns = layout.columns.map((column) => ({
       header: columnHeader(column.name, wireType(column)),
-      data: createColumn(column, this.meter),
+      data: createColumn(column, this.meter, binary),
     }));
     this.writers = columns.map((column) => column.data);
     this.parts = [

@@ -8,7 +8,7 @@ export const REJECTED = 2;
 
 export type Outcome = typeof EXACT | typeof ADJUSTED | typeof REJECTED;
 
-/** Turns the text that Postgres prints for one value into its Native form. */
+/** Turns one value, as Postgres sends it, into its Native form. */
 export interface Codec {
   /** The length of the type's zero, which in Native is all zero bytes. */
   zeroBytes: number;

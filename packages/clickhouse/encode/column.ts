@@ -1,5 +1,6 @@
 import type { ColumnFormat } from "../../core/table/layout.ts";
 import { ArrayColumn } from "./array-column.ts";
+import { binaryCodecFor } from "./binary.ts";
 import type { Codec } from "./codec.ts";
 import { ExactNumberCodec } from "./exact-number.ts";
 import { FloatCodec } from "./float.ts";
@@ -31,7 +32,11 @@ function codecFor(scalar: Scalar, base: string): Codec {
   }
 }
 
-export function createColumn({ source, target, nullable }: ColumnFormat, meter: Meter): Column {
+/** With `binary`, it takes Postgres's binary form if `binaryCodecFor` has a codec for it. Otherwise it takes text. */
+export function createColumn(format: ColumnFormat, meter: Meter, binary = false): Column {
+  const { source, target, nullable } = format;
+  const binaryCodec = binary && binaryCodecFor(format);
+  if (binaryCodec) return new ScalarColumn(binaryCodec, nullable, meter);
   const { scalar, array, dense } = parseTarget(target);
   if (dense) return new VectorColumn(meter);
   if (array) return new ArrayColumn(codecFor(scalar, source.base), source.delimiter ?? ",", meter);

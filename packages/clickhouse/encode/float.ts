@@ -62,22 +62,15 @@ export class FloatCodec implements Codec {
     if (Number.isNaN(double)) return this.encodeWord(bytes, start, end, out);
     const value = this.fromFloat4 ? toFloat4(double, bytes, start, end) : double;
     if (!Number.isFinite(value)) return REJECTED;
-    this.put(value, out);
+    out.float(value, this.zeroBytes);
     return this.mayRound && !printsBack(value, bytes, start, end) ? ADJUSTED : EXACT;
   }
 
   private encodeWord(bytes: Buffer, start: number, end: number, out: Sink): Outcome {
-    if (isWord(bytes, start, end, "NaN")) this.put(Number.NaN, out);
-    else if (isWord(bytes, start, end, "Infinity")) this.put(Number.POSITIVE_INFINITY, out);
-    else if (isWord(bytes, start, end, "-Infinity")) this.put(Number.NEGATIVE_INFINITY, out);
+    if (isWord(bytes, start, end, "NaN")) out.float(Number.NaN, this.zeroBytes);
+    else if (isWord(bytes, start, end, "Infinity")) out.float(Number.POSITIVE_INFINITY, this.zeroBytes);
+    else if (isWord(bytes, start, end, "-Infinity")) out.float(Number.NEGATIVE_INFINITY, this.zeroBytes);
     else return REJECTED;
     return EXACT;
-  }
-
-  private put(value: number, out: Sink): void {
-    const at = out.reserve(this.zeroBytes);
-    if (this.zeroBytes === 4) out.view.setFloat32(at, value, true);
-    else out.view.setFloat64(at, value, true);
-    out.at = at + this.zeroBytes;
   }
 }

@@ -2,7 +2,7 @@ import { type Codec, EXACT, REJECTED } from "./codec.ts";
 import { type Meter, Sink } from "./sink.ts";
 
 export interface ColumnWriter {
-  /** Takes the text that Postgres prints for one value. Keeps no reference to `bytes`. */
+  /** Takes one value as Postgres sends it. Keeps no reference to `bytes`. */
   write(bytes: Buffer, start: number, end: number): void;
   /** Writes NULL, `[]`, or the type's zero where the column is not nullable. */
   writeNull(): void;

@@ -24,7 +24,6 @@ export class Sink {
   at = 0;
   private capacity = 0;
   private full: Buffer[] = [];
-  /** Many values in a row come from the same bytes. */
   private source: Uint8Array = EMPTY;
   private sourceView = EMPTY_VIEW;
   private readonly meter: Meter;
@@ -59,6 +58,19 @@ export class Sink {
     this.at = at + width;
   }
 
+  float(value: number, width: number): void {
+    const at = this.reserve(width);
+    if (width === 4) this.view.setFloat32(at, value, true);
+    else this.view.setFloat64(at, value, true);
+    this.at = at + width;
+  }
+
+  /** Many values in a row come from the same bytes, so their view is kept. */
+  viewOfSource(source: Uint8Array): DataView {
+    if (source !== this.source) [this.source, this.sourceView] = [source, viewOf(source)];
+    return this.sourceView;
+  }
+
   /** Appends a LEB128 number, and leaves room for `following` bytes right after it. */
   varint(value: number, following = 0): void {
     let at = this.reserve(5 + following);
@@ -78,8 +90,8 @@ export class Sink {
 
   /** Appends bytes for which there is room, eight at a step. */
   shortCopy(source: Uint8Array, start: number, end: number): void {
-    if (source !== this.source) [this.source, this.sourceView] = [source, viewOf(source)];
-    const { bytes, view, sourceView } = this;
+    const sourceView = this.viewOfSource(source);
+    const { bytes, view } = this;
     let to = this.at;
     let at = start;
     for (; at + 8 <= end; at += 8, to += 8) view.setBigInt64(to, sourceView.getBigInt64(at, true), true);

@@ -2,7 +2,7 @@ import { COLON, DOT, isDigit, isWord, MINUS, POWERS_OF_TEN, readDigits, SPACE, s
 import { ADJUSTED, type Codec, EXACT, type Outcome, REJECTED } from "./codec.ts";
 import type { Sink } from "./sink.ts";
 
-const DAY_SECONDS = 86_400;
+export const DAY_SECONDS = 86_400;
 const FIRST_YEAR = 1900;
 const LAST_YEAR = 2299;
 
@@ -11,8 +11,8 @@ const MONTH_STARTS = Int32Array.from(
   { length: (LAST_YEAR - FIRST_YEAR + 1) * 12 + 1 },
   (_, month) => Date.UTC(FIRST_YEAR, month) / 1000 / DAY_SECONDS,
 );
-const FIRST_DAY = MONTH_STARTS[0]!;
-const LAST_DAY = MONTH_STARTS.at(-1)! - 1;
+export const FIRST_DAY = MONTH_STARTS[0]!;
+export const LAST_DAY = MONTH_STARTS.at(-1)! - 1;
 
 const DATE_BYTES = "2000-01-01".length;
 const TIMESTAMP_BYTES = "2000-01-01 00:00:00".length;
@@ -86,11 +86,13 @@ function putInstant(seconds: number, micros: number, out: Sink): void {
   out.at = at + 8;
 }
 
+export const putFirstInstant = (out: Sink): void => putInstant(FIRST_DAY * DAY_SECONDS, 0, out);
+export const putLastInstant = (out: Sink): void => putInstant((LAST_DAY + 1) * DAY_SECONDS - 1, 999_999, out);
+
 function clampTimestamp(bytes: Buffer, start: number, end: number, out: Sink): Outcome {
   const side = sideOfRange(bytes, start, end, TIMESTAMP);
   if (!side) return REJECTED;
-  if (side === "before") putInstant(FIRST_DAY * DAY_SECONDS, 0, out);
-  else putInstant((LAST_DAY + 1) * DAY_SECONDS - 1, 999_999, out);
+  (side === "before" ? putFirstInstant : putLastInstant)(out);
   return ADJUSTED;
 }
 

@@ -7,3 +7,7 @@ export const viewOf = (bytes: Uint8Array): DataView => new DataView(bytes.buffer
 export function free(buffers: Uint8Array[]): void {
   for (const { buffer } of buffers) if (buffer.byteLength >= 2 * Buffer.poolSize) (buffer as ArrayBuffer).transfer(0);
 }
+
+/** Big-endian. On the paths that read every value, it spares the checks that Buffer's own method makes. */
+export const int32At = (bytes: Uint8Array, at: number): number =>
+  (bytes[at]! << 24) | (bytes[at + 1]! << 16) | (bytes[at + 2]! << 8) | bytes[at + 3]!;

@@ -1,15 +1,12 @@
-import type { ColumnWriter } from "../../clickhouse/encode/block.ts";
 import { type Problem, toProblem } from "../../core/errors.ts";
 import { versionBytes } from "../../core/stream/position.ts";
-import type { Tuple } from "../../core/stream/tuple.ts";
 import type { Chunk } from "../../core/table/copy-progress.ts";
-import { type Layout, liveColumns } from "../../core/table/layout.ts";
 import type { UnfitCounts } from "../../core/table/unfit.ts";
 import { tookTooLong } from "../../postgres/connection/errors.ts";
 import { scanPages } from "../../postgres/scan/scans.ts";
-import { Inserter } from "../inserter.ts";
 import { publishedOf } from "../published.ts";
 import type { Runtime } from "../runtime.ts";
+import { copiedRows } from "./copied-rows.ts";
 import { findJob, isStillOpen, type OpenJob } from "./jobs.ts";
 
 export interface Copied {
@@ -42,30 +39,15 @@ export const orderFor = ({ replica, job, table }: OpenJob, chunk: Chunk): ChunkO
   chunk,
 });
 
-/** Returns a function that writes the cells of a row that was read with the layout's live columns. */
-export function cellWriter({ block }: Inserter, { columns }: Layout): (row: Buffer, cells: Tuple) => void {
-  const [live, dropped] = [false, true].map((gone) =>
-    block.writers.filter((_, index) => columns[index]?.dropped === gone),
-  ) as [ColumnWriter[], ColumnWriter[]];
-  return (row, { starts, ends }) => {
-    for (let cell = 0; cell < live.length; cell++) {
-      const [writer, start] = [live[cell] as ColumnWriter, starts[cell] as number];
-      if (start < 0) writer.writeNull();
-      else writer.write(row, start, ends[cell] as number);
-    }
-    for (const writer of dropped) writer.writeNull();
-  };
-}
-
 /** As a rule a chunk fits one insert, which then starts only after its lock in Postgres is released. */
 async function readAndInsert(runtime: Runtime, open: OpenJob, chunk: Chunk): Promise<ChunkReport> {
   const { replica, table, job, identity } = open;
-  const inserter = new Inserter(runtime, table);
-  const [writeCells, version, startMs] = [cellWriter(inserter, table.layout), versionBytes(job.version), Date.now()];
+  const { inserter, columns, writeCells } = copiedRows(runtime, table);
+  const [version, startMs] = [versionBytes(job.version), Date.now()];
   const published = publishedOf(runtime.settings, replica, identity);
   const { found, readMs } = await inserter.run(async () => ({
     found: await runtime.source.yielding((session) =>
-      scanPages(session, published, chunk, liveColumns(table.layout), (row, cells) => {
+      scanPages(session, published, chunk, columns, (row, cells) => {
         writeCells(row, cells);
         inserter.block.endRow(version, false);
         return inserter.flushIfFull();

@@ -3,15 +3,13 @@ import { qualified } from "../../core/settings/table-names.ts";
 import { versionBytes } from "../../core/stream/position.ts";
 import type { CopyProgress } from "../../core/table/copy-progress.ts";
 import { tooLargeForSnapshot } from "../../core/table/keyless.ts";
-import { liveColumns } from "../../core/table/layout.ts";
 import { nextXid } from "../../postgres/replication/marker.ts";
-import { copyCells } from "../../postgres/scan/scans.ts";
+import { copyCells } from "../../postgres/scan/copy-cells.ts";
 import { underOneSnapshot } from "../../postgres/scan/snapshot-read.ts";
 import { tableBytes } from "../../postgres/scan/tables.ts";
-import { Inserter } from "../inserter.ts";
 import { publishedOf } from "../published.ts";
 import type { Invocation } from "../runtime.ts";
-import { cellWriter } from "./copy-chunk.ts";
+import { copiedRows } from "./copied-rows.ts";
 import type { OpenJob } from "./jobs.ts";
 
 /** The time that a table of the largest size is given. It is most of one invocation. */
@@ -35,22 +33,19 @@ export async function copySnapshot(
   if (timeLeftMs() < (LONGEST_SNAPSHOT_MS * bytes) / tuning.snapshotBytes) return "late";
 
   const [xid, startMs] = [await source.session(nextXid), Date.now()];
-  const inserter = new Inserter(runtime, table);
-  const [writeCells, version, rowId] = [
-    cellWriter(inserter, table.layout),
-    versionBytes(job.version),
-    Buffer.alloc(16),
-  ];
+  const { inserter, columns, writeCells } = copiedRows(runtime, table);
+  const [version, rowId] = [versionBytes(job.version), Buffer.alloc(16)];
   rowId.writeBigUInt64LE(BigInt(xid), 8);
   let rows = 0;
   const request = {
     published: publishedOf(settings, replica, identity),
-    columns: liveColumns(table.layout),
+    columns,
     timeoutMs: timeLeftMs() + tuning.marginMs / 3,
   };
   const reading = inserter.run(() =>
-    underOneSnapshot(source, request, async ({ session, from, columns, snapshot, timeMs }) => {
-      await copyCells(session, columns, from, (row, cells) => {
+    underOneSnapshot(source, request, async ({ session, from, columns: names, snapshot, timeMs }) => {
+      const select = names.map((sql, place) => ({ sql, binary: columns[place]?.binary }));
+      await copyCells(session, select, from, (row, cells) => {
         if (++rows % ROWS_BETWEEN_LOOKS_AT_THE_CLOCK === 0 && timeLeftMs() < 0) throw new OutOfTime();
         writeCells(row, cells);
         rowId.writeUIntLE(rows, 0, 6);

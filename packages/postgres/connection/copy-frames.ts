@@ -1,4 +1,5 @@
 import { WalhouseError } from "../../core/errors.ts";
+import { int32At } from "../../core/stream/bytes.ts";
 
 /** The largest row or change, as Postgres prints it, that the functions can hold. */
 export const MAX_ROW_BYTES = 256 * 1024 * 1024;
@@ -8,8 +9,8 @@ export const rowTooLarge = (): WalhouseError =>
 
 /** A message starts with its kind, then its length, which counts itself. */
 const HEADER_BYTES = 5;
-/** With room for the header, and for what a binary COPY puts around a value. */
-const MAX_MESSAGE_BYTES = MAX_ROW_BYTES + 64;
+/** With room for the header, and for the lengths that a binary COPY puts before each of 1,600 values. */
+const MAX_MESSAGE_BYTES = MAX_ROW_BYTES + 8192;
 
 const [COPY_BEGINS, COPY_ROW, NOTICE, PARAMETER] = Buffer.from("HdNS");
 
@@ -74,8 +75,21 @@ export class CopyFrames {
   }
 }
 
+const BINARY_HEADER_BYTES = 19;
+const CELL_COUNT_BYTES = 2;
+
+/** Hands on the cells of each row of a binary COPY. Its header rides on its first row, and its trailer counts -1 cells. */
+export function binaryRows(onCells: RowHandler): RowHandler {
+  let skip = BINARY_HEADER_BYTES;
+  return (bytes, start, end) => {
+    const at = start + skip;
+    skip = 0;
+    return bytes[at] === 0xff ? undefined : onCells(bytes, at + CELL_COUNT_BYTES, end);
+  };
+}
+
 function lengthAt(bytes: Buffer, at: number): number {
-  const length = 1 + bytes.readUInt32BE(at + 1);
+  const length = 1 + (int32At(bytes, at + 1) >>> 0);
   if (length > MAX_MESSAGE_BYTES) throw rowTooLarge();
   return length;
 }

@@ -1,11 +1,13 @@
 // The calls that read the WAL through the slot.
 import { formatLsn } from "../../core/stream/position.ts";
-import { MAX_ROW_BYTES, type RowHandler } from "../connection/copy-frames.ts";
+import { binaryRows, MAX_ROW_BYTES, type RowHandler } from "../connection/copy-frames.ts";
 import { PostgresError } from "../connection/errors.ts";
 import { quoteName, quoteText, type Session } from "../connection/session.ts";
 import type { Source } from "../connection/source.ts";
 import { publicationNames } from "./publication.ts";
 import { slotName } from "./slot.ts";
+
+const CELL_LENGTH_BYTES = 4;
 
 export interface SlotCall {
   pipe: string;
@@ -61,18 +63,12 @@ export function peek(
   onMessage: RowHandler,
 ): Promise<void> {
   const wanted = only ? `IN (${[...Buffer.from(only)].join()})` : "<> ascii('M')";
-  // The header of a binary COPY rides on its first row, and its trailer is a row of two bytes.
-  let skip = 19 + 6;
   return decode(source, call.timeoutMs, unconverted, (session) =>
     session.copyOut(
       `COPY (SELECT CASE WHEN length(data) > ${MAX_ROW_BYTES} THEN 'X' || substr(data, 1, 5) ELSE data END
        FROM ${changesSql(call, `'${formatLsn(uptoLsn)}', NULL`, only !== undefined)}
        WHERE get_byte(data, 0) ${wanted}) TO STDOUT (FORMAT binary)`,
-      (bytes, rowStart, end) => {
-        const start = rowStart + skip;
-        skip = 6;
-        return start < end ? onMessage(bytes, start, end) : undefined;
-      },
+      binaryRows((bytes, start, end) => onMessage(bytes, start + CELL_LENGTH_BYTES, end)),
     ),
   );
 }

@@ -1,22 +1,13 @@
 import { WalhouseError } from "../../core/errors.ts";
-import { Tuple } from "../../core/stream/tuple.ts";
 import type { Chunk } from "../../core/table/copy-progress.ts";
 import type { LayoutColumn } from "../../core/table/layout.ts";
 import { quoteName, quoteText, type Session } from "../connection/session.ts";
 import { type Published, rowFilterOf } from "../replication/row-filter.ts";
-import { splitRow } from "./copy-text.ts";
+import { type Cell, type CellHandler, copyCells } from "./copy-cells.ts";
 import { type LockedColumn, lockTable } from "./lock-table.ts";
 
-/** Gets a row's bytes and where its cells lie. Both are valid during the call only. */
-export type CellHandler = (row: Buffer, cells: Tuple) => Promise<void> | undefined;
-
-export function copyCells(session: Session, select: string[], rest: string, onRow: CellHandler): Promise<void> {
-  const cells = new Tuple(select.length);
-  return session.copyOut(`COPY (SELECT ${select.join(", ")} FROM ${rest}) TO STDOUT`, (bytes, start, end) => {
-    splitRow(bytes, start, end, cells);
-    return onRow(bytes, cells);
-  });
-}
+/** A column to read, and whether in Postgres's binary form. */
+export type ReadColumn = LayoutColumn & Pick<Cell, "binary">;
 
 /** The columns as they are named now, unless one was dropped or retyped. */
 export function currentColumns(wanted: LayoutColumn[], present: Map<number, LockedColumn>): LockedColumn[] | undefined {
@@ -34,34 +25,27 @@ export async function scanPages(
   session: Session,
   published: Published,
   { leaf, filenode, pages: [fromPage, toPage] }: Chunk,
-  columns: LayoutColumn[],
+  columns: ReadColumn[],
   onRow: CellHandler,
 ): Promise<"read" | "rewritten" | "altered"> {
   const table = await lockTable(session, leaf, published.oid);
   const filter = await rowFilterOf(session, published);
-  const names = table && currentColumns(columns, table.columns)?.map((column) => quoteName(column.name));
-  const outcome = !filter
-    ? "altered"
-    : !table
-      ? "read"
-      : table.filenode !== filenode
-        ? "rewritten"
-        : names
-          ? "read"
-          : "altered";
-  if (table && names && outcome === "read")
-    await copyCells(
-      session,
-      names,
-      `${table.from} WHERE ctid >= '(${fromPage},0)' AND ctid < '(${toPage},0)' AND ${filter}`,
-      onRow,
-    );
+  const found = table && currentColumns(columns, table.columns);
+  const isRewritten = table !== undefined && table.filenode !== filenode;
+  if (filter && table && found && !isRewritten) {
+    const cells = found.map(({ name }, place) => ({ sql: quoteName(name), binary: columns[place]?.binary }));
+    const pages = `ctid >= '(${fromPage},0)' AND ctid < '(${toPage},0)'`;
+    await copyCells(session, cells, `${table.from} WHERE ${pages} AND ${filter}`, onRow);
+  }
   await session.query("COMMIT");
-  return outcome;
+  if (!filter) return "altered";
+  if (isRewritten) return "rewritten";
+  // A partition that is gone has no rows left to read.
+  return found || !table ? "read" : "altered";
 }
 
 /**
- * Reads `columns` of the rows that have `keys` now. The last cell of each row is the index of its key.
+ * Reads, as text, `columns` of the rows that have `keys` now. The last cell of each row is the index of its key.
  * It reads nothing if the table is gone or unpublished, or its key has changed, since a refresh is then on its way.
  */
 export async function readByKey(
@@ -88,7 +72,12 @@ export async function readByKey(
     );
     const rest = `unnest(${lists.join()}) WITH ORDINALITY k(${names.join()}, "key place")
       JOIN ${table.from} t ON ${match.join(" AND ")} WHERE ${filter}`;
-    await copyCells(session, [...select, `k."key place" - 1`], rest, onRow);
+    await copyCells(
+      session,
+      [...select, `k."key place" - 1`].map((sql) => ({ sql })),
+      rest,
+      onRow,
+    );
   }
   await session.query("COMMIT");
 }

@@ -1,0 +1,38 @@
+import { binaryCodecFor } from "../../clickhouse/encode/binary.ts";
+import type { ColumnWriter } from "../../clickhouse/encode/block.ts";
+import type { Tuple } from "../../core/stream/tuple.ts";
+import { liveColumns } from "../../core/table/layout.ts";
+import type { TargetTable } from "../../core/table/target-table.ts";
+import type { ReadColumn } from "../../postgres/scan/scans.ts";
+import { Inserter } from "../inserter.ts";
+import type { Runtime } from "../runtime.ts";
+
+interface CopiedRows {
+  inserter: Inserter;
+  /** What to read from Postgres. */
+  columns: ReadColumn[];
+  /** Writes the cells of a row that was read so. The caller ends the row. */
+  writeCells: (row: Buffer, cells: Tuple) => void;
+}
+
+/** The way of a copy's rows into a table. */
+export function copiedRows(runtime: Runtime, table: TargetTable): CopiedRows {
+  const { layout } = table;
+  const inserter = new Inserter(runtime, table, true);
+  const [live, dropped] = [false, true].map((gone) =>
+    inserter.block.writers.filter((_, index) => layout.columns[index]?.dropped === gone),
+  ) as [ColumnWriter[], ColumnWriter[]];
+  return {
+    inserter,
+    columns: liveColumns(layout).map((column) => ({ ...column, binary: binaryCodecFor(column) !== undefined })),
+    writeCells(row, { starts, ends }) {
+      for (let cell = 0; cell < live.length; cell++) {
+        const writer = live[cell] as ColumnWriter;
+        const start = starts[cell] as number;
+        if (start < 0) writer.writeNull();
+        else writer.write(row, start, ends[cell] as number);
+      }
+      for (const writer of dropped) writer.writeNull();
+    },
+  };
+}

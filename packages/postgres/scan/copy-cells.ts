@@ -1,0 +1,36 @@
+// Rows are read with a binary COPY, whose cells need no search for their ends and have no escapes.
+import { int32At } from "../../core/stream/bytes.ts";
+import { NULL, Tuple } from "../../core/stream/tuple.ts";
+import { binaryRows } from "../connection/copy-frames.ts";
+import type { Session } from "../connection/session.ts";
+
+/** Gets a row's bytes and where its cells lie. Both are valid during the call only. */
+export type CellHandler = (row: Buffer, cells: Tuple) => Promise<void> | undefined;
+
+/** A value in Postgres's binary form, or else as it prints, which is what the stream gives. */
+export interface Cell {
+  sql: string;
+  binary?: boolean;
+}
+
+/** `concat` calls the type's output function, which a cast to text need not. IS NULL would take a row of NULLs for none. */
+const selected = ({ sql, binary }: Cell): string =>
+  binary ? sql : `CASE WHEN num_nulls(${sql}) = 0 THEN concat(${sql}) END`;
+
+export function copyCells(session: Session, select: Cell[], rest: string, onRow: CellHandler): Promise<void> {
+  const cells = new Tuple(select.length);
+  const { starts, ends } = cells;
+  return session.copyOut(
+    `COPY (SELECT ${select.map(selected).join(", ")} FROM ${rest}) TO STDOUT (FORMAT binary)`,
+    binaryRows((bytes, start) => {
+      for (let cell = 0, at = start; cell < starts.length; cell++) {
+        const length = int32At(bytes, at);
+        at += 4;
+        starts[cell] = length < 0 ? NULL : at;
+        if (length > 0) at += length;
+        ends[cell] = at;
+      }
+      return onRow(bytes, cells);
+    }),
+  );
+}
