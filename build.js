@@ -2,13 +2,14 @@
 // It is plain JavaScript, because npm may run it with an old Node.
 import { execFileSync } from "node:child_process";
 import fs from "node:fs";
+import { writeBundle } from "./packages/cli/bundle.js";
 
 const TSC = "node_modules/typescript/bin/tsc";
 
 /** What the built code reads or imports, and tsc does not write. */
 const COPIED = ["package-lock.json", "packages/local/conda.js", "packages/local/tether.js"];
 
-// A checkout runs its source, so `npm ci --omit=dev` can do without a build.
+// A checkout can run its source, so `npm ci --omit=dev` can do without a build.
 if (!fs.existsSync(TSC)) {
   if (["ci", "install"].includes(process.env.npm_command)) process.exit(0);
   console.error("The build needs TypeScript. Run `npm ci` first.");
@@ -18,7 +19,4 @@ if (!fs.existsSync(TSC)) {
 fs.rmSync("dist", { recursive: true, force: true });
 execFileSync(process.execPath, [TSC, "-p", "tsconfig.build.json"], { stdio: ["ignore", 2, 2] });
 for (const file of COPIED) fs.copyFileSync(file, `dist/${file}`);
-
-// The code looks two folders up for its version, and for those of the local stack's packages.
-const { type, version, devDependencies } = JSON.parse(fs.readFileSync("package.json", "utf8"));
-fs.writeFileSync("dist/package.json", JSON.stringify({ type, version, devDependencies }, null, 2));
+await writeBundle();

@@ -3,12 +3,12 @@
 import module from "node:module";
 import { fileURLToPath } from "node:url";
 import { handOver, isCheckout, prepare } from "./bootstrap.js";
+import { bundleIsCurrent } from "./bundle.js";
 
 const { node, env } = await prepare({ devDependencies: false });
 if (node === process.execPath) {
   module.enableCompileCache();
-  // A checkout may have a build too, but only its source is sure to be current.
-  await import(isCheckout ? "./main.ts" : "../../dist/packages/cli/main.js");
+  await import(isCheckout && !bundleIsCurrent() ? "./main.ts" : "../../dist/packages/bundle/main.js");
 } else {
   await handOver([node, fileURLToPath(import.meta.url), ...process.argv.slice(2)], env);
 }

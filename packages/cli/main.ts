@@ -25,7 +25,9 @@ function withPipe<Args extends unknown[]>(
   };
 }
 
-const manifest: { version: string } = JSON.parse(readFileSync(new URL("../../package.json", import.meta.url), "utf8"));
+const manifest: { version: string } = JSON.parse(
+  readFileSync(new URL(import.meta.resolve("walhouse/package.json")), "utf8"),
+);
 
 const program = new Command("walhouse")
   .description("Keeps ClickHouse tables equal to PostgreSQL tables, through migrations.")

@@ -9,8 +9,8 @@ import { spawnTethered } from "./tether.js";
 
 const PACKAGES = ["chdb", "dynalite", "fauxqs"];
 
-/** The checkout's, or the build's copies of them. */
-const MANIFEST = new URL("../../package.json", import.meta.url);
+const MANIFEST = new URL(import.meta.resolve("walhouse/package.json"));
+/** The checkout's, or the build's copy of it. */
 const LOCK_FILE = new URL("../../package-lock.json", import.meta.url);
 
 // The flags overrule what an npm script or an .npmrc may have set. The ClickHouse library is an optional dependency.

@@ -25,8 +25,9 @@ export interface Stack {
   clickhouse: { kill(): Promise<void>; start(): Promise<void> };
 }
 
-/** It has this file's extension, which in the build is `.js`. */
-const sibling = (name: string): string => path.join(import.meta.dirname, name + path.extname(import.meta.filename));
+/** It has this file's extension, which in the build is `.js`. The command's bundle lies in a folder beside this one. */
+const sibling = (name: string): string =>
+  path.join(import.meta.dirname, "../local", name + path.extname(import.meta.filename));
 
 type NodeSite = Site & { fetchedPackages: string | undefined };
 

@@ -1,5 +1,6 @@
 import { isAscii } from "node:buffer";
 import { WalhouseError } from "../errors.ts";
+import { int32At } from "./bytes.ts";
 
 const [NULL_CELL, UNCHANGED_CELL, TEXT_CELL] = Buffer.from("nut");
 
@@ -29,7 +30,7 @@ export class Tuple {
       const kind = bytes[offset++];
       if (kind === TEXT_CELL && offset + 4 <= limit) {
         starts[cell] = offset + 4;
-        offset += 4 + bytes.readUInt32BE(offset);
+        offset += 4 + (int32At(bytes, offset) >>> 0);
         ends[cell] = offset;
       } else if (kind === NULL_CELL) starts[cell] = NULL;
       else if (kind === UNCHANGED_CELL) starts[cell] = UNCHANGED;

@@ -1,3 +1,4 @@
+import { int32At } from "../../core/stream/bytes.ts";
 import type { WireColumn } from "../../core/stream/shape.ts";
 import { damaged } from "../../core/stream/tuple.ts";
 
@@ -25,7 +26,7 @@ export function readCommit(message: Buffer): { commitLsn: bigint; endLsn: bigint
 
 export function relationOf(bytes: Buffer, start = 0, end = bytes.length): number {
   if (end - start < TUPLES_AT) throw damaged("a message ends early");
-  return bytes.readUInt32BE(start + 1);
+  return int32At(bytes, start + 1) >>> 0;
 }
 
 export function readRelation(message: Buffer): WireColumn[] {

@@ -1,0 +1,55 @@
+// The command starts a third faster from a bundle, which spares Node finding and reading hundreds of modules.
+import { createHash } from "node:crypto";
+import fs from "node:fs";
+import path from "node:path";
+import { root } from "./bootstrap.js";
+
+/** As deep in `dist` as the built source is, so that relative addresses hold. */
+const FOLDER = path.join(root, "dist/packages/bundle");
+const DIGEST_FILE = path.join(FOLDER, "sources.sha1");
+
+function digestOfSources() {
+  const sources = fs
+    .readdirSync(path.join(root, "packages"), { recursive: true })
+    .filter((name) => /\.[jt]s$/.test(name));
+  const digest = createHash("sha1").update(fs.readFileSync(path.join(root, "package-lock.json")));
+  for (const name of sources.sort()) digest.update(name).update(fs.readFileSync(path.join(root, "packages", name)));
+  return digest.digest("hex");
+}
+
+/** In a checkout, the source may have changed since the build. */
+export const bundleIsCurrent = () =>
+  fs.existsSync(DIGEST_FILE) && fs.readFileSync(DIGEST_FILE, "utf8") === digestOfSources();
+
+/** An `import` of node:http loads Node's fetch client too, which takes as long as the AWS SDK. A `require` does not. */
+const requireHttp = {
+  name: "require-http",
+  setup(build) {
+    build.onResolve({ filter: /^(node:)?http$/ }, ({ kind }) =>
+      kind === "require-call" ? undefined : { path: "http", namespace: "required" },
+    );
+    build.onLoad({ filter: /./, namespace: "required" }, () => ({ contents: 'module.exports = require("node:http")' }));
+  },
+};
+
+export async function writeBundle() {
+  const { build } = await import("esbuild");
+  const digest = digestOfSources();
+  await build({
+    entryPoints: [path.join(root, "packages/cli/main.ts")],
+    outdir: FOLDER,
+    bundle: true,
+    splitting: true,
+    platform: "node",
+    format: "esm",
+    target: "node24",
+    // The AWS SDK's ES modules, from which what is not used can be left out.
+    mainFields: ["module", "main"],
+    conditions: ["module"],
+    external: ["pg-native"],
+    banner: { js: 'const require = process.getBuiltinModule("node:module").createRequire(import.meta.url);' },
+    plugins: [requireHttp],
+    logLevel: "warning",
+  });
+  fs.writeFileSync(DIGEST_FILE, digest);
+}
