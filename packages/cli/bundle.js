@@ -13,7 +13,8 @@ function digestOfSources() {
     .readdirSync(path.join(root, "packages"), { recursive: true })
     .filter((name) => /\.[jt]s$/.test(name));
   const digest = createHash("sha1").update(fs.readFileSync(path.join(root, "package-lock.json")));
-  for (const name of sources.sort()) digest.update(name).update(fs.readFileSync(path.join(root, "packages", name)));
+  for (const name of sources.sort((a, b) => (a < b ? -1 : 1)))
+    digest.update(name).update(fs.readFileSync(path.join(root, "packages", name)));
   return digest.digest("hex");
 }
 

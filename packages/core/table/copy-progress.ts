@@ -71,9 +71,9 @@ export const pagesIn = (ranges: PageRange[]): number => ranges.reduce((sum, [fro
 /** Below this, a chunk's statements cost more than its rows. */
 const SMALL_CHUNK_BYTES = 4 * 1024 * 1024;
 
-/** A few chunks for each connection, so that none is left idle at the end. */
+/** Two chunks for each connection, so that reads overlap with inserts. More would only give ClickHouse parts to merge. */
 export function chunkBytesFor(sizes: LeafSize[], connections: number, most: number): number {
-  const share = sizes.reduce((sum, { bytes }) => sum + bytes, 0) / (3 * connections);
+  const share = sizes.reduce((sum, { bytes }) => sum + bytes, 0) / (2 * connections);
   return Math.min(most, Math.max(Math.ceil(share), SMALL_CHUNK_BYTES));
 }
 
@@ -93,7 +93,7 @@ export function paceOf(reports: CopyProgress[]): { rowsPerSecond: number | null;
 
 /** By the leaf's average. Pages that point to large values hold far more, so a chunk shrinks when it is slow. */
 export const largestChunk = ({ pages, bytes }: LeafSize, chunkBytes: number): number =>
-  Math.max(1, Math.floor((pages * chunkBytes) / Math.max(bytes, 1)));
+  Math.max(1, Math.ceil((pages * chunkBytes) / Math.max(bytes, 1)));
 
 /** Pages that are added later hold only rows written since the copy began, and the stream brings those. */
 function planLeaf(size: LeafSize, chunkBytes: number): LeafScan {
