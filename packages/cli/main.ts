@@ -1,4 +1,4 @@
-import { readFileSync } from "node:fs";
+import { createRequire } from "node:module";
 import { Command, Option } from "commander";
 import { explain, toProblem, WalhouseError } from "../core/errors.ts";
 import type { Pipe, PipeOptions } from "../pipeline/api/pipe.ts";
@@ -25,9 +25,7 @@ function withPipe<Args extends unknown[]>(
   };
 }
 
-const manifest: { version: string } = JSON.parse(
-  readFileSync(new URL(import.meta.resolve("walhouse/package.json")), "utf8"),
-);
+const manifest: { version: string } = createRequire(import.meta.url)("walhouse/package.json");
 
 const program = new Command("walhouse")
   .description("Keeps ClickHouse tables equal to PostgreSQL tables, through migrations.")

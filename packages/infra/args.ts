@@ -22,7 +22,7 @@ export interface WalhouseArgs extends SettingsArgs {
   clickhouseUrl: $util.Input<string> | sst.Secret;
   /** Where the functions that reach a database run. It is short for `aws.vpc`. */
   vpc?: VpcArgs;
-  aws?: { alarmEmail?: $util.Input<string>; vpc?: VpcArgs };
+  aws?: { alarmEmail?: $util.Input<string>; memoryMb?: $util.Input<number>; vpc?: VpcArgs };
   /** Whether the triggers fire and the alarms notify. By default they do, except under `sst dev`. */
   enabled?: $util.Input<boolean>;
   /**

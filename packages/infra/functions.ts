@@ -1,8 +1,9 @@
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { FunctionName } from "../aws/deployment.ts";
+import { FUNCTION_TIMEOUT_SECONDS } from "../core/stream/cadence.ts";
 import { DEFAULT_SETTINGS_FILE } from "../system/settings-file.ts";
-import type { Files } from "./configuration.ts";
+import type { Configuration, Files } from "./configuration.ts";
 import type { Connections } from "./connections.ts";
 import { handlerOf } from "./handlers.ts";
 import { type LinkValues, linkForFunction } from "./links.ts";
@@ -15,7 +16,7 @@ export type Functions = Record<FunctionName, sst.aws.Function>;
 interface Context extends Connections {
   storage: Storage;
   ticks: sst.aws.Queue;
-  files: $util.Output<Files>;
+  configuration: $util.Output<Configuration>;
 }
 
 export const FUNCTION_IDS: Record<FunctionName, string> = {
@@ -25,7 +26,7 @@ export const FUNCTION_IDS: Record<FunctionName, string> = {
   copy: "Copy",
 };
 
-export const WORKER_TIMEOUT = "900 seconds";
+export const WORKER_TIMEOUT = `${FUNCTION_TIMEOUT_SECONDS} seconds` as const;
 
 function createFunction(scope: Scope, name: FunctionName, own: Partial<sst.aws.FunctionArgs>): sst.aws.Function {
   return scope.child(sst.aws.Function, FUNCTION_IDS[name], {
@@ -47,7 +48,7 @@ function createFunction(scope: Scope, name: FunctionName, own: Partial<sst.aws.F
 }
 
 /** A hook cannot wait for an output, which a preview may never know. So the handler waits, and with it the build. */
-function shipping(name: FunctionName, files: Context["files"]): Partial<sst.aws.FunctionArgs> {
+function shipping(name: FunctionName, files: $util.Output<Files>): Partial<sst.aws.FunctionArgs> {
   let known: Files = {};
   return {
     handler: files.apply((resolved) => {
@@ -72,26 +73,34 @@ export const storageValues = ({ service }: Scope, { queue, state, bucket }: Stor
 });
 
 export function createFunctions(scope: Scope, context: Context): Functions {
-  const { storage, ticks, files, vpc, postgresUrl, clickhouseUrl } = context;
+  const { storage, ticks, configuration, vpc, postgresUrl, clickhouseUrl } = context;
+  const memory = (standardMb: number): $util.Output<`${number} MB`> =>
+    configuration.apply(({ settings }) => `${settings.aws.memoryMb ?? standardMb} MB` as const);
   const worker = (name: FunctionName, values: LinkValues, own: Partial<sst.aws.FunctionArgs>): sst.aws.Function => {
     const linked = { self: name, ...storageValues(scope, storage), postgresUrl, ...values };
     const link = [linkForFunction(scope, `${FUNCTION_IDS[name]}Link`, linked)];
-    return createFunction(scope, name, { ...shipping(name, files), timeout: WORKER_TIMEOUT, vpc, link, ...own });
+    return createFunction(scope, name, {
+      ...shipping(name, configuration.files),
+      timeout: WORKER_TIMEOUT,
+      vpc,
+      link,
+      ...own,
+    });
   };
 
   // It reaches no database and reads no setting, so it stays out of the VPC.
   const convertDefault = createFunction(scope, "convert-default", { timeout: "30 seconds", memory: "512 MB" });
-  const copy = worker("copy", { clickhouseUrl }, { memory: "2048 MB", permissions: copyGrants(storage) });
+  const copy = worker("copy", { clickhouseUrl }, { memory: memory(2048), permissions: copyGrants(storage) });
   allowSelfInvocation(scope, "CopySelfInvocation", copy);
   const batchSync = worker(
     "batch-sync",
     { clickhouseUrl, "convert-default": convertDefault.name, copy: copy.name },
-    { memory: "2048 MB", permissions: [...batchSyncGrants(storage), mayInvoke(convertDefault), mayInvoke(copy)] },
+    { memory: memory(2048), permissions: [...batchSyncGrants(storage), mayInvoke(convertDefault), mayInvoke(copy)] },
   );
   const poller = worker(
     "poller",
     { tickQueueUrl: ticks.url, "batch-sync": batchSync.name },
-    { memory: "1024 MB", permissions: [...pollerGrants(storage, ticks), mayInvoke(batchSync)] },
+    { memory: memory(1024), permissions: [...pollerGrants(storage, ticks), mayInvoke(batchSync)] },
   );
   return { poller, "batch-sync": batchSync, "convert-default": convertDefault, copy };
 }

@@ -1,8 +1,7 @@
 import { TICK_STALE_SECONDS } from "../aws/ticks.ts";
+import { SCHEDULE_MS } from "../core/stream/cadence.ts";
 import { FUNCTION_IDS, type Functions, WORKER_TIMEOUT } from "./functions.ts";
 import type { Scope } from "./scope.ts";
-
-const SCHEDULE_SECONDS = 60;
 
 /** Schedules are a minute apart at the finest. The scheduled poller fills the minute with delayed messages here. */
 export const createTickQueue = ({ child }: Scope): sst.aws.Queue =>
@@ -11,7 +10,7 @@ export const createTickQueue = ({ child }: Scope): sst.aws.Queue =>
     visibilityTimeout: WORKER_TIMEOUT,
     // Retention counts from the sending, so it covers the delay too.
     transform: {
-      queue: { messageRetentionSeconds: SCHEDULE_SECONDS + TICK_STALE_SECONDS, sqsManagedSseEnabled: true },
+      queue: { messageRetentionSeconds: SCHEDULE_MS / 1000 + TICK_STALE_SECONDS, sqsManagedSseEnabled: true },
     },
   });
 

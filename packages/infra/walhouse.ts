@@ -44,7 +44,7 @@ export class Walhouse extends $util.ComponentResource {
 
     const storage = createStorage(scope);
     const ticks = createTickQueue(scope);
-    const functions = createFunctions(scope, { ...connections, storage, ticks, files: configuration.files });
+    const functions = createFunctions(scope, { ...connections, storage, ticks, configuration });
     createTriggers(scope, functions, ticks);
     linkForShell(scope, {
       ...storageValues(scope, storage),

@@ -1,7 +1,7 @@
 // The local stack's engines are several times the size of all else, so installing walhouse does not install them.
 import { hash } from "node:crypto";
 import fs from "node:fs";
-import { findPackageJSON } from "node:module";
+import { createRequire, findPackageJSON } from "node:module";
 import path from "node:path";
 import { WalhouseError } from "../core/errors.ts";
 import { cacheFolder } from "./conda.js";
@@ -9,7 +9,6 @@ import { spawnTethered } from "./tether.js";
 
 const PACKAGES = ["chdb", "dynalite", "fauxqs"];
 
-const MANIFEST = new URL(import.meta.resolve("walhouse/package.json"));
 /** The checkout's, or the build's copy of it. */
 const LOCK_FILE = new URL("../../package-lock.json", import.meta.url);
 
@@ -20,7 +19,7 @@ const QUIETLY = ["--prefer-offline", "--no-audit", "--no-fund", "--loglevel=erro
 type Versions = Record<string, string>;
 
 function pinnedVersions(): Versions {
-  const { devDependencies } = JSON.parse(fs.readFileSync(MANIFEST, "utf8"));
+  const { devDependencies } = createRequire(import.meta.url)("walhouse/package.json");
   return Object.fromEntries(PACKAGES.map((name) => [name, devDependencies[name]]));
 }
 

@@ -24,7 +24,7 @@ const TWO_PIPES = `
   new Walhouse("SalesEu", {
     ${URLS},
     vpc: { subnets: later(["subnet-a"]), securityGroups: [later("sg-a")] },
-    aws: { alarmEmail: later("ops@example.com") },
+    aws: { alarmEmail: later("ops@example.com"), memoryMb: later(4096) },
   });
   new sst.aws.Queue("Changes");`;
 
@@ -64,6 +64,15 @@ describe.skipIf(cannotGoOffline("the component's tests"))("the Walhouse componen
     const lag = stack.one("cloudwatch/metricAlarm", ({ name }) => name === "shop-live-SalesEu-lag");
     expect(lag.dimensions).toEqual({ service: services[1] });
     expect(lag.alarmDescription).toContain("WALHOUSE_PIPE=SalesEu npx sst shell --stage live");
+  });
+
+  test("gives the functions of one pipe the memory that it asks for", () => {
+    const memory = (pipe) =>
+      ["poller", "batch-sync", "copy"].map((name) => stack.functionsOf(pipe)[name].lambda.memorySize);
+    expect(PIPES.map(memory)).toEqual([
+      [1024, 2048, 2048],
+      [4096, 4096, 4096],
+    ]);
   });
 
   test("lets a pipe's functions reach only that pipe's resources", () => {

@@ -5,9 +5,9 @@ const text = z.string("must be text").check(z.minLength(1, "must not be empty"))
 const list = z.array(text, 'must be a list of names, such as ["a", "b"]');
 const oneOf = <const T extends readonly [string, ...string[]]>(...values: T) =>
   z._default(z.enum(values, `must be ${values.map((value) => `"${value}"`).join(" or ")}`), values[0] as never);
-const wholeUpTo = (max: number) => {
-  const rule = `must be a whole number from 1 to ${max}`;
-  return z.int(rule).check(z.minimum(1, rule), z.maximum(max, rule));
+const wholeUpTo = (max: number, min = 1) => {
+  const rule = `must be a whole number from ${min} to ${max}`;
+  return z.int(rule).check(z.minimum(min, rule), z.maximum(max, rule));
 };
 const whole = (max: number, standard: number) => z._default(wholeUpTo(max), standard);
 const described = <T extends z.ZodMiniType>(schema: T, description: string): T => schema.check(z.describe(description));
@@ -67,6 +67,10 @@ export const settingsSchema = z.strictObject(
       z._default(
         z.strictObject({
           alarmEmail: described(z.optional(text), "An address to subscribe to the alarms."),
+          memoryMb: described(
+            z.optional(wholeUpTo(10_240, 512)),
+            "The memory of the poller, batch-sync and copy functions. Without it, they have 1024, 2048 and 2048.",
+          ),
           vpc: described(z.optional(z.strictObject({ subnets: list, securityGroups: list })), "An existing VPC."),
         }),
         {},

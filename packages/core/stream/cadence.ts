@@ -4,6 +4,9 @@ import type { Settings } from "../settings/settings.ts";
 /** Schedules are a minute apart at the finest. */
 export const SCHEDULE_MS = 60_000;
 
+/** The longest that Lambda lets a function run. */
+export const FUNCTION_TIMEOUT_SECONDS = 900;
+
 /** Below this, one invocation that waits between its polls costs less than an invocation for each. */
 const SHORTEST_TICK_MS = 5000;
 

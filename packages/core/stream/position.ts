@@ -27,6 +27,7 @@ export const latest = (a: Position, b: Position): Position => (a > b ? a : b);
 
 /** The position as a little-endian UInt128. */
 export const versionBytes = (position: Position): Buffer => Buffer.from(position, "hex").reverse();
+export const positionOfVersion = (version: Buffer): Position => Buffer.from(version).reverse().toString("hex");
 
 export function parseLsn(text: string): bigint {
   const [high, low] = text.split("/");

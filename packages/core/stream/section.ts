@@ -1,7 +1,5 @@
 import { viewOf } from "./bytes.ts";
-import type { Position } from "./position.ts";
 import type { Shape } from "./shape.ts";
-import { damaged } from "./tuple.ts";
 
 /**
  * One table's changes, in order. Each record is
@@ -20,7 +18,7 @@ export interface Section {
 /** A record that is no change. It holds the u64 id of the transaction that the next changes belong to. */
 export const TRANSACTION = "B".charCodeAt(0);
 
-const HEADER_BYTES = 19;
+export const HEADER_BYTES = 19;
 const FIRST_PAGE_BYTES = 4096;
 const LARGEST_PAGE_BYTES = 1 << 20;
 
@@ -81,41 +79,3 @@ export class SectionBuilder {
     this.#used = 0;
   }
 }
-
-/** Steps through the records of one buffer, without allocating. */
-export class RecordReader {
-  readonly bytes: Buffer;
-  readonly #view: DataView;
-  #at = 0;
-  op = 0;
-  shape = 0;
-  /** Where the tuples start and end. */
-  start = 0;
-  end = 0;
-
-  constructor(bytes: Buffer) {
-    this.bytes = bytes;
-    this.#view = viewOf(bytes);
-  }
-
-  next(): boolean {
-    const { bytes } = this;
-    if (this.end === bytes.length) return false;
-    const at = this.end;
-    this.#at = at;
-    this.start = at + HEADER_BYTES;
-    this.end = this.start > bytes.length ? 0 : at + this.#view.getUint32(at, true);
-    if (this.end < this.start || this.end > bytes.length) throw damaged("its length is wrong");
-    this.shape = this.#view.getUint16(at + 16, true);
-    this.op = bytes[at + 18] as number;
-    return true;
-  }
-
-  /** Sets the step and LSN of a little-endian version. `offset` is one of STEP's. */
-  writeVersion(version: Buffer, offset: number): void {
-    for (let index = 0; index < 12; index++) version[index] = this.bytes[this.#at + 4 + index] as number;
-    version[0] = (version[0] as number) + offset;
-  }
-}
-
-export const positionOfVersion = (version: Buffer): Position => Buffer.from(version).reverse().toString("hex");

@@ -1,6 +1,7 @@
 import type { FunctionName } from "../../aws/deployment.ts";
 import type { Invoker } from "../../aws/lambda.ts";
 import { convertDefault, type DefaultRequest } from "../../clickhouse/ddl/default-literal.ts";
+import { FUNCTION_TIMEOUT_SECONDS } from "../../core/stream/cadence.ts";
 import { openStores } from "../../stores/open-stores.ts";
 import { copy } from "../copy/copy.ts";
 import { poll } from "../poll/poll.ts";
@@ -13,7 +14,6 @@ const FUNCTIONS: Record<FunctionName, (invocation: Invocation, event: object) =>
   "convert-default": async (_, event) => convertDefault(event as DefaultRequest),
   copy,
 };
-const TIMEOUT_MS = 900_000;
 
 /** Stands in for Lambda: runs the functions in this process, each one invocation at a time unless it calls for another. */
 export class Host implements Invoker {
@@ -85,7 +85,7 @@ export class Host implements Invoker {
 
   protected invoke(name: FunctionName, event: object): Promise<unknown> {
     const { runtime } = this;
-    const endMs = Date.now() + TIMEOUT_MS - runtime.tuning.marginMs;
+    const endMs = Date.now() + FUNCTION_TIMEOUT_SECONDS * 1000 - runtime.tuning.marginMs;
     return FUNCTIONS[name]({ runtime, timeLeftMs: () => (this.#stopping ? -1 : endMs - Date.now()) }, event);
   }
 }

@@ -12,7 +12,7 @@ import {
   type Scan,
   takeUp,
   withChunkSize,
-} from "../../core/table/copy-progress.ts";
+} from "../../core/table/scan.ts";
 import { leafSizes } from "../../postgres/scan/tables.ts";
 import { concurrently } from "../../system/concurrently.ts";
 import type { Runtime } from "../runtime.ts";

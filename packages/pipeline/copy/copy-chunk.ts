@@ -1,6 +1,6 @@
 import { type Problem, toProblem } from "../../core/errors.ts";
 import { versionBytes } from "../../core/stream/position.ts";
-import type { Chunk } from "../../core/table/copy-progress.ts";
+import type { Chunk } from "../../core/table/scan.ts";
 import type { UnfitCounts } from "../../core/table/unfit.ts";
 import { tookTooLong } from "../../postgres/connection/errors.ts";
 import { scanPages } from "../../postgres/scan/scans.ts";

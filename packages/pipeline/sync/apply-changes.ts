@@ -1,5 +1,6 @@
 import { deleteExposedRows, expirySql } from "../../clickhouse/rows/expiry.ts";
 import { markMoves } from "../../clickhouse/rows/moves.ts";
+import { lastTruncate } from "../../core/stream/change-reader.ts";
 import { justAfter, latest, type Position } from "../../core/stream/position.ts";
 import type { Section } from "../../core/stream/section.ts";
 import { awaitsWholeCopy, changeTargetOf } from "../../core/table/condition.ts";
@@ -9,7 +10,7 @@ import type { Replica } from "../../core/table/replica.ts";
 import type { TargetTable } from "../../core/table/target-table.ts";
 import { publishedOf } from "../published.ts";
 import { appendChanges } from "./rows/append-changes.ts";
-import { lastTruncate, writeChanges } from "./rows/write-changes.ts";
+import { writeChanges } from "./rows/write-changes.ts";
 import type { SyncRun } from "./run.ts";
 
 /** With the key of a row that was written, if there is one that can be looked up. */

@@ -1,20 +1,11 @@
-import { qualified, type TableName } from "../../core/settings/table-names.ts";
-import { quoteName, quoteTable } from "../connection/session.ts";
+import { qualified } from "../../core/settings/table-names.ts";
+import { quoteName } from "../connection/session.ts";
+import { type Identity, type Indexed, identityOf, identitySql } from "./unique-indexes.ts";
 
 // Postgres's own rules for when a publication makes it refuse UPDATE and DELETE, from CheckCmdReplicaIdentity.
 
-interface UniqueIndex {
-  name: string;
-  primary: boolean;
-  identity: boolean;
-  columns: string[];
-}
-
 /** A table or partition that a publication covers. */
-export interface CoveredTable extends TableName {
-  identity: "d" | "n" | "f" | "i";
-  /** The indexes that could be its replica identity, the primary key first. */
-  indexes: UniqueIndex[];
+export interface CoveredTable extends Indexed {
   generated: { name: string; stored: boolean }[];
   columnList: string[] | null;
   /** The columns that the row filter reads. */
@@ -35,14 +26,7 @@ export interface RefusedWrite {
   fix: string;
 }
 
-type Identity = UniqueIndex | "full" | undefined;
-
-function identityOf({ identity, indexes }: CoveredTable): Identity {
-  if (identity === "f") return "full";
-  return indexes.find((index) => (identity === "d" ? index.primary : identity === "i" && index.identity));
-}
-
-function whyRefused(table: CoveredTable, identity: Identity, rules: PublicationRules): string | undefined {
+function whyRefused(table: CoveredTable, identity: Identity | undefined, rules: PublicationRules): string | undefined {
   if (!identity) return "it has no replica identity";
   const { columnList, filterColumns, generated } = table;
   const inIdentity = (name: string): boolean => identity === "full" || identity.columns.includes(name);
@@ -58,15 +42,9 @@ function whyRefused(table: CoveredTable, identity: Identity, rules: PublicationR
   return unsent && `its replica identity has the generated column ${unsent.name}, which is not published`;
 }
 
-function identitySql(table: CoveredTable, identity: NonNullable<Identity>): string {
-  const choice =
-    identity === "full" ? "FULL" : identity.primary ? "DEFAULT" : `USING INDEX ${quoteName(identity.name)}`;
-  return `ALTER TABLE ${quoteTable(table)} REPLICA IDENTITY ${choice};`;
-}
-
 /** No statement that it offers touches a column list or a row filter, since those may withhold data on purpose. */
 function fixFor(table: CoveredTable, rules: PublicationRules): string {
-  const choices = [...table.indexes, "full" as const];
+  const choices = [...table.keys, "full" as const];
   const fitting = choices.find((identity) => !whyRefused(table, identity, rules));
   if (fitting) return identitySql(table, fitting);
   const current = identityOf(table);

@@ -1,28 +1,28 @@
 import type { Obstacle } from "../../core/catalog/catalog.ts";
 import { qualified } from "../../core/settings/table-names.ts";
-import { quoteName, quoteTable } from "../connection/session.ts";
+import { quoteTable } from "../connection/session.ts";
 import type { RelationRow } from "./queries.ts";
-
-export type Key = RelationRow["keys"][number];
+import { identityOf, identitySql, type UniqueIndex } from "./unique-indexes.ts";
 
 /** The index whose columns every update and delete carries. Under FULL, any of them will do. */
-function identityKey({ identity, keys }: RelationRow): Key | undefined {
-  if (identity === "f") return keys[0];
-  return keys.find((key) => (identity === "d" ? key.primary : identity === "i" && key.identity));
+function identityKey(relation: RelationRow): UniqueIndex | undefined {
+  const identity = identityOf(relation);
+  return identity === "full" ? relation.keys[0] : identity;
 }
 
 function noKey(relation: RelationRow, subject: string, [index] = relation.keys): Obstacle {
-  const alter = `ALTER TABLE ${quoteTable(relation)}`;
-  if (!index)
-    return { reason: `${subject} has no usable key`, fix: `${alter} ADD PRIMARY KEY (...); -- not DEFERRABLE` };
-  return {
-    reason: `the replica identity of ${subject} is not its key`,
-    fix: `${alter} REPLICA IDENTITY ${index.primary ? "DEFAULT" : `USING INDEX ${quoteName(index.name)}`};`,
-  };
+  if (index) return { reason: `the replica identity of ${subject} is not its key`, fix: identitySql(relation, index) };
+  const fix = `ALTER TABLE ${quoteTable(relation)} ADD PRIMARY KEY (...); -- not DEFERRABLE`;
+  return { reason: `${subject} has no usable key`, fix };
 }
 
 /** From 18 on, Postgres refuses updates to a published table whose identity has a column that it does not publish. */
-const unsentInIdentity = (relation: RelationRow, subject: string, generated: string[], keys: Key[]): Obstacle => ({
+const unsentInIdentity = (
+  relation: RelationRow,
+  subject: string,
+  generated: string[],
+  keys: UniqueIndex[],
+): Obstacle => ({
   reason: `${subject} has REPLICA IDENTITY FULL, and the server does not publish its generated column ${generated[0]}`,
   fix: noKey(relation, subject, keys).fix,
 });
@@ -36,13 +36,13 @@ export function findKey(
   leaves: RelationRow[],
   generated: string[],
   version: number,
-): Key | Obstacle {
+): UniqueIndex | Obstacle {
   const key = identityKey(root);
   if (!key) return noKey(root, "it");
   // A new partition inherits a primary key, but no replica identity, and would refuse updates from the start.
   if (root.kind === "p" && !root.keys.some(({ primary }) => primary))
     return { reason: "it is partitioned and has no primary key", fix: noKey(root, "it", []).fix };
-  const covers = (other?: Key): boolean => key.columns.every((name) => other?.columns.includes(name));
+  const covers = (other?: UniqueIndex): boolean => key.columns.every((name) => other?.columns.includes(name));
   for (const leaf of leaves) {
     const subject = leaf === root ? "it" : `partition ${qualified(leaf)}`;
     if (leaf.identity === "f" && generated.length > 0 && version >= 180000)

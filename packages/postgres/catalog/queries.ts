@@ -1,14 +1,12 @@
 // These read the catalogs directly: pg_partition_tree and pg_publication_tables would wait for a migration's lock.
+import { type Indexed, UNIQUE_INDEXES } from "./unique-indexes.ts";
 
 /** A selected table, or a partition of one at any depth. */
-export interface RelationRow {
+export interface RelationRow extends Indexed {
   root: number;
   oid: number;
-  schema: string;
-  name: string;
   kind: string;
   logged: boolean;
-  identity: "d" | "n" | "f" | "i";
   filenode: number;
   lastAttnum: number;
   link: string;
@@ -17,8 +15,6 @@ export interface RelationRow {
   bound: string;
   /** The columns by which it is partitioned; null for an expression, or a column with a comparison of its own. */
   partitionKey: (string | null)[];
-  /** Unique indexes that could serve as a key: the primary key first. */
-  keys: { id: number; name: string; primary: boolean; identity: boolean; columns: string[] }[];
   /** `attmissingval` by column name, as the text of an array of one. */
   stored: Record<string, string>;
 }
@@ -37,16 +33,7 @@ export const RELATIONS = `
       FROM pg_partitioned_table,
         unnest(partattrs::int2[], partclass::oid[], partcollation::oid[]) WITH ORDINALITY k(attnum, class, coll, place)
       WHERE partrelid = c.oid ORDER BY place) AS "partitionKey",
-    (SELECT coalesce(json_agg(json_build_object(
-        'id', coalesce((SELECT oid FROM pg_constraint WHERE conrelid = c.oid AND conindid = indexrelid AND contype IN ('p', 'u')), indexrelid)::int8,
-        'name', (SELECT relname FROM pg_class WHERE oid = indexrelid), 'primary', indisprimary, 'identity', indisreplident,
-        'columns', k.columns) ORDER BY indisprimary DESC, indisreplident DESC, indexrelid), '[]')
-      FROM pg_index, LATERAL (
-        SELECT array_agg(attname ORDER BY place) AS columns, bool_and(attnotnull) AS required
-        FROM unnest(indkey::int2[]) WITH ORDINALITY u(attnum, place)
-        JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = u.attnum WHERE place <= indnkeyatts) k
-      WHERE indrelid = c.oid AND indisunique AND indisvalid AND indimmediate AND indpred IS NULL AND indexprs IS NULL
-        AND k.required) AS keys,
+    ${UNIQUE_INDEXES} AS keys,
     (SELECT coalesce(json_object_agg(attname, attmissingval::text ORDER BY attnum), '{}') FROM pg_attribute
       WHERE attrelid = c.oid AND atthasmissing AND NOT attisdropped) AS stored
   FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace ORDER BY c.oid`;

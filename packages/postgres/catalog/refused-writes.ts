@@ -1,5 +1,6 @@
 import type { Session } from "../connection/session.ts";
 import { type CoveredTable, type RefusedWrite, refusalOf } from "./identity-rules.ts";
+import { UNIQUE_INDEXES, USABLE_INDEX } from "./unique-indexes.ts";
 
 // These read the catalogs directly: pg_publication_tables and pg_get_expr would wait for a migration's lock.
 
@@ -20,7 +21,6 @@ const PUBLICATION = `
   FROM (SELECT) one LEFT JOIN pg_publication p ON pubname = $1`;
 
 const FIRST_USER_OID = 16384;
-const USABLE_INDEX = "indisunique AND indisvalid AND indimmediate AND indpred IS NULL AND indexprs IS NULL";
 
 /**
  * The covered tables that are not plainly sound. A partition is covered through any ancestor. Its column list and row
@@ -38,12 +38,7 @@ const suspectsSql = (version: number): string => `
     UNION ALL SELECT inhrelid, top, depth + 1 FROM covered JOIN pg_inherits ON inhparent = covered.oid
       JOIN pg_class c ON c.oid = inhrelid WHERE relispartition),
   published AS (SELECT DISTINCT ON (oid) oid, CASE WHEN $3 THEN top ELSE oid END AS under FROM covered ORDER BY oid, depth DESC)
-  SELECT nspname AS schema, relname AS name, relreplident AS identity,
-    (SELECT coalesce(json_agg(json_build_object('name', (SELECT relname FROM pg_class WHERE oid = indexrelid),
-        'primary', indisprimary, 'identity', indisreplident, 'columns', k.columns) ORDER BY indisprimary DESC, indexrelid), '[]')
-      FROM pg_index, LATERAL (SELECT array_agg(attname ORDER BY attnum) AS columns, bool_and(attnotnull) AS required
-        FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY((indkey::int2[])[0:indnkeyatts - 1])) k
-      WHERE indrelid = c.oid AND ${USABLE_INDEX} AND k.required) AS indexes,
+  SELECT nspname AS schema, relname AS name, relreplident AS identity, ${UNIQUE_INDEXES} AS keys,
     (SELECT coalesce(json_agg(json_build_object('name', attname, 'stored', attgenerated = 's') ORDER BY attnum), '[]')
       FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> '' AND NOT attisdropped) AS generated,
     (SELECT array_agg(attname::text) FROM pg_attribute WHERE attrelid = under AND attnum = ANY(list)) AS "columnList",

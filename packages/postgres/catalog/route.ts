@@ -10,8 +10,9 @@ import {
   type Publication,
   type Publications,
 } from "../replication/publication.ts";
-import { findKey, type Key } from "./keys.ts";
+import { findKey } from "./keys.ts";
 import type { RelationRow } from "./queries.ts";
+import type { UniqueIndex } from "./unique-indexes.ts";
 
 export interface Candidate {
   root: RelationRow;
@@ -28,7 +29,7 @@ export interface Server {
   replicatesKeyless: boolean;
 }
 
-export type Route = { through: "main"; key: Key } | { through: keyof Publications | "none"; keyless: Keyless };
+export type Route = { through: "main"; key: UniqueIndex } | { through: keyof Publications | "none"; keyless: Keyless };
 
 /** walhouse takes a table out of the publication only if it could put it back as it was. */
 export function canUnpublish(publication: Publication, oid: number): boolean {

@@ -1,5 +1,5 @@
 import type { OpenTransaction } from "../../core/catalog/transactions.ts";
-import type { LeafSize } from "../../core/table/copy-progress.ts";
+import type { LeafSize } from "../../core/table/scan.ts";
 import { OPEN_TRANSACTIONS } from "../catalog/transactions.ts";
 import type { Session } from "../connection/session.ts";
 

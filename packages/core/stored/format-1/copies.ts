@@ -1,5 +1,6 @@
 import * as z from "zod/mini";
-import { type CopyProgress, markDone, type PageRange, pagesIn, type Scan } from "../../table/copy-progress.ts";
+import { type CopyProgress } from "../../table/copy-progress.ts";
+import { markDone, type PageRange, pagesIn, type Scan } from "../../table/scan.ts";
 import { byNumber, decode, numbers, position, retry } from "../schema.ts";
 
 /** Every chunk below `next` is done, and so are those in `ahead`. */

@@ -1,6 +1,7 @@
 import type { ColumnWriter } from "../../../clickhouse/encode/block.ts";
-import { type Position, positionAt, STEP, versionBytes } from "../../../core/stream/position.ts";
-import { positionOfVersion, RecordReader, type Section, TRANSACTION } from "../../../core/stream/section.ts";
+import { ChangeReader } from "../../../core/stream/change-reader.ts";
+import { type Position, positionOfVersion } from "../../../core/stream/position.ts";
+import type { Section } from "../../../core/stream/section.ts";
 import { INSERT, OVERSIZE, TRUNCATE } from "../../../core/stream/tuple.ts";
 import type { WriteOutcome } from "../../../core/table/lifecycle/events.ts";
 import type { TargetTable } from "../../../core/table/target-table.ts";
@@ -25,7 +26,7 @@ export async function appendChanges(
   let truncatedAt: Position | undefined;
   let skipped: Buffer | undefined;
 
-  function append({ op, bytes, start, end }: RecordReader, map: RowMap): boolean {
+  function append({ op, bytes, start, end }: ChangeReader, map: RowMap): boolean {
     if (op !== INSERT) return false;
     map.change.read(op, bytes, start, end);
     if (!map.complete() && map.lacking().length > 0) return false;
@@ -34,23 +35,15 @@ export async function appendChanges(
     return true;
   }
 
-  async function write({ epoch, shapes, records }: Section): Promise<void> {
-    const maps = shapes.map((shape) => new RowMap(shape, table.layout));
-    const [version, rowId] = [versionBytes(positionAt(epoch, 0n)), Buffer.alloc(16)];
-    let isOld = true;
-    for (const record of records.map((bytes) => new RecordReader(bytes))) {
-      while (record.next()) {
-        record.writeVersion(version, STEP.row);
-        isOld &&= positionOfVersion(version) < after;
-        if (record.op === TRANSACTION) record.bytes.copy(rowId, 8, record.start, record.end);
-        else if (isOld) continue;
-        else if (record.op === TRUNCATE) truncatedAt = positionOfVersion(version);
-        else if (record.op === OVERSIZE) throw rowTooLarge();
-        else if (append(record, maps[record.shape] as RowMap)) block.endKeylessRow(version, rowId);
-        else skipped = Buffer.from(version);
-        const wait = inserter.flushIfFull();
-        if (wait) await wait;
-      }
+  async function write(section: Section): Promise<void> {
+    const maps = section.shapes.map((shape) => new RowMap(shape, table.layout));
+    for (const record = new ChangeReader(section, after); record.next(); ) {
+      if (record.op === TRUNCATE) truncatedAt = record.position;
+      else if (record.op === OVERSIZE) throw rowTooLarge();
+      else if (append(record, maps[record.shape] as RowMap)) block.endKeylessRow(record.version, record.rowId);
+      else skipped = Buffer.from(record.version);
+      const wait = inserter.flushIfFull();
+      if (wait) await wait;
     }
   }
 

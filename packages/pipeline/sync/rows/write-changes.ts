@@ -1,7 +1,8 @@
 import { convertDefault, literalOf } from "../../../clickhouse/ddl/default-literal.ts";
 import type { ColumnWriter } from "../../../clickhouse/encode/block.ts";
-import { type Position, positionAt, STEP, versionBytes } from "../../../core/stream/position.ts";
-import { positionOfVersion, RecordReader, type Section, TRANSACTION } from "../../../core/stream/section.ts";
+import { ChangeReader } from "../../../core/stream/change-reader.ts";
+import { type Position, STEP } from "../../../core/stream/position.ts";
+import type { Section } from "../../../core/stream/section.ts";
 import { DELETE, INSERT, OVERSIZE, TRUNCATE } from "../../../core/stream/tuple.ts";
 import { isComparable, keyColumns, type LayoutColumn } from "../../../core/table/layout.ts";
 import type { WriteOutcome } from "../../../core/table/lifecycle/events.ts";
@@ -34,32 +35,23 @@ class ChangeWriter {
     this.#after = after;
   }
 
-  async write({ epoch, shapes, records }: Section): Promise<void> {
-    const maps = shapes.map((shape) => new RowMap(shape, this.#table.layout));
-    const version = versionBytes(positionAt(epoch, 0n));
-    // Records are in order, so once one is new, no more are compared.
-    let skipping = true;
-    for (const record of records.map((bytes) => new RecordReader(bytes))) {
-      while (record.next()) {
-        if (record.op === TRANSACTION) continue;
-        record.writeVersion(version, STEP.row);
-        skipping &&= positionOfVersion(version) < this.#after;
-        if (skipping) continue;
-        if (record.op !== INSERT) {
-          this.onlyInserts = false;
-          this.#inserter.distinctKeys = false;
-        }
-        if (record.op === TRUNCATE) this.truncatedAt = positionOfVersion(version);
-        else if (record.op === OVERSIZE) throw rowTooLarge();
-        else this.#change(record, maps[record.shape] as RowMap, version);
-        const wait = this.#inserter.flushIfFull();
-        if (wait) await wait;
+  async write(section: Section): Promise<void> {
+    const maps = section.shapes.map((shape) => new RowMap(shape, this.#table.layout));
+    for (const record = new ChangeReader(section, this.#after); record.next(); ) {
+      if (record.op !== INSERT) {
+        this.onlyInserts = false;
+        this.#inserter.distinctKeys = false;
       }
+      if (record.op === TRUNCATE) this.truncatedAt = record.position;
+      else if (record.op === OVERSIZE) throw rowTooLarge();
+      else this.#change(record, maps[record.shape] as RowMap);
+      const wait = this.#inserter.flushIfFull();
+      if (wait) await wait;
     }
   }
 
-  #change(record: RecordReader, map: RowMap, version: Buffer): void {
-    const { op, bytes, start, end } = record;
+  #change(record: ChangeReader, map: RowMap): void {
+    const { op, bytes, start, end, version } = record;
     const { change } = map;
     const { block } = this.#inserter;
     change.read(op, bytes, start, end);
@@ -72,9 +64,9 @@ class ChangeWriter {
     if (change.hasOld && (op === DELETE || map.keyChanged(bytes))) {
       map.writeOldKey(block.writers, bytes);
       this.changedKeys?.add(JSON.stringify(map.keyText(change.old, bytes)));
-      record.writeVersion(version, STEP.tombstone);
+      record.stepTo(STEP.tombstone);
       block.endRow(version, true);
-      record.writeVersion(version, STEP.row);
+      record.stepTo(STEP.row);
     }
     if (op === DELETE) return this.#noteLast(map, record);
     const lacking = whole ? undefined : map.lacking();
@@ -99,7 +91,7 @@ class ChangeWriter {
     this.#noteLast(map, record);
   }
 
-  #noteLast(map: RowMap, { op, bytes, start, end }: RecordReader): void {
+  #noteLast(map: RowMap, { op, bytes, start, end }: ChangeReader): void {
     this.#last = { map, op, bytes, start, end };
   }
 
@@ -136,21 +128,6 @@ export interface Written extends WriteOutcome {
   /** Keys are given as ClickHouse literals. */
   lastKey?: string[];
   changedKeys: string[][];
-}
-
-export function lastTruncate(sections: Section[]): Position | undefined {
-  let last: Position | undefined;
-  for (const { epoch, records } of sections) {
-    const version = versionBytes(positionAt(epoch, 0n));
-    for (const record of records.map((bytes) => new RecordReader(bytes))) {
-      while (record.next()) {
-        if (record.op !== TRUNCATE) continue;
-        record.writeVersion(version, STEP.row);
-        last = positionOfVersion(version);
-      }
-    }
-  }
-  return last;
 }
 
 /** Inserts a table's changes. Versions come from the stream, so doing it twice is harmless. */
