@@ -10,11 +10,10 @@ const DIGEST_FILE = path.join(FOLDER, "sources.sha1");
 
 function digestOfSources() {
   const sources = fs
-    .readdirSync(path.join(root, "packages"), { recursive: true })
-    .filter((name) => /\.[jt]s$/.test(name));
-  const digest = createHash("sha1").update(fs.readFileSync(path.join(root, "package-lock.json")));
-  for (const name of sources.sort((a, b) => (a < b ? -1 : 1)))
-    digest.update(name).update(fs.readFileSync(path.join(root, "packages", name)));
+    .readdirSync(path.join(root, "packages"), { recursive: true, withFileTypes: true })
+    .flatMap((entry) => (entry.isFile() && /\.[jt]s$/.test(entry.name) ? path.join(entry.parentPath, entry.name) : []));
+  const digest = createHash("sha1").update(fs.readFileSync(path.join(root, "package.json")));
+  for (const file of sources.sort((a, b) => (a < b ? -1 : 1))) digest.update(fs.readFileSync(file));
   return digest.digest("hex");
 }
 
@@ -33,10 +32,23 @@ const requireHttp = {
   },
 };
 
+/** The licence of each package that has code in the bundle. */
+function notices(inputs) {
+  const packages = new Set(inputs.flatMap((file) => file.match(/^.*node_modules\/(@[^/]+\/)?[^/]+/)?.[0] ?? []));
+  return [...packages].map((folder) => {
+    const read = (name) => fs.readFileSync(path.join(root, folder, name), "utf8");
+    const { name, version, license } = JSON.parse(read("package.json"));
+    const files = fs.readdirSync(path.join(root, folder)).filter((file) => /^(licen[cs]e|notice)/i.test(file));
+    return [`${name} ${version} (${license})`, ...files.map(read)].join("\n\n");
+  });
+}
+
 export async function writeBundle() {
   const { build } = await import("esbuild");
   const digest = digestOfSources();
-  await build({
+  const { metafile } = await build({
+    absWorkingDir: root,
+    metafile: true,
     entryPoints: [path.join(root, "packages/cli/main.ts")],
     outdir: FOLDER,
     bundle: true,
@@ -52,5 +64,6 @@ export async function writeBundle() {
     plugins: [requireHttp],
     logLevel: "warning",
   });
+  fs.writeFileSync(path.join(FOLDER, "LICENSES.txt"), notices(Object.keys(metafile.inputs)).join("\n\n"));
   fs.writeFileSync(DIGEST_FILE, digest);
 }

@@ -17,7 +17,7 @@ export class Inserter {
   readonly #table: TargetTable;
   #inserting: Promise<void> = Promise.resolve();
 
-  constructor(runtime: Runtime, table: TargetTable, binary = false) {
+  constructor(runtime: Runtime, table: TargetTable, { binary = false } = {}) {
     this.block = new Block(table.layout, binary);
     this.#runtime = runtime;
     this.#table = table;

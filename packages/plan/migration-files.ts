@@ -35,15 +35,20 @@ export async function readMigration(name: string, stream: AsyncIterable<Buffer>)
 
 const byNumbers = new Intl.Collator("en", { numeric: true });
 const FLYWAY = /^(?:V([\d._]+?)|R)__/;
-const UNDO = /^U[\d._]+__|(^|[._])down\.sql$/;
+const UNDO = /^U[\d._]+__|(^|\.)down\.sql$/;
 const CALLBACK = /^(before|after)[A-Z]/;
+
+/** `scale_down.sql` may be a migration like any other, unless there is a `scale_up.sql` too. */
+const undoes = (file: string, all: Set<string>): boolean =>
+  UNDO.test(path.basename(file)) || (file.endsWith("_down.sql") && all.has(file.replace(/down\.sql$/, "up.sql")));
 
 /**
  * Flyway runs V2 before V10, which a shell's pattern does not, then its repeatable migrations, and its callbacks around
  * them all. A pattern also takes in the files that undo others, which are left out unless there is nothing else.
  */
 export function inToolOrder(all: string[]): string[] {
-  const forward = all.filter((file) => !UNDO.test(path.basename(file)));
+  const named = new Set(all);
+  const forward = all.filter((file) => !undoes(file, named));
   const files = forward.length > 0 ? forward : all;
   if (!files.map((file) => path.basename(file)).every((name) => FLYWAY.test(name) || CALLBACK.test(name))) return files;
   const key = (file: string): string => {
@@ -59,7 +64,7 @@ function filesIn(place: string): string[] {
   const stats = fs.statSync(place, { throwIfNoEntry: false });
   if (!stats) throw refuse(`There is no file ${place}`);
   if (!stats.isDirectory()) return [place];
-  const names = fs.globSync("**/*.sql", { cwd: place }).filter((name) => !UNDO.test(path.basename(name)));
+  const names = fs.globSync("**/*.sql", { cwd: place });
   if (names.length === 0) throw refuse(`The folder ${place} has no .sql file`);
   return names.sort(byNumbers.compare).map((name) => path.join(place, name));
 }

@@ -156,8 +156,8 @@ export function predict(saved: Saved, rehearsal: Rehearsal, settings: Settings, 
     const holder = known
       ? undefined
       : stopped.find(({ targetName, retained }) => targetName === entry.targetName && retained.length > 0);
-    const heir = holder && lifecycle.step(holder, { kind: "source-replaced", oid: entry.oid, source: entry });
-    return { before: known ?? heir, entry, ...lifecycle.follow(known ?? heir, entry) };
+    const successor = holder && lifecycle.step(holder, { kind: "source-replaced", oid: entry.oid, source: entry });
+    return { before: known ?? successor, entry, ...lifecycle.follow(known ?? successor, entry) };
   });
   return [...followed, ...departures(stopped, rehearsal)];
 }

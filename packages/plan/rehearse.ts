@@ -70,14 +70,14 @@ async function replacedLeaves(
 /** What the migration's writes would mean to the tables with no key, if they had their rows. */
 function keylessWrites(
   after: Reading,
-  added: number[],
+  { added, replaced }: Record<"added" | "replaced", number[]>,
   { inserted, changed }: Writes,
   attaches: boolean,
 ): Pick<Rehearsal, "prefilled" | "modified"> {
   const written = after.tables.filter(({ oid }) => inserted.has(oid));
   const filledLeaves = new Set(written.flatMap(({ leaves }) => leaves.map(({ oid }) => oid)));
   return {
-    prefilled: new Set(added.filter((oid) => attaches || filledLeaves.has(oid))),
+    prefilled: new Set([...(attaches ? added : []), ...[...added, ...replaced].filter((oid) => filledLeaves.has(oid))]),
     modified: new Set([
       ...changed,
       ...written.flatMap(({ oid, keyless }) => (keyless?.appends === false ? [oid] : [])),
@@ -118,16 +118,17 @@ export async function rehearse(input: RehearsalInput, migrations: Migration[]): 
   if (outcome.refusal) return { ...outcome, warnings, inSource };
   const after = await poll();
 
-  const { rewritten, added } = leavesToProbe(before.tables, after.tables);
+  const { rewritten, added, keyless } = leavesToProbe(before.tables, after.tables);
+  const replaced = await replacedLeaves(source, rewritten, files, inSource);
   const survivors = new Map((await shadow.database.session(listRelations)).map((relation) => [relation.oid, relation]));
   const rehearsal: Rehearsal = {
     source: { ...current, tables: [...current.tables, ...current.unpublished] },
     before,
     after,
-    replaced: await replacedLeaves(source, rewritten, files, inSource),
+    replaced,
     ...keylessWrites(
       after,
-      added,
+      { added, replaced: [...replaced.intersection(keyless)] },
       writes,
       migrations.some(({ sql }) => /\bATTACH\s+PARTITION\b/i.test(sql)),
     ),

@@ -15,7 +15,8 @@ const TOKEN = /--[^\n]*|\/\*|\$(?:[\p{L}_][\p{L}\w]*)?\$|[eE]?'|"|[\p{L}\w][\p{L
 /** Drizzle's mark between statements. */
 const BREAKPOINT = /^--> statement-breakpoint/;
 /** dbmate, goose, sql-migrate, node-pg-migrate and tern keep the way back in the same file. */
-const DOWN_SECTION = /^--\s*(migrate:down|\+goose down|\+migrate down|down migration|-- create above \/ drop below)\b/i;
+const DOWN_SECTION =
+  /^--\s*((migrate:down|\+goose down|\+migrate down|-- create above \/ drop below)\b|down migration\s*$)/i;
 
 function indexAfter(text: string, closing: RegExp, from: number, ends: (found: string) => boolean): number {
   closing.lastIndex = from;

@@ -5,7 +5,7 @@ import { type BucketGroup, compareBuckets, type Sides } from "./buckets.ts";
 import type { Query } from "./checksums.ts";
 import { clickhouseChecksums } from "./clickhouse/checksums.ts";
 import { expiringColumns, expiryTest } from "./expiry.ts";
-import { postgresChecksums, type SourceTable } from "./postgres/checksums.ts";
+import { type PostgresTable, postgresChecksums } from "./postgres/checksums.ts";
 import { DUPLICATE, heldStill, look, type Sighting, settle } from "./settle.ts";
 import { findSuspects, type KeyId, keyOf } from "./suspects.ts";
 
@@ -23,7 +23,7 @@ const LIMITS = {
 export interface VerifyInput {
   postgres: Query;
   clickhouse: <Row>(sql: string) => Promise<Row[]>;
-  source: SourceTable;
+  source: PostgresTable;
   target: string;
   layout: Layout;
   retained?: Region[];

@@ -144,7 +144,7 @@ test("a lookup by a key that is a domain over a domain can use the index", async
   const lookups = [];
   interceptCalls(({ text }, proceed) => {
     if (text.includes("WITH ORDINALITY k(") && text.startsWith("COPY"))
-      lookups.push(/^COPY \((.*)\) TO STDOUT$/s.exec(text)[1]);
+      lookups.push(/^COPY \((.*)\) TO STDOUT/s.exec(text)[1]);
     return proceed();
   });
   await migrate(pipe, "UPDATE t SET n = 1 WHERE id = 1");

@@ -39,6 +39,21 @@ test("polls of a quiet source write nothing to it, and still show that the table
   expect(await lines(pipe, "SELECT count() FROM t")).toEqual(["2"]);
 });
 
+test("a paused pipe with changes on its queue goes quiet too", async () => {
+  const pipe = await stack.newPipe({ batchSize: 1 });
+  await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY)");
+  await pipe.api.pause();
+  await pipe.postgres("INSERT INTO t VALUES (1)");
+  await fire(pipe, {});
+  const before = await pipe.postgres("SELECT pg_current_snapshot()");
+  await fire(pipe, { tick: true });
+  await fire(pipe, {});
+  expect(await pipe.postgres("SELECT pg_current_snapshot()")).toEqual(before);
+  await pipe.api.resume();
+  await pipe.host.call("batch-sync", {});
+  expect(await lines(pipe, "SELECT id FROM t")).toEqual(["1"]);
+});
+
 test("new settings, a refresh and a dropped slot are all taken up on a quiet source", async () => {
   const pipe = await stack.newPipe();
   await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)");

@@ -49,6 +49,10 @@ test.for(["-- Down Migration", "---- create above / drop below ----", "-- +goose
   expect(split(`SELECT 1;\n${mark}\nSELECT 2`)).toEqual(["SELECT 1"]);
 });
 
+test("a comment that only speaks of the way back ends nothing", () => {
+  expect(split("-- Down migration: none, this cannot be undone\nSELECT 1")).toEqual(["SELECT 1"]);
+});
+
 test("Flyway's files go by version, and all others stay in the order given", () => {
   expect(inToolOrder(["R__views.sql", "V10__c.sql", "V1_1__b.sql", "V1__a.sql"])).toEqual([
     "V1__a.sql",
@@ -63,6 +67,7 @@ test("Flyway's files go by version, and all others stay in the order given", () 
     "afterMigrate.sql",
   ]);
   expect(inToolOrder(["1.down.sql", "1.up.sql"])).toEqual(["1.up.sql"]);
+  expect(inToolOrder(["1_down.sql", "1_up.sql", "2_scale_down.sql"])).toEqual(["1_up.sql", "2_scale_down.sql"]);
   expect(inToolOrder(["1.down.sql"])).toEqual(["1.down.sql"]);
   expect(inToolOrder(["b.sql", "a.sql"])).toEqual(["b.sql", "a.sql"]);
 });

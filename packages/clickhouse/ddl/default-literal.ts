@@ -11,7 +11,7 @@ export interface DefaultRequest {
   rules: "all" | "clickpipes";
 }
 
-/** A literal goes into DDL, which ClickHouse caps at 256 KiB, and into the table's item in DynamoDB. */
+/** A literal goes into DDL, whose size ClickHouse caps, and into the table's item in DynamoDB. */
 const LONGEST_LITERAL_BYTES = 64 * 1024;
 
 const NUMBERS = new Set(["float4", "float8", "numeric"]);

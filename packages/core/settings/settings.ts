@@ -5,11 +5,11 @@ const text = z.string("must be text").check(z.minLength(1, "must not be empty"))
 const list = z.array(text, 'must be a list of names, such as ["a", "b"]');
 const oneOf = <const T extends readonly [string, ...string[]]>(...values: T) =>
   z._default(z.enum(values, `must be ${values.map((value) => `"${value}"`).join(" or ")}`), values[0] as never);
-const wholeUpTo = (max: number, min = 1) => {
+const wholeBetween = (min: number, max: number) => {
   const rule = `must be a whole number from ${min} to ${max}`;
   return z.int(rule).check(z.minimum(min, rule), z.maximum(max, rule));
 };
-const whole = (max: number, standard: number) => z._default(wholeUpTo(max), standard);
+const whole = (max: number, standard: number) => z._default(wholeBetween(1, max), standard);
 const described = <T extends z.ZodMiniType>(schema: T, description: string): T => schema.check(z.describe(description));
 
 const overrideSchema = z.strictObject({
@@ -41,7 +41,7 @@ export const settingsSchema = z.strictObject(
     ),
     syncInterval: described(whole(86_400, 60), "A batch ends after this many seconds."),
     pollInterval: described(
-      z.optional(wholeUpTo(86_400)),
+      z.optional(wholeBetween(1, 86_400)),
       "Seconds between looks at the slot, and never more than syncInterval: 10 on Lambda, 1 under `walhouse run`.",
     ),
     copyConnections: described(whole(100, 3), "Postgres connections for copies, each in an invocation of its own."),
@@ -68,7 +68,7 @@ export const settingsSchema = z.strictObject(
         z.strictObject({
           alarmEmail: described(z.optional(text), "An address to subscribe to the alarms."),
           memoryMb: described(
-            z.optional(wholeUpTo(10_240, 512)),
+            z.optional(wholeBetween(512, 10_240)),
             "The memory of the poller, batch-sync and copy functions. Without it, they have 1024, 2048 and 2048.",
           ),
           vpc: described(z.optional(z.strictObject({ subnets: list, securityGroups: list })), "An existing VPC."),

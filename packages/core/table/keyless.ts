@@ -38,7 +38,7 @@ export const isLoadedSince = ({ keyless }: Replica, position: Position): boolean
 /** The smallest table still costs some statements on both sides. */
 const LEAST_RELOAD_MS = 250;
 
-/** The rest that a table owes after a reload. The `otherReloads` that are being reloaded too share one budget with it. */
+/** The rest that a table owes after a reload. It shares one budget with `otherReloads` more tables. */
 export function restAfterReload(readMs: number, otherReloads: number): number {
   const spentMs = Math.max(readMs, LEAST_RELOAD_MS);
   return (spentMs + restAfterRepeating(spentMs)) * (otherReloads + 1) - spentMs;

@@ -1,4 +1,4 @@
-/** A Postgres type, reduced to what decides how its text is read. Domains are already resolved. */
+/** A Postgres type, reduced to what decides how its values are read. Domains are already resolved. */
 export interface ValueType {
   /** `pg_type.typname` for a built-in type; else "hstore", "vector", "enum" or "other". For an array, its element's. */
   base: string;
@@ -8,7 +8,7 @@ export interface ValueType {
   delimiter?: string;
 }
 
-/** How one column's values get from Postgres text into ClickHouse. */
+/** How one column's values get from Postgres into ClickHouse. */
 export interface ColumnFormat {
   source: ValueType;
   /** The ClickHouse type, without the `Nullable` that `nullable` adds. Arrays ignore `nullable`. */

@@ -1,10 +1,7 @@
-import type { Replica } from "../../core/table/replica.ts";
 import type { Migration } from "../../plan/migration-files.ts";
 import type { Plan } from "../../plan/report.ts";
-import { allEntries } from "../../stores/document.ts";
 import type { Runtime } from "../runtime.ts";
-import { unlessNotSetUp } from "./control.ts";
-import { savedCatalog } from "./preflight.ts";
+import { savedCatalog, savedReplicas } from "./saved-state.ts";
 
 export interface PlanOptions {
   /** An empty database to rehearse in. Without it or `WALHOUSE_SHADOW_URL`, a temporary server is started. */
@@ -12,9 +9,6 @@ export interface PlanOptions {
   /** Ends the plan early. It still cleans up. */
   signal?: AbortSignal;
 }
-
-const savedReplicas = ({ state }: Runtime): Promise<Replica[]> =>
-  unlessNotSetUp(async () => [...(await state.sync.read(allEntries)).entries.values()], []);
 
 export async function plan(
   runtime: Runtime,

@@ -22,9 +22,8 @@ import { leftOutFindings, unmatchedFinding } from "../../postgres/checks/selecti
 import { slotBlockerFindings } from "../../postgres/checks/slot-blockers.ts";
 import type { Session } from "../../postgres/connection/session.ts";
 import { serverFindings } from "../../postgres/preflight.ts";
-import { allEntries } from "../../stores/document.ts";
 import type { Runtime } from "../runtime.ts";
-import { unlessNotSetUp } from "./control.ts";
+import { savedCatalog } from "./saved-state.ts";
 import { refuseOthersSlot } from "./slot-owner.ts";
 import { tableNotes } from "./table-status.ts";
 
@@ -57,12 +56,6 @@ function countFinding(planned: Planned[], leftOut: LeftOut[]): Finding {
   return tableError("There is no table to replicate, so nothing would reach ClickHouse", {
     fix: "Correct `tables`, or mend what keeps the selected tables out.",
   });
-}
-
-/** What the pipe has seen so far: the settings follow renames by it, and no script may publish whole what was filtered. */
-export async function savedCatalog({ state }: Runtime): Promise<{ entries: SourceTable[]; filtered: string[] }> {
-  const saved = await unlessNotSetUp(() => state.poller.read(allEntries), undefined);
-  return { entries: [...(saved?.entries.values() ?? [])], filtered: saved?.overview?.filtered ?? [] };
 }
 
 /** A pipe that has a checkpoint is left to its poller, which a look at the slot would hold up. */

@@ -15,8 +15,8 @@ async function describe({ runtime }: Host, replica: Replica, found: KeylessCompa
   const surplus = rows.clickhouse - rows.postgres;
   const difference =
     surplus === 0
-      ? ({ key: [], kind: "different", columns } as const)
-      : ({ key: [], kind: surplus > 0 ? "extra" : "missing", rows: Math.abs(surplus) } as const);
+      ? ({ kind: "different", columns } as const)
+      : ({ kind: surplus > 0 ? "extra" : "missing", rows: Math.abs(surplus) } as const);
   const retains = table && replica.retained.length > 0;
   return {
     rows: rows.postgres + expired,

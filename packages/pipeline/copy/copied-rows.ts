@@ -18,7 +18,7 @@ interface CopiedRows {
 /** The way of a copy's rows into a table. */
 export function copiedRows(runtime: Runtime, table: TargetTable): CopiedRows {
   const { layout } = table;
-  const inserter = new Inserter(runtime, table, true);
+  const inserter = new Inserter(runtime, table, { binary: true });
   const [live, dropped] = [false, true].map((gone) =>
     inserter.block.writers.filter((_, index) => layout.columns[index]?.dropped === gone),
   ) as [ColumnWriter[], ColumnWriter[]];

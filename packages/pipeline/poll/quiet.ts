@@ -27,5 +27,6 @@ export async function quietAtMs(
   if (!slot || slot.lost || slot.confirmedLsn !== lsnOf(position) || slot.heldBytes > MOST_HELD_BYTES) return undefined;
   // A copy cannot start until the stream moves on, and only a later segment shows that the last one was lost.
   const applied = await state.sync.head();
-  return applied && !applied.busy && applied.cursor >= released ? now.getTime() : undefined;
+  const isApplied = applied && !applied.busy && applied.cursor >= released;
+  return isApplied || (await state.control.head())?.paused ? now.getTime() : undefined;
 }

@@ -14,7 +14,7 @@ import { writeChanges } from "./rows/write-changes.ts";
 import type { SyncRun } from "./run.ts";
 
 /** With the key of a row that was written, if there is one that can be looked up. */
-type Written = WriteOutcome & { lastKey?: string[] };
+type Applied = WriteOutcome & { lastKey?: string[] };
 
 async function applyByKey(
   run: SyncRun,
@@ -22,7 +22,7 @@ async function applyByKey(
   table: TargetTable,
   sections: Section[],
   after: Position,
-): Promise<Written> {
+): Promise<Applied> {
   const { settings, target } = run.runtime;
   const expiry = expirySql(run.ttls.get(table.uuid ?? "") ?? "");
   const { rows, onlyInserts, changedKeys, ...applied } = await writeChanges(run.runtime, {
@@ -47,7 +47,7 @@ async function applyAppends(
   table: TargetTable,
   sections: Section[],
   after: Position,
-): Promise<Written> {
+): Promise<Applied> {
   const { rows, ...outcome } = await appendChanges(runtime, table, sections, after);
   return { ...outcome, lastKey: rows > 0 ? [] : undefined };
 }

@@ -11,7 +11,7 @@ const SERVER_WIDE_CALL = /\bpg_(terminate_backend|cancel_backend|reload_conf|\w*
 
 /** These could reach a real database or a real file from any server. */
 const OUTWARD = /^(COPY |(CREATE|ALTER|DROP) (SUBSCRIPTION|TABLESPACE) )/;
-const OUTWARD_ANYWHERE = /\bdblink|\bUSER\s+MAPPING\b/i;
+const OUTWARD_ANYWHERE = /\bdblink\w*"?\s*\(|\bEXTENSION\b[^;]*\bdblink\b|\b(CREATE|ALTER|DROP)\s+USER\s+MAPPING\b/i;
 
 const DEFINES_ROUTINE = /^CREATE (OR REPLACE )?(FUNCTION|PROCEDURE) /;
 
@@ -41,7 +41,7 @@ export function whatIsLacking(
     return "the source's rows";
   if (shared && /^role .* does not exist/.test(message)) return "the source's roles";
   if (/^tablespace .* does not exist/.test(message)) return "the source's tablespaces";
-  if (OUTWARD_ANYWHERE.test(message)) return "the source's ways to other servers";
+  if (/\bdblink|^user mapping/.test(message)) return "the source's ways to other servers";
   const missing = /^(?:relation|table) "(.*)" does not exist/.exec(message)?.[1];
   const isUnreadable = unreadable.some((table) => table === missing || parseTableName(table).name === missing);
   return isUnreadable ? "the tables that this role may not read" : undefined;

@@ -58,6 +58,6 @@ export async function mayBePrefilled(locks: LockBudget, oid: number): Promise<bo
         NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = $1 AND attnum > 0 AND xmin = a.xmin AND cmin = a.cmin) AS standalone
       FROM pg_attribute a WHERE attrelid = $1 AND attname = 'ctid')
     SELECT FROM ${from} t, born WHERE t.xmin = born.xid OR EXISTS (SELECT FROM links WHERE age(links.xid) < age(born.xid)
-      OR standalone AND t.cmin::text::int8 BETWEEN born.command + 1 AND links.command - 1) LIMIT 1`;
+      OR born.standalone AND t.cmin::text::int8 BETWEEN born.command + 1 AND links.command - 1) LIMIT 1`;
   return (await probe(locks, oid, sql, [oid])) ?? true;
 }

@@ -11,9 +11,9 @@ import {
   type RowDigest,
 } from "../checksums.ts";
 import { array, digest as digestOf, field, keyText, leadingBits, md5, printedOrNull } from "./canonical.ts";
-import { scanPages } from "./page-scan.ts";
+import { queryByPages } from "./page-scan.ts";
 
-export interface SourceTable {
+export interface PostgresTable {
   schema: string;
   name: string;
   partitioned: boolean;
@@ -51,7 +51,11 @@ export interface PostgresChecksums extends Checksums {
   texts(keys: string[][], columns: LayoutColumn[]): Promise<{ key: string[]; texts: (string | null)[] }[]>;
 }
 
-export async function postgresChecksums(query: Query, source: SourceTable, layout: Layout): Promise<PostgresChecksums> {
+export async function postgresChecksums(
+  query: Query,
+  source: PostgresTable,
+  layout: Layout,
+): Promise<PostgresChecksums> {
   const table = `${pg.escapeIdentifier(source.schema)}.${pg.escapeIdentifier(source.name)}`;
   const from = `${source.partitioned ? "" : "ONLY "}${table} t`;
   const { filter = "true" } = source;
@@ -79,13 +83,13 @@ export async function postgresChecksums(query: Query, source: SourceTable, layou
 
   return {
     sums: () =>
-      scanPages<BucketSum>(
+      queryByPages<BucketSum>(
         query,
         table,
         `SELECT ${bucket} AS bucket, count(*)::int AS rows, sum(${digest})::text AS sum FROM ${inPages} GROUP BY ${bucket}`,
       ),
     digests: (buckets) =>
-      scanPages<RowDigest>(
+      queryByPages<RowDigest>(
         query,
         table,
         `SELECT ${keyAndDigest} FROM ${inPages} AND ${bucket} = ANY('{${buckets.join()}}')`,

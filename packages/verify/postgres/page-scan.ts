@@ -14,7 +14,7 @@ const LEAF_PAGES = `
  * Runs `select` on one range of pages after another, given as the tids $1 and $2. Unlike ranges of keys, this reads
  * the disk in order and needs no operator of the key's type. A row that is written meanwhile may be seen twice or never.
  */
-export async function* scanPages<Row>(query: Query, table: string, select: string): AsyncGenerator<Row[]> {
+export async function* queryByPages<Row>(query: Query, table: string, select: string): AsyncGenerator<Row[]> {
   const leaves = await query<{ pages: number | null }>(LEAF_PAGES, [table]);
   let budget = FIRST_STEP_PAGES;
   for (let page = 0; ; ) {

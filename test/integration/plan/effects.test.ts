@@ -29,6 +29,7 @@ test("each kind of migration gets its effect", async () => {
     "ALTER TABLE orders ADD _version int": ["public.orders pause"],
     "DROP TABLE shops; CREATE TABLE shops (id text PRIMARY KEY)": ["public.shops copy"],
     "BEGIN; DROP TABLE shops; ROLLBACK": [],
+    "ALTER TABLE shops -- for the user mapping\n ADD dblink_url text": ["public.shops alter"],
     "BEGIN; CREATE INDEX CONCURRENTLY ON orders (total); COMMIT": ["refused"],
     "ALTER TABLE orders ADD FOREIGN KEY (total) REFERENCES shops; INSERT INTO orders (id, total) VALUES (0, 7)": [],
   };
@@ -132,6 +133,20 @@ test("a table with no key is copied for an update, and not for an insert", async
     "public.log copy",
     "public.shops copy",
   ]);
+});
+
+test("a partition with no key that is truncated and filled at once is announced to wait for a refresh", async () => {
+  const { pipe, plan } = await shop(
+    { keyless: "replicate" },
+    `CREATE TABLE log (day int, standalone bool) PARTITION BY LIST (day); CREATE TABLE one PARTITION OF log FOR VALUES IN (1);
+     CREATE TABLE two PARTITION OF log FOR VALUES IN (2); INSERT INTO log VALUES (1), (2)`,
+  );
+  const sql = "TRUNCATE one; INSERT INTO log VALUES (1)";
+  expect((await plan(sql)).tables).toMatchObject([
+    { atStake: [expect.stringMatching(/waits for `walhouse refresh`/)] },
+  ]);
+  await migrate(pipe, sql);
+  expect((await pipe.table("public.log")).state).toBe("needs-refresh");
 });
 
 test("no way of writing hides a reload", async () => {
