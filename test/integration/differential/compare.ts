@@ -19,14 +19,16 @@ export function watchQueue(pipe) {
 }
 
 const asText = [(name) => `${name}::text`, (name) => `toString(${name})`];
+/** ClickHouse prints no trailing zeros. */
+const asDecimal = [(name) => `trim_scale(${name})::text`, asText[1]];
 const asMicroseconds = [
   (name) => `(extract(epoch FROM ${name}) * 1e6)::int8::text`,
   (name) => `toString(toUnixTimestamp64Micro(${name}))`,
 ];
 const SPELLINGS = {
-  ...Object.fromEntries(
-    ["int4", "int8", "nested", "stage", "duo", "numeric(9,2)", "numeric(14,2)"].map((type) => [type, asText]),
-  ),
+  ...Object.fromEntries(["int4", "int8", "nested", "stage", "duo"].map((type) => [type, asText])),
+  "numeric(9,2)": asDecimal,
+  "numeric(14,2)": asDecimal,
   ...Object.fromEntries(
     ["text", "varchar(40)", "label"].map((type) => [
       type,
