@@ -87,6 +87,9 @@ class History {
   }
 
   async restore() {
+    // Exclusions outlive a restore by their names, and no poll sees the names in a table that is not selected.
+    const hidesSecret = ({ away, columns }) => away && columns.some(({ type }) => type === "secret");
+    if ((await this.database.tables()).some(hidesSecret)) return;
     await this.open.end(this.database);
     // An exclusion follows a rename only if a poll has seen it.
     await this.call("poller");
@@ -219,9 +222,12 @@ class History {
 
     const statuses = await this.mend();
     await this.retention.check(pipe, await database.tables());
-    const retaining = statuses.filter(
-      ({ state, notes }) => state !== "stopped" && notes.some((note) => note.includes("rows are kept")),
-    );
+    const noting = (text) =>
+      statuses.filter(({ state, notes }) => state !== "stopped" && notes.some((note) => note.includes(text)));
+    // With no key, such rows may be retained or live. `verify` says so, and compares nothing.
+    const inDoubt = noting("truncated and filled again at once");
+    if (inDoubt.length > 0) await pipe.refresh(...inDoubt.map(({ table }) => table));
+    const retaining = noting("rows are kept");
     if (retaining.length > 0) {
       assert.deepEqual(await pipe.differences(), [], "Rows differ that are not retained");
       await pipe.refresh(...retaining.map(({ table }) => table));
