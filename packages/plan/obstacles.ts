@@ -55,13 +55,23 @@ async function requireRetainedFit(
   await planCarry(old, layout, table, retained).rehearse(target);
 }
 
+/** A table that is replicated already keeps its own additions when it takes the name of one that has stopped. */
+async function additionsLost(target: Target, displaced: Replica, kept: Addition[]): Promise<string[]> {
+  const [layout, definition] = [targetOf(displaced)?.layout, await readDefinition(target, displaced.targetName)];
+  if (!layout || !definition) return [];
+  return additionsOf(definition, { uuid: definition.uuid, layout, sameSource: "known" })
+    .filter(({ sql }) => !kept.some((addition) => addition.sql === sql))
+    .map((addition) => `${describeAddition(addition)} of ${definition.name} is lost, unless you add it to this table`);
+}
+
 /**
  * Throws what would pause the table. Otherwise it returns what is at stake among the additions and the views, in words.
- * `existing` is all that ClickHouse has, by name.
+ * `existing` is all that ClickHouse has, by name. `stopping` are the tables that the migration drops or leaves out.
  */
 export async function tryInClickHouse(
   target: Target,
   existing: Map<string, ExistingTable>,
+  stopping: Replica[],
   { before, after, altered }: Prediction,
 ): Promise<string[]> {
   const [old, table] = [before && targetOf(before), after && targetOf(after)];
@@ -82,10 +92,12 @@ export async function tryInClickHouse(
   const isHolder = table.filled && holder?.name === name;
   if (holder && !isHolder) await requireViewsFit(target, holder.name, table, additions);
   const orphaned = definition && definition.name !== after.targetName ? await viewsOn(target, definition.name) : [];
-  const viewNotes = orphaned.map(
-    (view) => `materialized view ${view.name} reads it by its old name, and must be created again`,
-  );
-  if (table.filled) return viewNotes;
+  const displaced = stopping.find(({ targetName }) => targetName === after.targetName && targetName !== name);
+  const notes = [
+    ...orphaned.map((view) => `materialized view ${view.name} reads it by its old name, and must be created again`),
+    ...(displaced ? await additionsLost(target, displaced, additions) : []),
+  ];
+  if (table.filled) return notes;
 
   const [refusal] = (await tryLayouts(target, [table.layout])).values();
   if (refusal) throw new WalhouseError("CLICKHOUSE_REJECTED", refusal);
@@ -93,5 +105,5 @@ export async function tryInClickHouse(
   const adapted = adapt(additions, renamesBetween(predecessor.layout, table.layout));
   await requireAdditionsFit(target, table, adapted, definition.name);
   if (old) await requireRetainedFit(target, definition, old.layout, after);
-  return [...viewNotes, ...adapted.map((addition) => `${describeAddition(addition)} is carried over to the new table`)];
+  return [...notes, ...adapted.map((addition) => `${describeAddition(addition)} is carried over to the new table`)];
 }

@@ -53,9 +53,10 @@ async function withObstacles(
         { ...table, ours: table.ours || known.has(table.uuid) },
       ]),
     );
+    const stopping = planned.flatMap(({ prediction: { before, gone } }) => (gone && before) || []);
     for (const each of toTry) {
       signal?.throwIfAborted();
-      each.table = await tryInClickHouse(target, existing, each.prediction).then(
+      each.table = await tryInClickHouse(target, existing, stopping, each.prediction).then(
         (carried) => ({ ...each.table, atStake: [...each.table.atStake, ...carried] }),
         (error: unknown) => {
           if (!(error instanceof WalhouseError) || scopeOf(error.code) !== "table" || error.code === "CLICKHOUSE_BUSY")

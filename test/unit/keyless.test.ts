@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { isBusy } from "../../packages/core/table/condition.ts";
 import { syncedToMs } from "../../packages/core/table/freshness.ts";
 import { restAfterReload } from "../../packages/core/table/keyless.ts";
 import { at, catalog, fc, leaf, reading } from "./support/fixtures.ts";
@@ -49,4 +50,22 @@ test("a change during a reload lets it end, and the table is then as fresh as th
   expect(table.reconcile().advance().state).toBe("stale");
   expect(syncedToMs(table.replica, 500_000)).toBe(99_000);
   expect(table.effects.filter(({ metric }) => metric === "Refreshes")).toEqual([]);
+});
+
+const partitioned = (filenode) => ({ ...log(), partitioned: true, leaves: [leaf(2, { filenode, writes: 0 })] });
+const REWRITTEN = { replaced: [2], prefilled: new Set([2]) };
+
+test("a partition that is rewritten during the first copy starts it over, and nothing is retained", () => {
+  const table = new Table({}, partitioned(2)).follow().on({ kind: "target-created", uuid: "first" }).advance();
+  const { copy } = table.phase;
+  table.follow(partitioned(9), REWRITTEN);
+  expect([table.state, table.replica.retained]).toEqual(["copying", []]);
+  expect(table.phase.copy.id).not.toBe(copy.id);
+});
+
+test("a reload that must wait to be asked for leaves batch-sync nothing to do", () => {
+  const table = Table.streaming({}, partitioned(2));
+  table.on({ kind: "reload-requested" }).follow().on({ kind: "target-created", uuid: "next" }).advance();
+  table.follow(partitioned(9), REWRITTEN);
+  expect([table.state, isBusy(table.replica, "auto")]).toEqual(["needs-refresh", false]);
 });

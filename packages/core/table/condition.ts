@@ -50,7 +50,8 @@ function hasWork(replica: Replica): boolean {
   if (replica.parked || needsAltering(target)) return true;
   if (replica.phase.kind === "needs-rebuild" || replica.phase.kind === "stopped") return false;
   if (jobs.length > 0) return jobs.some((job) => !job.failing);
-  return replica.discards.length > 0 || (needsPlacing(target) && !target.blocked);
+  // A table that is not full may have to wait for its name, and no copy is filling this one.
+  return replica.discards.length > 0 || (target.filled && needsPlacing(target) && !target.blocked);
 }
 
 /** Whether batch-sync has something to do for it, other than to apply new changes or to retry. */

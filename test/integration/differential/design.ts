@@ -26,18 +26,33 @@ const ADDITIONS = [
   ["MODIFY COMMENT 'mine'", "COMMENT 'mine'"],
 ];
 
-/** Returns a function that checks, given the tables of that time, that the additions are still there. */
-export async function addToTable(pipe, { oid, name }, random) {
-  const chosen = ADDITIONS.filter(() => random.chance(0.5));
-  for (const [command] of chosen) await pipe.clickhouse(`ALTER TABLE ${name} ${command} SETTINGS mutations_sync = 2`);
-  return async (tables) => {
-    const now = tables.find((table) => table.oid === oid);
-    if (!now || chosen.length === 0) return;
+/** What a user has added to one table in ClickHouse, and must go on finding there. */
+export class Additions {
+  #chosen: string[][] = [];
+  #table;
+
+  async add(pipe, table, random) {
+    this.#table = table;
+    this.#chosen = ADDITIONS.filter(() => random.chance(0.5));
+    for (const [command] of this.#chosen)
+      await pipe.clickhouse(`ALTER TABLE ${table.name} ${command} SETTINGS mutations_sync = 2`);
+  }
+
+  /** While the table is not selected, another may take its name. Its table in ClickHouse is then dropped. */
+  noteTables(tables) {
+    const now = tables.find(({ oid }) => oid === this.#table.oid);
+    if (now && !now.away) this.#table = now;
+    else if (tables.some(({ name, away }) => !away && name === this.#table.name)) this.#chosen = [];
+  }
+
+  async check(pipe, tables) {
+    const now = tables.find(({ oid }) => oid === this.#table.oid);
+    if (!now || this.#chosen.length === 0) return;
     const [[sql]] = await pipe.clickhouse(`SHOW CREATE TABLE ${now.name}`);
     assert.deepEqual(
-      chosen.filter(([, sign]) => !sql.includes(sign)),
+      this.#chosen.filter(([, sign]) => !sql.includes(sign)),
       [],
       `${now.name} has lost additions`,
     );
-  };
+  }
 }

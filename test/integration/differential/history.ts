@@ -6,7 +6,7 @@ import { Random } from "../../support/random.ts";
 import { FUNCTIONS, MARKER, SETUP } from "./column-types.ts";
 import { assertEqual, assertTruthful, watchQueue } from "./compare.ts";
 import { Database } from "./database.ts";
-import { addToTable, randomSettings } from "./design.ts";
+import { Additions, randomSettings } from "./design.ts";
 import { dumpAndRestore, filteredTable, OpenTransaction } from "./events.ts";
 import { DISRUPTIVE, HARMLESS, KEEPING_ROWS, scene } from "./migrations.ts";
 import { Retention } from "./retention.ts";
@@ -21,6 +21,7 @@ const isHarmless = (seed) => seed % 3 === 0;
 
 class History {
   retention = new Retention();
+  additions = new Additions();
   open = new OpenTransaction();
 
   constructor(pipe, database, random, harmless) {
@@ -211,13 +212,16 @@ class History {
     await this.begin();
     const leaks = watchQueue(pipe);
     await pipe.setup();
-    const checkAdditions = await addToTable(pipe, (await database.tables())[0], random);
+    await this.additions.add(pipe, (await database.tables())[0], random);
     pipe.host.triggers = false;
     if (!this.harmless && random.chance(0.3)) {
       database.history.push("-- refresh t0");
       await pipe.refresh("t0");
     }
-    for (let step = 0; step < STEPS; step++) await this.step();
+    for (let step = 0; step < STEPS; step++) {
+      await this.step();
+      this.additions.noteTables(await database.tables());
+    }
     await this.checkAppends();
 
     const statuses = await this.mend();
@@ -233,7 +237,7 @@ class History {
       await pipe.refresh(...retaining.map(({ table }) => table));
     }
     await assertEqual(pipe, database);
-    await checkAdditions(await database.tables());
+    await this.additions.check(pipe, await database.tables());
     assert.deepEqual(leaks, [], "A withheld value was queued");
     if (this.harmless) assert.equal(pipe.metrics.Refreshes, 0, "A harmless migration caused a refresh");
   }

@@ -104,6 +104,17 @@ test("a view, a projection, an addition and a foreign table are found, and Click
   expect(await tablesOf(pipe)).toEqual([expect.stringMatching(/^.inner/), "notes", "orders", "shops", "theirs"]);
 });
 
+test("the additions of a dropped table are at stake when a replicated table takes its name", async () => {
+  const { pipe, plan } = await shop();
+  await pipe.clickhouse("ALTER TABLE orders ADD INDEX by_id id TYPE minmax, MODIFY TTL _synced_at + INTERVAL 9 YEAR");
+  await pipe.clickhouse("ALTER TABLE shops ADD INDEX by_id id TYPE minmax");
+  const { tables } = await plan("DROP TABLE orders; ALTER TABLE shops RENAME TO orders");
+  expect(tables.flatMap(({ atStake }) => atStake)).toEqual([
+    "the TTL of orders is lost, unless you add it to this table",
+    expect.stringMatching(/takes the place of a dropped table/),
+  ]);
+});
+
 test("retained rows are at stake, and only an attached partition is copied", async () => {
   const { pipe, plan } = await shop(
     { tables: ["events"] },

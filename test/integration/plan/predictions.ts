@@ -5,7 +5,7 @@ import { Random } from "../../support/random.ts";
 import { lendShadow } from "../../support/shadow.ts";
 import { FUNCTIONS, SETUP } from "../differential/column-types.ts";
 import { Database } from "../differential/database.ts";
-import { addToTable, randomSettings } from "../differential/design.ts";
+import { Additions, randomSettings } from "../differential/design.ts";
 import { DISRUPTIVE, HARMLESS, KEEPING_ROWS, scene } from "../differential/migrations.ts";
 import { COLUMN_NAMES, createTable, ODD_NAMES, TABLE_NAMES } from "../differential/tables.ts";
 import { insert } from "../differential/writes.ts";
@@ -122,7 +122,7 @@ export async function checkPredictions(stackEnv, seed, count, tally) {
     await database.run("ANALYZE");
     await pipe.setup();
     const replicated = (await database.tables()).filter(({ keyless }) => !keyless || settings.keyless === "replicate");
-    if (replicated[0]) await addToTable(pipe, replicated[0], random);
+    if (replicated[0]) await new Additions().add(pipe, replicated[0], random);
     if (replicated[0]) await addObstacle(pipe, replicated.at(-1), random);
     for (let left = count; left > 0; left--) {
       const sql = await randomMigration(database, random);

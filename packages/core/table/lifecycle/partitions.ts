@@ -29,6 +29,9 @@ const defaultsCovering = (departed: Bounded[], leaves: Leaf[]): Leaf[] =>
 
 function retain(draft: Draft, region: Region, leaves: Leaf[]): void {
   const { retained, phase, keyless } = draft.replica;
+  // With no key, a first copy starts over in a new table. Readers saw none of its rows, so there are none to keep.
+  const target = targetOf(draft.replica);
+  if (keyless && target?.uuid && !target.filled && !target.predecessor) return;
   // Joined, an older region would take in the live rows that a default partition has got since. A reload would double them.
   const staysApart = keyless && region.cause === "departure" && defaultsCovering([region], leaves).length > 0;
   draft.set({ retained: staysApart ? [...retained, region] : withRegion(retained, region, leaves) });
