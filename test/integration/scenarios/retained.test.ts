@@ -119,6 +119,22 @@ test("a TRUNCATE of the whole table spares the partitions that had left", async 
   expect(await ids(pipe)).toEqual([2, 3]);
 });
 
+test.for([
+  ["as standard", {}, [6], 0],
+  ["under delete", DELETING, [6], 0],
+  ["when a TRUNCATE is ignored", { truncate: "ignore" }, [1, 2, 3, 4, 5, 6], 5],
+])("%s, a TRUNCATE of the table does not hide a later one of a partition", async ([, settings, left, retained]) => {
+  const pipe = await newPipe(settings);
+  await begin(pipe, EVENTS);
+  await migrate(
+    pipe,
+    "TRUNCATE events; INSERT INTO events VALUES ('2026-01-05', 5, ''), ('2026-02-06', 6, '')",
+    "TRUNCATE m1",
+  );
+  expect(await ids(pipe)).toEqual(left);
+  await expectRetained(pipe, retained);
+});
+
 test("a refresh that could not spare a hash partition's rows waits to be asked", async () => {
   const pipe = await newPipe();
   await begin(pipe, HASHED);

@@ -132,16 +132,28 @@ export function noteProgress(
 /**
  * Rows from before a TRUNCATE have lower versions than all after it, so a sweep applies it at its place. It also ends
  * the copies under way: every row that the table has since then comes with the stream.
+ *
+ * The catalog runs ahead of the stream, and shows a table's TRUNCATE as one of each partition. So a region that ends
+ * after the TRUNCATE may be only that, or may hide a later truncation of one partition. Its partitions are copied
+ * again either way, and what is then left in it is what Postgres lacks. A table with no key is reloaded instead.
  */
 export function truncate(draft: Draft, version: Position): void {
-  // The catalog shows a table's TRUNCATE as one of each partition.
+  const { retained, discards, keyless } = draft.replica;
   const departures = (regions: Region[]): Region[] => regions.filter(({ cause }) => cause === "departure");
-  const [retained, discards] = [departures(draft.replica.retained), departures(draft.replica.discards)];
+  const isLater = ({ before }: Region): boolean => !keyless && before > version;
+  const laterTruncations = [...retained, ...discards].filter(
+    (region) => region.cause === "truncate" && isLater(region),
+  );
   if (draft.context.settings.truncate === "ignore") {
-    const all: Region = { bounds: [], exact: true, before: version, cause: "truncate", note: "a TRUNCATE was ignored" };
-    return draft.set({ retained: [...retained, all], discards });
+    const before = laterTruncations.reduce((highest, region) => latest(highest, region.before), version);
+    const all: Region = { bounds: [], exact: true, before, cause: "truncate", note: "a TRUNCATE was ignored" };
+    return draft.set({ retained: [...departures(retained), all], discards: departures(discards) });
   }
-  draft.set({ floor: version, retained: retained.filter(({ exact }) => exact), discards });
+  draft.set({
+    floor: version,
+    retained: retained.filter((region) => (region.exact ? region.cause === "departure" : isLater(region))),
+    discards: [...departures(discards), ...laterTruncations.filter(({ exact }) => exact)],
+  });
   changeCopies(draft, (job) => (job.version && job.version < version ? undefined : job));
   draft.changeTarget((target) => withSweep(target, { below: version }, draft.context.newId()));
   draft.log("Truncated");
