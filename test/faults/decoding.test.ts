@@ -54,6 +54,24 @@ test("a value that is too large to print costs a refresh of its own table alone"
   expect(await refreshesOf(pipe)).toEqual([expect.stringMatching(/^public.bad: .*could not be decoded/)]);
 });
 
+// Seed 12196 of the differential test makes PostgreSQL 18.6 fail like this. It depends on where catalog rows happen to lie.
+test("a slot that Postgres can no longer decode is given up, and the gap heals", async () => {
+  const pipe = await withTables(await newAwsPipe());
+  await changeBoth(pipe);
+  let dropped = false;
+  interceptCalls(({ text, client }, proceed) => {
+    dropped ||= text.includes("pg_drop_replication_slot");
+    if (dropped || !text.includes("pg_logical_slot_peek")) return proceed();
+    return client.query(
+      "DO $$ BEGIN RAISE internal_error USING MESSAGE = 'unexpected duplicate for tablespace 0, relfilenumber 16725'; END $$",
+    );
+  });
+  await expect(pollOnce(pipe)).rejects.toThrow("The slot was given up");
+  await pipe.sync();
+  await expectEqual(pipe);
+  expect(pipe.metrics.Gaps).toBeGreaterThan(0);
+});
+
 test("a publication that is renamed and renamed back does not stop the stream", async () => {
   const pipe = await withTables(await newAwsPipe());
   await pipe.postgres(`ALTER PUBLICATION ${pipe.name} RENAME TO aside`);

@@ -103,6 +103,8 @@ const FAILURES: [RegExp, DecodingFailure][] = [
   [/^(22021|22P05)/, "encoding"],
   // A row type that does not match, a value of over 1 GB as text, or a publication that did not exist then.
   [/^(42804|54000|XX000.*invalid memory alloc|42704.*publication)/, "undecodable"],
+  // Postgres cannot find a change's table in the catalog as it was then, as after some rewrites that were rolled back.
+  [/^XX000.*(unexpected duplicate for tablespace|could not map filen|could not open relation with OID)/, "undecodable"],
 ];
 
 export const decodingFailureOf = (error: unknown): DecodingFailure | undefined =>
