@@ -2,6 +2,7 @@
 import { execFileSync } from "node:child_process";
 import path from "node:path";
 import { findPostgres } from "../../../packages/local/postgres-bin.ts";
+import { MARKER } from "./column-types.ts";
 import { Database } from "./database.ts";
 import { noteType } from "./tables.ts";
 import { randomWrite } from "./writes.ts";
@@ -39,12 +40,15 @@ export async function dumpAndRestore(url, database) {
   database.history.push("-- dump and restore");
 }
 
-/** A table whose publication withholds the column `secret`, and the rows whose `id` is above 40. */
+/** A table whose publication withholds the column `secret`, and the rows whose `id` is above 40. One of them is a secret. */
 export const filteredTable = (publication, version) =>
   [
     "CREATE TABLE filtered (id int4 PRIMARY KEY, place int4, secret text, a text)",
     ...Object.entries({ id: "int4", place: "int4", secret: "secret", a: "text" }).map(([name, type]) =>
       noteType("filtered", name, type),
     ),
+    `INSERT INTO filtered VALUES (100, 1, '', '${MARKER}')`,
+    // An update of the key must not bring that row within the filter.
+    `ALTER TABLE filtered ADD CHECK (id > 40 OR a <> '${MARKER}')`,
     `CREATE PUBLICATION ${publication} FOR TABLE filtered (id, place, a) WHERE (id <= 40) WITH (publish_via_partition_root${version >= 180000 ? ", publish_generated_columns = stored" : ""})`,
   ].join("; ");

@@ -3,7 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { catchUp } from "../../../packages/pipeline/api/catch-up.ts";
 import { onEmbeddedStore, openPipe } from "../../support/pipe.ts";
 import { Random } from "../../support/random.ts";
-import { FUNCTIONS, MARKER, SETUP } from "./column-types.ts";
+import { FUNCTIONS, SETUP } from "./column-types.ts";
 import { assertEqual, assertTruthful, watchQueue } from "./compare.ts";
 import { Database } from "./database.ts";
 import { Additions, randomSettings } from "./design.ts";
@@ -55,6 +55,8 @@ class History {
     if (kind === "identity" && !(await this.hasPrimaryKey(where.table))) return;
     // A rewrite destroys the evidence for other changes that the poller has not seen yet.
     const alone = this.harmless && kind === "vacuumFull";
+    // While a transaction is open, no row that is newer than it counts as old, so a rewrite may pass for a TRUNCATE.
+    if (alone) await this.open.end(database);
     // A partition that comes and goes between two polls is never seen.
     if (alone || kind in KEEPING_ROWS) await this.call("poller");
     const measured = kind === "dropPartition" && random.chance(0.6) ? await this.measure(where) : undefined;
@@ -123,7 +125,10 @@ class History {
 
   async call(name) {
     this.database.history.push(`-- ${name}`);
-    await this.pipe.host.call(name, name === "poller" ? { once: true, flush: true } : {});
+    await this.pipe.host.call(name, name === "poller" ? { once: true, flush: true } : {}).catch((error) => {
+      // Postgres itself cannot decode some transactions. The gap must then heal like any other.
+      if (!/slot was given up.*unexpected duplicate/.test(error.message)) throw error;
+    });
   }
 
   /** With no time left, the poller reads the catalog but only the start of the stream, which so falls revisions behind. */
@@ -168,9 +173,7 @@ class History {
     for (const name of TABLE_NAMES.slice(0, random.int(1, 2)))
       await database.run(createTable(name, random, { secret: name === "t0" && random.chance(0.6) }));
     if (random.chance(0.25) && (await database.version()) >= 150000)
-      await database.run(
-        `${filteredTable(pipe.name, await database.version())}; INSERT INTO filtered VALUES (100, 1, '', '${MARKER}')`,
-      );
+      await database.run(filteredTable(pipe.name, await database.version()));
     for (const table of await database.tables()) await database.attempt(insert(table, random, { rows: 25 }));
   }
 
