@@ -1,8 +1,11 @@
 import { catchUp } from "../packages/pipeline/api/catch-up.ts";
-import { listed, medians, seconds } from "./measure.ts";
+import { provision } from "../packages/pipeline/api/setup.ts";
+import { listed, percentile, seconds } from "./measure.ts";
 import { checkEqual, onNewStack } from "./workloads.ts";
 
 const APPENDED = 100_000;
+/** Many, so that their range shows the noise. */
+const APPENDS = 9;
 
 const append = (pipe, rows) =>
   pipe.postgres(`DO $$ BEGIN FOR start IN 1 .. ${rows} BY 1000 LOOP
@@ -15,20 +18,24 @@ const measure = (rows) =>
     await append(pipe, rows);
     await pipe.postgres("VACUUM log");
     await pipe.postgres("CHECKPOINT");
-    const copy = await seconds(() => pipe.setup());
+    await provision(pipe.host);
+    const copy = await seconds(() => catchUp(pipe.host));
     await pipe.clickhouse("OPTIMIZE TABLE log");
     const timeAppend = async () => {
       await append(pipe, APPENDED);
-      return { appending: await seconds(() => catchUp(pipe.host)) };
+      return seconds(() => catchUp(pipe.host));
     };
     await timeAppend();
-    const { appending } = await medians(timeAppend);
+    const times = [];
+    while (times.length < APPENDS) times.push(await timeAppend());
     const comparing = await seconds(() => pipe.sync());
     await checkEqual(pipe, "SELECT count(*), sum(n) FROM log");
     if ((await pipe.table("public.log")).keyless.reloads > 0) throw new Error("The log was reloaded");
     return {
       "first copy": copy,
-      [`appending ${APPENDED.toLocaleString("en")}`]: appending,
+      [`appending ${APPENDED.toLocaleString("en")}`]: percentile(times, 0.5),
+      "the fastest append": percentile(times, 0),
+      "the slowest": percentile(times, 1),
       "the comparison by sync": comparing,
     };
   });
