@@ -108,14 +108,16 @@ async function describe(sides: Sides, confirmed: Sighting[], layout: Layout): Pr
 
 const byKey = new Intl.Collator("en", { numeric: true });
 
-/** Compares the live columns of a table and its replica: by bucket, then by row, then by column. */
+/**
+ * Compares the live columns of a table and its replica: by bucket, then by row, then by column. It catches up only to
+ * settle rows that seem to differ.
+ */
 export async function verifyTable(input: VerifyInput): Promise<Verification> {
   const { catchUp, definition, retained = [] } = input;
   const limits = { ...LIMITS, ...input.limits };
   const expiring = expiringColumns(definition);
   const uncompared = liveColumns(input.layout).filter(({ name }) => expiring.includes(name));
   const layout = { ...input.layout, columns: input.layout.columns.filter((column) => !uncompared.includes(column)) };
-  await catchUp();
   const sides = {
     source: await postgresChecksums(input.postgres, input.source, layout),
     target: clickhouseChecksums(input.clickhouse, { name: input.target, layout, retained }, limits.pieceRows),

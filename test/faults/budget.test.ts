@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { provision } from "../../packages/pipeline/api/setup.ts";
 import { PostgresError } from "../../packages/postgres/connection/errors.ts";
 import { begin, expectSame, migrate } from "../support/expectations.ts";
@@ -166,4 +166,13 @@ test("a batch that ends just before batch-sync lets go of its lease is not left 
   });
   await invoke(pipe, "batch-sync");
   await expectEqual(pipe);
+});
+
+test("verify has all tables checked once, and not again for each that it compares", async () => {
+  const pipe = await newAwsPipe({ keyless: "replicate" });
+  await begin(pipe, "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int); CREATE TABLE c (id int)");
+  await pipe.postgres("INSERT INTO a VALUES (1); INSERT INTO b VALUES (1)");
+  const call = vi.spyOn(pipe.host, "call");
+  expect(await pipe.differences()).toEqual([]);
+  expect(call.mock.calls.filter(([name, event]) => name === "batch-sync" && event.retry)).toHaveLength(1);
 });

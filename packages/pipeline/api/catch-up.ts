@@ -24,6 +24,8 @@ export interface CatchUpOptions {
   goal?: Position;
   /** Has it wait only for these tables. */
   only?: (replica: Replica) => boolean;
+  /** Whether every table has just been checked against ClickHouse, so that it need not be again. */
+  checked?: boolean;
   /** Gets the active tables after each round. */
   onProgress?: (replicas: Replica[], copies: Copies) => void;
 }
@@ -45,7 +47,7 @@ class CatchUp {
   /** When each table had been due for its next try. A later time shows that it has had one since. */
   #tried: Map<number, number | undefined> | undefined;
   /** Whether batch-sync has looked at every table since this began. */
-  #checked = false;
+  #checked: boolean;
   #troubleSinceMs: number | undefined;
   #copiedRows = 0;
   /** The error of an invocation that nobody waited for. */
@@ -55,6 +57,7 @@ class CatchUp {
     this.#host = host;
     this.#options = options;
     this.#goal = options.goal;
+    this.#checked = options.checked ?? false;
   }
 
   async run(): Promise<CaughtUp> {
@@ -190,3 +193,7 @@ class CatchUp {
 
 export const catchUp = (host: Host, options: CatchUpOptions = {}): Promise<CaughtUp> =>
   new CatchUp(host, options).run();
+
+/** For a comparison, which follows a whole catch-up. Checking all tables for each one would take quadratic time. */
+export const catchUpTable = (host: Host, oid: number): Promise<CaughtUp> =>
+  catchUp(host, { only: (replica) => replica.oid === oid, checked: true });

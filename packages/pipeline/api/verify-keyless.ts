@@ -4,7 +4,7 @@ import { isCurrent } from "../../core/table/freshness.ts";
 import { type Replica, targetOf } from "../../core/table/replica.ts";
 import type { KeylessComparison } from "../../verify/keyless.ts";
 import type { Verification } from "../../verify/verify.ts";
-import { catchUp } from "./catch-up.ts";
+import { catchUpTable } from "./catch-up.ts";
 import type { Host } from "./host.ts";
 import { compareReplica, reloadNow, whyUnprovable } from "./prove-keyless.ts";
 
@@ -53,7 +53,7 @@ export async function verifyKeyless(host: Host, first: Replica): Promise<Verific
       return isCurrent(now) && targetOf(now)?.fence === targetOf(replica)?.fence;
     };
     if (found && (await standsStill())) await sleep(host.runtime.tuning.countersLateMs);
-    await catchUp(host, { only });
+    await catchUpTable(host, oid);
     if (!found || !(await standsStill())) continue;
     const detailed = await compareReplica(host, replica, true);
     if (detailed) return describe(host, replica, detailed);

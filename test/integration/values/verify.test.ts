@@ -132,6 +132,7 @@ test("changes in flight are no differences, but a real one among them is", async
     await bench.postgres.query(`UPDATE public.t SET n = 1 WHERE id = 1; DELETE FROM public.t WHERE id = 2;
       INSERT INTO public.t VALUES (11, '', 0) ON CONFLICT DO NOTHING`);
   };
+  await catchUp();
   expect(await bench.verify("t", layout, { catchUp })).toMatchObject({
     differences: [{ key: ["9"], kind: "different", columns: ["v"] }],
     unsettled: 0,
@@ -149,6 +150,7 @@ test("a row that is always ahead of the replica is counted, not reported", async
     await replicate(layout, [1]);
     await bump();
   };
+  await catchUp();
   expect(await bench.verify("t", layout, { catchUp })).toMatchObject({ differences: [], unsettled: 1 });
 });
 
@@ -159,5 +161,6 @@ test("a row that comes and goes between the reads of Postgres is not extra", asy
     await replicate(layout, [4]);
     await bench.postgres.query("DELETE FROM public.t WHERE id = 4");
   };
+  await catchUp();
   expect(await bench.verify("t", layout, { catchUp })).toMatchObject({ differences: [], unsettled: 1 });
 });
