@@ -195,5 +195,4 @@ export const catchUp = (host: Host, options: CatchUpOptions = {}): Promise<Caugh
   new CatchUp(host, options).run();
 
 /** For a comparison, which follows a whole catch-up. Checking all tables for each one would take quadratic time. */
-export const catchUpTable = (host: Host, oid: number): Promise<CaughtUp> =>
-  catchUp(host, { only: (replica) => replica.oid === oid, checked: true });
+export const oneTable = (oid: number): CatchUpOptions => ({ only: (replica) => replica.oid === oid, checked: true });

@@ -12,7 +12,7 @@ import { LONGEST_SNAPSHOT_MS } from "../copy/copy-snapshot.ts";
 import { publishedOf } from "../published.ts";
 import type { Runtime } from "../runtime.ts";
 import type { SyncResult } from "../sync/sync.ts";
-import { type CatchUpOptions, type CaughtUp, catchUp, catchUpTable } from "./catch-up.ts";
+import { type CatchUpOptions, type CaughtUp, catchUp, oneTable } from "./catch-up.ts";
 import { untilFree } from "./control.ts";
 import type { Host } from "./host.ts";
 
@@ -40,7 +40,7 @@ export async function compareReplica(
     definition,
     layout: table.layout,
     retained: replica.retained,
-    catchUp: () => catchUpTable(host, replica.oid),
+    catchUp: () => catchUp(host, oneTable(replica.oid)),
     byColumn,
   }).catch((error: unknown) => {
     if (!hasCode(error, "TARGET_CHANGED", "POSTGRES_BUSY")) throw error;

@@ -4,7 +4,7 @@ import { isCurrent } from "../../core/table/freshness.ts";
 import { type Replica, targetOf } from "../../core/table/replica.ts";
 import type { KeylessComparison } from "../../verify/keyless.ts";
 import type { Verification } from "../../verify/verify.ts";
-import { catchUpTable } from "./catch-up.ts";
+import { catchUp, oneTable } from "./catch-up.ts";
 import type { Host } from "./host.ts";
 import { compareReplica, reloadNow, whyUnprovable } from "./prove-keyless.ts";
 
@@ -35,14 +35,13 @@ async function describe({ runtime }: Host, replica: Replica, found: KeylessCompa
  */
 export async function verifyKeyless(host: Host, first: Replica): Promise<Verification | string> {
   const { oid } = first;
-  const only = (replica: Replica): boolean => replica.oid === oid;
   const latest = async (): Promise<Replica> =>
     (await host.runtime.state.sync.read(() => [oid])).entries.get(oid) ?? first;
   const reason = await whyUnprovable(host.runtime, first);
   if (reason) return reason;
 
   for (let round = 0; round < ROUNDS; round++) {
-    const { problems } = isCurrent(await latest()) ? { problems: [] } : await reloadNow(host, [oid], { only });
+    const { problems } = isCurrent(await latest()) ? { problems: [] } : await reloadNow(host, [oid], oneTable(oid));
     if (problems[0]) return problems[0];
     const replica = await latest();
     if (!replica.keyless) return "it has just gained a key";
@@ -53,7 +52,7 @@ export async function verifyKeyless(host: Host, first: Replica): Promise<Verific
       return isCurrent(now) && targetOf(now)?.fence === targetOf(replica)?.fence;
     };
     if (found && (await standsStill())) await sleep(host.runtime.tuning.countersLateMs);
-    await catchUpTable(host, oid);
+    await catchUp(host, oneTable(oid));
     if (!found || !(await standsStill())) continue;
     const detailed = await compareReplica(host, replica, true);
     if (detailed) return describe(host, replica, detailed);

@@ -9,7 +9,7 @@ import { rowFilterOf } from "../../postgres/replication/row-filter.ts";
 import { allEntries } from "../../stores/document.ts";
 import { type Difference, type Verification, verifyTable } from "../../verify/verify.ts";
 import { publishedOf } from "../published.ts";
-import { catchUp, catchUpTable } from "./catch-up.ts";
+import { catchUp, oneTable } from "./catch-up.ts";
 import { notSetUp } from "./control.ts";
 import { findTables, nameMatcher } from "./find-tables.ts";
 import type { Host } from "./host.ts";
@@ -62,7 +62,7 @@ async function verifyReplica(host: Host, replica: Replica, { onProgress }: Verif
     layout: targetTable.layout,
     retained: replica.retained,
     definition: await readDefinition(target, targetTable.currentName),
-    catchUp: () => catchUpTable(host, replica.oid),
+    catchUp: () => catchUp(host, oneTable(replica.oid)),
     progress: (rows) => onProgress?.(table, rows),
   });
   return { table, outcome: "compared", ...verification };
