@@ -15,7 +15,8 @@ export default async function setup(project: TestProject): Promise<() => Promise
   const dir = fs.mkdtempSync(path.join(os.tmpdir(), "walhouse-test-"));
   // On exit, because an interrupted run skips the teardown.
   process.once("exit", () => fs.rmSync(dir, { recursive: true, force: true, maxRetries: 5 }));
-  const stack = await startStack({ dir, postgresSettings: { fsync: "off" } });
+  // A worker that a fault test has frozen in a session keeps its connection, and one history freezes over 200 at once.
+  const stack = await startStack({ dir, postgresSettings: { fsync: "off", max_connections: 600 } });
   void stack.crashed.then((error) => {
     console.error(error.message);
     process.exitCode = 1;

@@ -1,4 +1,5 @@
-import { expect } from "vitest";
+import pg from "pg";
+import { expect, onTestFinished, vi } from "vitest";
 import { policyOf, toProblem } from "../../../packages/core/errors.ts";
 import { copy } from "../../../packages/pipeline/copy/copy.ts";
 import { poll } from "../../../packages/pipeline/poll/poll.ts";
@@ -17,11 +18,25 @@ const TUNING = { leaseMs: 3_600_000, chunkBytes: 16_384 };
 const END_IDLE_TRANSACTIONS = `SELECT pg_terminate_backend(pid) FROM pg_stat_activity
   WHERE datname = current_database() AND application_name = 'walhouse' AND state = 'idle in transaction'`;
 
+/**
+ * Returns a function that closes the idle connections of each pool used since its last call. Left to the pools' idle
+ * timeouts, the number that frozen workers hold would grow with the speed of the machine.
+ */
+function watchPools() {
+  const connect = vi.spyOn(pg.Pool.prototype, "connect");
+  onTestFinished(() => connect.mockRestore());
+  return async () => {
+    for (const pool of new Set(connect.mock.contexts)) while (pool.idleCount > 0) (await pool.connect()).release(true);
+    connect.mockClear();
+  };
+}
+
 class Player {
   #pipe;
   #saboteur;
   #host;
   #beforeCopy;
+  #closeIdleConnections = watchPools();
   frozen = [];
 
   constructor(pipe, saboteur, beforeCopy) {
@@ -53,6 +68,7 @@ class Player {
       if (wake) {
         this.frozen.push({ hit, wake, runtime, step: this.#saboteur.step });
         this.#host = undefined;
+        await this.#closeIdleConnections();
       }
       await lapseLeases(this.#pipe.host.runtime, [name]);
       this.#saboteur.queue.lapse();
@@ -92,6 +108,8 @@ export async function play({ settings, steps, before = {}, beforeCopy, retained 
   await pipe.host.runtime.stores.provide();
   const saboteur = new Saboteur(fault);
   const player = new Player(pipe, saboteur, beforeCopy);
+  // After a failure, the pipe could not close while frozen workers hold its connections.
+  onTestFinished(() => Promise.all(player.frozen.map(({ wake }) => wake())));
   let gapsInSetup;
   for (const [step, transactions] of Object.entries(steps)) {
     saboteur.step = step;
