@@ -1,12 +1,14 @@
 // The process that stands in for SQS, S3 and DynamoDB. All three live in its memory, so they lose their data together.
 import type { Readable } from "node:stream";
-import { buffer } from "node:stream/consumers";
 import dynalite from "dynalite";
 import { buildApp } from "fauxqs";
+import { growHeapFreely } from "../system/heap.ts";
 import { HOST } from "./ports.ts";
 import { refuseWebPages } from "./web-pages.ts";
 
 const [fauxqsPort, dynalitePort] = process.argv.slice(2).map(Number);
+
+growHeapFreely();
 
 const dynamodb = dynalite({ createTableMs: 0, deleteTableMs: 0, updateTableMs: 0 });
 const fauxqs = buildApp({ logger: false });
@@ -19,7 +21,7 @@ fauxqs.addHook("onSend", async (request, _reply, payload) => {
 
 // Its own parser refuses objects over 11 MiB, which S3 accepts.
 fauxqs.removeContentTypeParser("*");
-fauxqs.addContentTypeParser("*", (_request: unknown, body: Readable) => buffer(body));
+fauxqs.addContentTypeParser("*", async (_request: unknown, body: Readable) => Buffer.concat(await body.toArray()));
 
 for (const server of [dynamodb, fauxqs.server]) {
   refuseWebPages(server);

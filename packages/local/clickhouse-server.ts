@@ -6,6 +6,7 @@ import { text } from "node:stream/consumers";
 import { pipeline } from "node:stream/promises";
 import { createZstdDecompress } from "node:zlib";
 import { Session } from "chdb";
+import { growHeapFreely } from "../system/heap.ts";
 import { insertFromFile, preamble } from "./clickhouse-sql.ts";
 import { HOST } from "./ports.ts";
 import { refuseWebPages } from "./web-pages.ts";
@@ -61,6 +62,8 @@ function fail(response: http.ServerResponse, error: unknown): void {
   const code = message.match(/^Code: (\d+)/)?.[1];
   response.writeHead(500, code ? { "X-ClickHouse-Exception-Code": code } : {}).end(`${message}\n`);
 }
+
+growHeapFreely();
 
 // The engine shuts down with its last session, so this one stays open. It also locks the folder.
 new Session(dataDir).query(`CREATE DATABASE IF NOT EXISTS ${database} ENGINE = Atomic`);
