@@ -7,8 +7,9 @@ export interface LocalEndpoint {
   credentials: { accessKeyId: string; secretAccessKey: string };
 }
 
-/** The SDK waits for ever by default. */
 export const CLIENT_OPTIONS = {
+  cacheMiddleware: true,
+  // The SDK waits for ever by default.
   requestHandler: { connectionTimeout: 5000, requestTimeout: 30_000, throwOnRequestTimeout: true },
 };
 

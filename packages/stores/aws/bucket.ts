@@ -21,6 +21,8 @@ export class Bucket implements BlobStore {
       ...CLIENT_OPTIONS,
       ...local,
       forcePathStyle: Boolean(local ?? process.env.AWS_ENDPOINT_URL_S3),
+      // For each request that asks leave to send its body, the SDK opens a new connection.
+      expectContinueHeader: false,
       // Segments carry a checksum of their own.
       requestChecksumCalculation: "WHEN_REQUIRED",
       responseChecksumValidation: "WHEN_REQUIRED",
