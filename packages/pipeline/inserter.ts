@@ -1,3 +1,4 @@
+import { setImmediate } from "node:timers/promises";
 import { insertSql } from "../clickhouse/ddl/statements.ts";
 import { Block } from "../clickhouse/encode/block.ts";
 import { WalhouseError } from "../core/errors.ts";
@@ -5,6 +6,9 @@ import { free } from "../core/stream/bytes.ts";
 import type { TargetTable } from "../core/table/target-table.ts";
 import type { UnfitCounts } from "../core/table/unfit.ts";
 import type { Runtime } from "./runtime.ts";
+
+/** Encoding this much takes a few milliseconds. No socket is served meanwhile, not even that of the running insert. */
+const SLICE_BYTES = 512 * 1024;
 
 /** Sends the rows written to `block`, in inserts of bounded size. One insert may run while the next is encoded. */
 export class Inserter {
@@ -16,6 +20,8 @@ export class Inserter {
   readonly #runtime: Runtime;
   readonly #table: TargetTable;
   #inserting: Promise<void> = Promise.resolve();
+  /** The size of the block when other work last had a turn. */
+  #yieldedAtBytes = 0;
 
   constructor(runtime: Runtime, table: TargetTable, { binary = false } = {}) {
     this.block = new Block(table.layout, binary);
@@ -25,7 +31,11 @@ export class Inserter {
 
   /** Call it between rows, and wait for what it returns. */
   flushIfFull(): Promise<void> | undefined {
-    return this.block.byteLength < this.#runtime.tuning.insertBytes ? undefined : this.#flush();
+    const { byteLength } = this.block;
+    if (byteLength >= this.#runtime.tuning.insertBytes) return this.#flush();
+    if (byteLength < this.#yieldedAtBytes + SLICE_BYTES) return undefined;
+    this.#yieldedAtBytes = byteLength;
+    return setImmediate();
   }
 
   /** Runs `write`, then sends the rest. Even if it fails, no insert is left running. */
@@ -50,6 +60,7 @@ export class Inserter {
       writer.unfit = 0;
     }
     this.rows += this.block.rows;
+    this.#yieldedAtBytes = 0;
     const [previous, sql, data] = [this.#inserting, insertSql(this.#table, this.distinctKeys), this.block.take()];
     this.#inserting = previous.then(() => this.#runtime.target.insert(sql, data)).then(() => free(data));
     // A failure is met by whoever waits next.
