@@ -55,12 +55,12 @@ class Totals {
 type Sums = { rows: string | number; sums: (string | null)[] };
 
 async function addUpPostgres(
-  { session, from, columns: names }: SnapshotView,
+  { session, from, columns: cells }: SnapshotView,
   columns: LayoutColumn[],
   groups: LayoutColumn[][],
   expiry: Expiry | undefined,
 ): Promise<{ totals: Totals; expired: number }> {
-  const nameOf = (column: LayoutColumn): string => names[columns.indexOf(column)] as string;
+  const nameOf = (column: LayoutColumn): string => cells[columns.indexOf(column)]?.sql as string;
   const digests = groups.map((group) => postgres.digest(group.map((column) => postgres.field(nameOf(column), column))));
   const result = { totals: new Totals(), expired: 0 };
   if (!expiry) {

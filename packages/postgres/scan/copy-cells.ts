@@ -11,11 +11,18 @@ export type CellHandler = (row: Buffer, cells: Tuple) => Promise<void> | undefin
 export interface Cell {
   sql: string;
   binary?: boolean;
+  /** The type's output function, where it can be called by name. */
+  printer?: string | null;
 }
 
-/** `concat` calls the type's output function, which a cast to text need not. IS NULL would take a row of NULLs for none. */
-const selected = ({ sql, binary }: Cell): string =>
-  binary ? sql : `CASE WHEN num_nulls(${sql}) = 0 THEN concat(${sql}) END`;
+/**
+ * `concat` calls any type's output function, which a cast to text need not, but is slower than calling it by name.
+ * IS NULL would take a row of NULLs for none.
+ */
+function selected({ sql, binary, printer }: Cell): string {
+  if (binary) return sql;
+  return printer ? `${printer}(${sql})` : `CASE WHEN num_nulls(${sql}) = 0 THEN concat(${sql}) END`;
+}
 
 export function copyCells(session: Session, select: Cell[], rest: string, onRow: CellHandler): Promise<void> {
   const cells = new Tuple(select.length);

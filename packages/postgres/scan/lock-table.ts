@@ -8,6 +8,8 @@ export interface LockedColumn {
   /** The type to compare values as, and its equality, which an extension keeps outside our search path. */
   comparedAs: string;
   equals: string;
+  /** The type's output function, if it is built in and takes just this type. */
+  printer: string | null;
 }
 
 /** A domain may be over another domain. Values are compared as the type at the bottom, which is what an index holds. */
@@ -17,7 +19,9 @@ const COLUMNS = `
     UNION ALL SELECT attnum, attname, atttypid, typbasetype FROM columns JOIN pg_type t ON t.oid = base WHERE typbasetype <> 0)
   SELECT attnum, attname AS name, atttypid AS "typeOid", format_type(base, -1) AS "comparedAs",
     coalesce((SELECT format('OPERATOR(%s.=)', oprnamespace::regnamespace) FROM pg_operator
-              WHERE oprname = '=' AND oprleft = base AND oprright = base LIMIT 1), '=') AS equals
+              WHERE oprname = '=' AND oprleft = base AND oprright = base LIMIT 1), '=') AS equals,
+    (SELECT typoutput::text FROM pg_proc
+     WHERE oid = typoutput AND proargtypes[0] = base AND pronamespace = 'pg_catalog'::regnamespace) AS printer
   FROM columns JOIN pg_type t ON t.oid = base WHERE typbasetype = 0`;
 
 export interface LockedTable {

@@ -33,7 +33,11 @@ export async function scanPages(
   const found = table && currentColumns(columns, table.columns);
   const isRewritten = table !== undefined && table.filenode !== filenode;
   if (filter && table && found && !isRewritten) {
-    const cells = found.map(({ name }, place) => ({ sql: quoteName(name), binary: columns[place]?.binary }));
+    const cells = found.map(({ name, printer }, place) => ({
+      sql: quoteName(name),
+      printer,
+      binary: columns[place]?.binary,
+    }));
     const pages = `ctid >= '(${fromPage},0)' AND ctid < '(${toPage},0)'`;
     await copyCells(session, cells, `${table.from} WHERE ${pages} AND ${filter}`, onRow);
   }

@@ -3,6 +3,7 @@ import type { LayoutColumn } from "../../core/table/layout.ts";
 import { quoteName, type Session } from "../connection/session.ts";
 import type { Source } from "../connection/source.ts";
 import { type Published, rowFilterOf } from "../replication/row-filter.ts";
+import type { Cell } from "./copy-cells.ts";
 import { type LockedColumn, lockTable } from "./lock-table.ts";
 import { currentColumns } from "./scans.ts";
 
@@ -11,8 +12,8 @@ export interface SnapshotView {
   session: Session;
   /** Ready for a FROM clause, with the alias `t` and the condition that the published rows meet. */
   from: string;
-  /** The wanted columns, ready for a select list. */
-  columns: string[];
+  /** The wanted columns. */
+  columns: Cell[];
   /** As `pg_current_snapshot` prints it, and the source's clock then. */
   snapshot: string;
   timeMs: number;
@@ -44,7 +45,7 @@ export function underOneSnapshot<T>(
         ? await read({
             session,
             from: `${table.populated ? table.from : noRows(found)} t WHERE ${filter}`,
-            columns: found.map(({ name }) => `t.${quoteName(name)}`),
+            columns: found.map(({ name, printer }) => ({ sql: `t.${quoteName(name)}`, printer })),
             snapshot,
             timeMs: now.getTime(),
           })
