@@ -3,12 +3,14 @@ import type { Readable } from "node:stream";
 import dynalite from "dynalite";
 import { buildApp } from "fauxqs";
 import { growHeapFreely } from "../system/heap.ts";
+import { receiveFifoInBatches } from "./fifo-batches.ts";
 import { HOST } from "./ports.ts";
 import { refuseWebPages } from "./web-pages.ts";
 
 const [fauxqsPort, dynalitePort] = process.argv.slice(2).map(Number);
 
 growHeapFreely();
+await receiveFifoInBatches();
 
 const dynamodb = dynalite({ createTableMs: 0, deleteTableMs: 0, updateTableMs: 0 });
 const fauxqs = buildApp({ logger: false });

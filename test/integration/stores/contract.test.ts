@@ -93,12 +93,12 @@ describe.each(Object.keys(ENVIRONMENTS))("the %s stores", (kind) => {
     expect(await state.ids()).toEqual(["item#0"]);
   });
 
-  test("deliver messages in order, and none while an earlier one is hidden", async () => {
+  test("deliver ten messages at a time, in order, and none while an earlier one is hidden", async () => {
     const { queue } = await provided();
     const sent = Array.from({ length: 12 }, (_, n) => `m${n}`);
     for (const body of sent) await queue.send(body);
     const first = await queue.receive(60);
-    expect(bodiesOf(first)).toEqual(sent.slice(0, Math.max(first.length, 1)));
+    expect(bodiesOf(first)).toEqual(sent.slice(0, 10));
     expect([await queue.receive(60), await queue.depth()]).toEqual([[], 12]);
     await queue.hide(first, 0);
     const received = [];
