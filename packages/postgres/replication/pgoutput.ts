@@ -13,7 +13,13 @@ function need(message: Buffer, length: number): void {
   if (message.length < length) throw damaged("a message ends early");
 }
 
-export function readBegin(message: Buffer): { commitLsn: bigint; timeMs: number; xid: number } {
+export interface Begin {
+  commitLsn: bigint;
+  timeMs: number;
+  xid: number;
+}
+
+export function readBegin(message: Buffer): Begin {
   if (message.length !== 21) throw damaged("a BEGIN has the wrong length");
   const timeMs = POSTGRES_EPOCH_MS + Math.floor((message.readInt32BE(9) * 2 ** 32 + message.readUInt32BE(13)) / 1000);
   return { commitLsn: message.readBigUInt64BE(1), timeMs, xid: message.readUInt32BE(17) };

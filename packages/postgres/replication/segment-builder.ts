@@ -6,6 +6,7 @@ import { fullXid, type Snapshot, sees } from "../../core/stream/snapshot.ts";
 import { DELETE, damaged, INSERT, OVERSIZE, TRUNCATE, UPDATE } from "../../core/stream/tuple.ts";
 import {
   BEGIN,
+  type Begin,
   COMMIT,
   checkSkipped,
   ORIGIN,
@@ -56,8 +57,9 @@ export class SegmentBuilder {
   #timeMs = 0;
   /** Changes below this step are on the queue already: the slot may be behind our own position. */
   #firstStep = 0;
-  #openCommit: Commit | undefined;
-  #lastCommit: Commit | undefined;
+  /** The BEGIN of the open transaction, and of the last one that ended. */
+  #open: Begin | undefined;
+  #ended: Begin | undefined;
   readonly #unconverted: boolean;
 
   /** If text comes `unconverted`, all but ASCII is left out, and so is read from Postgres again by key. */
@@ -92,11 +94,12 @@ export class SegmentBuilder {
   cut(): Cut {
     const step = this.inTransaction && this.#step > 0 ? this.#step - STEP.perChange + STEP.after : 0;
     const to = latest(this.#start, positionAt(this.#epoch, this.#lsn, step));
+    const last = step > 0 ? this.#open : this.#ended;
     const cut = {
       to,
       timeMs: this.#timeMs,
       changes: this.changes,
-      lastCommit: step > 0 ? this.#openCommit : this.#lastCommit,
+      lastCommit: last && { at: positionAt(this.#epoch, last.commitLsn), xid: last.xid, timeMs: last.timeMs },
       sections: [...this.#builders.values()].map((builder) => builder.finish()),
     };
     [this.#builders, this.bytes, this.changes] = [new Map(), 0, 0];
@@ -113,7 +116,8 @@ export class SegmentBuilder {
   }
 
   #begin(message: Buffer): void {
-    const { commitLsn, xid, timeMs } = readBegin(message);
+    const begin = readBegin(message);
+    const { commitLsn, xid, timeMs } = begin;
     if (this.inTransaction || commitLsn < this.#lsn) throw damaged("a transaction is out of order");
     this.#xid = fullXid(xid, this.#snapshot);
     this.blocked = !sees(this.#snapshot, this.#xid);
@@ -122,7 +126,7 @@ export class SegmentBuilder {
     this.#lsn = commitLsn;
     this.#step = 0;
     this.#timeMs = timeMs;
-    this.#openCommit = { at: positionAt(this.#epoch, commitLsn), xid, timeMs };
+    this.#open = begin;
     this.#firstStep = commitLsn > this.#startLsn ? 0 : commitLsn < this.#startLsn ? Infinity : stepOf(this.#start);
   }
 
@@ -131,7 +135,7 @@ export class SegmentBuilder {
     if (!this.inTransaction || commitLsn !== this.#lsn || endLsn <= commitLsn) throw damaged("a COMMIT has no BEGIN");
     this.inTransaction = false;
     this.#lsn = endLsn;
-    this.#lastCommit = this.#openCommit;
+    this.#ended = this.#open;
   }
 
   #describe(message: Buffer): Promise<void> | undefined {
