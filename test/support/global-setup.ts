@@ -17,6 +17,9 @@ export default async function setup(project: TestProject): Promise<() => Promise
   process.once("exit", () => fs.rmSync(dir, { recursive: true, force: true, maxRetries: 5 }));
   // A worker that a fault test has frozen in a session keeps its connection, and one history freezes over 200 at once.
   const stack = await startStack({ dir, postgresSettings: { fsync: "off", max_connections: 600 } });
+  // The shell may describe a pipe of its own, as after sourcing the file that `walhouse dev` writes.
+  for (const name of [...Object.keys(stack.env), "WALHOUSE_CONFIG", "WALHOUSE_STATE_DIR", "WALHOUSE_SHADOW_URL"])
+    if (name.startsWith("WALHOUSE_")) delete process.env[name];
   void stack.crashed.then((error) => {
     console.error(error.message);
     process.exitCode = 1;
