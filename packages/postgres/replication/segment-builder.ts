@@ -54,11 +54,10 @@ export class SegmentBuilder {
   #lsn = 0n;
   #step = 0;
   #xid = 0;
-  #timeMs = 0;
   /** Changes below this step are on the queue already: the slot may be behind our own position. */
   #firstStep = 0;
-  /** The BEGIN of the open transaction, and of the last one that ended. */
-  #open: Begin | undefined;
+  /** The BEGIN of the last transaction that began, and of the last that ended. */
+  #begun: Begin | undefined;
   #ended: Begin | undefined;
   readonly #unconverted: boolean;
 
@@ -94,10 +93,10 @@ export class SegmentBuilder {
   cut(): Cut {
     const step = this.inTransaction && this.#step > 0 ? this.#step - STEP.perChange + STEP.after : 0;
     const to = latest(this.#start, positionAt(this.#epoch, this.#lsn, step));
-    const last = step > 0 ? this.#open : this.#ended;
+    const last = step > 0 ? this.#begun : this.#ended;
     const cut = {
       to,
-      timeMs: this.#timeMs,
+      timeMs: this.#begun?.timeMs ?? 0,
       changes: this.changes,
       lastCommit: last && { at: positionAt(this.#epoch, last.commitLsn), xid: last.xid, timeMs: last.timeMs },
       sections: [...this.#builders.values()].map((builder) => builder.finish()),
@@ -117,7 +116,7 @@ export class SegmentBuilder {
 
   #begin(message: Buffer): void {
     const begin = readBegin(message);
-    const { commitLsn, xid, timeMs } = begin;
+    const { commitLsn, xid } = begin;
     if (this.inTransaction || commitLsn < this.#lsn) throw damaged("a transaction is out of order");
     this.#xid = fullXid(xid, this.#snapshot);
     this.blocked = !sees(this.#snapshot, this.#xid);
@@ -125,8 +124,7 @@ export class SegmentBuilder {
     this.inTransaction = true;
     this.#lsn = commitLsn;
     this.#step = 0;
-    this.#timeMs = timeMs;
-    this.#open = begin;
+    this.#begun = begin;
     this.#firstStep = commitLsn > this.#startLsn ? 0 : commitLsn < this.#startLsn ? Infinity : stepOf(this.#start);
   }
 
@@ -135,7 +133,7 @@ export class SegmentBuilder {
     if (!this.inTransaction || commitLsn !== this.#lsn || endLsn <= commitLsn) throw damaged("a COMMIT has no BEGIN");
     this.inTransaction = false;
     this.#lsn = endLsn;
-    this.#ended = this.#open;
+    this.#ended = this.#begun;
   }
 
   #describe(message: Buffer): Promise<void> | undefined {
