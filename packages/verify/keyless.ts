@@ -55,7 +55,7 @@ class Totals {
 type Sums = { rows: string | number; sums: (string | null)[] };
 
 async function addUpPostgres(
-  { session, from, columns: cells }: SnapshotView,
+  { session, from, cells }: SnapshotView,
   columns: LayoutColumn[],
   groups: LayoutColumn[][],
   expiry: Expiry | undefined,

@@ -43,8 +43,7 @@ export async function copySnapshot(
     timeoutMs: timeLeftMs() + tuning.marginMs / 3,
   };
   const reading = inserter.run(() =>
-    underOneSnapshot(source, request, async ({ session, from, columns: found, snapshot, timeMs }) => {
-      const select = found.map((cell, place) => ({ ...cell, binary: columns[place]?.binary }));
+    underOneSnapshot(source, request, async ({ session, from, cells: select, snapshot, timeMs }) => {
       await copyCells(session, select, from, (row, cells) => {
         if (++rows % ROWS_BETWEEN_LOOKS_AT_THE_CLOCK === 0 && timeLeftMs() < 0) throw new OutOfTime();
         writeCells(row, cells);

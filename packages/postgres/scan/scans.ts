@@ -17,6 +17,15 @@ export function currentColumns(wanted: LayoutColumn[], present: Map<number, Lock
     : undefined;
 }
 
+/** The cells that read `wanted` from the table `t`. `found` is what `currentColumns` gave for them. */
+export function cellsOf(wanted: ReadColumn[], found: LockedColumn[]): Cell[] {
+  return found.map(({ name, printer }, place) => ({
+    sql: `t.${quoteName(name)}`,
+    printer,
+    binary: wanted[place]?.binary,
+  }));
+}
+
 /**
  * Reads the rows on some pages, under a snapshot of its own. A row that an update moves to another page may be
  * missed or read twice; the stream has that update, at a higher version than the copy's.
@@ -33,13 +42,8 @@ export async function scanPages(
   const found = table && currentColumns(columns, table.columns);
   const isRewritten = table !== undefined && table.filenode !== filenode;
   if (filter && table && found && !isRewritten) {
-    const cells = found.map(({ name, printer }, place) => ({
-      sql: quoteName(name),
-      printer,
-      binary: columns[place]?.binary,
-    }));
     const pages = `ctid >= '(${fromPage},0)' AND ctid < '(${toPage},0)'`;
-    await copyCells(session, cells, `${table.from} WHERE ${pages} AND ${filter}`, onRow);
+    await copyCells(session, cellsOf(columns, found), `${table.from} t WHERE ${pages} AND ${filter}`, onRow);
   }
   await session.query("COMMIT");
   if (!filter) return "altered";

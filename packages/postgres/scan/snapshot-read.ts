@@ -1,11 +1,10 @@
 // With no key, rows that are read under different snapshots cannot be matched up. So such a table is read in one go.
-import type { LayoutColumn } from "../../core/table/layout.ts";
 import { quoteName, type Session } from "../connection/session.ts";
 import type { Source } from "../connection/source.ts";
 import { type Published, rowFilterOf } from "../replication/row-filter.ts";
 import type { Cell } from "./copy-cells.ts";
 import { type LockedColumn, lockTable } from "./lock-table.ts";
-import { currentColumns } from "./scans.ts";
+import { cellsOf, currentColumns, type ReadColumn } from "./scans.ts";
 
 /** A table as one snapshot sees it. */
 export interface SnapshotView {
@@ -13,7 +12,7 @@ export interface SnapshotView {
   /** Ready for a FROM clause, with the alias `t` and the condition that the published rows meet. */
   from: string;
   /** The wanted columns. */
-  columns: Cell[];
+  cells: Cell[];
   /** As `pg_current_snapshot` prints it, and the source's clock then. */
   snapshot: string;
   timeMs: number;
@@ -32,7 +31,7 @@ const noRows = (columns: LockedColumn[]): string =>
  */
 export function underOneSnapshot<T>(
   source: Source,
-  { published, columns, timeoutMs }: { published: Published; columns: LayoutColumn[]; timeoutMs: number },
+  { published, columns, timeoutMs }: { published: Published; columns: ReadColumn[]; timeoutMs: number },
   read: (view: SnapshotView) => Promise<T>,
 ): Promise<T | undefined> {
   return source.yielding(async (session) => {
@@ -45,7 +44,7 @@ export function underOneSnapshot<T>(
         ? await read({
             session,
             from: `${table.populated ? table.from : noRows(found)} t WHERE ${filter}`,
-            columns: found.map(({ name, printer }) => ({ sql: `t.${quoteName(name)}`, printer })),
+            cells: cellsOf(columns, found),
             snapshot,
             timeMs: now.getTime(),
           })
