@@ -9,7 +9,7 @@ const BACKLOGS = [100_000, 330_000];
 
 /** ClickHouse's MaterializedPostgreSQL engine, on the same tables and WAL. It cannot pause, so it is locked out. */
 function peerOf(pipe, tables) {
-  const url = pipe.env.WALHOUSE_CLICKHOUSE_URL;
+  const url = pipe.clickhouseUrl;
   const until = async (sql, wanted) => {
     for (const end = Date.now() + 600_000; Date.now() < end; await sleep(100))
       if (Number(await clickhouseText(url, sql).catch(() => 0)) >= wanted) return;

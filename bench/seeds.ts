@@ -1,7 +1,7 @@
 import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
-import { startStack } from "../packages/local/stack.ts";
+import { startTestStack } from "../test/support/stack.ts";
 
 /** For `npm run SCRIPT -- COUNT SEED`. Runs one seed after another on a new stack, for as long as `goesOn` says. */
 export async function runSeeds(script, play, goesOn) {
@@ -12,7 +12,7 @@ export async function runSeeds(script, play, goesOn) {
   }
 
   const dir = fs.mkdtempSync(path.join(os.tmpdir(), `walhouse-${script}-`));
-  const stack = await startStack({ dir });
+  const stack = await startTestStack({ dir });
   const failed = [];
   let interrupted = false;
   for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => (interrupted = true));

@@ -3,14 +3,14 @@ import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
 import { promisify } from "node:util";
-import { startStack } from "../packages/local/stack.ts";
 import { walhouse } from "../test/support/cli.ts";
 import { openPipe } from "../test/support/pipe.ts";
+import { startTestStack } from "../test/support/stack.ts";
 
 /** Gives `work` a pipe on a new stack, so that no run inherits another's WAL, parts or memory. */
 export async function onNewStack(settings, work) {
   const dir = fs.mkdtempSync(path.join(os.tmpdir(), "walhouse-bench-"));
-  const stack = await startStack({ dir });
+  const stack = await startTestStack({ dir });
   const pipe = await openPipe(stack.env, settings);
   pipe.pgbench = (...args) =>
     promisify(execFile)(path.join(stack.postgres.bin, "pgbench"), [...args, pipe.env.WALHOUSE_POSTGRES_URL]);

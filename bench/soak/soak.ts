@@ -4,11 +4,11 @@ import os from "node:os";
 import path from "node:path";
 import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
-import { startStack } from "../../packages/local/stack.ts";
 import { spawnTethered } from "../../packages/local/tether.js";
 import { openStores } from "../../packages/stores/open-stores.ts";
 import { PipeState } from "../../packages/stores/pipe-state.ts";
 import { postgres } from "../../test/support/pipe.ts";
+import { startTestStack } from "../../test/support/stack.ts";
 import { randomMigration, SIDE_TABLES, SIDE_WRITES } from "./migrations.ts";
 import { Workers } from "./workers.ts";
 
@@ -26,7 +26,7 @@ setTimeout(() => {
   throw new Error("The soak did not end in time");
 }, LONGEST_MS).unref();
 
-const stack = await startStack({ dir });
+const stack = await startTestStack({ dir });
 const env = { ...process.env, ...stack.env, WALHOUSE_CONFIG: path.join(dir, "walhouse.json") };
 const stores = openStores("walhouse", env);
 const state = new PipeState(stores.state, 0);

@@ -6,7 +6,21 @@ import type { Target } from "./target.ts";
 /** A long-term support release. */
 const OLDEST = { year: 25, month: 8 };
 
-const PRIVILEGES = "SELECT, INSERT, ALTER, CREATE TABLE, DROP TABLE";
+export interface Grant {
+  /** What stands between GRANT and TO. */
+  privileges: string;
+  /** Set if rows replicate without this grant: what goes wrong instead. */
+  without?: string;
+}
+
+/** Every grant that walhouse uses. `tables` is SQL for the tables of its database, such as `shop.*`. */
+export const grantsOn = (tables: string): Grant[] => [
+  { privileges: `SELECT, INSERT, ALTER, CREATE TABLE, DROP TABLE ON ${tables}` },
+  // Every user has this one, unless the server sets `table_engines_require_grant`.
+  { privileges: "TABLE ENGINE ON ReplacingMergeTree" },
+  { privileges: `OPTIMIZE ON ${tables}`, without: 'a "statusTable" holds repeated rows' },
+  { privileges: "SELECT ON system.mutations", without: "a delete that keeps failing is not reported" },
+];
 
 // An old server has no cloud_mode, and getSetting would fail there before its version could be named.
 const SERVER = `SELECT version() AS version, engine,
@@ -53,24 +67,26 @@ export async function requireUsableTarget(target: Target): Promise<void> {
   if (obstacle) throw new WalhouseError("CLICKHOUSE_NOT_READY", `${obstacle.message}. Fix: ${obstacle.fix}`);
 }
 
-async function grantFinding(target: Target): Promise<Finding> {
-  const scope = `${PRIVILEGES} ON ${quoteName(target.database)}.*`;
-  const fix = sqlFix(`GRANT ${scope} TO ${quoteName(target.user)};`);
+/** Nothing, if the user has the grant. */
+async function missingGrant(target: Target, { privileges, without }: Grant): Promise<Finding | undefined> {
+  const fix = sqlFix(`GRANT ${privileges} TO ${quoteName(target.user)};`);
   try {
-    const granted = (await target.text(`CHECK GRANT ${scope}`)).trim() === "1";
-    return finding(
-      granted,
-      `${target.user} has the grants it needs`,
-      "error",
-      `${target.user} lacks some ClickHouse grants`,
-      fix,
-    );
+    if ((await target.text(`CHECK GRANT ${privileges}`)).trim() === "1") return undefined;
   } catch (error) {
     if (!hasCode(error, "CLICKHOUSE_REJECTED")) throw error;
-    return { level: "unchecked", message: `The grants could not be checked: ${error.message}`, ...fix };
+    return { level: "unchecked", message: `A grant could not be checked: ${error.message}`, ...fix };
   }
+  return without
+    ? { level: "warning", message: `${target.user} lacks a ClickHouse grant, without which ${without}`, ...fix }
+    : { level: "error", message: `${target.user} lacks a ClickHouse grant that it needs`, ...fix };
+}
+
+async function grantFindings(target: Target): Promise<Finding[]> {
+  const grants = grantsOn(`${quoteName(target.database)}.*`);
+  const missing = (await Promise.all(grants.map((grant) => missingGrant(target, grant)))).filter((found) => !!found);
+  return missing.length > 0 ? missing : [{ level: "ok", message: `${target.user} has the grants it needs` }];
 }
 
 export async function targetFindings(target: Target): Promise<Finding[]> {
-  return [...(await serverFindings(target)), await grantFinding(target)];
+  return [...(await serverFindings(target)), ...(await grantFindings(target))];
 }

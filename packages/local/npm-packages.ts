@@ -7,12 +7,12 @@ import { WalhouseError } from "../core/errors.ts";
 import { cacheFolder } from "./conda.js";
 import { spawnTethered } from "./tether.js";
 
-const PACKAGES = ["chdb", "dynalite", "fauxqs"];
+const PACKAGES = ["chdb", "dynalite", "fauxqs", "ffi-rs"];
 
 /** The checkout's, or the build's copy of it. */
 const LOCK_FILE = new URL("../../package-lock.json", import.meta.url);
 
-// The flags overrule what an npm script or an .npmrc may have set. The ClickHouse library is an optional dependency.
+// The flags overrule what an npm script or an .npmrc may have set. Native libraries are optional dependencies.
 const INSTALL = ["npm", "install", "--global=false", "--package-lock", "--include=optional", "--ignore-scripts"];
 const QUIETLY = ["--prefer-offline", "--no-audit", "--no-fund", "--loglevel=error"];
 
@@ -41,7 +41,7 @@ async function install(dependencies: Versions, home: string): Promise<void> {
   process.once("exit", discard);
   try {
     fs.writeFileSync(path.join(draft, "package.json"), JSON.stringify({ private: true, dependencies }));
-    // npm keeps the versions and checksums of what these three depend on, and drops the rest of the file.
+    // npm keeps the versions and checksums of what these packages depend on, and drops the rest of the file.
     fs.copyFileSync(LOCK_FILE, path.join(draft, "package-lock.json"));
     const command = [...INSTALL, ...QUIETLY, "--prefix", draft];
     const { code } = await spawnTethered(command, { cwd: draft, stdio: ["ignore", 2, 2] }).exited;

@@ -4,6 +4,9 @@ import net from "node:net";
 
 export const HOST = "127.0.0.1";
 
+/** The `Host` header of a request that was addressed to this machine. */
+export const LOOPBACK_HOST = /^(127\.0\.0\.1|localhost)(:\d+)?$/;
+
 // Below the range that kernels give to outgoing connections, so none takes a server's port while it restarts.
 const FIRST_PORT = 15_000;
 const LAST_PORT = 32_000;

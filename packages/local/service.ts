@@ -1,6 +1,10 @@
+// Runs the servers of the local stack, each in a process of its own that cannot outlive this one, with a log file.
 import fs from "node:fs";
+import path from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { pathToFileURL } from "node:url";
 import { WalhouseError } from "../core/errors.ts";
+import { knock } from "./ports.ts";
 import { spawnTethered, type TetherOptions } from "./tether.js";
 
 const START_TIMEOUT_MS = 120_000;
@@ -11,6 +15,11 @@ const LOG_LINES_SHOWN = 8;
 export interface Site {
   dir: string;
   onCrash(error: WalhouseError): void;
+}
+
+export interface NodeSite extends Site {
+  /** Where `fetchPackages` put the npm packages that the servers import, unless they lie beside walhouse. */
+  fetchedPackages: string | undefined;
 }
 
 export interface Program extends Pick<TetherOptions, "env" | "orphanSignal"> {
@@ -82,4 +91,18 @@ export function defineService(site: Site, program: Program, probe: () => Promise
   }
 
   return { start, stop };
+}
+
+/** It has this file's extension, which in the build is `.js`. The command's bundle lies in a folder beside this one. */
+const sibling = (name: string): string =>
+  path.join(import.meta.dirname, "../local", name + path.extname(import.meta.filename));
+
+/** The server that this folder's `<name>-server` script runs. It is ready once it listens on all of `ports`. */
+export function nodeService(site: NodeSite, name: string, args: string[], ports: number[]): Service {
+  const preload = site.fetchedPackages ? ["--import", pathToFileURL(sibling("resolve-fetched")).href] : [];
+  const command = [process.execPath, ...preload, sibling(`${name}-server`), ...args];
+  const env = { ...process.env, WALHOUSE_FETCHED_PACKAGES: site.fetchedPackages };
+  return defineService(site, { name, command, env }, async () => {
+    await Promise.all(ports.map(knock));
+  });
 }

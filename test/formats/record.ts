@@ -3,11 +3,11 @@
 import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
-import { startStack } from "../../packages/local/stack.ts";
 import { clickhouseText, openPipe } from "../support/pipe.ts";
+import { startTestStack } from "../support/stack.ts";
 
 const dir = fs.mkdtempSync(path.join(os.tmpdir(), "walhouse-record-"));
-const stack = await startStack({ dir });
+const stack = await startTestStack({ dir });
 const pipe = await openPipe(stack.env, { name: "recorded" });
 const { state, queue, blobs } = pipe.host.runtime.stores;
 
@@ -37,7 +37,7 @@ for (let got = await queue.receive(60); got.length > 0; got = await queue.receiv
 for (const [name, uuid, create] of await pipe.clickhouse(
   "SELECT name, uuid, create_table_query FROM system.tables WHERE database = currentDatabase()",
 )) {
-  const rows = await clickhouseText(pipe.env.WALHOUSE_CLICKHOUSE_URL, `SELECT * FROM ${name} FORMAT Values`);
+  const rows = await clickhouseText(pipe.clickhouseUrl, `SELECT * FROM ${name} FORMAT Values`);
   recording.statements.push(
     create.replace(`${pipe.name}.${name}`, `${name} UUID '${uuid}'`),
     ...(rows ? [`INSERT INTO ${name} VALUES ${rows}`] : []),

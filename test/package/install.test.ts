@@ -44,7 +44,7 @@ describe.each([
     const megabytes = await megabytesIn(modules);
     console.log(`The install from ${from} takes ${megabytes.toFixed(0)} MB.`);
     expect(megabytes).toBeLessThan(150);
-    expect(fs.readdirSync(modules).filter((name) => /^@?(sst|chdb|dynalite|fauxqs)/.test(name))).toEqual([]);
+    expect(fs.readdirSync(modules).filter((name) => /^@?(sst|chdb|dynalite|fauxqs|ffi-rs)/.test(name))).toEqual([]);
   });
 
   test("demo names the fix when npm fails, and leaves nothing in the cache", async () => {

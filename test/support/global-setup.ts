@@ -2,7 +2,8 @@ import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
 import type { TestProject } from "vitest/node";
-import { startStack } from "../../packages/local/stack.ts";
+import { clickhouse } from "./pipe.ts";
+import { createUsersSql, startTestStack } from "./stack.ts";
 
 declare module "vitest" {
   interface ProvidedContext {
@@ -16,7 +17,7 @@ export default async function setup(project: TestProject): Promise<() => Promise
   // On exit, because an interrupted run skips the teardown.
   process.once("exit", () => fs.rmSync(dir, { recursive: true, force: true, maxRetries: 5 }));
   // A worker that a fault test has frozen in a session keeps its connection, and one history freezes over 200 at once.
-  const stack = await startStack({ dir, postgresSettings: { fsync: "off", max_connections: 600 } });
+  const stack = await startTestStack({ dir, postgresSettings: { fsync: "off", max_connections: 600 } });
   // The shell may describe a pipe of its own, as after sourcing the file that `walhouse dev` writes.
   for (const name of [...Object.keys(stack.env), "WALHOUSE_CONFIG", "WALHOUSE_STATE_DIR", "WALHOUSE_SHADOW_URL"])
     if (name.startsWith("WALHOUSE_")) delete process.env[name];
@@ -26,7 +27,10 @@ export default async function setup(project: TestProject): Promise<() => Promise
   });
 
   const realClickhouse = process.env.WALHOUSE_TEST_CLICKHOUSE_URL;
-  if (realClickhouse) await stack.clickhouse.kill();
+  if (realClickhouse) {
+    await stack.clickhouse.kill();
+    for (const sql of createUsersSql()) await clickhouse(realClickhouse, sql);
+  }
   project.provide("stackEnv", { ...stack.env, ...(realClickhouse && { WALHOUSE_CLICKHOUSE_URL: realClickhouse }) });
   return () => stack.stop();
 }

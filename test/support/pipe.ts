@@ -9,6 +9,7 @@ import { Host } from "../../packages/pipeline/api/host.ts";
 import { Pipe } from "../../packages/pipeline/api/pipe.ts";
 import { provision } from "../../packages/pipeline/api/setup.ts";
 import { slotName } from "../../packages/postgres/replication/slot.ts";
+import { asUser, DATABASE_PREFIX } from "./stack.ts";
 
 const withDatabase = (url, name) => Object.assign(new URL(url), { pathname: `/${name}` }).href;
 
@@ -56,16 +57,17 @@ export const onEmbeddedStore = (stackEnv) => ({ ...stackEnv, WALHOUSE_LOCAL: "" 
 
 /** A pipe of its own on the given stack, with a new database on each side. Its functions run in this process. */
 export async function openPipe(stackEnv, settings = {}, tuning = {}, databaseOptions = "") {
-  const name = `t${randomBytes(6).toString("hex")}`;
+  const name = `${DATABASE_PREFIX}${randomBytes(6).toString("hex")}`;
   await postgres(stackEnv.WALHOUSE_POSTGRES_URL, `CREATE DATABASE ${name} ${databaseOptions}`);
   await clickhouse(stackEnv.WALHOUSE_CLICKHOUSE_URL, `CREATE DATABASE ${name}`);
   const postgresUrl = withDatabase(stackEnv.WALHOUSE_POSTGRES_URL, name);
+  const clickhouseUrl = withDatabase(stackEnv.WALHOUSE_CLICKHOUSE_URL, name);
   const ownStateDir = path.join(os.tmpdir(), `walhouse-${name}`);
   const env = {
     WALHOUSE_STATE_DIR: ownStateDir,
     ...stackEnv,
     WALHOUSE_POSTGRES_URL: postgresUrl,
-    WALHOUSE_CLICKHOUSE_URL: withDatabase(stackEnv.WALHOUSE_CLICKHOUSE_URL, name),
+    WALHOUSE_CLICKHOUSE_URL: asUser(clickhouseUrl),
     WALHOUSE_CONFIG: path.join(os.tmpdir(), `walhouse-${name}.json`),
   };
   const hosts = [];
@@ -98,7 +100,10 @@ export async function openPipe(stackEnv, settings = {}, tuning = {}, databaseOpt
     },
     /** As the superuser, whatever role the pipe uses. */
     postgres: (sql) => postgres(postgresUrl, sql),
-    clickhouse: (sql) => clickhouse(env.WALHOUSE_CLICKHOUSE_URL, sql),
+    /** The administrator's. */
+    clickhouseUrl,
+    /** As the administrator. The pipe itself has only the grants that `check` prints. */
+    clickhouse: (sql) => clickhouse(clickhouseUrl, sql),
     async setup() {
       await provision(pipe.host);
       await pipe.sync();

@@ -2,8 +2,8 @@ import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
 import { onTestFinished } from "vitest";
-import { startStack } from "../../../packages/local/stack.ts";
 import { openPipe } from "../../support/pipe.ts";
+import { startTestStack } from "../../support/stack.ts";
 
 /** Sets a pipe up with the tables `t` and `u`. */
 export async function withTables(pipe, rows = 5) {
@@ -34,7 +34,7 @@ export const pollOnce = (pipe) => invoke(pipe, "poller", { once: true, flush: tr
 export async function ownStack() {
   const dir = fs.mkdtempSync(path.join(os.tmpdir(), "walhouse-test-"));
   // Servers are killed here, and never their machine.
-  const stack = await startStack({ dir, postgresSettings: { fsync: "off" } });
+  const stack = await startTestStack({ dir, postgresSettings: { fsync: "off" } });
   return {
     ...stack,
     /** A pipe that is removed when the test ends. */

@@ -88,7 +88,9 @@ test("an old version and a wrong engine are refused", async () => {
 test("an error keeps the name that ClickHouse quotes, and no value", async () => {
   const { target } = (await newPipe()).host.runtime;
   const messageOf = (sql) => target.command(sql).catch((error) => error.message);
-  expect(await messageOf("CREATE TABLE t (id Int8, _row_exists Int8) ORDER BY id")).toContain("'_row_exists'");
+  expect(
+    await messageOf("CREATE TABLE t (id Int8, _row_exists Int8) ENGINE = ReplacingMergeTree ORDER BY id"),
+  ).toContain("'_row_exists'");
   for (const sql of ["SELECT nope, 's3cret'", "SELECT toInt8('s3cret')", "SELECT nope('column ', 's3cret')"])
     expect(await messageOf(sql)).toMatch(/^ClickHouse: (?!.*s3cret)/);
 });

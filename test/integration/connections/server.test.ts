@@ -7,12 +7,12 @@ import path from "node:path";
 import pg from "pg";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { Target } from "../../../packages/clickhouse/target.ts";
-import { startStack } from "../../../packages/local/stack.ts";
 import { Source } from "../../../packages/postgres/connection/source.ts";
 import { serverFindings } from "../../../packages/postgres/preflight.ts";
 import { walhouse } from "../../support/cli.ts";
 import { begin, expectSame, migrate } from "../../support/expectations.ts";
 import { openPipe, postgres } from "../../support/pipe.ts";
+import { startTestStack } from "../../support/stack.ts";
 
 // These tests change the server's own settings, so they have a stack of their own.
 const dir = fs.mkdtempSync(path.join(os.tmpdir(), "walhouse-server-"));
@@ -32,7 +32,7 @@ async function reconfigure(...statements) {
 }
 
 beforeAll(async () => {
-  stack = await startStack({ dir });
+  stack = await startTestStack({ dir });
   makeCertificate("ca");
   makeCertificate("other-ca");
   makeCertificate(

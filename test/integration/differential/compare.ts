@@ -90,7 +90,7 @@ export async function assertEqual(pipe, database) {
 
   for (const name of new Set<string>(present.map(([table]) => table))) {
     assert.doesNotMatch(name, /^_walhouse_/, "A scratch table is left over");
-    const everyVersion = await clickhouseText(pipe.env.WALHOUSE_CLICKHOUSE_URL, `SELECT * FROM ${name}`, {
+    const everyVersion = await clickhouseText(pipe.clickhouseUrl, `SELECT * FROM ${name}`, {
       final: "0",
     });
     assert.ok(!everyVersion.includes(MARKER), `An excluded value is in ${name}`);

@@ -9,6 +9,7 @@ import { keyColumns, type Layout } from "../../../packages/core/table/layout.ts"
 import { Types } from "../../../packages/postgres/catalog/types.ts";
 import { Source } from "../../../packages/postgres/connection/source.ts";
 import { type VerifyInput, verifyTable } from "../../../packages/verify/verify.ts";
+import { asUser, DATABASE_PREFIX } from "../../support/stack.ts";
 import { TYPE_SETUP } from "./generators.ts";
 
 export type TextRow = (string | null)[];
@@ -114,7 +115,7 @@ class Workbench {
 export function useWorkbench(): Workbench {
   const bench = new Workbench();
   const { WALHOUSE_POSTGRES_URL: postgresUrl, WALHOUSE_CLICKHOUSE_URL: clickhouseUrl } = inject("stackEnv");
-  const name = `values_${randomUUID().slice(0, 8)}`;
+  const name = `${DATABASE_PREFIX}values_${randomUUID().slice(0, 8)}`;
   const inDatabase = (url: string) => Object.assign(new URL(url), { pathname: `/${name}` }).href;
   const admin = { postgres: new Source(postgresUrl), clickhouse: new Target(clickhouseUrl) };
 
@@ -122,7 +123,7 @@ export function useWorkbench(): Workbench {
     await admin.postgres.query(`CREATE DATABASE ${name}`);
     await admin.clickhouse.command(`CREATE DATABASE ${name}`);
     bench.postgres = new Source(inDatabase(postgresUrl));
-    bench.clickhouse = new Target(inDatabase(clickhouseUrl));
+    bench.clickhouse = new Target(asUser(inDatabase(clickhouseUrl)));
     await bench.postgres.query(TYPE_SETUP);
   });
   afterAll(async () => {
