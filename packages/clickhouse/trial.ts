@@ -4,7 +4,7 @@ import type { FencedAlter, TargetTable } from "../core/table/target-table.ts";
 import { concurrently } from "../system/concurrently.ts";
 import { newId } from "../system/ids.ts";
 import { type Addition, describeAddition } from "./ddl/additions.ts";
-import { createSql, fencedSql, ownerComment } from "./ddl/statements.ts";
+import { createSql, fencedSql } from "./ddl/statements.ts";
 import { quoteName, quoteText } from "./quote.ts";
 import type { Target } from "./target.ts";
 
@@ -94,7 +94,7 @@ export async function requireAdditionsFit(
 async function dropLeftovers(target: Target): Promise<void> {
   const leftovers = await target.query<{ name: string }>(
     `SELECT name FROM system.tables WHERE database = currentDatabase() AND startsWith(name, '${TRIAL_PREFIX}')
-       AND comment = ${quoteText(ownerComment(TRIAL_OWNER))}`,
+       AND endsWith(comment, ${quoteText(TRIAL_OWNER)})`,
   );
   for (const { name } of leftovers) await drop(target, name);
 }

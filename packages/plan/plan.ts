@@ -4,7 +4,7 @@ import type { Target } from "../clickhouse/target.ts";
 import { explain, type Problem, remedyOf, scopeOf, toProblem, WalhouseError } from "../core/errors.ts";
 import { qualified } from "../core/settings/table-names.ts";
 import { tooLargeForSnapshot } from "../core/table/keyless.ts";
-import { targetOf } from "../core/table/replica.ts";
+import { Placement } from "../core/table/placement.ts";
 import { tableStatistics } from "../postgres/scan/tables.ts";
 import { copyOf, describe } from "./describe.ts";
 import type { Migration } from "./migration-files.ts";
@@ -45,14 +45,9 @@ async function withObstacles(
   if (toTry.length === 0) return;
   try {
     const target = openTarget();
-    // A user's own comment hides a table's mark until batch-sync next looks. With no state, the stage is not known.
-    const known = new Set(saved.replicas.map((replica) => targetOf(replica)?.uuid));
-    const existing = new Map(
-      (await listTables(target, owner, saved.replicas.length === 0)).map((table) => [
-        table.name,
-        { ...table, ours: table.ours || known.has(table.uuid) },
-      ]),
-    );
+    // With no state, the stage is not known.
+    const listed = await listTables(target, owner, saved.replicas.length === 0);
+    const existing = new Map(new Placement(saved.replicas, listed, []).existing.map((table) => [table.name, table]));
     const stopping = planned.flatMap(({ prediction: { before, gone } }) => (gone && before) || []);
     for (const each of toTry) {
       signal?.throwIfAborted();

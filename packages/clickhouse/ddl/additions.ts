@@ -4,6 +4,7 @@ import { type Layout, metadataColumns } from "../../core/table/layout.ts";
 import type { Predecessor } from "../../core/table/target-table.ts";
 import { quoteName } from "../quote.ts";
 import type { ColumnDefinition, TableDefinition } from "./definition.ts";
+import { settingsWithoutHold } from "./merge-hold.ts";
 import { namesIn, renameColumns } from "./sql-text.ts";
 
 export type Addition =
@@ -27,7 +28,7 @@ export function additionsOf(table: TableDefinition, { layout, sameSource }: Pred
   const each = (kind: "setting" | "element" | "sample" | "ttl" | "comment", all: (string | undefined)[]): Addition[] =>
     all.flatMap((sql) => (sql === undefined ? [] : [{ kind, sql }]));
   const additions: Addition[] = [
-    ...each("setting", table.settings).filter(({ sql }) => !STANDARD_SETTINGS.includes(sql)),
+    ...each("setting", settingsWithoutHold(table)).filter(({ sql }) => !STANDARD_SETTINGS.includes(sql)),
     ...table.columns.filter(isUsers).map(({ name, sql }) => ({ kind: "column", column: name, sql }) as const),
     ...table.columns
       .filter(({ name }) => ours.has(name))

@@ -17,6 +17,7 @@ export interface ColumnDefinition {
 export interface TableDefinition {
   name: string;
   uuid: string;
+  engine: string;
   columns: ColumnDefinition[];
   /** Indexes, projections and constraints, each with its keyword. */
   elements: string[];
@@ -45,7 +46,7 @@ function parseColumn(element: string): ColumnDefinition {
 }
 
 /** ClickHouse prints keywords in capitals, and the name of every column that it defines in backticks. */
-export function parseCreate(sql: string): Omit<TableDefinition, "name" | "uuid"> {
+export function parseCreate(sql: string): Omit<TableDefinition, "name" | "uuid" | "engine"> {
   const pieces = topLevel(sql);
   const place = pieces.findIndex((piece) => piece.startsWith("("));
   const elements = splitList(pieces[place]?.slice(1, -1) ?? "");
@@ -62,9 +63,9 @@ export function parseCreate(sql: string): Omit<TableDefinition, "name" | "uuid">
 }
 
 export async function readDefinition(target: Target, name: string): Promise<TableDefinition | undefined> {
-  const [row] = await target.query<{ uuid: string; sql: string }>(
-    `SELECT toString(uuid) AS uuid, create_table_query AS sql FROM system.tables
+  const [row] = await target.query<{ uuid: string; engine: string; sql: string }>(
+    `SELECT toString(uuid) AS uuid, engine, create_table_query AS sql FROM system.tables
      WHERE database = currentDatabase() AND name = ${quoteText(name)}`,
   );
-  return row && { name, uuid: row.uuid, ...parseCreate(row.sql) };
+  return row && { name, uuid: row.uuid, engine: row.engine, ...parseCreate(row.sql) };
 }

@@ -1,37 +1,64 @@
-import { WalhouseError } from "../../core/errors.ts";
+import { isTransient, WalhouseError } from "../../core/errors.ts";
 import { metadataColumns } from "../../core/table/layout.ts";
-import type { TargetTable } from "../../core/table/target-table.ts";
-import { quoteText } from "../quote.ts";
+import type { FencedAlter, TargetTable } from "../../core/table/target-table.ts";
 import type { Target } from "../target.ts";
+import { readDefinition, type TableDefinition } from "./definition.ts";
+import { releaseMerges, renameWithMergesHeld } from "./merge-hold.ts";
+import { nameIn, topLevel } from "./sql-text.ts";
 import { FENCE_PREFIX, fencedSql } from "./statements.ts";
 
-async function readFence(target: Target, name: string): Promise<{ fence: string; uuid: string } | undefined> {
-  const [row] = await target.query<{ fence: string; uuid: string }>(
-    `SELECT extract(create_table_query, 'CONSTRAINT ${FENCE_PREFIX}([0-9a-f]{16}) CHECK') AS fence, toString(uuid) AS uuid
-     FROM system.tables WHERE database = currentDatabase() AND name = ${quoteText(name)}`,
-  );
-  return row;
+const FENCE = new RegExp(`^CONSTRAINT ${FENCE_PREFIX}([0-9a-f]{16}) CHECK`);
+
+const fenceOf = (table: TableDefinition | undefined): string | undefined =>
+  table?.elements.map((element) => FENCE.exec(element)?.[1]).find(Boolean);
+
+/** A rename is always the only command of its ALTER. */
+function renamedBy({ commands: [command = ""] }: FencedAlter): { from: string; to: string } | undefined {
+  const [verb, , from, , to] = topLevel(command).flatMap((token) => nameIn(token) ?? []);
+  return verb === "RENAME" && from !== undefined && to !== undefined ? { from, to } : undefined;
 }
 
-/** Runs the pending steps that have not run yet. The table's fence tells which those are. */
-export async function runPending(target: Target, table: TargetTable): Promise<void> {
-  const { fence } = (await readFence(target, table.currentName)) ?? {};
-  if (fence === table.fence) return;
-  const next = table.pendingAlters.findIndex((step) => step.from === fence);
-  if (next < 0)
-    throw new WalhouseError("TARGET_CHANGED", `ClickHouse table ${table.currentName} has lost its walhouse constraint`);
-  for (const step of table.pendingAlters.slice(next)) await target.command(fencedSql(table.currentName, step));
+/** Reads a table, and ends any hold on its merges that an earlier try has left. */
+async function readReleased(target: Target, name: string): Promise<TableDefinition | undefined> {
+  const table = await readDefinition(target, name);
+  const fence = fenceOf(table);
+  if (table && fence) await releaseMerges(target, table, fence);
+  return table;
+}
+
+/**
+ * Runs the pending ALTERs that have not run yet. The table's fence tells which those are. `onLoss` is told of each
+ * renamed column that may have lost its values.
+ */
+export async function runPending(
+  target: Target,
+  { currentName, fence, pendingAlters }: TargetTable,
+  onLoss: (column: string) => void,
+): Promise<void> {
+  const table = await readReleased(target, currentName);
+  if (fenceOf(table) === fence) return;
+  const next = pendingAlters.findIndex(({ from }) => from === fenceOf(table));
+  if (!table || next < 0)
+    throw new WalhouseError("TARGET_CHANGED", `ClickHouse table ${currentName} has lost its walhouse constraint`);
+
+  try {
+    for (const alter of pendingAlters.slice(next)) {
+      // ClickHouse Cloud has an engine of its own, on which a setting cannot be counted on to hold merges.
+      const column = table.engine === "ReplacingMergeTree" ? renamedBy(alter) : undefined;
+      if (!column) await target.command(fencedSql(currentName, alter));
+      else if (!(await renameWithMergesHeld(target, table, alter, column))) onLoss(column.to);
+    }
+  } catch (error) {
+    // A refusal may last for days, and the table must not go without merges for that long.
+    if (!isTransient(error)) await readReleased(target, currentName);
+    throw error;
+  }
 }
 
 /** Whether the table is where walhouse left it, with its fence and all its columns. */
-export async function isIntact(target: Target, table: TargetTable): Promise<boolean> {
-  const { currentName, layout } = table;
-  const found = await readFence(target, currentName);
-  if (!found || found.uuid !== table.uuid || found.fence !== table.fence) return false;
-  const rows = await target.query<{ name: string }>(
-    `SELECT name FROM system.columns WHERE database = currentDatabase() AND table = ${quoteText(currentName)}`,
-  );
-  const present = new Set(rows.map((row) => row.name));
-  const wanted = [...layout.columns.map((column) => column.name), ...metadataColumns(layout)];
-  return wanted.every((name) => present.has(name));
+export async function isIntact(target: Target, { currentName, uuid, fence, layout }: TargetTable): Promise<boolean> {
+  const table = await readDefinition(target, currentName);
+  if (!table || table.uuid !== uuid || fenceOf(table) !== fence) return false;
+  const present = new Set(table.columns.map(({ name }) => name));
+  return [...layout.columns.map(({ name }) => name), ...metadataColumns(layout)].every((name) => present.has(name));
 }

@@ -30,7 +30,7 @@ function fenceConstraint(fence: string): string {
 
 export const fenceSetting = (fence: string): string => `log_comment = '${FENCE_PREFIX}${fence}'`;
 
-export const TABLE_FORMAT = 1;
+export const TABLE_FORMAT = 2;
 
 /** Marks a table as this pipe's, and gives the version of its layout. */
 export const ownerComment = (owner: string): string => `walhouse format ${TABLE_FORMAT}, pipe ${owner}`;

@@ -4,7 +4,7 @@ import { type Replica, targetOf } from "./replica.ts";
 export interface ExistingTable {
   name: string;
   uuid: string;
-  /** Whether this pipe created it. */
+  /** Whether it is proven that this pipe created it, and gave it this name. */
   ours: boolean;
 }
 
@@ -23,7 +23,7 @@ export const isScratch = (name: string): boolean => name.startsWith(SCRATCH_PREF
 
 export const foreignTable = (name: string): Problem => ({
   code: "TARGET_FOREIGN",
-  message: `ClickHouse already has a table ${name} that this pipe did not create`,
+  message: `ClickHouse already has a table ${name} that this pipe did not create, or cannot prove that it did`,
 });
 
 /**
@@ -56,6 +56,7 @@ export class Placement {
       if (target.uuid) this.#owners.set(target.uuid, replica);
       if (!target.filled) this.#awaited.add(replica.targetName);
     }
+    for (const replica of replicas) this.#vouchFor(replica);
   }
 
   /**
@@ -121,6 +122,20 @@ export class Placement {
     return this.existing
       .filter(({ name, uuid, ours }) => ours && isScratch(name) && !this.#needed.has(uuid) && !this.#needed.has(name))
       .map(({ name }) => name);
+  }
+
+  /** A table may lack its seal just after a move. The state then proves it, by its UUID and the name that it has. */
+  #vouchFor(replica: Replica): void {
+    const target = targetOf(replica);
+    const table = this.#byUuid.get(target?.uuid ?? "");
+    if (table && this.#isWhereLeft(replica, table.name)) this.#add({ ...table, ours: true });
+    const replaced = this.#byUuid.get(target?.predecessor?.uuid ?? "");
+    if (replaced?.name === replica.targetName) this.#add({ ...replaced, ours: true });
+  }
+
+  /** Tables that trade names pass through each other's. */
+  #isWhereLeft(replica: Replica, name: string): boolean {
+    return replica.phase.kind === "stopped" ? name === targetOf(replica)?.currentName : this.#ownNames.has(name);
   }
 
   #add(table: ExistingTable): void {

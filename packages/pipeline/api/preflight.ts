@@ -11,7 +11,7 @@ import { Overrides } from "../../core/settings/overrides.ts";
 import { parseTableName, qualified } from "../../core/settings/table-names.ts";
 import { ORIGIN } from "../../core/stream/position.ts";
 import type { Layout } from "../../core/table/layout.ts";
-import { foreignTable } from "../../core/table/placement.ts";
+import { foreignTable, Placement } from "../../core/table/placement.ts";
 import { wantedLayout } from "../../core/table/wanted-layout.ts";
 import { leftOutOf } from "../../postgres/catalog/membership.ts";
 import { readCatalog } from "../../postgres/catalog/read-catalog.ts";
@@ -23,7 +23,7 @@ import { slotBlockerFindings } from "../../postgres/checks/slot-blockers.ts";
 import type { Session } from "../../postgres/connection/session.ts";
 import { serverFindings } from "../../postgres/preflight.ts";
 import type { Runtime } from "../runtime.ts";
-import { savedCatalog } from "./saved-state.ts";
+import { savedCatalog, savedReplicas } from "./saved-state.ts";
 import { refuseOthersSlot } from "./slot-owner.ts";
 import { tableNotes } from "./table-status.ts";
 
@@ -99,8 +99,9 @@ async function statusTableFindings({ target, owner, settings }: Runtime, planned
   return taken ? [problemFinding(toProblem(foreignStatusTable(name)))] : [];
 }
 
-async function takenNames({ target, owner }: Runtime, planned: Planned[]): Promise<Finding[]> {
-  const foreign = new Set((await listTables(target, owner)).flatMap(({ name, ours }) => (ours ? [] : [name])));
+async function takenNames(runtime: Runtime, planned: Planned[]): Promise<Finding[]> {
+  const { existing } = new Placement(await savedReplicas(runtime), await listTables(runtime.target, runtime.owner), []);
+  const foreign = new Set(existing.flatMap(({ name, ours }) => (ours ? [] : [name])));
   return planned
     .filter(({ table }) => foreign.has(table.targetName))
     .map(({ table }) => tableProblem(foreignTable(table.targetName)));

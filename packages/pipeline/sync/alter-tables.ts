@@ -10,7 +10,9 @@ import type { SyncRun } from "./run.ts";
 export async function runAlters(run: SyncRun, oid: number): Promise<void> {
   const table = run.targetOf(oid);
   if (!table?.pendingAlters.length) return;
-  await runPending(run.runtime.target, table);
+  await runPending(run.runtime.target, table, (column) =>
+    run.apply(oid, { kind: "changes-missed", cause: `a merge ran while column ${column} was renamed in ClickHouse` }),
+  );
   run.apply(oid, { kind: "alters-done" });
 }
 

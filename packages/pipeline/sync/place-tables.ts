@@ -1,4 +1,4 @@
-import { dropTable, type ListedTable, listTables, markAsOurs, moveSql } from "../../clickhouse/ddl/tables.ts";
+import { dropTable, listTables, moveSql, sealSql } from "../../clickhouse/ddl/tables.ts";
 import { requireUsableTarget } from "../../clickhouse/preflight.ts";
 import { hasCode, scopeOf, toProblem } from "../../core/errors.ts";
 import { isPaused } from "../../core/table/condition.ts";
@@ -34,17 +34,14 @@ export function watchForLateMoves(run: SyncRun): void {
   if (run.replicas.some(isDue)) watchNames(run);
 }
 
-/** A user who replaces a table's comment removes the mark by which this pipe would know it after a loss of state. */
-async function restoreMarks(run: SyncRun, existing: ListedTable[]): Promise<void> {
-  const unmarked = new Map(existing.flatMap((table) => (table.ours ? [] : [[table.uuid, table]])));
-  for (const replica of run.replicas) {
-    const table = targetOf(replica);
-    for (const known of [table, table?.predecessor]) {
-      const found = unmarked.get(known?.uuid ?? "");
-      if (!known || !found) continue;
-      const { target, owner } = run.runtime;
-      found.ours = await run.attempt(replica.oid, () => markAsOurs(target, found.name, known.layout, owner));
-    }
+/** Seals the tables that have come by a name, so that this pipe would know them even after a loss of its state. */
+async function sealTables(run: SyncRun, existing: ExistingTable[]): Promise<void> {
+  const { target, owner } = run.runtime;
+  const sealedNames = new Map(existing.flatMap(({ uuid, name, ours }) => (ours ? [[uuid, name]] : [])));
+  for (const replica of created(run)) {
+    const { uuid = "", currentName: name, layout } = targetOf(replica) as TargetTable;
+    if (isScratch(name) || sealedNames.get(uuid) === name) continue;
+    await run.attempt(replica.oid, () => target.command(sealSql({ name, uuid }, layout, owner)));
   }
 }
 
@@ -52,7 +49,6 @@ async function restoreMarks(run: SyncRun, existing: ListedTable[]): Promise<void
 async function list(run: SyncRun): Promise<ExistingTable[]> {
   const existing = await listTables(run.runtime.target, run.runtime.owner);
   await run.lease.confirm();
-  await restoreMarks(run, existing);
   run.ttls = new Map(existing.flatMap(({ uuid, ttl }) => (ttl ? [[uuid, ttl]] : [])));
   return existing;
 }
@@ -138,7 +134,7 @@ export async function placeTables(run: SyncRun): Promise<void> {
   const existing = await createMissing(run);
   // All tables share the names. So before any is moved or dropped, all are loaded.
   const glance = placementOf(run, existing);
-  const staysPut = (replica: Replica): boolean => ["stay", "refuse"].includes(nextMove(run, glance, replica).kind);
+  const staysPut = (replica: Replica): boolean => nextMove(run, glance, replica).kind === "stay";
   if (glance.leftovers.length > 0 || !created(run).every(staysPut)) await run.loadAll();
 
   const placement = await moveAll(run, existing);
@@ -148,6 +144,7 @@ export async function placeTables(run: SyncRun): Promise<void> {
     else if (move.kind === "refuse") run.apply(replica.oid, { kind: "target-lost", problem: move.problem });
     run.located.add(replica.oid);
   }
+  await sealTables(run, existing);
   await dropLeftovers(run, placement.existing).catch((error: unknown) => {
     if (!hasCode(error, "CLICKHOUSE_REJECTED", "CLICKHOUSE_BUSY", "TARGET_CHANGED")) throw error;
     run.runtime.telemetry.log("warn", `A replaced table could not be dropped yet: ${error.message}`);

@@ -1,7 +1,9 @@
 import { isIntact } from "../../clickhouse/ddl/fence.ts";
+import { listTables, sealSql } from "../../clickhouse/ddl/tables.ts";
 import { type Control, hasRequest, type PollerCheckpoint, type SyncCheckpoint } from "../../core/stream/checkpoints.ts";
 import { withActivity } from "../../core/table/condition.ts";
 import { targetOf } from "../../core/table/replica.ts";
+import type { TargetTable } from "../../core/table/target-table.ts";
 import { reportGap } from "../gap.ts";
 import { keepingLastError, untilNoNewDemand } from "../invocation.ts";
 import type { Invocation } from "../runtime.ts";
@@ -39,6 +41,13 @@ const hasChores = (applied: SyncCheckpoint | undefined, control: Control): boole
   (applied.retryAtMs ?? Infinity) <= Date.now() ||
   hasRequest(control, applied);
 
+/** A restored table is not walhouse's to replace, until someone asks for the refresh that does so. */
+async function adoptRestored({ runtime }: SyncRun, name: string, { layout }: TargetTable): Promise<void> {
+  const { target, owner } = runtime;
+  const holder = (await listTables(target, owner)).find((table) => table.name === name);
+  if (holder?.restored) await target.command(sealSql(holder, layout, owner));
+}
+
 /** A request also rebuilds a table that someone has dropped or altered in ClickHouse. */
 async function takeRequests(run: SyncRun, { refresh }: Control): Promise<void> {
   if (!refresh || refresh.id === run.checkpoint.request) return;
@@ -47,6 +56,7 @@ async function takeRequests(run: SyncRun, { refresh }: Control): Promise<void> {
     const [id, target] = [refresh.tables[replica.oid], targetOf(replica)];
     if (!id) continue;
     const intact = !target?.uuid || (await isIntact(run.runtime.target, target));
+    if (target && !intact) await adoptRestored(run, replica.targetName, target);
     run.apply(replica.oid, { kind: "refresh-requested", id, intact });
   }
   run.checkpoint.request = refresh.id;

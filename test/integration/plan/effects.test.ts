@@ -1,4 +1,5 @@
 import { expect, onTestFinished, test } from "vitest";
+import { sealSql } from "../../../packages/clickhouse/ddl/tables.ts";
 import { createPipe } from "../../../packages/index.ts";
 import { begin, migrate, tablesOf } from "../../support/expectations.ts";
 import { newPipe } from "../../support/new-pipe.ts";
@@ -201,7 +202,10 @@ test("what fails only on the shadow is a warning, and nothing leaves it", async 
 
 test("with no state, as in CI, a deployed pipe's tables are still known, with their projections", async () => {
   const { pipe, shadow } = await shop();
-  await pipe.clickhouse(`ALTER TABLE orders MODIFY COMMENT 'walhouse format 1, pipe ${pipe.name} of app-production'`);
+  const [[uuid]] = await pipe.clickhouse(
+    "SELECT uuid FROM system.tables WHERE database = currentDatabase() AND name = 'orders'",
+  );
+  await pipe.clickhouse(sealSql({ name: "orders", uuid }, { metadataPrefix: "" }, `${pipe.name} of app-production`));
   await pipe.clickhouse("ALTER TABLE orders MODIFY SETTING deduplicate_merge_projection_mode = 'rebuild'");
   await pipe.clickhouse("ALTER TABLE orders ADD PROJECTION by_gone (SELECT id, gone ORDER BY id)");
   await using stateless = createPipe({ env: pipe.env, stateDir: `${pipe.env.WALHOUSE_STATE_DIR}/elsewhere` });

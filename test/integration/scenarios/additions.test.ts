@@ -129,7 +129,7 @@ test("under manual refreshes, a retyped column keeps its old values until the ne
 test("a table that a newer release has made is left alone", async () => {
   const pipe = await newPipe();
   await begin(pipe, ORDERS);
-  await pipe.clickhouse(`ALTER TABLE orders MODIFY COMMENT 'walhouse format 2, pipe ${pipe.name}'`);
+  await pipe.clickhouse(`ALTER TABLE orders MODIFY COMMENT 'walhouse format 3, pipe ${pipe.name}'`);
   await expect(migrate(pipe, "DELETE FROM orders")).rejects.toMatchObject({ code: "FORMAT_UNKNOWN" });
   expect(await lines(pipe, "SELECT count() FROM orders")).toEqual(["3"]);
 });
