@@ -2,12 +2,12 @@
 // It is plain JavaScript, because npm may run it with an old Node.
 import { execFileSync } from "node:child_process";
 import fs from "node:fs";
-import { writeBundle } from "./packages/cli/bundle.js";
+import { writeBundle } from "./packages/hosts/cli/bundle.js";
 
 const TSC = "node_modules/typescript/bin/tsc";
 
 /** What the built code reads or imports, and tsc does not write. */
-const COPIED = ["package-lock.json", "packages/local/conda.js", "packages/local/tether.js"];
+const COPIED = ["package-lock.json", "packages/dev/conda.js", "packages/dev/tether.js"];
 
 // A checkout can run its source, so `npm ci --omit=dev` can do without a build.
 if (!fs.existsSync(TSC)) {

@@ -6,8 +6,8 @@ export default $config({
     return { name: "walhouse", home: "aws", removal: stage === "production" ? "retain" : "remove" };
   },
   async run() {
-    const { Walhouse } = await import("./packages/infra/walhouse.ts");
-    const { loadSettingsFile } = await import("./packages/infra/configuration.ts");
+    const { Walhouse } = await import("./packages/hosts/sst/walhouse.ts");
+    const { loadSettingsFile } = await import("./packages/hosts/sst/configuration.ts");
     const { dashboard, alarmTopic } = new Walhouse("Walhouse", {
       ...loadSettingsFile(),
       postgresUrl: new sst.Secret("PostgresUrl"),

@@ -1,8 +1,8 @@
 import { fork } from "node:child_process";
 import path from "node:path";
-import { quietTelemetry } from "../packages/cli/terminal.ts";
-import { catchUp } from "../packages/pipeline/api/catch-up.ts";
-import { Host } from "../packages/pipeline/api/host.ts";
+import { quietTelemetry } from "../packages/hosts/cli/terminal.ts";
+import { Host } from "../packages/hosts/process/host.ts";
+import { catchUp } from "../packages/tools/catch-up.ts";
 import { connect } from "./link.ts";
 import { seconds } from "./measure.ts";
 
@@ -15,7 +15,7 @@ class HostApart extends Host {
 
   constructor(env) {
     super({ telemetry: quietTelemetry, env });
-    const others = Array(this.runtime.settings.copyConnections - 1).fill("copy");
+    const others = Array(this.services.settings.copyConnections - 1).fill("copy");
     this.workers = [...FUNCTIONS, ...others].map((name) => {
       const child = fork(path.join(import.meta.dirname, "worker.ts"), { env: { ...process.env, ...env } });
       return { name, child, ask: connect(child, (kind, other, event) => this[kind](other, event)) };

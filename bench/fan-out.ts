@@ -2,7 +2,7 @@ import { once } from "node:events";
 import net from "node:net";
 import { pipeline } from "node:stream/promises";
 import { setTimeout as sleep } from "node:timers/promises";
-import { provision } from "../packages/pipeline/api/setup.ts";
+import { provision } from "../packages/tools/setup.ts";
 import { syncApart } from "./apart.ts";
 import { listed, medians } from "./measure.ts";
 import { addSales, checkEqual, onNewStack, SALES, SALES_TOTALS } from "./workloads.ts";

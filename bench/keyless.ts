@@ -1,5 +1,5 @@
-import { catchUp } from "../packages/pipeline/api/catch-up.ts";
-import { provision } from "../packages/pipeline/api/setup.ts";
+import { catchUp } from "../packages/tools/catch-up.ts";
+import { provision } from "../packages/tools/setup.ts";
 import { listed, percentile, seconds } from "./measure.ts";
 import { checkEqual, onNewStack } from "./workloads.ts";
 

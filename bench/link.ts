@@ -1,4 +1,4 @@
-import { toProblem, WalhouseError } from "../packages/core/errors.ts";
+import { toProblem, WalhouseError } from "../packages/common/errors.ts";
 
 /** Calls in both directions over a process's IPC channel. */
 export function connect(channel, answer) {

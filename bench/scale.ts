@@ -1,4 +1,4 @@
-import { provision } from "../packages/pipeline/api/setup.ts";
+import { provision } from "../packages/tools/setup.ts";
 import { syncApart } from "./apart.ts";
 import { listed, medians, percentile, seconds, serverCpu } from "./measure.ts";
 import { addSales, checkEqual, onNewStack, SALES, SALES_TOTALS } from "./workloads.ts";

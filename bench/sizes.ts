@@ -1,4 +1,4 @@
-import { provision } from "../packages/pipeline/api/setup.ts";
+import { provision } from "../packages/tools/setup.ts";
 import { syncApart } from "./apart.ts";
 import { listed } from "./measure.ts";
 import { checkEqual, cli, forEach, onNewStack, SALES, SALES_TOTALS, salesRows } from "./workloads.ts";

@@ -1,4 +1,4 @@
-import { provision } from "../packages/pipeline/api/setup.ts";
+import { provision } from "../packages/tools/setup.ts";
 import { listed, seconds } from "./measure.ts";
 import { checkEqual, forEach, onNewStack } from "./workloads.ts";
 
@@ -27,7 +27,7 @@ function meterState(store) {
 const firstCopy = (statements, check) =>
   onNewStack({}, async (pipe) => {
     for (const sql of statements) await pipe.postgres(sql);
-    const traffic = meterState(pipe.host.runtime.stores.state);
+    const traffic = meterState(pipe.host.services.stores.state);
     const start = process.cpuUsage();
     const elapsed = await seconds(() => provision(pipe.host).then(() => pipe.sync()));
     const { user, system } = process.cpuUsage(start);

@@ -2,9 +2,9 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { DynamoDBClient } from "@aws-sdk/client-dynamodb";
 import { S3Client } from "@aws-sdk/client-s3";
 import { SQSClient } from "@aws-sdk/client-sqs";
-import { quietTelemetry } from "../packages/cli/terminal.ts";
-import { lambdaPollMs } from "../packages/core/stream/cadence.ts";
-import { Host } from "../packages/pipeline/api/host.ts";
+import { lambdaPollMs } from "../packages/engine/schedule/cadence.ts";
+import { quietTelemetry } from "../packages/hosts/cli/terminal.ts";
+import { Host } from "../packages/hosts/process/host.ts";
 import { listed, seconds } from "./measure.ts";
 import { checkEqual, onNewStack, SALES, salesRows } from "./workloads.ts";
 

@@ -1,6 +1,6 @@
-import { quietTelemetry } from "../packages/cli/terminal.ts";
-import { Host } from "../packages/pipeline/api/host.ts";
-import { growHeapFreely } from "../packages/system/heap.ts";
+import { quietTelemetry } from "../packages/hosts/cli/terminal.ts";
+import { growHeapFreely } from "../packages/hosts/heap.ts";
+import { Host } from "../packages/hosts/process/host.ts";
 import { connect } from "./link.ts";
 
 // One function in a process of its own. What it invokes goes back to the benchmark.

@@ -1,7 +1,7 @@
 import middy from "@middy/core";
-import { type FunctionContext, withRuntime } from "../packages/pipeline/middleware.ts";
-import { type SyncEvent, type SyncResult, sync } from "../packages/pipeline/sync/sync.ts";
+import { type SyncEvent, type SyncResult, sync } from "../packages/engine/apply/sync.ts";
+import { type FunctionContext, withServices } from "../packages/hosts/lambda/middleware.ts";
 
 export const handler = middy<SyncEvent | null, SyncResult, Error, FunctionContext>()
-  .use(withRuntime())
+  .use(withServices())
   .handler((event, { invocation }) => sync(invocation, event ?? {}));

@@ -1,7 +1,7 @@
 import middy from "@middy/core";
-import { type CopyEvent, type CopyResult, copy } from "../packages/pipeline/copy/copy.ts";
-import { type FunctionContext, withRuntime } from "../packages/pipeline/middleware.ts";
+import { type CopyEvent, type CopyResult, copy } from "../packages/engine/backfill/copy.ts";
+import { type FunctionContext, withServices } from "../packages/hosts/lambda/middleware.ts";
 
 export const handler = middy<CopyEvent | null, CopyResult, Error, FunctionContext>()
-  .use(withRuntime())
+  .use(withServices())
   .handler((event, { invocation }) => copy(invocation, event ?? {}));

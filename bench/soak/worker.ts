@@ -2,20 +2,20 @@
 
 import { writeSync } from "node:fs";
 import { enableCompileCache, flushCompileCache } from "node:module";
-import { growHeapFreely } from "../../packages/system/heap.ts";
+import { growHeapFreely } from "../../packages/hosts/heap.ts";
 
 enableCompileCache();
-const { Host } = await import("../../packages/pipeline/api/host.ts");
-const { Pipe } = await import("../../packages/pipeline/api/pipe.ts");
-const { run } = await import("../../packages/cli/commands/run.ts");
-const { terminalTelemetry } = await import("../../packages/cli/terminal.ts");
+const { Host } = await import("../../packages/hosts/process/host.ts");
+const { Pipe } = await import("../../packages/hosts/process/pipe.ts");
+const { run } = await import("../../packages/hosts/cli/commands/run.ts");
+const { terminalTelemetry } = await import("../../packages/hosts/cli/terminal.ts");
 // Node would write the cache on exit, which a killed process never reaches.
 flushCompileCache();
 
 growHeapFreely();
 const host = new Host({ telemetry: terminalTelemetry, tuning: { leaseMs: 1500, chunkBytes: 1 << 20 } });
 for (const name of ["poller", "sync", "copy"]) {
-  const document = host.runtime.state[name];
+  const document = host.services.state[name];
   const hold = document.hold.bind(document);
   document.hold = (work) =>
     hold((lease) => {

@@ -1,7 +1,7 @@
 import path from "node:path";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
-import { spawnTethered } from "../../packages/local/tether.js";
+import { spawnTethered } from "../../packages/dev/tether.js";
 
 /** Overlapping worker processes. Each one that is killed is replaced. */
 export class Workers {

@@ -1,5 +1,5 @@
-import { hasCode, WalhouseError } from "../core/errors.ts";
-import { type Finding, finding, sqlFix } from "../core/finding.ts";
+import { hasCode, WalhouseError } from "../common/errors.ts";
+import { type Finding, finding, sqlFix } from "../common/finding.ts";
 import { quoteName } from "./quote.ts";
 import type { Target } from "./target.ts";
 
@@ -27,13 +27,13 @@ const SERVER = `SELECT version() AS version, engine,
     (SELECT count() FROM system.settings WHERE name = 'cloud_mode' AND value IN ('1', 'true')) > 0 ? 'cloud' : 'own' AS hosting
   FROM system.databases WHERE name = currentDatabase()`;
 
-interface Server {
+interface TargetFacts {
   version: string;
   engine: string;
   hosting: "cloud" | "own";
 }
 
-function versionFinding({ version }: Server): Finding {
+function versionFinding({ version }: TargetFacts): Finding {
   const [year = 0, month = 0] = version.split(".").map(Number);
   const supported = year > OLDEST.year || (year === OLDEST.year && month >= OLDEST.month);
   return finding(supported, `ClickHouse ${version}`, "error", `ClickHouse ${version} is too old`, {
@@ -45,7 +45,7 @@ function versionFinding({ version }: Server): Finding {
  * The engine must give each table a UUID and be able to exchange two. Outside ClickHouse Cloud, a Replicated database
  * would put our tables on every node, and each node's rows on that node alone.
  */
-const engineFinding = ({ engine, hosting }: Server, database: string): Finding =>
+const engineFinding = ({ engine, hosting }: TargetFacts, database: string): Finding =>
   finding(
     engine === "Atomic" || hosting === "cloud",
     `database ${database} is ${engine}`,
@@ -55,7 +55,7 @@ const engineFinding = ({ engine, hosting }: Server, database: string): Finding =
   );
 
 async function serverFindings(target: Target): Promise<Finding[]> {
-  const [server] = await target.query<Server>(SERVER);
+  const [server] = await target.query<TargetFacts>(SERVER);
   if (!server)
     throw new WalhouseError("CLICKHOUSE_LOGIN", `${target.user} has no grant on database ${target.database}`);
   return [versionFinding(server), engineFinding(server, target.database)];

@@ -1,9 +1,9 @@
 import { Readable } from "node:stream";
 import { text } from "node:stream/consumers";
 import { type ClickHouseClient, ClickHouseLogLevel, type ClickHouseSettings, createClient } from "@clickhouse/client";
-import { WalhouseError } from "../core/errors.ts";
-import { credentialsOf, isLoopback, parseUrl } from "../core/settings/urls.ts";
-import { readCa } from "../system/settings-file.ts";
+import { WalhouseError } from "../common/errors.ts";
+import { readCa } from "../settings/file.ts";
+import { credentialsOf, isLoopback, parseUrl } from "../settings/urls.ts";
 import { createAgent } from "./agent.ts";
 import { clickhouseError } from "./errors.ts";
 import { selectSql } from "./select.ts";

@@ -1,9 +1,9 @@
-import { hasCode, WalhouseError } from "../core/errors.ts";
-import { type Layout, placeColumns } from "../core/table/layout.ts";
-import type { FencedAlter, TargetTable } from "../core/table/target-table.ts";
-import { concurrently } from "../system/concurrently.ts";
-import { newId } from "../system/ids.ts";
-import { type Addition, describeAddition } from "./ddl/additions.ts";
+import { concurrently } from "../common/concurrently.ts";
+import { hasCode, WalhouseError } from "../common/errors.ts";
+import { newId } from "../common/ids.ts";
+import { type Layout, placeColumns } from "../engine/table/layout.ts";
+import type { FencedAlter, TargetTable } from "../engine/table/target-table.ts";
+import { type Addition, describeAddition } from "../features/additions/additions.ts";
 import { createSql, fencedSql } from "./ddl/statements.ts";
 import { quoteName, quoteText } from "./quote.ts";
 import type { Target } from "./target.ts";

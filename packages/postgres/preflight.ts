@@ -1,4 +1,4 @@
-import type { Finding } from "../core/finding.ts";
+import type { Finding } from "../common/finding.ts";
 import { functionFindings } from "./checks/functions.ts";
 import { requirementFindings, riskFindings, versionFinding } from "./checks/server.ts";
 import { readServer } from "./checks/server-facts.ts";

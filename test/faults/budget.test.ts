@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test, vi } from "vitest";
-import { provision } from "../../packages/pipeline/api/setup.ts";
 import { PostgresError } from "../../packages/postgres/connection/errors.ts";
+import { provision } from "../../packages/tools/setup.ts";
 import { begin, expectSame, migrate } from "../support/expectations.ts";
 import { newAwsPipe } from "../support/new-pipe.ts";
 import { openSession } from "../support/session.ts";

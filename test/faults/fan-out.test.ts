@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { WalhouseError } from "../../packages/core/errors.ts";
+import { WalhouseError } from "../../packages/common/errors.ts";
 import { expectSame } from "../support/expectations.ts";
 import { newPipe } from "../support/new-pipe.ts";
 
@@ -60,7 +60,7 @@ test("with no other invocation to be had, the copy still ends, and status gives 
   const pipe = await newPipe({}, { chunkBytes: 8192 });
   await pipe.postgres("CREATE TABLE a (id int PRIMARY KEY); INSERT INTO a SELECT generate_series(1, 2000)");
   pipe.host.callWorker = async () => "throttled";
-  const { target } = pipe.host.runtime;
+  const { target } = pipe.host.services;
   const [insert, seen] = [target.insert.bind(target), []];
   target.insert = async (...args) => {
     seen.push((await pipe.table("public.a")).copy);

@@ -7,7 +7,7 @@ const dropSlot = (pipe) => pipe.postgres(`SELECT pg_drop_replication_slot('${pip
 const s3 = (pipe, key, request) => fetch(`${pipe.env.AWS_ENDPOINT_URL_S3}/walhouse-${pipe.name}-pipe/${key}`, request);
 
 async function spoilObjects(pipe, prefix, request) {
-  const keys = await pipe.host.runtime.stores.blobs.list(prefix, prefix);
+  const keys = await pipe.host.services.stores.blobs.list(prefix, prefix);
   expect(keys).not.toEqual([]);
   for (const key of keys) expect((await s3(pipe, key, request)).ok).toBe(true);
 }
@@ -20,12 +20,12 @@ async function spoilSegment(pipe, request) {
 
 async function expireMessages(pipe) {
   await pollOnce(pipe);
-  const { queue } = pipe.host.runtime.stores;
+  const { queue } = pipe.host.services.stores;
   while ((await queue.depth()) > 0) await queue.delete(await queue.receive(60));
 }
 
 async function loseItems(pipe, pattern) {
-  const { state } = pipe.host.runtime.stores;
+  const { state } = pipe.host.services.stores;
   const ids = (await state.ids()).filter((id) => pattern.test(id));
   expect(ids).not.toEqual([]);
   await state.delete(ids);
@@ -35,7 +35,7 @@ async function loseItems(pipe, pattern) {
 
 /** The document and its index stay. */
 async function loseEntries(pipe, id) {
-  const { bodyName } = await pipe.host.runtime.stores.state.read(id);
+  const { bodyName } = await pipe.host.services.stores.state.read(id);
   await loseItems(pipe, new RegExp(`^(?!${bodyName})${id}#`));
 }
 

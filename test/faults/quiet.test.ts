@@ -1,5 +1,5 @@
 import { afterAll, beforeAll, expect, test, vi } from "vitest";
-import { WalhouseError } from "../../packages/core/errors.ts";
+import { WalhouseError } from "../../packages/common/errors.ts";
 import { begin, lines, migrate } from "../support/expectations.ts";
 import { postgres } from "../support/pipe.ts";
 import { ownStack, pollOnce } from "./support/fixtures.ts";
@@ -27,7 +27,7 @@ test("polls of a quiet source write nothing to it, and still show that the table
     pg_logical_slot_peek_binary_changes('${pipe.slot}', NULL, NULL, 'proto_version', '1', 'publication_names', '${pipe.name}', 'messages', 'true')`);
   await fire(pipe, {});
   const [before, { syncedTo }] = [await written(), await pipe.table("public.t")];
-  const leases = vi.spyOn(pipe.host.runtime.state.poller, "hold");
+  const leases = vi.spyOn(pipe.host.services.state.poller, "hold");
   await fire(pipe, { tick: true });
   expect(leases).not.toHaveBeenCalled();
   await fire(pipe, {});
@@ -80,7 +80,7 @@ test("a last segment that is lost shows as a gap, though the source stays quiet"
   await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY)");
   await pipe.postgres("INSERT INTO t VALUES (1)");
   await pollOnce(pipe);
-  const { queue } = pipe.host.runtime.stores;
+  const { queue } = pipe.host.services.stores;
   await queue.delete(await queue.receive(30));
   await fire(pipe, {});
   expect(pipe.metrics.Gaps).toBe(1);
@@ -89,7 +89,7 @@ test("a last segment that is lost shows as a gap, though the source stays quiet"
 test("a message that was applied but not deleted leaves the queue, though the source stays quiet", async () => {
   const pipe = await stack.newPipe();
   await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY)");
-  const { queue } = pipe.host.runtime.stores;
+  const { queue } = pipe.host.services.stores;
   vi.spyOn(queue, "delete").mockImplementationOnce((messages) => queue.hide(messages, 0));
   await migrate(pipe, "INSERT INTO t VALUES (1)");
   await fire(pipe, {});
@@ -100,7 +100,7 @@ test("a scheduled pass that fails still has the minute's other polls follow", as
   const pipe = await stack.newPipe();
   await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY)");
   const ticks = vi.spyOn(pipe.host, "delayPolls");
-  vi.spyOn(pipe.host.runtime.state.poller, "hold").mockRejectedValueOnce(new WalhouseError("AWS_UNAVAILABLE", "down"));
+  vi.spyOn(pipe.host.services.state.poller, "hold").mockRejectedValueOnce(new WalhouseError("AWS_UNAVAILABLE", "down"));
   await expect(fire(pipe, {})).rejects.toThrow("down");
   expect(ticks.mock.calls[0][0]).toHaveLength(5);
 });

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { copy } from "../../packages/pipeline/copy/copy.ts";
+import { copy } from "../../packages/engine/backfill/copy.ts";
 import { newAwsPipe } from "../support/new-pipe.ts";
 import { expectEqual } from "./support/compare.ts";
 import { changeBoth, invoke, pollOnce, withTables } from "./support/fixtures.ts";
@@ -22,8 +22,8 @@ async function freezeAt(pipe, pattern) {
     .catch((error) => error);
   await Promise.race([frozen.promise, ended.then(() => expect.fail("The call was never made"))]);
   // Its renewals go on, so the lease is taken from it between two of them.
-  do await lapseLeases(pipe.host.runtime);
-  while ((await pipe.host.runtime.state.sync.hold(async () => "taken")) === "busy");
+  do await lapseLeases(pipe.host.services);
+  while ((await pipe.host.services.state.sync.hold(async () => "taken")) === "busy");
   return () => {
     thaw.resolve();
     return ended;
@@ -75,7 +75,7 @@ test("a copy stops at its deadline, and the next run starts at its last chunk", 
   await invoke(pipe, "batch-sync");
 
   pipe.metrics.Rows = 0;
-  await copy({ runtime: pipe.newHost().runtime, timeLeftMs: () => (pipe.metrics.Rows > 0 ? -1 : 1000) }, {});
+  await copy({ services: pipe.newHost().services, timeLeftMs: () => (pipe.metrics.Rows > 0 ? -1 : 1000) }, {});
   const progress = (await pipe.table("public.t")).copy;
   expect(progress.rows).toBeGreaterThan(0);
   expect(progress.percent).toBeLessThan(50);

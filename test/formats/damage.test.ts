@@ -1,9 +1,9 @@
 import { beforeAll, expect, inject, test } from "vitest";
-import { decodeSegment, encodeSegment } from "../../packages/core/stored/segment.ts";
 import { peek } from "../../packages/postgres/replication/decoding.ts";
 import { emitMarker } from "../../packages/postgres/replication/marker.ts";
 import { SegmentBuilder } from "../../packages/postgres/replication/segment-builder.ts";
-import { allEntries } from "../../packages/stores/document.ts";
+import { allEntries } from "../../packages/state/document.ts";
+import { decodeSegment, encodeSegment } from "../../packages/state/segments.ts";
 import { begin } from "../support/expectations.ts";
 import { openPipe } from "../support/pipe.ts";
 import { Random } from "../support/random.ts";
@@ -20,7 +20,7 @@ beforeAll(async () => {
   await begin(pipe, "CREATE DOMAIN note AS text; CREATE TABLE t (id int PRIMARY KEY, v note, n int)");
   await pipe.postgres("INSERT INTO t VALUES (1, '<one>', NULL), (2, '<>', 2); UPDATE t SET id = 3 WHERE id = 1");
   await pipe.postgres("UPDATE t SET v = '<two>'; DELETE FROM t WHERE id = 2; TRUNCATE t");
-  const { source, state } = pipe.host.runtime;
+  const { source, state } = pipe.host.services;
   const { head, entries } = await state.poller.read(allEntries);
   messages = [];
   await source.session(async (session) => {

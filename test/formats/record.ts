@@ -9,7 +9,7 @@ import { startTestStack } from "../support/stack.ts";
 const dir = fs.mkdtempSync(path.join(os.tmpdir(), "walhouse-record-"));
 const stack = await startTestStack({ dir });
 const pipe = await openPipe(stack.env, { name: "recorded" });
-const { state, queue, blobs } = pipe.host.runtime.stores;
+const { state, queue, blobs } = pipe.host.services.stores;
 
 await pipe.postgres(`CREATE TABLE pets (id int PRIMARY KEY, name text, born date); INSERT INTO pets VALUES (1, 'a', '2020-01-02'), (2, 'b', NULL);
   CREATE TABLE held (id int PRIMARY KEY)`);

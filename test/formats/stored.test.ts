@@ -20,7 +20,7 @@ test.for([1, 2])("a pipe that was stored in format %i carries on", async (format
     fs.readFileSync(new URL(`v${format}.json`, import.meta.url), "utf8"),
   );
   const pipe = await newAwsPipe({ name: "recorded" });
-  const { stores } = pipe.host.runtime;
+  const { stores } = pipe.host.services;
   await stores.provide();
   await stores.state.delete(await stores.state.ids());
   for (const [id, item] of Object.entries(items)) {
@@ -44,9 +44,9 @@ test.for([1, 2])("a pipe that was stored in format %i carries on", async (format
 test("a message in a newer format stops the pipe, and stays on the queue", async () => {
   const pipe = await newAwsPipe();
   await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY)");
-  await pipe.host.runtime.stores.queue.send(JSON.stringify({ format: 2 }));
+  await pipe.host.services.stores.queue.send(JSON.stringify({ format: 2 }));
   await expect(pipe.sync()).rejects.toMatchObject({ code: "FORMAT_UNKNOWN" });
-  const [first] = await pipe.host.runtime.stores.queue.receive(1);
+  const [first] = await pipe.host.services.stores.queue.receive(1);
   expect(first.body).toBe('{"format":2}');
 });
 
@@ -56,7 +56,7 @@ test.for([
 ])("state with %s is refused, and left as it is", async ([, change, code]) => {
   const pipe = await newAwsPipe();
   await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY)");
-  const { state } = pipe.host.runtime.stores;
+  const { state } = pipe.host.services.stores;
   const document = { ...(await state.read("batch-sync")), ...change };
   await putDocument(state, "batch-sync", document);
   await expect(pipe.sync({ patienceMs: 0 })).rejects.toMatchObject({ code });

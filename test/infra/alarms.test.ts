@@ -1,7 +1,7 @@
 import fs from "node:fs";
 import path from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { METRIC_NAMESPACE, METRICS } from "../../packages/core/metrics.ts";
+import { METRIC_NAMESPACE, METRICS } from "../../packages/common/metrics.ts";
 import { ROOT } from "./support/bundle.ts";
 import { cannotGoOffline } from "./support/offline.ts";
 import { openProject } from "./support/project.ts";

@@ -34,7 +34,7 @@ describe.skipIf(cannotGoOffline("the component's tests"))("the Walhouse componen
     const config = `app-${crypto.randomUUID()}.ts`;
     const text = `export default $config({
       app: () => ({ name: "shop", home: "aws", removal: "retain" }),
-      async run() { const { Walhouse } = await import("./packages/infra/walhouse.ts"); ${body} },
+      async run() { const { Walhouse } = await import("./packages/hosts/sst/walhouse.ts"); ${body} },
     });`;
     fs.writeFileSync(path.join(project.root, config), text);
     return project.evaluate({ stage: "live", config, ...how });

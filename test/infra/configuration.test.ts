@@ -4,7 +4,7 @@ import path from "node:path";
 import { rootCertificates } from "node:tls";
 import { RunError } from "@pulumi/pulumi/errors.js";
 import { afterAll, expect, test, vi } from "vitest";
-import { configure, loadSettingsFile, settingsToLink } from "../../packages/infra/configuration.ts";
+import { configure, loadSettingsFile, settingsToLink } from "../../packages/hosts/sst/configuration.ts";
 
 const root = fs.mkdtempSync(path.join(os.tmpdir(), "walhouse-settings-"));
 const MANY_CAS = rootCertificates.join("\n");

@@ -1,8 +1,8 @@
 import { isBuiltin } from "node:module";
 import { afterAll, beforeAll, describe, expect, inject, test } from "vitest";
-import { tickBody } from "../../packages/aws/ticks.ts";
-import { METRIC_NAMESPACE } from "../../packages/core/metrics.ts";
-import { parseSettings } from "../../packages/core/settings/settings.ts";
+import { METRIC_NAMESPACE } from "../../packages/common/metrics.ts";
+import { tickBody } from "../../packages/hosts/lambda/ticks.ts";
+import { parseSettings } from "../../packages/settings/schema.ts";
 import { openPipe, postgres } from "../support/pipe.ts";
 import { FUNCTIONS } from "./support/bundle.ts";
 import { cannotGoOffline } from "./support/offline.ts";

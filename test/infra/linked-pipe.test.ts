@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { createPipe } from "../../packages/index.ts";
-import { choosePipe } from "../../packages/system/linked-pipe.ts";
+import { choosePipe } from "../../packages/settings/linked-pipe.ts";
 
 const [shop, crm] = [{ walhouse: "Shop" }, { walhouse: "Crm" }];
 const ONE = { SST_RESOURCE_Shop: JSON.stringify(shop), SST_RESOURCE_Uploads: '{"name":"uploads"}' };

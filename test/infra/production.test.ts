@@ -2,7 +2,7 @@ import fs from "node:fs";
 import path from "node:path";
 import { rootCertificates } from "node:tls";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { loadSettings, readCa } from "../../packages/system/settings-file.ts";
+import { loadSettings, readCa } from "../../packages/settings/file.ts";
 import { FUNCTIONS } from "./support/bundle.ts";
 import { linkedIn, linkedToFunction, linksBySst } from "./support/links.ts";
 import { cannotGoOffline } from "./support/offline.ts";

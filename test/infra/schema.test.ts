@@ -1,9 +1,9 @@
 import fs from "node:fs";
 import path from "node:path";
 import { expect, test } from "vitest";
-import { parseSettings } from "../../packages/core/settings/settings.ts";
-import { renderSchema, SCHEMA_FILE } from "../../packages/infra/settings-schema.ts";
-import { loadSettings } from "../../packages/system/settings-file.ts";
+import { renderSchema, SCHEMA_FILE } from "../../packages/hosts/sst/settings-schema.ts";
+import { loadSettings } from "../../packages/settings/file.ts";
+import { parseSettings } from "../../packages/settings/schema.ts";
 
 const committed = fs.readFileSync(SCHEMA_FILE, "utf8");
 

@@ -15,7 +15,7 @@ describe.skipIf(cannotGoOffline("the stack's tests"))("sst.config.ts", () => {
   const byFunction = (pick) => Object.fromEntries(FUNCTIONS.map((name) => [name, pick(stack.functions[name])]));
 
   test("type-checks against SST's own types", async () => {
-    expect(await project.typeCheck("packages/infra")).toEqual({ ok: true, output: "" });
+    expect(await project.typeCheck("packages/hosts/sst")).toEqual({ ok: true, output: "" });
   });
 
   test("has four functions on Node 24 and arm64, outside any VPC and with no reserved concurrency", () => {

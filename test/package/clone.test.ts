@@ -14,6 +14,6 @@ test("npm start does all the set-up in a fresh clone, which then runs its source
   expect(stdout).toMatch(/ADD COLUMN/);
   expect(stderr).not.toMatch(FETCHING);
 
-  fs.writeFileSync(path.join(clone, "packages/cli/main.ts"), 'console.log("edited")');
-  expect((await run(clone, [process.execPath, "packages/cli/launcher.js"])).stdout).toBe("edited\n");
+  fs.writeFileSync(path.join(clone, "packages/hosts/cli/main.ts"), 'console.log("edited")');
+  expect((await run(clone, [process.execPath, "packages/hosts/cli/launcher.js"])).stdout).toBe("edited\n");
 });

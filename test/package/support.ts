@@ -5,7 +5,7 @@ import os from "node:os";
 import path from "node:path";
 import { parseEnv, promisify } from "node:util";
 import { vi } from "vitest";
-import { cacheFolder } from "../../packages/local/conda.js";
+import { cacheFolder } from "../../packages/dev/conda.js";
 
 export const CHECKOUT = path.resolve(import.meta.dirname, "../..");
 

@@ -1,7 +1,7 @@
 import { execFile } from "node:child_process";
 import path from "node:path";
 
-export const CLI = path.resolve(import.meta.dirname, "../../packages/cli/launcher.js");
+export const CLI = path.resolve(import.meta.dirname, "../../packages/hosts/cli/launcher.js");
 
 /** Runs the real command in a process of its own. */
 export function walhouse(env, ...args) {

@@ -1,6 +1,6 @@
 import { execFileSync } from "node:child_process";
 import path from "node:path";
-import { findPostgres } from "../../packages/local/postgres-bin.ts";
+import { findPostgres } from "../../packages/dev/postgres-bin.ts";
 import { walhouse } from "./cli.ts";
 
 /** Runs the script of `check --sql` in psql, as the superuser, but for what would change the shared server's settings. */

@@ -4,11 +4,11 @@ import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
 import pg from "pg";
-import { METRICS } from "../../packages/core/metrics.ts";
-import { Host } from "../../packages/pipeline/api/host.ts";
-import { Pipe } from "../../packages/pipeline/api/pipe.ts";
-import { provision } from "../../packages/pipeline/api/setup.ts";
+import { METRICS } from "../../packages/common/metrics.ts";
+import { Host } from "../../packages/hosts/process/host.ts";
+import { Pipe } from "../../packages/hosts/process/pipe.ts";
 import { slotName } from "../../packages/postgres/replication/slot.ts";
+import { provision } from "../../packages/tools/setup.ts";
 import { asUser, DATABASE_PREFIX } from "./stack.ts";
 
 const withDatabase = (url, name) => Object.assign(new URL(url), { pathname: `/${name}` }).href;

@@ -1,7 +1,7 @@
 // In the tests, walhouse connects to ClickHouse as a user who has only the grants that `check` prints, so each test
 // also shows that they are enough. A stack's own URL is the administrator's, for the tests' checks and sabotage.
 import { grantsOn } from "../../packages/clickhouse/preflight.ts";
-import { startStack } from "../../packages/local/stack.ts";
+import { startStack } from "../../packages/dev/stack.ts";
 
 /** The local ClickHouse reads its users once, on starting. So the grants are on every database whose name starts so. */
 export const DATABASE_PREFIX = "t";

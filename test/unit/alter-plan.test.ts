@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { planAlter, whyRebuild } from "../../packages/core/table/alter-plan.ts";
-import { wantedLayout } from "../../packages/core/table/wanted-layout.ts";
+import { planAlter, whyRebuild } from "../../packages/engine/table/alter-plan.ts";
+import { wantedLayout } from "../../packages/engine/table/wanted-layout.ts";
 import { catalog, column, dialect, fc, leaf, reading } from "./support/fixtures.ts";
 
 function plan(before, after, { defaults = new Map(), ...moment } = {}) {

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { nextWindowLimit, resize, restAfterDecoding } from "../../packages/core/budget.ts";
+import { nextWindowLimit, resize, throttleAfterDecoding } from "../../packages/common/throttle.ts";
 import { fc } from "./support/fixtures.ts";
 
 test("work shrinks when it fails or is slow, and grows back within its bounds", () => {
@@ -20,7 +20,7 @@ test("WAL that is read again takes at most a fifth of the time", async () => {
       fc.nat(),
       (elapsedMs, reread, fresh) => {
         const repeatedMs = (elapsedMs * reread) / (reread + fresh);
-        expect(repeatedMs / (elapsedMs + restAfterDecoding(elapsedMs, reread, fresh))).toBeLessThanOrEqual(0.2001);
+        expect(repeatedMs / (elapsedMs + throttleAfterDecoding(elapsedMs, reread, fresh))).toBeLessThanOrEqual(0.2001);
       },
     ),
   );

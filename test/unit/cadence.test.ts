@@ -1,6 +1,11 @@
 import { expect, test } from "vitest";
-import { suggestSettings } from "../../packages/core/settings/suggest.ts";
-import { isBatchDue, localPollMs, pollsInOneInvocation, remainingTicks } from "../../packages/core/stream/cadence.ts";
+import {
+  isBatchDue,
+  localPollMs,
+  pollsInOneInvocation,
+  remainingTicks,
+} from "../../packages/engine/schedule/cadence.ts";
+import { suggestSettings } from "../../packages/tools/init.ts";
 
 test.for([
   [{ syncInterval: 60 }, 0, [10, 20, 30, 40, 50]],

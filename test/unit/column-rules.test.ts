@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { selectTables } from "../../packages/core/catalog/selection.ts";
-import { Overrides } from "../../packages/core/settings/overrides.ts";
+import { selectTables } from "../../packages/engine/catalog/selection.ts";
+import { Overrides } from "../../packages/settings/overrides.ts";
 import { catalog, column, fc, reading } from "./support/fixtures.ts";
 
 const T = { schema: "public", name: "t" };

@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { parseCreate } from "../../packages/clickhouse/ddl/definition.ts";
 import { nameIn, renameColumns, splitList, topLevel } from "../../packages/clickhouse/ddl/sql-text.ts";
 import { quoteName, quoteText } from "../../packages/clickhouse/quote.ts";
-import { expirySql } from "../../packages/clickhouse/rows/expiry.ts";
+import { expirySql } from "../../packages/features/additions/expiry.ts";
 import { fc } from "./support/fixtures.ts";
 
 const awkward = fc.string({ unit: fc.constantFrom("a", "'", "`", "\\", ",", "(", ")", "]", " ", "TTL"), minLength: 1 });

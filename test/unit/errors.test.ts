@@ -1,6 +1,6 @@
 import fs from "node:fs";
 import { expect, test } from "vitest";
-import { ERRORS } from "../../packages/core/errors.ts";
+import { ERRORS } from "../../packages/common/errors.ts";
 
 test("docs/errors.md lists every code, with its policy, scope and remedy", () => {
   const listed = fs

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import { isBusy } from "../../packages/core/table/condition.ts";
-import { syncedToMs } from "../../packages/core/table/freshness.ts";
-import { restAfterReload } from "../../packages/core/table/keyless.ts";
+import { isBusy } from "../../packages/engine/table/blockers.ts";
+import { syncedToMs } from "../../packages/engine/table/freshness.ts";
+import { throttleAfterReload } from "../../packages/modes/reload/state.ts";
 import { at, catalog, fc, leaf, reading } from "./support/fixtures.ts";
 import { Table } from "./support/table.ts";
 
@@ -28,7 +28,7 @@ test.for([
 test("however many tables are reloaded, and however long each takes, they get a fifth of the time together", async () => {
   await fc.assert(
     fc.property(fc.array(fc.integer({ min: 1, max: 600_000 }), { minLength: 1, maxLength: 50 }), (times) => {
-      const shares = times.map((readMs) => readMs / (readMs + restAfterReload(readMs, times.length - 1)));
+      const shares = times.map((readMs) => readMs / (readMs + throttleAfterReload(readMs, times.length - 1)));
       expect(shares.reduce((sum, share) => sum + share)).toBeLessThanOrEqual(0.2 + 1e-9);
     }),
   );

@@ -1,9 +1,9 @@
 import { expect, test } from "vitest";
-import { replica as storedReplica } from "../../packages/core/stored/replica.ts";
-import { decode, encode } from "../../packages/core/stored/schema.ts";
-import { summarizeReplica, workloadOf } from "../../packages/core/table/condition.ts";
-import { syncedToMs } from "../../packages/core/table/freshness.ts";
-import { runningCopiesOf } from "../../packages/core/table/replica.ts";
+import { summarizeTable, workloadOf } from "../../packages/engine/table/blockers.ts";
+import { syncedToMs } from "../../packages/engine/table/freshness.ts";
+import { runningCopiesOf } from "../../packages/engine/table/table-state.ts";
+import { replica as storedReplica } from "../../packages/state/formats/replica.ts";
+import { decode, encode } from "../../packages/state/formats/schema.ts";
 import { at, catalog, column, fc, leaf, reading } from "./support/fixtures.ts";
 import { Table } from "./support/table.ts";
 
@@ -195,7 +195,7 @@ test("a whole copy always outranks the floor and every copy before it", async ()
 
 test("a table that is not loaded for being inactive has no work, and is filled if it streams", async () => {
   await always(({ replica, settings, state, phase }) => {
-    if (summarizeReplica(replica).activity === "active") return;
+    if (summarizeTable(replica).activity === "active") return;
     expect(workloadOf([replica], settings.refresh)).toEqual(workloadOf([], settings.refresh));
     expect([state, phase.target.filled]).toEqual(["streaming", true]);
   });

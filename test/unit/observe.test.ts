@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import { summarizeSourceTable } from "../../packages/core/catalog/catalog.ts";
-import { affectedTables, observe } from "../../packages/core/catalog/observe.ts";
-import { parseSettings } from "../../packages/core/settings/settings.ts";
+import { summarizeSourceTable } from "../../packages/engine/catalog/catalog.ts";
+import { affectedTables, observe } from "../../packages/engine/catalog/observe.ts";
+import { parseSettings } from "../../packages/settings/schema.ts";
 import { at, catalog, column, fc, leaf, reading } from "./support/fixtures.ts";
 
 /** Why the second reading calls for a new copy, if it does. */

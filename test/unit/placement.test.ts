@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { Placement } from "../../packages/core/table/placement.ts";
+import { Placement } from "../../packages/engine/table/placement.ts";
 import { fc } from "./support/fixtures.ts";
 
 const replica = (uuid, currentName, targetName, { kind = "streaming", filled = true } = {}) => ({

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { mayClaim } from "../../packages/core/table/bounds.ts";
-import { coverAgain, departureOf, outsideOf, withRegion } from "../../packages/core/table/retained.ts";
+import { mayClaim } from "../../packages/engine/catalog/bounds.ts";
+import { coverAgain, departureOf, outsideOf, withRegion } from "../../packages/features/retention/ranges.ts";
 import { at, fc, leaf, reading } from "./support/fixtures.ts";
 import { Table } from "./support/table.ts";
 

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { upgradeCopies } from "../../packages/core/stored/format-1/copies.ts";
-import { markDone, nextChunk, resumeScan, takeUp } from "../../packages/core/table/scan.ts";
+import { markDone, nextChunk, resumeScan, takeUp } from "../../packages/modes/keyed/scan.ts";
+import { upgradeCopies } from "../../packages/state/migrations/format-1-copies.ts";
 import { fc } from "./support/fixtures.ts";
 
 const size = (oid, pages, filenode = oid) => ({ oid, filenode, pages, bytes: pages * 100 });

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { resolveShape } from "../../packages/core/stream/shape.ts";
+import { mapColumns } from "../../packages/engine/catalog/column-mapping.ts";
 import { column, fc } from "./support/fixtures.ts";
 
 const wireOf = (columns) => columns.map(({ name, typeOid }) => ({ name, typeOid, identity: name === "id" }));
@@ -7,7 +7,7 @@ const wireOf = (columns) => columns.map(({ name, typeOid }) => ({ name, typeOid,
 test("a row from around a drop and an add is placed by its length, where that settles it", () => {
   const [id, a, b, c] = [column(1, "id"), column(2, "a"), column(3, "b"), column(4, "c")];
   const place = (...columns) => {
-    const { cells, uncertain } = resolveShape(
+    const { cells, uncertain } = mapColumns(
       wireOf(columns),
       { columns: [id, a, b], lastAttnum: 3 },
       { columns: [id, a, c], lastAttnum: 4 },
@@ -48,7 +48,7 @@ test("after any migrations, a live column gets its own cell or is read again, an
       const states = statesOf(migrations);
       const live = new Set(states.at(-1).columns.map(({ attnum }) => attnum));
       for (const { columns } of states) {
-        const { cells, uncertain } = resolveShape(wireOf(columns), states[0], states.at(-1));
+        const { cells, uncertain } = mapColumns(wireOf(columns), states[0], states.at(-1));
         for (const [cell, { attnum, excluded }] of columns.entries()) {
           const placed = cells[cell].attnum;
           if (excluded) expect(placed).toBe(0);

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { inToolOrder } from "../../packages/plan/migration-files.ts";
-import { splitStatements } from "../../packages/plan/statements.ts";
+import { inToolOrder } from "../../packages/tools/plan/migration-files.ts";
+import { splitStatements } from "../../packages/tools/plan/statements.ts";
 import { fc } from "./support/fixtures.ts";
 
 const split = (text) => splitStatements(text).map(({ sql }) => sql);

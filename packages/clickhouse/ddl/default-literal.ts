@@ -1,5 +1,5 @@
-import type { ConvertedDefault } from "../../core/table/alter-plan.ts";
-import type { ColumnFormat, ValueType } from "../../core/table/layout.ts";
+import type { ConvertedDefault } from "../../engine/table/alter-plan.ts";
+import type { ColumnFormat, ValueType } from "../../engine/table/layout.ts";
 import { createColumn } from "../encode/column.ts";
 import { nativeToLiteral } from "../encode/literal.ts";
 import { parseTarget } from "../encode/target-type.ts";

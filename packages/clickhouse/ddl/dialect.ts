@@ -1,6 +1,6 @@
-import type { Alteration } from "../../core/table/alter-plan.ts";
-import type { Layout } from "../../core/table/layout.ts";
-import type { Dialect } from "../../core/table/lifecycle/events.ts";
+import type { Alteration } from "../../engine/table/alter-plan.ts";
+import type { Layout } from "../../engine/table/layout.ts";
+import type { Dialect } from "../../engine/table/lifecycle/events.ts";
 import { alterCommand, alterSql, createSql, hasDottedArray } from "./statements.ts";
 import { targetType, widens } from "./type-map.ts";
 

@@ -1,6 +1,6 @@
-import { isTransient, WalhouseError } from "../../core/errors.ts";
-import { metadataColumns } from "../../core/table/layout.ts";
-import type { FencedAlter, TargetTable } from "../../core/table/target-table.ts";
+import { isTransient, WalhouseError } from "../../common/errors.ts";
+import { metadataColumns } from "../../engine/table/layout.ts";
+import type { FencedAlter, TargetTable } from "../../engine/table/target-table.ts";
 import type { Target } from "../target.ts";
 import { readDefinition, type TableDefinition } from "./definition.ts";
 import { releaseMerges, renameWithMergesHeld } from "./merge-hold.ts";

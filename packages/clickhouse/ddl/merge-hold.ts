@@ -6,7 +6,7 @@
 // table setting holds merges alone, and outlasts a restart. A constraint beside it marks the hold as walhouse's, and
 // remembers the user's own value of that setting in its name.
 
-import type { FencedAlter } from "../../core/table/target-table.ts";
+import type { FencedAlter } from "../../engine/table/target-table.ts";
 import { quoteName, quoteText } from "../quote.ts";
 import { selectSql } from "../select.ts";
 import type { Target } from "../target.ts";

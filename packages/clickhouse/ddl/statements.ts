@@ -1,5 +1,5 @@
-import { type Position, versionOf } from "../../core/stream/position.ts";
-import type { Alteration } from "../../core/table/alter-plan.ts";
+import { type Position, versionOf } from "../../engine/stream/position.ts";
+import type { Alteration } from "../../engine/table/alter-plan.ts";
 import {
   isKeyless,
   keyColumns,
@@ -10,10 +10,10 @@ import {
   orderColumns,
   placeColumns,
   rowsCanMove,
-} from "../../core/table/layout.ts";
-import type { FencedAlter, TargetTable } from "../../core/table/target-table.ts";
+} from "../../engine/table/layout.ts";
+import type { FencedAlter, TargetTable } from "../../engine/table/target-table.ts";
+import type { Addition } from "../../features/additions/additions.ts";
 import { nameList, quoteName, quoteText } from "../quote.ts";
-import type { Addition } from "./additions.ts";
 import { columnType } from "./type-map.ts";
 
 /**

@@ -4,9 +4,9 @@
 // keep it still has it. So once a table has its name, it gets a seal: a comment with its UUID and a digest of that
 // name. A copy has another UUID, and a renamed table another name.
 import { hash } from "node:crypto";
-import { WalhouseError } from "../../core/errors.ts";
-import { type Layout, metadataNames } from "../../core/table/layout.ts";
-import { type ExistingTable, isScratch, type NameChange } from "../../core/table/placement.ts";
+import { WalhouseError } from "../../common/errors.ts";
+import { type Layout, metadataNames } from "../../engine/table/layout.ts";
+import { type ExistingTable, isScratch, type NameChange } from "../../engine/table/placement.ts";
 import { quoteName, quoteText } from "../quote.ts";
 import type { Target } from "../target.ts";
 import { parseCreate } from "./definition.ts";

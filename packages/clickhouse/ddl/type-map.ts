@@ -1,5 +1,5 @@
-import { WalhouseError } from "../../core/errors.ts";
-import type { ColumnFormat, ValueType } from "../../core/table/layout.ts";
+import { WalhouseError } from "../../common/errors.ts";
+import type { ColumnFormat, ValueType } from "../../engine/table/layout.ts";
 import { decimal, MAX_PRECISION, parseTarget, type Scalar, spell, tryParseTarget } from "../encode/target-type.ts";
 
 const TEXT: Scalar = { kind: "string", lowCardinality: false };

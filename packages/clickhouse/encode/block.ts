@@ -1,4 +1,4 @@
-import { isKeyless, type Layout, metadataNames } from "../../core/table/layout.ts";
+import { isKeyless, type Layout, metadataNames } from "../../engine/table/layout.ts";
 import { createColumn, wireType } from "./column.ts";
 import type { ColumnWriter } from "./scalar-column.ts";
 import { type Meter, Sink } from "./sink.ts";

@@ -1,4 +1,4 @@
-import type { ColumnFormat } from "../../core/table/layout.ts";
+import type { ColumnFormat } from "../../engine/table/layout.ts";
 import { ArrayColumn } from "./array-column.ts";
 import { binaryCodecFor } from "./binary.ts";
 import type { Codec } from "./codec.ts";

@@ -1,4 +1,4 @@
-import { viewOf } from "../../core/stream/bytes.ts";
+import { viewOf } from "../../common/bytes.ts";
 
 const FIRST_CHUNK_BYTES = 64;
 const LARGEST_CHUNK_BYTES = 128 * 1024;

@@ -1,4 +1,4 @@
-import { WalhouseError } from "../../core/errors.ts";
+import { WalhouseError } from "../../common/errors.ts";
 
 export type IntegerType = { kind: "integer"; bytes: number; signed: boolean };
 export type DecimalType = { kind: "decimal"; bytes: number; precision: number; scale: number };

@@ -1,5 +1,5 @@
-import { hasCode } from "../../core/errors.ts";
-import type { TargetTable } from "../../core/table/target-table.ts";
+import { hasCode } from "../../common/errors.ts";
+import type { TargetTable } from "../../engine/table/target-table.ts";
 import { alterSql } from "../ddl/statements.ts";
 import { quoteName, quoteText } from "../quote.ts";
 import type { Target } from "../target.ts";

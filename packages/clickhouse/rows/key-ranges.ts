@@ -1,4 +1,4 @@
-import { isComparable, type Layout, orderColumns } from "../../core/table/layout.ts";
+import { isComparable, type Layout, orderColumns } from "../../engine/table/layout.ts";
 import { nameList, quoteName, quoteText } from "../quote.ts";
 import { selectSql } from "../select.ts";
 

@@ -1,5 +1,5 @@
-import { keyColumns } from "../../core/table/layout.ts";
-import type { LastWrite, TargetTable } from "../../core/table/target-table.ts";
+import { keyColumns } from "../../engine/table/layout.ts";
+import type { LastWrite, TargetTable } from "../../engine/table/target-table.ts";
 import { olderThan } from "../ddl/statements.ts";
 import { quoteName, quoteText } from "../quote.ts";
 import type { Target } from "../target.ts";

@@ -1,4 +1,4 @@
-import { qualified } from "../../core/settings/table-names.ts";
+import { qualified } from "../../settings/table-names.ts";
 import { quoteName } from "../connection/session.ts";
 import { type Identity, type Indexed, identityOf, identitySql } from "./unique-indexes.ts";
 

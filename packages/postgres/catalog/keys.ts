@@ -1,5 +1,5 @@
-import type { Obstacle } from "../../core/catalog/catalog.ts";
-import { qualified } from "../../core/settings/table-names.ts";
+import type { Obstacle } from "../../engine/catalog/catalog.ts";
+import { qualified } from "../../settings/table-names.ts";
 import { quoteTable } from "../connection/session.ts";
 import type { RelationRow } from "./queries.ts";
 import { identityOf, identitySql, type UniqueIndex } from "./unique-indexes.ts";

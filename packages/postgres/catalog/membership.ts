@@ -1,9 +1,10 @@
 // Which tables belong in the pipe's publications, and what keeps the others out.
-import type { LeftOut, TableReading } from "../../core/catalog/catalog.ts";
-import type { Problem } from "../../core/errors.ts";
-import { qualified, type TableName } from "../../core/settings/table-names.ts";
+
+import type { Problem } from "../../common/errors.ts";
+import type { LeftOut, TableSnapshot } from "../../engine/catalog/catalog.ts";
+import { qualified, type TableName } from "../../settings/table-names.ts";
 import { alterPublicationSql, PUBLICATION_KINDS, publicationNames } from "../replication/publication.ts";
-import { type CatalogReading, namesOf } from "./read-catalog.ts";
+import { namesOf, type PublishedCatalog } from "./read-catalog.ts";
 import { canUnpublish } from "./route.ts";
 
 /** What the publications have shown, beside the last reading. */
@@ -15,7 +16,7 @@ export interface PublicationPast {
 }
 
 /** A name counts as filtered until someone publishes a table of that name whole. */
-export function filteredNames(before: string[], tables: TableReading[]): string[] {
+export function filteredNames(before: string[], tables: TableSnapshot[]): string[] {
   const whole = new Set(tables.flatMap((table) => (table.filtered ? [] : namesOf(table))));
   const names = new Set([...before, ...tables.flatMap((table) => (table.filtered ? namesOf(table) : []))]);
   return [...names.difference(whole)];
@@ -25,7 +26,7 @@ export function filteredNames(before: string[], tables: TableReading[]): string[
  * The statements that put each table that can be replicated into its publication, and take the rest out. They leave
  * alone what has or had a row filter or a column list, which they could not put back.
  */
-export function publicationChanges(reading: CatalogReading, filtered: string[]): { table: TableName; sql: string }[] {
+export function publicationChanges(reading: PublishedCatalog, filtered: string[]): { table: TableName; sql: string }[] {
   const onceFiltered = new Set(filtered);
   return PUBLICATION_KINDS.flatMap((kind) => {
     const publication = reading.publications[kind];
@@ -44,7 +45,7 @@ export function publicationChanges(reading: CatalogReading, filtered: string[]):
 }
 
 export function leftOutOf(
-  { leftOut, unpublished, publications }: CatalogReading,
+  { leftOut, unpublished, publications }: PublishedCatalog,
   pipe: string,
   past: PublicationPast,
 ): LeftOut[] {

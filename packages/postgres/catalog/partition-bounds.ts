@@ -1,5 +1,5 @@
-import type { ColumnReading } from "../../core/catalog/catalog.ts";
-import type { Bound, Bounded, ListBound, RangeBound } from "../../core/table/bounds.ts";
+import type { Bound, Bounded, ListBound, RangeBound } from "../../engine/catalog/bounds.ts";
+import type { ColumnSnapshot } from "../../engine/catalog/catalog.ts";
 import type { RelationRow } from "./queries.ts";
 
 /** ClickHouse sorts these as Postgres does. */
@@ -24,7 +24,7 @@ function valueLists(bound: string): (string | null)[][] {
   return lists;
 }
 
-function plainBound(bound: string, columns: (ColumnReading | undefined)[]): RangeBound | ListBound | undefined {
+function plainBound(bound: string, columns: (ColumnSnapshot | undefined)[]): RangeBound | ListBound | undefined {
   const attnumsIf = (bases: Set<string>): number[] =>
     columns.flatMap((column) => (column && !column.type.delimiter && bases.has(column.type.base) ? column.attnum : []));
   const lists = valueLists(bound);
@@ -38,7 +38,7 @@ function plainBound(bound: string, columns: (ColumnReading | undefined)[]): Rang
 }
 
 /** Gives the bounds of any relation in one table's tree of partitions. `columns` are those of its root. */
-export function boundsIn(tree: RelationRow[], columns: ColumnReading[]): (relation: RelationRow) => Bounded {
+export function boundsIn(tree: RelationRow[], columns: ColumnSnapshot[]): (relation: RelationRow) => Bounded {
   const byOid = new Map(tree.map((relation) => [relation.oid, relation]));
   const children = Map.groupBy(tree, ({ parent }) => parent);
   const byName = new Map(columns.map((column) => [column.name, column]));

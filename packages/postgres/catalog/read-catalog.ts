@@ -1,23 +1,23 @@
-import type { LeftOut, Obstacle, TableReading } from "../../core/catalog/catalog.ts";
-import type { Reading } from "../../core/catalog/observe.ts";
-import { namesOfNoTable, selectTables } from "../../core/catalog/selection.ts";
-import { seemsMeantFor, withholdsColumns } from "../../core/settings/overrides.ts";
-import type { Settings } from "../../core/settings/settings.ts";
-import { isNegated, parseTableName, qualified } from "../../core/settings/table-names.ts";
-import { parseSnapshot, type Snapshot } from "../../core/stream/snapshot.ts";
+import type { LeftOut, Obstacle, TableSnapshot } from "../../engine/catalog/catalog.ts";
+import type { CatalogSnapshot } from "../../engine/catalog/observe.ts";
+import { namesOfNoTable, selectTables } from "../../engine/catalog/selection.ts";
+import { parseSnapshot, type TransactionSnapshot } from "../../engine/stream/transactions.ts";
+import { withCounters } from "../../modes/reload/counters.ts";
+import { seemsMeantFor, withholdsColumns } from "../../settings/overrides.ts";
+import type { Settings } from "../../settings/schema.ts";
+import { isNegated, parseTableName, qualified } from "../../settings/table-names.ts";
 import type { Session } from "../connection/session.ts";
 import { type Publications, readPublications } from "../replication/publication.ts";
-import { withCounters } from "./counters.ts";
 import { COLUMNS, type ColumnRow, RELATIONS, type RelationRow } from "./queries.ts";
 import { distributedTables, listRelations, type Relation } from "./selection.ts";
 import { toReading } from "./table-reading.ts";
 import { Types } from "./types.ts";
 
 /** A table that could be replicated, once it is in one of the pipe's publications. */
-export type Unpublished = TableReading & { owned: boolean; belongsIn: keyof Publications };
+export type Unpublished = TableSnapshot & { owned: boolean; belongsIn: keyof Publications };
 
-export interface CatalogReading extends Reading {
-  snapshot: Snapshot;
+export interface PublishedCatalog extends CatalogSnapshot {
+  snapshot: TransactionSnapshot;
   version: number;
   publications: Publications;
   /** By OID, the publication that each of `tables` is replicated through. */
@@ -49,7 +49,7 @@ function whyHeldBack(table: Relation, settings: Settings, strayExceptions: strin
   };
 }
 
-export const namesOf = (table: TableReading): string[] => [qualified(table), ...table.leaves.map(({ name }) => name)];
+export const namesOf = (table: TableSnapshot): string[] => [qualified(table), ...table.leaves.map(({ name }) => name)];
 
 const ONCE_FILTERED: Obstacle = {
   reason: "it had a row filter or a column list, and no publication can hold it now",
@@ -65,7 +65,7 @@ export async function readCatalog(
   settings: Settings,
   filtered: string[] = [],
   ownership?: Ownership,
-): Promise<CatalogReading> {
+): Promise<PublishedCatalog> {
   await session.query("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY");
   const { snapshot, version, hasCitus } = await session.one<{ snapshot: string; version: number; hasCitus: boolean }>(
     SERVER,
@@ -111,8 +111,8 @@ export async function readCatalog(
       : undefined;
   };
 
-  const [tables, leftOut, unpublished] = [[] as TableReading[], [] as LeftOut[], [] as Unpublished[]];
-  const routes: CatalogReading["routes"] = new Map();
+  const [tables, leftOut, unpublished] = [[] as TableSnapshot[], [] as LeftOut[], [] as Unpublished[]];
+  const routes: PublishedCatalog["routes"] = new Map();
   for (const { table, read } of reads) {
     if ("reason" in read) {
       leftOut.push({ table: qualified(table), ...read });

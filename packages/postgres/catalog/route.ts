@@ -1,7 +1,7 @@
 // How a table gets to ClickHouse: by its key through the pipe's publication, or with no key through the append
 // publication, or through none.
-import type { Keyless, Obstacle } from "../../core/catalog/catalog.ts";
-import { qualified } from "../../core/settings/table-names.ts";
+import type { Keyless, Obstacle } from "../../engine/catalog/catalog.ts";
+import { qualified } from "../../settings/table-names.ts";
 import { quoteTable } from "../connection/session.ts";
 import {
   alterPublicationSql,

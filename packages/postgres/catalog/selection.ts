@@ -1,4 +1,4 @@
-import type { Selectable } from "../../core/catalog/selection.ts";
+import type { Selectable } from "../../engine/catalog/selection.ts";
 import type { Session } from "../connection/session.ts";
 
 export interface Relation extends Selectable {

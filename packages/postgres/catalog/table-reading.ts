@@ -1,6 +1,6 @@
-import type { ColumnReading, LeafReading, Obstacle, TableReading } from "../../core/catalog/catalog.ts";
-import { qualified } from "../../core/settings/table-names.ts";
-import type { Bounded } from "../../core/table/bounds.ts";
+import type { Bounded } from "../../engine/catalog/bounds.ts";
+import type { ColumnSnapshot, Obstacle, PartitionSnapshot, TableSnapshot } from "../../engine/catalog/catalog.ts";
+import { qualified } from "../../settings/table-names.ts";
 import { quoteName } from "../connection/session.ts";
 import type { Publication } from "../replication/publication.ts";
 import { boundsIn } from "./partition-bounds.ts";
@@ -15,7 +15,7 @@ function onlyElement(array: string): string {
   return element.startsWith('"') ? element.slice(1, -1).replace(/\\(.)/gs, "$1") : element;
 }
 
-function toLeaf(relation: RelationRow, attnums: Map<string, number>, bounded: Bounded): LeafReading {
+function toLeaf(relation: RelationRow, attnums: Map<string, number>, bounded: Bounded): PartitionSnapshot {
   const stored = Object.entries(relation.stored).flatMap(([name, array]) =>
     attnums.has(name) ? [[attnums.get(name), onlyElement(array)]] : [],
   );
@@ -30,7 +30,7 @@ type Found = Relation & { relations: RelationRow[]; columns: ColumnRow[]; namedI
 export function toReading(
   { oid, schema, name, partitioned, owned, namedInFull, relations, columns: rows }: Found,
   { types, ...server }: Server & { types: Types },
-): { through: Route["through"]; reading: Omit<TableReading, "misnamedAs"> } | Obstacle {
+): { through: Route["through"]; reading: Omit<TableSnapshot, "misnamedAs"> } | Obstacle {
   const root = relations.find((relation) => relation.oid === oid) as RelationRow;
   const leaves = relations.filter((relation) => relation.kind !== "p");
   const generatedIn = (publication: Publication | undefined): string[] => {
@@ -60,7 +60,7 @@ export function toReading(
 
   const columns = rows
     .filter((row) => !generated.includes(row.name))
-    .map((row): ColumnReading => {
+    .map((row): ColumnSnapshot => {
       const { attnum, name, typeOid, typmod, typeName, notNull, xmin } = row;
       return {
         attnum,

@@ -1,4 +1,4 @@
-import type { OpenTransaction } from "../../core/catalog/transactions.ts";
+import type { OpenTransaction } from "../../engine/stream/transactions.ts";
 import type { Session } from "../connection/session.ts";
 
 /** Any role sees every session's process id and transaction id. Only a privileged one sees when another's began. */

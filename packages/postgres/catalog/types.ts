@@ -1,4 +1,4 @@
-import type { ValueType } from "../../core/table/layout.ts";
+import type { ValueType } from "../../engine/table/layout.ts";
 import type { Session } from "../connection/session.ts";
 
 interface TypeRow {

@@ -1,5 +1,5 @@
 // The indexes that can serve as a table's key, and as its replica identity.
-import type { TableName } from "../../core/settings/table-names.ts";
+import type { TableName } from "../../settings/table-names.ts";
 import { quoteName, quoteTable } from "../connection/session.ts";
 
 export interface UniqueIndex {

@@ -1,6 +1,6 @@
-import type { TableReading } from "../../core/catalog/catalog.ts";
-import { type Finding, someNames, sqlFix, tableError } from "../../core/finding.ts";
-import { isNegated, parseTableName, qualified, type TableName } from "../../core/settings/table-names.ts";
+import { type Finding, someNames, sqlFix, tableError } from "../../common/finding.ts";
+import type { TableSnapshot } from "../../engine/catalog/catalog.ts";
+import { isNegated, parseTableName, qualified, type TableName } from "../../settings/table-names.ts";
 import { quoteName, quoteTable, type Session } from "../connection/session.ts";
 
 interface Access extends TableName {
@@ -57,7 +57,7 @@ function rowSecurity(tables: Access[]): Finding[] {
 }
 
 /** The copy reads each table and partition directly. `entries` is the `tables` setting. */
-export async function accessFindings(session: Session, tables: TableReading[], entries: string[]): Promise<Finding[]> {
+export async function accessFindings(session: Session, tables: TableSnapshot[], entries: string[]): Promise<Finding[]> {
   const oids = tables.flatMap((table) => [table.oid, ...table.leaves.map((leaf) => leaf.oid)]);
   const rows = await session.query<Access>(ACCESS, [oids]);
   return [

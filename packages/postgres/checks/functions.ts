@@ -1,7 +1,7 @@
-import { hasCode } from "../../core/errors.ts";
-import { type Finding, sqlFix } from "../../core/finding.ts";
+import { hasCode } from "../../common/errors.ts";
+import { type Finding, sqlFix } from "../../common/finding.ts";
 import type { Session } from "../connection/session.ts";
-import type { Server } from "./server-facts.ts";
+import type { ServerFacts } from "./server-facts.ts";
 
 /** These take no argument and change nothing, so they are called: a provider may keep a function and make it fail. */
 const CALLED = ["pg_control_system", "pg_current_snapshot", "pg_current_wal_lsn", "pg_current_wal_flush_lsn"];
@@ -41,7 +41,7 @@ const unusable = (name: string, why: string): Finding => ({
   fix: "Ask the server's provider to allow it.",
 });
 
-async function tryFunction(session: Session, server: Server, row: FunctionRow): Promise<Finding | undefined> {
+async function tryFunction(session: Session, server: ServerFacts, row: FunctionRow): Promise<Finding | undefined> {
   const { name, present, denied } = row;
   if (!present) return unusable(name, "this server has no such function");
   if (denied) {
@@ -59,7 +59,7 @@ async function tryFunction(session: Session, server: Server, row: FunctionRow): 
   }
 }
 
-export async function functionFindings(session: Session, server: Server): Promise<Finding[]> {
+export async function functionFindings(session: Session, server: ServerFacts): Promise<Finding[]> {
   const findings: Finding[] = [];
   for (const row of await session.query<FunctionRow>(FUNCTIONS, [[...CALLED, ...LOOKED_UP]])) {
     const found = await tryFunction(session, server, row);

@@ -1,19 +1,19 @@
-import type { TableReading } from "../../core/catalog/catalog.ts";
-import { toProblem } from "../../core/errors.ts";
-import { type Finding, someNames, tableProblem } from "../../core/finding.ts";
-import { qualified } from "../../core/settings/table-names.ts";
-import { tooLargeForSnapshot } from "../../core/table/keyless.ts";
+import { toProblem } from "../../common/errors.ts";
+import { type Finding, someNames, tableProblem } from "../../common/finding.ts";
+import type { TableSnapshot } from "../../engine/catalog/catalog.ts";
+import { tooLargeForSnapshot } from "../../modes/reload/state.ts";
+import { qualified } from "../../settings/table-names.ts";
 import type { Session } from "../connection/session.ts";
 import { tableBytes } from "../scan/tables.ts";
 
 const UNCOUNTED: Finding = {
   level: "warning",
   message: "track_counts is off, so the tables with no key are reloaded as often as their budget allows",
-  fix: "Turn track_counts on. Autovacuum needs it too.",
+  fix: "TimeSlice track_counts on. Autovacuum needs it too.",
 };
 
 /** `limit` is the most bytes that one snapshot can cover. */
-export async function keylessFindings(session: Session, all: TableReading[], limit: number): Promise<Finding[]> {
+export async function keylessFindings(session: Session, all: TableSnapshot[], limit: number): Promise<Finding[]> {
   const tables = all.filter(({ keyless }) => keyless);
   if (tables.length === 0) return [];
   const findings: Finding[] = [{ level: "ok", message: `Replicated with no key: ${someNames(tables.map(qualified))}` }];

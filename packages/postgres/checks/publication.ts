@@ -1,5 +1,5 @@
-import { type Finding, readFix, sqlFix, tableError } from "../../core/finding.ts";
-import { type CatalogReading, namesOf } from "../catalog/read-catalog.ts";
+import { type Finding, readFix, sqlFix, tableError } from "../../common/finding.ts";
+import { namesOf, type PublishedCatalog } from "../catalog/read-catalog.ts";
 import { refusedAfterUpgrade, refusedWrites } from "../catalog/refused-writes.ts";
 import type { Session } from "../connection/session.ts";
 import {
@@ -11,7 +11,7 @@ import {
 import { readServer } from "./server-facts.ts";
 
 /** What the publication does to the application's writes, now and after an upgrade. */
-export async function writeFindings(session: Session, name: string, read: CatalogReading): Promise<Finding[]> {
+export async function writeFindings(session: Session, name: string, read: PublishedCatalog): Promise<Finding[]> {
   const toBeAdded = read.unpublished.flatMap(({ oid, belongsIn }) => (belongsIn === "main" ? [oid] : []));
   return [
     ...(await refusedWrites(session, name)).map(({ table, reason, fix }) =>
@@ -34,7 +34,7 @@ export async function writeFindings(session: Session, name: string, read: Catalo
 export async function ownerFindings(
   session: Session,
   pipe: string,
-  read: CatalogReading,
+  read: PublishedCatalog,
   filtered: string[],
 ): Promise<Finding[]> {
   const missing = PUBLICATION_KINDS.filter((kind) => !read.publications[kind]);

@@ -1,6 +1,6 @@
-import type { LeftOut } from "../../core/catalog/catalog.ts";
-import { type Finding, problemFinding, readFix, someNames } from "../../core/finding.ts";
-import { isPattern } from "../../core/settings/table-names.ts";
+import { type Finding, problemFinding, readFix, someNames } from "../../common/finding.ts";
+import type { LeftOut } from "../../engine/catalog/catalog.ts";
+import { isPattern } from "../../settings/table-names.ts";
 
 /** For an entry of the `tables` setting that selects nothing. A pattern may be meant for tables that come later. */
 export const unmatchedFinding = (entry: string): Finding =>

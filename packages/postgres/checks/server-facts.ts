@@ -13,7 +13,7 @@ const PROVIDER_ROLES = {
 /** Aurora counts as RDS. */
 export type Provider = (typeof PROVIDER_ROLES)[keyof typeof PROVIDER_ROLES];
 
-export interface Server {
+export interface ServerFacts {
   version: number;
   versionText: string;
   /** Quoted for SQL, as is `database`. */
@@ -48,8 +48,8 @@ const SERVER = `
     current_setting('server_encoding') AS encoding
   FROM pg_roles WHERE rolname = current_user`;
 
-export async function readServer(session: Session, pipe: string): Promise<Server> {
-  type Row = Server & { providerRole: keyof typeof PROVIDER_ROLES | null };
+export async function readServer(session: Session, pipe: string): Promise<ServerFacts> {
+  type Row = ServerFacts & { providerRole: keyof typeof PROVIDER_ROLES | null };
   const { providerRole, ...server } = await session.one<Row>(SERVER, [slotName(pipe), Object.keys(PROVIDER_ROLES)]);
   return { ...server, provider: providerRole ? PROVIDER_ROLES[providerRole] : undefined };
 }

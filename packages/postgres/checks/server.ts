@@ -1,6 +1,6 @@
-import { type Finding, type Fix, finding, sqlFix } from "../../core/finding.ts";
+import { type Finding, type Fix, finding, sqlFix } from "../../common/finding.ts";
 import { createPublicationSql, isSound, operationsSql, type Publication } from "../replication/publication.ts";
-import type { Provider, Server } from "./server-facts.ts";
+import type { Provider, ServerFacts } from "./server-facts.ts";
 
 /**
  * Earlier minor releases can run out of memory while decoding (mended in August 2025). From 15 on, they can also read
@@ -8,7 +8,7 @@ import type { Provider, Server } from "./server-facts.ts";
  */
 const OLDEST_SOUND_MINOR: Record<number, number> = { 14: 19, 15: 15, 16: 11, 17: 7, 18: 1 };
 
-export function versionFinding({ version, versionText }: Server): Finding {
+export function versionFinding({ version, versionText }: ServerFacts): Finding {
   const major = Math.floor(version / 10_000);
   const name = `PostgreSQL ${versionText}`;
   if (major < 14) return { level: "error", message: `${name} is too old`, fix: "Upgrade to 14 or newer." };
@@ -27,20 +27,20 @@ const LOGICAL_SWITCH: Partial<Record<Provider, string>> = {
 };
 
 /** A managed server refuses ALTER SYSTEM, and gives nobody a superuser's right to set the others. */
-function settingFix({ provider }: Server, change: string, selfHosted: Fix): Fix {
+function settingFix({ provider }: ServerFacts, change: string, selfHosted: Fix): Fix {
   if (!provider) return selfHosted;
   const place = provider === "RDS" ? "the parameter group" : `the server's settings at ${provider}, if they offer it`;
   return { fix: `Set ${change} in ${place}.` };
 }
 
-function walLevelFix(server: Server): Fix {
+function walLevelFix(server: ServerFacts): Fix {
   const fix = server.provider && LOGICAL_SWITCH[server.provider];
   if (fix) return { fix };
   return settingFix(server, "wal_level to logical", sqlFix("ALTER SYSTEM SET wal_level = logical;", RESTART));
 }
 
 /** Reading the slot works without it. Creating or changing the publication does not. */
-function readOnlyFindings({ readOnly, standby, role, database }: Server, publication?: Publication): Finding[] {
+function readOnlyFindings({ readOnly, standby, role, database }: ServerFacts, publication?: Publication): Finding[] {
   if (!readOnly || standby) return [];
   const fix = `ALTER ROLE ${role} IN DATABASE ${database} SET default_transaction_read_only = off;`;
   const loss = publication ? "no table can be added to the publication" : "the publication cannot be created";
@@ -54,7 +54,7 @@ function readOnlyFindings({ readOnly, standby, role, database }: Server, publica
   ];
 }
 
-function publicationFinding(server: Server, name: string, publication?: Publication): Finding {
+function publicationFinding(server: ServerFacts, name: string, publication?: Publication): Finding {
   const { role, database, mayCreate, version } = server;
   if (publication) {
     const message = `Publication ${name} leaves out some operations`;
@@ -74,7 +74,7 @@ function publicationFinding(server: Server, name: string, publication?: Publicat
 }
 
 /** What there must be before there can be a slot. */
-export function requirementFindings(server: Server, name: string, publication?: Publication): Finding[] {
+export function requirementFindings(server: ServerFacts, name: string, publication?: Publication): Finding[] {
   const { role, provider, walLevel } = server;
   const slots = server.slots + 4;
   return [
@@ -112,7 +112,7 @@ export function requirementFindings(server: Server, name: string, publication?: 
 }
 
 /** Settings under which a pipe works until the day that it does not. */
-export function riskFindings(server: Server): Finding[] {
+export function riskFindings(server: ServerFacts): Finding[] {
   const { role, database, encoding, tempFileLimit } = server;
   return [
     finding(

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { describeTransaction, type OpenTransaction } from "../../core/catalog/transactions.ts";
-import type { Finding } from "../../core/finding.ts";
+import type { Finding } from "../../common/finding.ts";
+import { describeTransaction, type OpenTransaction } from "../../engine/stream/transactions.ts";
 import { OPEN_TRANSACTIONS } from "../catalog/transactions.ts";
 import { quoteText, type Session } from "../connection/session.ts";
 import { slotName } from "../replication/slot.ts";

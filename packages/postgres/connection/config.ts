@@ -1,9 +1,9 @@
 import { rootCertificates } from "node:tls";
 import rds from "aws-ssl-profiles";
 import type { ClientConfig } from "pg";
-import { WalhouseError } from "../../core/errors.ts";
-import { credentialsOf, isLoopback, parseUrl } from "../../core/settings/urls.ts";
-import { readCa } from "../../system/settings-file.ts";
+import { WalhouseError } from "../../common/errors.ts";
+import { readCa } from "../../settings/file.ts";
+import { credentialsOf, isLoopback, parseUrl } from "../../settings/urls.ts";
 
 function refuseKnownPooler({ hostname, port }: URL): void {
   if (hostname.endsWith(".neon.tech") && hostname.includes("-pooler."))

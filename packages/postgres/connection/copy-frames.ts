@@ -1,5 +1,5 @@
-import { WalhouseError } from "../../core/errors.ts";
-import { int32At } from "../../core/stream/bytes.ts";
+import { int32At } from "../../common/bytes.ts";
+import { WalhouseError } from "../../common/errors.ts";
 
 /** The largest row or change, as Postgres prints it, that the functions can hold. */
 export const MAX_ROW_BYTES = 256 * 1024 * 1024;

@@ -1,6 +1,6 @@
 import pg from "pg";
-import { type ErrorCode, WalhouseError } from "../../core/errors.ts";
-import { TLS_FAILURE } from "../../core/settings/urls.ts";
+import { type ErrorCode, WalhouseError } from "../../common/errors.ts";
+import { TLS_FAILURE } from "../../settings/urls.ts";
 
 /** By SQLSTATE prefix; the first match wins. */
 const CODES: [RegExp, ErrorCode][] = [

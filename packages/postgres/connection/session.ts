@@ -1,6 +1,6 @@
 import pg from "pg";
-import type { TableName } from "../../core/settings/table-names.ts";
-import { free } from "../../core/stream/bytes.ts";
+import { free } from "../../common/bytes.ts";
+import type { TableName } from "../../settings/table-names.ts";
 import { CopyFrames, type RowHandler } from "./copy-frames.ts";
 import { postgresError } from "./errors.ts";
 

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import pg from "pg";
-import { WalhouseError } from "../../core/errors.ts";
+import { WalhouseError } from "../../common/errors.ts";
 import { clientConfig } from "./config.ts";
 import { GaveWay, postgresError } from "./errors.ts";
 import { Session } from "./session.ts";

@@ -1,5 +1,5 @@
 // The calls that read the WAL through the slot.
-import { formatLsn } from "../../core/stream/position.ts";
+import { formatLsn } from "../../engine/stream/position.ts";
 import { binaryRows, MAX_ROW_BYTES, type RowHandler } from "../connection/copy-frames.ts";
 import { PostgresError } from "../connection/errors.ts";
 import { quoteName, quoteText, type Session } from "../connection/session.ts";

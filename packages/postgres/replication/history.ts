@@ -1,8 +1,8 @@
 // Tells whether the WAL before the poller's position is still the WAL that it read. A database that has gone back to a
 // disk snapshot has its slot, its timeline and its identifier as they were, and may have overtaken that position.
 import { isDeepStrictEqual } from "node:util";
-import type { Commit } from "../../core/stream/checkpoints.ts";
-import { epochOf, lsnOf, type Position, positionAt, stepOf } from "../../core/stream/position.ts";
+import type { Commit } from "../../engine/stream/checkpoints.ts";
+import { epochOf, lsnOf, type Position, positionAt, stepOf } from "../../engine/stream/position.ts";
 import type { Source } from "../connection/source.ts";
 import { advance, outline, type SlotCall } from "./decoding.ts";
 import { readBegin } from "./pgoutput.ts";

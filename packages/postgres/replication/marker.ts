@@ -1,6 +1,6 @@
 // The two small transactions by which walhouse marks a moment in the source's history.
-import { parseLsn } from "../../core/stream/position.ts";
-import { endedCount, parseSnapshot } from "../../core/stream/snapshot.ts";
+import { parseLsn } from "../../engine/stream/position.ts";
+import { endedCount, parseSnapshot } from "../../engine/stream/transactions.ts";
 import type { Session } from "../connection/session.ts";
 
 export interface Marker {

@@ -1,6 +1,6 @@
-import { int32At } from "../../core/stream/bytes.ts";
-import type { WireColumn } from "../../core/stream/shape.ts";
-import { damaged } from "../../core/stream/tuple.ts";
+import { int32At } from "../../common/bytes.ts";
+import type { WireColumn } from "../../engine/catalog/column-mapping.ts";
+import { damaged } from "../../engine/stream/tuple.ts";
 
 export const [BEGIN, COMMIT, RELATION, TYPE, ORIGIN] = [...Buffer.from("BCRYO")];
 

@@ -1,5 +1,5 @@
-import { WalhouseError } from "../../core/errors.ts";
-import type { TableName } from "../../core/settings/table-names.ts";
+import { WalhouseError } from "../../common/errors.ts";
+import type { TableName } from "../../settings/table-names.ts";
 import { quoteName, quoteTable, type Session } from "../connection/session.ts";
 
 interface Member extends TableName {
@@ -11,7 +11,7 @@ interface Member extends TableName {
   filtered: boolean;
   /** The attnums in its column list. */
   columns: number[] | null;
-  /** As in `TableReading`. */
+  /** As in `TableSnapshot`. */
   schemaLink: string | null;
 }
 

@@ -1,16 +1,16 @@
-import type { SourceTable } from "../../core/catalog/catalog.ts";
-import { epochOf, lsnOf } from "../../core/stream/position.ts";
-import { resolveShape, type Shape, type WireColumn } from "../../core/stream/shape.ts";
-import { Change } from "../../core/stream/tuple.ts";
+import type { SourceTable } from "../../engine/catalog/catalog.ts";
+import { type ColumnMapping, mapColumns, type WireColumn } from "../../engine/catalog/column-mapping.ts";
+import { epochOf, lsnOf } from "../../engine/stream/position.ts";
+import { Change } from "../../engine/stream/tuple.ts";
 
 /** A shape, and the cells that may leave Postgres if not all of them may. */
 export interface Placed {
-  shape: Shape;
+  shape: ColumnMapping;
   keep?: boolean[];
 }
 
 /** The last Relation message for a table that the catalog knows. */
-export class Relation {
+export class StreamedTable {
   readonly change: Change;
   readonly keyless: boolean;
   readonly #wire: WireColumn[];
@@ -42,7 +42,7 @@ export class Relation {
 
   #resolve(early: boolean, staleTypes: boolean): Placed {
     const table = this.#table;
-    const shape = resolveShape(this.#wire, (early && table.base) || table, table);
+    const shape = mapColumns(this.#wire, (early && table.base) || table, table);
     if (staleTypes && !table.absent) {
       const sent = new Set(shape.cells.map((cell) => cell.attnum));
       const affected = table.columns.filter(

@@ -1,9 +1,9 @@
-import type { SourceTable } from "../../core/catalog/catalog.ts";
-import type { Commit } from "../../core/stream/checkpoints.ts";
-import { epochOf, latest, lsnOf, type Position, positionAt, STEP, stepOf } from "../../core/stream/position.ts";
-import { type Section, SectionBuilder } from "../../core/stream/section.ts";
-import { fullXid, type Snapshot, sees } from "../../core/stream/snapshot.ts";
-import { DELETE, damaged, INSERT, OVERSIZE, TRUNCATE, UPDATE } from "../../core/stream/tuple.ts";
+import type { SourceTable } from "../../engine/catalog/catalog.ts";
+import type { Commit } from "../../engine/stream/checkpoints.ts";
+import { epochOf, latest, lsnOf, type Position, positionAt, STEP, stepOf } from "../../engine/stream/position.ts";
+import { type Section, SectionBuilder } from "../../engine/stream/segment.ts";
+import { fullXid, sees, type TransactionSnapshot } from "../../engine/stream/transactions.ts";
+import { DELETE, damaged, INSERT, OVERSIZE, TRUNCATE, UPDATE } from "../../engine/stream/tuple.ts";
 import {
   BEGIN,
   type Begin,
@@ -19,7 +19,7 @@ import {
   TUPLES_AT,
   TYPE,
 } from "./pgoutput.ts";
-import { Relation } from "./relation.ts";
+import { StreamedTable } from "./relation.ts";
 
 /** The changes since the last cut. */
 export interface Cut {
@@ -44,8 +44,8 @@ export class SegmentBuilder {
   changes = 0;
   inTransaction = false;
   readonly #tableOf: TableLookup;
-  readonly #relations = new Map<number, Relation | null>();
-  readonly #snapshot: Snapshot;
+  readonly #relations = new Map<number, StreamedTable | null>();
+  readonly #snapshot: TransactionSnapshot;
   readonly #start: Position;
   readonly #startLsn: bigint;
   readonly #epoch: number;
@@ -62,7 +62,7 @@ export class SegmentBuilder {
   readonly #unconverted: boolean;
 
   /** If text comes `unconverted`, all but ASCII is left out, and so is read from Postgres again by key. */
-  constructor(tableOf: TableLookup, snapshot: Snapshot, start: Position, unconverted = false) {
+  constructor(tableOf: TableLookup, snapshot: TransactionSnapshot, start: Position, unconverted = false) {
     this.#unconverted = unconverted;
     this.#tableOf = tableOf;
     this.#snapshot = snapshot;
@@ -139,7 +139,7 @@ export class SegmentBuilder {
   #describe(message: Buffer): Promise<void> | undefined {
     const [oid, columns] = [relationOf(message), readRelation(message)];
     const note = (table: SourceTable | undefined): undefined =>
-      void this.#relations.set(oid, table ? new Relation(columns, table, this.#epoch) : null);
+      void this.#relations.set(oid, table ? new StreamedTable(columns, table, this.#epoch) : null);
     const table = this.#tableOf(oid);
     return table instanceof Promise ? table.then(note) : note(table);
   }
@@ -151,7 +151,7 @@ export class SegmentBuilder {
     return this.#step - STEP.perChange;
   }
 
-  #relation(oid: number): Relation | null {
+  #relation(oid: number): StreamedTable | null {
     const relation = this.#relations.get(oid);
     if (relation === undefined) throw damaged("a change names a table that was not described");
     return relation;

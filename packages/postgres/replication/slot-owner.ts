@@ -1,6 +1,6 @@
 // A slot has no owner or comment, and a role may own nothing else. So the deployment that reads a slot writes its name
 // to the WAL, and always leaves one such claim ahead of the slot.
-import { WalhouseError } from "../../core/errors.ts";
+import { WalhouseError } from "../../common/errors.ts";
 import type { Session } from "../connection/session.ts";
 import type { Source } from "../connection/source.ts";
 import { changesSql, decode, decodingFailureOf, type SlotCall } from "./decoding.ts";

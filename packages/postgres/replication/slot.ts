@@ -1,7 +1,7 @@
-import { describeTransaction } from "../../core/catalog/transactions.ts";
-import { hasCode, WalhouseError } from "../../core/errors.ts";
-import type { Timeline } from "../../core/stream/checkpoints.ts";
-import { formatLsn, parseLsn } from "../../core/stream/position.ts";
+import { hasCode, WalhouseError } from "../../common/errors.ts";
+import type { Timeline } from "../../engine/stream/checkpoints.ts";
+import { formatLsn, parseLsn } from "../../engine/stream/position.ts";
+import { describeTransaction } from "../../engine/stream/transactions.ts";
 import { openTransactions } from "../catalog/transactions.ts";
 import type { Session } from "../connection/session.ts";
 

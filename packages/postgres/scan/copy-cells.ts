@@ -1,6 +1,6 @@
 // Rows are read with a binary COPY, whose cells need no search for their ends and have no escapes.
-import { int32At } from "../../core/stream/bytes.ts";
-import { NULL, Tuple } from "../../core/stream/tuple.ts";
+import { int32At } from "../../common/bytes.ts";
+import { NULL, Tuple } from "../../engine/stream/tuple.ts";
 import { binaryRows } from "../connection/copy-frames.ts";
 import type { Session } from "../connection/session.ts";
 

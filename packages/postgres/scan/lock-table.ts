@@ -1,4 +1,4 @@
-import type { TableName } from "../../core/settings/table-names.ts";
+import type { TableName } from "../../settings/table-names.ts";
 import { quoteTable, type Session } from "../connection/session.ts";
 
 export interface LockedColumn {

@@ -1,5 +1,5 @@
 // What the rows of a table show of its history, where the catalog shows nothing.
-import { hasCode } from "../../core/errors.ts";
+import { hasCode } from "../../common/errors.ts";
 import type { LockBudget } from "../connection/lock-budget.ts";
 import { lockTable } from "./lock-table.ts";
 

@@ -1,6 +1,6 @@
-import { WalhouseError } from "../../core/errors.ts";
-import type { LayoutColumn } from "../../core/table/layout.ts";
-import type { Chunk } from "../../core/table/scan.ts";
+import { WalhouseError } from "../../common/errors.ts";
+import type { LayoutColumn } from "../../engine/table/layout.ts";
+import type { Chunk } from "../../modes/keyed/scan.ts";
 import { quoteName, quoteText, type Session } from "../connection/session.ts";
 import { type Published, rowFilterOf } from "../replication/row-filter.ts";
 import { type Cell, type CellHandler, copyCells } from "./copy-cells.ts";

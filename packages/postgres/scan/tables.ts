@@ -1,5 +1,5 @@
-import type { OpenTransaction } from "../../core/catalog/transactions.ts";
-import type { LeafSize } from "../../core/table/scan.ts";
+import type { OpenTransaction } from "../../engine/stream/transactions.ts";
+import type { PartitionSize } from "../../modes/keyed/scan.ts";
 import { OPEN_TRANSACTIONS } from "../catalog/transactions.ts";
 import type { Session } from "../connection/session.ts";
 
@@ -14,8 +14,8 @@ export async function tableBytes(session: Session, root: number): Promise<number
 }
 
 /** The leaves that `root` has now: all of them, or those of `only`. */
-export function leafSizes(session: Session, root: number, only?: number[]): Promise<LeafSize[]> {
-  return session.query<LeafSize>(
+export function partitionSizes(session: Session, root: number, only?: number[]): Promise<PartitionSize[]> {
+  return session.query<PartitionSize>(
     `${TREE} SELECT oid, (pg_relation_size(oid) / current_setting('block_size')::int)::float8 AS pages,
        pg_table_size(oid)::float8 AS bytes, relfilenode AS filenode
      FROM tree JOIN pg_class USING (oid) WHERE relkind = 'r' AND ($2::oid[] IS NULL OR oid = ANY($2)) ORDER BY oid`,

@@ -4,7 +4,7 @@ import { S3Client } from "@aws-sdk/client-s3";
 import { SQSClient } from "@aws-sdk/client-sqs";
 import { onTestFinished } from "vitest";
 import { Target } from "../../../packages/clickhouse/target.ts";
-import { Host } from "../../../packages/pipeline/api/host.ts";
+import { Host } from "../../../packages/hosts/process/host.ts";
 import { Session } from "../../../packages/postgres/connection/session.ts";
 
 /** The first request of a batch stands for it. */

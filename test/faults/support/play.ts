@@ -1,9 +1,9 @@
 import pg from "pg";
 import { expect, onTestFinished, vi } from "vitest";
-import { policyOf, toProblem } from "../../../packages/core/errors.ts";
-import { copy } from "../../../packages/pipeline/copy/copy.ts";
-import { poll } from "../../../packages/pipeline/poll/poll.ts";
-import { sync } from "../../../packages/pipeline/sync/sync.ts";
+import { policyOf, toProblem } from "../../../packages/common/errors.ts";
+import { sync } from "../../../packages/engine/apply/sync.ts";
+import { copy } from "../../../packages/engine/backfill/copy.ts";
+import { poll } from "../../../packages/engine/schedule/poll.ts";
 import { newAwsPipe } from "../../support/new-pipe.ts";
 import { expectEqual, refreshesOf } from "./compare.ts";
 import { lapseLeases } from "./outside-calls.ts";
@@ -52,25 +52,25 @@ class Player {
 
   /** Invokes a function until one invocation meets no fault. */
   async #run(name, event) {
-    const { state } = this.#pipe.host.runtime;
+    const { state } = this.#pipe.host.services;
     for (;;) {
       this.#host ??= Object.assign(this.#pipe.newHost(), { triggers: false });
-      const { runtime } = this.#host;
+      const { services } = this.#host;
       // Skipping the backoff is for paused tables alone: a retry also checks, and so mends, every table's name.
       const retry = name === "copy" || (name === "batch-sync" && (await state.sync.head())?.retryAtMs !== undefined);
       if (name === "copy" && this.#beforeCopy && (await this.#hasCopyToDo()))
         await this.#pipe.postgres(this.#beforeCopy);
       const { result, error, hit, wake } = await this.#saboteur.invoke(name, () =>
-        FUNCTIONS[name]({ runtime, timeLeftMs: () => 600_000 }, { ...event, retry }),
+        FUNCTIONS[name]({ services, timeLeftMs: () => 600_000 }, { ...event, retry }),
       );
       if (error && !(hit && policyOf(toProblem(error).code) === "retry")) throw error;
       if (!hit) return result;
       if (wake) {
-        this.frozen.push({ hit, wake, runtime, step: this.#saboteur.step });
+        this.frozen.push({ hit, wake, services, step: this.#saboteur.step });
         this.#host = undefined;
         await this.#closeIdleConnections();
       }
-      await lapseLeases(this.#pipe.host.runtime, [name]);
+      await lapseLeases(this.#pipe.host.services, [name]);
       this.#saboteur.queue.lapse();
     }
   }
@@ -82,7 +82,7 @@ class Player {
       if (polled.outcome === "reached") target ??= polled.position;
       await this.#run("batch-sync");
       await this.#run("copy");
-      const { cursor, busy, copying, pausedTables } = await this.#pipe.host.runtime.state.sync.head();
+      const { cursor, busy, copying, pausedTables } = await this.#pipe.host.services.state.sync.head();
       if (cursor >= target && !busy && !copying && pausedTables === 0) return;
     }
     expect.fail(`No end to "${this.#saboteur.step}": ${JSON.stringify(await this.#pipe.status())}`);
@@ -92,11 +92,11 @@ class Player {
   async wake(chosen) {
     const woken = this.frozen.filter(chosen);
     this.frozen = this.frozen.filter((worker) => !chosen(worker));
-    for (const { wake, hit, runtime } of woken) {
+    for (const { wake, hit, services } of woken) {
       const { error } = await wake();
       if (error) expect(toProblem(error).code, `${hit.id}: ${error.stack}`).not.toBe("INTERNAL");
-      await runtime.source.close();
-      runtime.source.close = async () => {};
+      await services.source.close();
+      services.source.close = async () => {};
     }
     if (woken.length > 0) await this.#run("batch-sync");
   }
@@ -105,7 +105,7 @@ class Player {
 /** Plays a history under one kind of fault, or none, and checks the tables after each step. */
 export async function play({ settings, steps, before = {}, beforeCopy, retained = {}, refreshes, tables }, fault) {
   const pipe = await newAwsPipe(settings, TUNING);
-  await pipe.host.runtime.stores.provide();
+  await pipe.host.services.stores.provide();
   const saboteur = new Saboteur(fault);
   const player = new Player(pipe, saboteur, beforeCopy);
   // After a failure, the pipe could not close while frozen workers hold its connections.

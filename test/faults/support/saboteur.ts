@@ -1,5 +1,5 @@
 import { AsyncLocalStorage } from "node:async_hooks";
-import { WalhouseError } from "../../../packages/core/errors.ts";
+import { WalhouseError } from "../../../packages/common/errors.ts";
 import { Fifo } from "./fifo.ts";
 import { interceptCalls } from "./outside-calls.ts";
 

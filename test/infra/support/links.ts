@@ -9,10 +9,10 @@ function evaluateIn(file, expression, env, cwd) {
 
 /** The pipe's values, as a process with only this environment finds them. */
 export const linkedIn = (env, cwd) =>
-  evaluateIn("packages/system/linked-pipe.ts", "it.linkedPipe(process.env)", env, cwd);
+  evaluateIn("packages/settings/linked-pipe.ts", "it.linkedPipe(process.env)", env, cwd);
 
 export const settingsIn = (env, cwd) =>
-  evaluateIn("packages/system/settings-file.ts", "it.loadSettings(process.env.WALHOUSE_CONFIG)", env, cwd);
+  evaluateIn("packages/settings/file.ts", "it.loadSettings(process.env.WALHOUSE_CONFIG)", env, cwd);
 
 export const linkedToFunction = ({ lambda, build }) => linkedIn(lambda.environment.variables, build.folder);
 

@@ -3,9 +3,9 @@ import path from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 import { SQS } from "@aws-sdk/client-sqs";
-import { Bucket } from "../../../packages/stores/aws/bucket.ts";
-import { SqsQueue } from "../../../packages/stores/aws/sqs-queue.ts";
-import { StateTable } from "../../../packages/stores/aws/state-table.ts";
+import { Bucket } from "../../../packages/state/aws/bucket.ts";
+import { SqsQueue } from "../../../packages/state/aws/sqs-queue.ts";
+import { StateTable } from "../../../packages/state/aws/state-table.ts";
 import { startAwsFront } from "./aws-front.ts";
 import { REGION } from "./aws-mocks.ts";
 import { FUNCTIONS, ROOT } from "./bundle.ts";
@@ -71,7 +71,7 @@ export async function deployLocally({ stackEnv, settings, secrets, cleanUp }) {
     const { folder } = stack.functions.poller.build;
     const credentials = { AWS_REGION: REGION, AWS_ACCESS_KEY_ID: "cli", AWS_SECRET_ACCESS_KEY: "local" };
     const env = { ...stack.shellEnv, ...front.env, ...credentials, HOME: folder };
-    const command = [path.join(ROOT, "packages/cli/launcher.js"), ...args];
+    const command = [path.join(ROOT, "packages/hosts/cli/launcher.js"), ...args];
     return (await promisify(execFile)(process.execPath, command, { env, cwd: folder })).stdout;
   }
 

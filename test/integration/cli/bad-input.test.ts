@@ -1,8 +1,8 @@
 import fs from "node:fs";
 import os from "node:os";
 import { expect, test } from "vitest";
-import { freePort } from "../../../packages/local/ports.ts";
-import { loadSettings } from "../../../packages/system/settings-file.ts";
+import { freePort } from "../../../packages/dev/ports.ts";
+import { loadSettings } from "../../../packages/settings/file.ts";
 import { walhouse } from "../../support/cli.ts";
 import { newAwsPipe } from "../../support/new-pipe.ts";
 

@@ -11,7 +11,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { requireUsableTarget } from "../../../packages/clickhouse/preflight.ts";
 import { Target } from "../../../packages/clickhouse/target.ts";
-import { startStack } from "../../../packages/local/stack.ts";
+import { startStack } from "../../../packages/dev/stack.ts";
 import { begin, expectSame, migrate } from "../../support/expectations.ts";
 import { newPipe } from "../../support/new-pipe.ts";
 import { clickhouse } from "../../support/pipe.ts";
@@ -67,7 +67,7 @@ test("a server that takes the connection and answers late is waited for", async 
 });
 
 test("an ALTER waits for the active replicas alone", async () => {
-  const { target } = (await newPipe()).host.runtime;
+  const { target } = (await newPipe()).host.services;
   expect(await target.query("SELECT toString(getSetting('alter_sync')) AS value")).toEqual([{ value: "3" }]);
 });
 
@@ -86,7 +86,7 @@ test("an old version and a wrong engine are refused", async () => {
 });
 
 test("an error keeps the name that ClickHouse quotes, and no value", async () => {
-  const { target } = (await newPipe()).host.runtime;
+  const { target } = (await newPipe()).host.services;
   const messageOf = (sql) => target.command(sql).catch((error) => error.message);
   expect(
     await messageOf("CREATE TABLE t (id Int8, _row_exists Int8) ENGINE = ReplacingMergeTree ORDER BY id"),

@@ -3,7 +3,7 @@ import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
 import { expect, inject, onTestFinished, test, vi } from "vitest";
-import { freePort, knock } from "../../../packages/local/ports.ts";
+import { freePort, knock } from "../../../packages/dev/ports.ts";
 import { Source } from "../../../packages/postgres/connection/source.ts";
 import { postgres } from "../../support/pipe.ts";
 

@@ -7,7 +7,7 @@ import { clickhouse } from "../../support/pipe.ts";
 
 test("on Neon, a marker's commit waits for the safekeepers", async () => {
   const pipe = await newPipe();
-  const setting = () => pipe.newHost().runtime.source.query("SHOW synchronous_commit");
+  const setting = () => pipe.newHost().services.source.query("SHOW synchronous_commit");
   expect(await setting()).toEqual([{ synchronous_commit: "local" }]);
   await pipe.postgres(`ALTER DATABASE ${pipe.name} SET neon.timeline_id = 'abc'`);
   expect(await setting()).toEqual([{ synchronous_commit: "on" }]);
@@ -18,7 +18,7 @@ test("the functions create no table in a database whose engine cannot exchange t
   await pipe.clickhouse(`DROP DATABASE ${pipe.name} SYNC`);
   await clickhouse(inject("stackEnv").WALHOUSE_CLICKHOUSE_URL, `CREATE DATABASE ${pipe.name} ENGINE = Memory`);
   await pipe.postgres("CREATE TABLE t (id int PRIMARY KEY)");
-  await pipe.host.runtime.stores.provide();
+  await pipe.host.services.stores.provide();
   await pollOnce(pipe);
   await expect(invoke(pipe, "batch-sync")).rejects.toMatchObject({ code: "CLICKHOUSE_NOT_READY" });
 });

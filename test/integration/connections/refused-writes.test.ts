@@ -1,6 +1,6 @@
 import pg from "pg";
 import { expect, onTestFinished, test } from "vitest";
-import { readFix } from "../../../packages/core/finding.ts";
+import { readFix } from "../../../packages/common/finding.ts";
 import { refusedWrites } from "../../../packages/postgres/catalog/refused-writes.ts";
 import { newPipe } from "../../support/new-pipe.ts";
 
@@ -31,7 +31,7 @@ const NAMES = ["keyed", "keyless", "deferred", "unchosen", "nothing", "whole", "
 const each = (suffix) =>
   `FOR TABLE ${NAMES.map((name) => `ONLY s.${name} ${suffix}`).join()} WITH (publish_via_partition_root = true)`;
 
-const found = (pipe) => pipe.host.runtime.source.session((session) => refusedWrites(session, "p"));
+const found = (pipe) => pipe.host.services.source.session((session) => refusedWrites(session, "p"));
 const majorOf = async (pipe) => Math.floor((await pipe.postgres("SHOW server_version_num"))[0][0] / 10_000);
 
 /** The tables on which Postgres itself refuses a DELETE. */

@@ -1,6 +1,6 @@
 import fs from "node:fs";
 import { expect, inject, onTestFinished, test } from "vitest";
-import { preflight } from "../../../packages/pipeline/api/preflight.ts";
+import { preflight } from "../../../packages/tools/check/check.ts";
 import { walhouse } from "../../support/cli.ts";
 import { expectSame, migrate } from "../../support/expectations.ts";
 import { runFixes } from "../../support/fix-script.ts";
@@ -25,7 +25,7 @@ async function plainRolePipe() {
 }
 
 const errors = async (pipe) =>
-  Object.values(await preflight(pipe.host.runtime))
+  Object.values(await preflight(pipe.host.services))
     .flat()
     .filter((finding) => finding.level === "error");
 

@@ -1,13 +1,13 @@
 import assert from "node:assert/strict";
-import { liveColumns } from "../../../packages/core/table/layout.ts";
-import { allEntries } from "../../../packages/stores/document.ts";
-import { unpackSegment } from "../../../packages/stores/segment-queue.ts";
+import { liveColumns } from "../../../packages/engine/table/layout.ts";
+import { allEntries } from "../../../packages/state/document.ts";
+import { unpackSegment } from "../../../packages/state/segments.ts";
 import { clickhouseText } from "../../support/pipe.ts";
 import { MARKER } from "./column-types.ts";
 
 /** Returns a list that gets every queued segment that holds a value of an excluded column. */
 export function watchQueue(pipe) {
-  const { queue, blobs } = pipe.host.runtime.stores;
+  const { queue, blobs } = pipe.host.services.stores;
   const send = queue.send.bind(queue);
   const leaks = [];
   queue.send = async (body) => {
@@ -69,7 +69,7 @@ export async function assertTruthful(pipe, database, statuses) {
 /** Which tables and columns there should be is taken from Postgres alone. */
 export async function assertEqual(pipe, database) {
   const differences = await pipe.differences();
-  const { entries } = await pipe.host.runtime.state.sync.read(allEntries);
+  const { entries } = await pipe.host.services.state.sync.read(allEntries);
   const present = await pipe.clickhouse("SELECT table, name FROM system.columns WHERE database = currentDatabase()");
 
   for (const table of await database.tables()) {

@@ -1,7 +1,7 @@
 // What happens to a database beside writes and migrations.
 import { execFileSync } from "node:child_process";
 import path from "node:path";
-import { findPostgres } from "../../../packages/local/postgres-bin.ts";
+import { findPostgres } from "../../../packages/dev/postgres-bin.ts";
 import { MARKER } from "./column-types.ts";
 import { Database } from "./database.ts";
 import { noteType } from "./tables.ts";

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
-import { catchUp } from "../../../packages/pipeline/api/catch-up.ts";
+import { catchUp } from "../../../packages/tools/catch-up.ts";
 import { onEmbeddedStore, openPipe } from "../../support/pipe.ts";
 import { Random } from "../../support/random.ts";
 import { FUNCTIONS, SETUP } from "./column-types.ts";
@@ -133,7 +133,7 @@ class History {
 
   /** With no time left, the poller reads the catalog but only the start of the stream, which so falls revisions behind. */
   async hurriedPoll() {
-    const { tuning } = this.pipe.host.runtime;
+    const { tuning } = this.pipe.host.services;
     const usual = { ...tuning };
     Object.assign(tuning, { marginMs: 1e6, segmentBytes: 1 });
     this.database.history.push("-- out of time:");
@@ -142,7 +142,7 @@ class History {
 
   /** The application gets a turn between two of the copy's inserts. */
   async overtakenCopy() {
-    const { target } = this.pipe.host.runtime;
+    const { target } = this.pipe.host.services;
     const send = target.insert.bind(target);
     let countdown = this.random.int(1, 2);
     target.insert = async (...args) => {

@@ -3,7 +3,8 @@ import { once } from "node:events";
 import { text } from "node:stream/consumers";
 import { expect, test } from "vitest";
 
-const handOver = (script) => spawn(process.execPath, ["packages/cli/run.js", "node", "-e", script], { detached: true });
+const handOver = (script) =>
+  spawn(process.execPath, ["packages/hosts/cli/run.js", "node", "-e", script], { detached: true });
 
 const IDLE = "console.log('ready'); setInterval(() => {}, 1000);";
 

@@ -6,8 +6,8 @@ import os from "node:os";
 import path from "node:path";
 import pg from "pg";
 import { afterAll, afterEach, beforeAll, expect, test, vi } from "vitest";
-import { knock } from "../../../packages/local/ports.ts";
-import { startStack } from "../../../packages/local/stack.ts";
+import { knock } from "../../../packages/dev/ports.ts";
+import { startStack } from "../../../packages/dev/stack.ts";
 import { walhouse } from "../../support/cli.ts";
 
 // A private folder, with characters that a shell or a file pattern would trip over.
@@ -105,7 +105,7 @@ test("reports a server that dies, and starts again in the same folder", async ()
 test("no server outlives a parent that is killed", async () => {
   const script = `const { startStack } = await import(process.argv[1]);
     console.log(JSON.stringify((await startStack({ dir: process.argv[2] })).env));`;
-  const module = new URL("../../../packages/local/stack.ts", import.meta.url).href;
+  const module = new URL("../../../packages/dev/stack.ts", import.meta.url).href;
   const parent = spawn(process.execPath, ["-e", script, module, path.join(dir, "orphan")]);
   const env = JSON.parse((await once(parent.stdout, "data"))[0]);
   expect(await answering(env)).toBe(5);

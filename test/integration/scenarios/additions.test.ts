@@ -104,7 +104,7 @@ test("an addition that the new table cannot have is named, and readers keep the 
 test("an addition that is made during a rebuild is kept too", async () => {
   const pipe = await newPipe();
   await begin(pipe, ORDERS);
-  const { target } = pipe.host.runtime;
+  const { target } = pipe.host.services;
   const insert = target.insert.bind(target);
   target.insert = async (...args) => {
     delete target.insert;

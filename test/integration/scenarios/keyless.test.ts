@@ -88,7 +88,7 @@ test("sync is exact when the counters show nothing, and a reset of them reloads"
 test("a table that owes a rest is reported as stale, goes on taking inserts, and is reloaded at once for sync", async () => {
   const pipe = await keylessPipe();
   await pipe.postgres(LOG);
-  const { progress } = pipe.host.runtime.state;
+  const { progress } = pipe.host.services.state;
   const write = progress.write.bind(progress);
   progress.write = ([[id, { read, ...rest }]]) =>
     write([[id, { ...rest, read: read && { ...read, readMs: 600_000 } }]]);

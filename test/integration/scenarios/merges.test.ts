@@ -51,11 +51,11 @@ test("a rename gives back the user's own limit on merges, even when it is refuse
   const pipe = await newPipe();
   await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY, a int); INSERT INTO t VALUES (1, 7)");
   await pipe.clickhouse(`ALTER TABLE t MODIFY SETTING ${HOLD} = 123456`);
-  await pipe.clickhouse("CREATE MATERIALIZED VIEW reader ORDER BY tuple() AS SELECT a FROM t");
+  await pipe.clickhouse("ALTER TABLE t ADD COLUMN c Int8");
   await expect(migrate(pipe, "ALTER TABLE t RENAME a TO c")).rejects.toThrow(/paused/);
   expect(await definitionOf(pipe)).toMatch(new RegExp(`${HOLD} = '?123456`));
 
-  await pipe.clickhouse("DROP TABLE reader SYNC");
+  await pipe.clickhouse("ALTER TABLE t DROP COLUMN c");
   await pipe.sync();
   await expectSame(pipe, "SELECT id, c FROM t");
   expect(await definitionOf(pipe)).toMatch(new RegExp(`${HOLD} = '?123456`));

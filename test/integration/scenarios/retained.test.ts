@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { provision } from "../../../packages/pipeline/api/setup.ts";
+import { provision } from "../../../packages/tools/setup.ts";
 import { walhouse } from "../../support/cli.ts";
 import { begin, expectSame, lines, migrate, tablesOf, withoutCopying } from "../../support/expectations.ts";
 import { newPipe } from "../../support/new-pipe.ts";

@@ -76,7 +76,7 @@ test("a row larger than a queue message goes through the bucket", async () => {
   expect(await pipe.clickhouse("SELECT lower(hex(MD5(body))) FROM blobs")).toEqual(
     await pipe.postgres("SELECT md5(body) FROM blobs"),
   );
-  expect(await pipe.host.runtime.stores.blobs.list("segments/", "segments/")).toHaveLength(1);
+  expect(await pipe.host.services.stores.blobs.list("segments/", "segments/")).toHaveLength(1);
 });
 
 test("a change past the size limit pauses its table alone, and a refresh ends the pause", async () => {
@@ -119,7 +119,7 @@ test("an unfit key pauses the table until its type is overridden", async () => {
 test("the first copy waits for a transaction that wrote before the table was published", async () => {
   const pipe = await newPipe();
   await begin(pipe, "CREATE SCHEMA late; CREATE TABLE late.notes (id int PRIMARY KEY)");
-  await pipe.host.runtime.source.session(async (writer) => {
+  await pipe.host.services.source.session(async (writer) => {
     await writer.query("BEGIN; INSERT INTO late.notes VALUES (1)");
     pipe.configure({ tables: ["late.*"] });
     const syncing = pipe.sync();

@@ -1,6 +1,6 @@
 import { expect, test, vi } from "vitest";
-import { allEntries } from "../../../packages/stores/document.ts";
-import { unpackSegment } from "../../../packages/stores/segment-queue.ts";
+import { allEntries } from "../../../packages/state/document.ts";
+import { unpackSegment } from "../../../packages/state/segments.ts";
 import { begin, columnsOf, expectSame, lines, migrate, tablesOf } from "../../support/expectations.ts";
 import { newPipe } from "../../support/new-pipe.ts";
 
@@ -9,7 +9,7 @@ const USERS =
 
 test("an excluded column reaches neither the queue nor ClickHouse, whatever it or its table is renamed to", async () => {
   const pipe = await newPipe({ overrides: { "public.users": { exclude: ["pin", "later"] } } });
-  const { queue, blobs } = pipe.host.runtime.stores;
+  const { queue, blobs } = pipe.host.services.stores;
   const send = vi.spyOn(queue, "send");
   await begin(pipe, `${USERS}; ALTER TABLE users REPLICA IDENTITY FULL`);
   await migrate(
@@ -30,7 +30,7 @@ test("an excluded column reaches neither the queue nor ClickHouse, whatever it o
     segments.flatMap((segment) => segment.sections.flatMap((section) => section.records)),
   ).toString();
   expect(queued).toContain("N2");
-  const { entries } = await pipe.host.runtime.state.poller.read(allEntries);
+  const { entries } = await pipe.host.services.state.poller.read(allEntries);
   const catalog = JSON.stringify([...entries.values()]);
   expect(catalog).toContain("nick");
   expect(queued + catalog).not.toContain("hush");

@@ -44,7 +44,7 @@ test("a copy that lands a row in a place that it has already left leaves no dupl
   await pipe.postgres(`ALTER PUBLICATION ${pipe.name} DROP TABLE orders; UPDATE orders SET tenant = 50 WHERE id <= 2`);
   await round();
   await round();
-  const { target } = pipe.host.runtime;
+  const { target } = pipe.host.services;
   const insert = target.insert.bind(target);
   let overtaken = false;
   target.insert = async (...args) => {
@@ -83,7 +83,7 @@ test("verify names a key that has two live rows", async () => {
 test("a table that is ordered by its key gets no index and no statement for moved rows", async () => {
   const pipe = await newPipe();
   await begin(pipe, ORDERS);
-  const { target } = pipe.host.runtime;
+  const { target } = pipe.host.services;
   const statements = [];
   target.insertSelect = async (sql) => void statements.push(sql);
   await migrate(pipe, "UPDATE orders SET tenant = 9");

@@ -47,9 +47,9 @@ test("batch-sync's own schedule ends a batch that the poller has not", async () 
 test("an idle pipe leaves ClickHouse alone", async () => {
   const pipe = await newAwsPipe();
   await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY)");
-  const calls = ["query", "command", "insert"].map((method) => vi.spyOn(pipe.host.runtime.target, method));
-  const { timeMs } = await pipe.host.runtime.state.sync.head();
+  const calls = ["query", "command", "insert"].map((method) => vi.spyOn(pipe.host.services.target, method));
+  const { timeMs } = await pipe.host.services.state.sync.head();
   for (const name of ["poller", "batch-sync", "copy"]) await pipe.host.call(name, {});
-  expect((await pipe.host.runtime.state.sync.head()).timeMs).toBeGreaterThan(timeMs);
+  expect((await pipe.host.services.state.sync.head()).timeMs).toBeGreaterThan(timeMs);
   expect(calls.flatMap((spy) => spy.mock.calls)).toEqual([]);
 });

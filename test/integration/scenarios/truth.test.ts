@@ -128,7 +128,7 @@ test("a table that is swapped again and again stays as stale as the one that has
     await pollOnce(pipe);
     await invoke(pipe, "batch-sync");
   }
-  expect((await pipe.host.runtime.state.sync.head()).staleSinceMs).toBe(Date.parse(syncedTo));
+  expect((await pipe.host.services.state.sync.head()).staleSinceMs).toBe(Date.parse(syncedTo));
 });
 
 test("verify fails on a table that has lost its key and on no table at all, and lists one that was never replicated", async () => {

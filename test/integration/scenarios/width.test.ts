@@ -16,5 +16,5 @@ test("state larger than a DynamoDB item is split, and a table of 1,500 columns m
     "ALTER TABLE wide RENAME c1 TO first",
   );
   await expectSame(pipe, "SELECT id, first, c1400, d1, d99 FROM wide");
-  expect(await pipe.host.runtime.stores.state.ids()).toContainEqual(expect.stringMatching(/^batch-sync#\w+#\d+#1$/));
+  expect(await pipe.host.services.stores.state.ids()).toContainEqual(expect.stringMatching(/^batch-sync#\w+#\d+#1$/));
 });

@@ -3,12 +3,12 @@ import { randomBytes } from "node:crypto";
 import fs from "node:fs";
 import os from "node:os";
 import { describe, expect, inject, onTestFinished, test, vi } from "vitest";
-import { ORIGIN } from "../../../packages/core/stream/position.ts";
-import { newReplica } from "../../../packages/core/table/replica.ts";
-import { allEntries } from "../../../packages/stores/document.ts";
-import { openStores } from "../../../packages/stores/open-stores.ts";
-import { PipeState } from "../../../packages/stores/pipe-state.ts";
-import { ITEM_BYTES } from "../../../packages/stores/stores.ts";
+import { ORIGIN } from "../../../packages/engine/stream/position.ts";
+import { newTableState } from "../../../packages/engine/table/table-state.ts";
+import { allEntries } from "../../../packages/state/document.ts";
+import { openStores } from "../../../packages/state/open-stores.ts";
+import { PipeState } from "../../../packages/state/pipe-state.ts";
+import { ITEM_BYTES } from "../../../packages/state/stores.ts";
 
 const ENVIRONMENTS = {
   aws: () => inject("stackEnv"),
@@ -25,7 +25,7 @@ const bodiesOf = (messages) => messages.map(({ body }) => body);
 
 const HEAD = { cursor: ORIGIN, timeMs: 0, busy: false, copying: false, pausedTables: 0, refreshesNeeded: 0 };
 const replica = (oid, name = `t${oid}`) =>
-  newReplica({ oid, schema: "public", name, partitioned: false, targetName: name }, { kind: "current" });
+  newTableState({ oid, schema: "public", name, partitioned: false, targetName: name }, { kind: "current" });
 const changes = (...entries) => ({ overview: { revision: ORIGIN, reserved: [] }, entries: new Map(entries) });
 
 describe.each(Object.keys(ENVIRONMENTS))("the %s stores", (kind) => {

@@ -30,7 +30,7 @@ async function embeddedPipe(dir, settings = {}, tuning = {}) {
   return pipe;
 }
 
-const blobsOf = (pipe) => pipe.host.runtime.stores.blobs.list("", "");
+const blobsOf = (pipe) => pipe.host.services.stores.blobs.list("", "");
 
 test("run survives a kill with no new copy, and a second process answers status meanwhile", async () => {
   const dir = temporaryFolder();

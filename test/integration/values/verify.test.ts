@@ -25,7 +25,7 @@ async function replicate(layout, ids: number[]) {
 test("an empty table passes", async () => {
   await ledger(1);
   await bench.postgres.query("TRUNCATE public.t");
-  await bench.clickhouse.command("TRUNCATE TABLE t");
+  await bench.clickhouse.command("ALTER TABLE t DELETE WHERE 1 SETTINGS mutations_sync = 1");
   expect(await bench.verify("t", await bench.layoutOf("t", ["id"]))).toEqual({
     rows: 0,
     differences: [],
@@ -67,7 +67,7 @@ test("values swapped between two rows are found", async () => {
 
 test("the listing is capped", async () => {
   const layout = await ledger(30_000);
-  await bench.clickhouse.command("TRUNCATE TABLE t");
+  await bench.clickhouse.command("ALTER TABLE t DELETE WHERE 1 SETTINGS mutations_sync = 1");
   const { differences, more } = await bench.verify("t", layout);
   expect([differences.length, more]).toEqual([100, true]);
 });

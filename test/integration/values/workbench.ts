@@ -5,10 +5,10 @@ import { columnType, targetType } from "../../../packages/clickhouse/ddl/type-ma
 import { Block } from "../../../packages/clickhouse/encode/block.ts";
 import { quoteName } from "../../../packages/clickhouse/quote.ts";
 import { Target } from "../../../packages/clickhouse/target.ts";
-import { keyColumns, type Layout } from "../../../packages/core/table/layout.ts";
+import { keyColumns, type Layout } from "../../../packages/engine/table/layout.ts";
 import { Types } from "../../../packages/postgres/catalog/types.ts";
 import { Source } from "../../../packages/postgres/connection/source.ts";
-import { type VerifyInput, verifyTable } from "../../../packages/verify/verify.ts";
+import { type VerifyInput, verifyTable } from "../../../packages/tools/verify/verify.ts";
 import { asUser, DATABASE_PREFIX } from "../../support/stack.ts";
 import { TYPE_SETUP } from "./generators.ts";
 

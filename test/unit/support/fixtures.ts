@@ -1,8 +1,8 @@
 import * as fc from "fast-check";
 import { clickhouseDialect } from "../../../packages/clickhouse/ddl/dialect.ts";
-import { observe } from "../../../packages/core/catalog/observe.ts";
-import { parseSettings } from "../../../packages/core/settings/settings.ts";
-import { positionAt } from "../../../packages/core/stream/position.ts";
+import { observe } from "../../../packages/engine/catalog/observe.ts";
+import { positionAt } from "../../../packages/engine/stream/position.ts";
+import { parseSettings } from "../../../packages/settings/schema.ts";
 
 fc.configureGlobal({ seed: 1, numRuns: 300 });
 

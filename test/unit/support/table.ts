@@ -1,6 +1,6 @@
-import { stateOf } from "../../../packages/core/table/condition.ts";
-import { step } from "../../../packages/core/table/lifecycle/step.ts";
-import { copiesOf, newReplica } from "../../../packages/core/table/replica.ts";
+import { stateOf } from "../../../packages/engine/table/blockers.ts";
+import { step } from "../../../packages/engine/table/lifecycle/step.ts";
+import { copiesOf, newTableState } from "../../../packages/engine/table/table-state.ts";
 import { at, catalog, dialect, reading } from "./fixtures.ts";
 
 function freeze(value) {
@@ -20,7 +20,7 @@ export class Table {
     this.settings = { refresh: "auto", truncate: "apply", overrides: {}, ...settings };
     this.#read = catalog(settings);
     [this.source] = this.#read([first]);
-    this.replica = newReplica(this.source, { kind: "empty", sinceMs: 0 });
+    this.replica = newTableState(this.source, { kind: "empty", sinceMs: 0 });
   }
 
   static streaming(settings = {}, first = reading()) {

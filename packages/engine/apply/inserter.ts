@@ -1,0 +1,70 @@
+import { setImmediate } from "node:timers/promises";
+import { insertSql } from "../../clickhouse/ddl/statements.ts";
+import { Block } from "../../clickhouse/encode/block.ts";
+import { free } from "../../common/bytes.ts";
+import { WalhouseError } from "../../common/errors.ts";
+import type { Services } from "../services.ts";
+import type { UnfitCounts } from "../table/backfill.ts";
+import type { TargetTable } from "../table/target-table.ts";
+
+/** Encoding this much takes a few milliseconds. No socket is served meanwhile, not even that of the running insert. */
+const SLICE_BYTES = 512 * 1024;
+
+/** Sends the rows written to `block`, in inserts of bounded size. One insert may run while the next is encoded. */
+export class Inserter {
+  readonly block: Block;
+  readonly unfit: UnfitCounts = {};
+  rows = 0;
+  /** A hint for speed: clear it once two rows may share a key. */
+  distinctKeys = true;
+  readonly #services: Services;
+  readonly #table: TargetTable;
+  #inserting: Promise<void> = Promise.resolve();
+  /** The size of the block when other work last had a turn. */
+  #yieldedAtBytes = 0;
+
+  constructor(services: Services, table: TargetTable, { binary = false } = {}) {
+    this.block = new Block(table.layout, binary);
+    this.#services = services;
+    this.#table = table;
+  }
+
+  /** Call it between rows, and wait for what it returns. */
+  flushIfFull(): Promise<void> | undefined {
+    const { byteLength } = this.block;
+    if (byteLength >= this.#services.tuning.insertBytes) return this.#flush();
+    if (byteLength < this.#yieldedAtBytes + SLICE_BYTES) return undefined;
+    this.#yieldedAtBytes = byteLength;
+    return setImmediate();
+  }
+
+  /** Runs `write`, then sends the rest. Even if it fails, no insert is left running. */
+  async run<T>(write: () => Promise<T>): Promise<T> {
+    try {
+      const result = await write();
+      if (this.block.rows > 0) await this.#flush();
+      return result;
+    } finally {
+      await this.#inserting;
+    }
+  }
+
+  #flush(): Promise<void> {
+    const { columns, key } = this.#table.layout;
+    for (const [index, writer] of this.block.writers.entries()) {
+      const column = columns[index];
+      if (!column || writer.unfit === 0) continue;
+      if (key.includes(column.attnum))
+        throw new WalhouseError("KEY_UNFIT", `A value in key column ${column.name} does not fit ${column.target}`);
+      this.unfit[column.attnum] = (this.unfit[column.attnum] ?? 0) + writer.unfit;
+      writer.unfit = 0;
+    }
+    this.rows += this.block.rows;
+    this.#yieldedAtBytes = 0;
+    const [previous, sql, data] = [this.#inserting, insertSql(this.#table, this.distinctKeys), this.block.take()];
+    this.#inserting = previous.then(() => this.#services.target.insert(sql, data)).then(() => free(data));
+    // A failure is met by whoever waits next.
+    this.#inserting.catch(() => {});
+    return previous;
+  }
+}

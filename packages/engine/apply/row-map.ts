@@ -1,0 +1,121 @@
+import type { ColumnWriter } from "../../clickhouse/encode/block.ts";
+import type { ColumnMapping } from "../catalog/column-mapping.ts";
+import { Change, NULL, type Tuple, UNCHANGED } from "../stream/tuple.ts";
+import { isKeyless, type Layout, timeColumns } from "../table/layout.ts";
+
+/** What `RowMap.cells` holds for a column that has no cell. */
+const ABSENT = -1;
+const UNCERTAIN = -2;
+
+/** Maps the tuples of one shape to a table's columns as they are now, by attnum. */
+export class RowMap {
+  readonly change: Change;
+  /** Whether inserts carry the key, and whether updates and deletes carry the old one. */
+  readonly hasKey: boolean;
+  readonly hasOldKey: boolean;
+  readonly #layout: Layout;
+  /** By column. */
+  readonly #cells: Int32Array;
+  readonly #missingValues: (Buffer | undefined)[];
+  /** What a tombstone holds in each column of `timeColumns`. */
+  readonly #times: (Buffer | undefined)[];
+  readonly #keyCells: number[];
+  readonly #labels: { cell: number; labels: Set<string> }[];
+  readonly #uncertain: boolean;
+
+  constructor(shape: ColumnMapping, layout: Layout) {
+    const cellOf = new Map(shape.cells.map((cell, index) => [cell.attnum, index]));
+    const uncertain = new Set(shape.uncertain);
+    this.change = new Change(shape.cells.length);
+    this.#layout = layout;
+    this.#keyCells = layout.key.map((attnum) => cellOf.get(attnum) ?? ABSENT);
+    this.#labels = shape.cells.flatMap(({ attnum }, cell) => {
+      const labels = isKeyless(layout) || layout.key.includes(attnum) ? shape.labels?.[attnum] : undefined;
+      return labels ? [{ cell, labels: new Set(labels) }] : [];
+    });
+    this.hasKey = !this.#keyCells.includes(ABSENT);
+    this.hasOldKey = this.#keyCells.every((cell) => shape.cells[cell]?.identity);
+    this.#cells = Int32Array.from(layout.columns, ({ attnum, typeOid, dropped }) => {
+      const cell = cellOf.get(attnum) ?? ABSENT;
+      const retyped = cell !== ABSENT && shape.cells[cell]?.typeOid !== typeOid;
+      if (layout.key.includes(attnum) || !(retyped || uncertain.has(attnum))) return cell;
+      return dropped ? (retyped ? ABSENT : cell) : UNCERTAIN;
+    });
+    this.#missingValues = layout.columns.map(({ missingValue, dropped }) =>
+      missingValue && !dropped ? Buffer.from(missingValue.text) : undefined,
+    );
+    const [times, now] = [new Set(timeColumns(layout)), new Date().toISOString().replace("T", " ").slice(0, -1)];
+    this.#times = layout.columns.map((column) =>
+      times.has(column) ? Buffer.from(column.source.base === "date" ? now.slice(0, 10) : now) : undefined,
+    );
+    this.#uncertain = this.#cells.includes(UNCERTAIN);
+  }
+
+  /** Takes what it can of the unchanged TOAST values from the old tuple. Returns whether the new one is then whole. */
+  complete(): boolean {
+    const { old, new: now, hasOld } = this.change;
+    let whole = !this.#uncertain;
+    for (let cell = 0; cell < now.starts.length; cell++) {
+      if (now.starts[cell] !== UNCHANGED) continue;
+      if (hasOld && (old.starts[cell] as number) >= 0)
+        [now.starts[cell], now.ends[cell]] = [old.starts[cell] as number, old.ends[cell] as number];
+      else whole = false;
+    }
+    return whole;
+  }
+
+  /** The indexes of the live columns for which the new tuple has no value. */
+  lacking(): number[] {
+    const { starts } = this.change.new;
+    const lacks = (cell: number): boolean => cell === UNCERTAIN || starts[cell] === UNCHANGED;
+    return [...this.#cells].flatMap((cell, index) =>
+      lacks(cell) && !this.#layout.columns[index]?.dropped ? [index] : [],
+    );
+  }
+
+  /** A key with a label that its enum no longer has names no row. */
+  keyIsIn(tuple: Tuple, bytes: Buffer): boolean {
+    for (const cell of this.#keyCells) if (!((tuple.starts[cell] as number) >= 0)) return false;
+    return this.labelsAreCurrent(tuple, bytes);
+  }
+
+  /** It looks at the key's columns, or at all where there is no key. */
+  labelsAreCurrent({ starts, ends }: Tuple, bytes: Buffer): boolean {
+    for (const { cell, labels } of this.#labels)
+      if (starts[cell] !== NULL && !labels.has(bytes.toString("utf8", starts[cell], ends[cell]))) return false;
+    return true;
+  }
+
+  keyText({ starts, ends }: Tuple, bytes: Buffer): string[] {
+    return this.#keyCells.map((cell) => bytes.toString("utf8", starts[cell], ends[cell]));
+  }
+
+  keyChanged(bytes: Buffer): boolean {
+    const { old, new: now } = this.change;
+    return this.#keyCells.some(
+      (cell) => bytes.compare(bytes, old.starts[cell], old.ends[cell], now.starts[cell], now.ends[cell]) !== 0,
+    );
+  }
+
+  writeColumn(writer: ColumnWriter, index: number, bytes: Buffer): void {
+    const { starts, ends } = this.change.new;
+    const cell = this.#cells[index] as number;
+    const start = cell < 0 ? NULL : (starts[cell] as number);
+    const missingValue = cell === ABSENT ? this.#missingValues[index] : undefined;
+    if (start >= 0) writer.write(bytes, start, ends[cell] as number);
+    else if (missingValue) writer.write(missingValue, 0, missingValue.length);
+    else writer.writeNull();
+  }
+
+  /** A tombstone holds the old key, and none of the row's other values. */
+  writeOldKey(writers: ColumnWriter[], bytes: Buffer): void {
+    const { starts, ends } = this.change.old;
+    for (let index = 0; index < writers.length; index++) {
+      const [writer, cell] = [writers[index] as ColumnWriter, this.#cells[index] as number];
+      const time = this.#times[index];
+      if (this.#keyCells.includes(cell)) writer.write(bytes, starts[cell] as number, ends[cell] as number);
+      else if (time) writer.write(time, 0, time.length);
+      else writer.writeNull();
+    }
+  }
+}

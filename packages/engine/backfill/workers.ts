@@ -1,0 +1,80 @@
+import { hasCode } from "../../common/errors.ts";
+import type { Services } from "../services.ts";
+import type { CopyEvent } from "./copy.ts";
+
+/** The invocations that are left to the poller, batch-sync and convert-default, and one to spare. */
+const HEADROOM = 4;
+const PROBE_EVERY_MS = 10_000;
+
+/**
+ * Shares out `copyConnections`. One lane is this invocation's own, and each other is a further invocation. So a copy
+ * gets on even if Lambda gives it no other.
+ */
+export class Workers {
+  readonly #services: Services;
+  /** How many further invocations may run at once. It only falls, and the next invocation starts afresh. */
+  #limit: number;
+  #others = 0;
+  #ownIsFree = true;
+  #probedAtMs = 0;
+  readonly #waiting: { ownOnly: boolean; wake: (lane: "own" | "other") => void }[] = [];
+
+  constructor(services: Services) {
+    this.#services = services;
+    this.#limit = services.settings.copyConnections - 1;
+  }
+
+  /** Does some work here, or has another invocation answer `event` in its place. If that one is lost, it tries again. */
+  async run<T>(work: () => Promise<T>, event?: CopyEvent): Promise<T> {
+    for (;;) {
+      const lane = await new Promise<"own" | "other">((wake) => {
+        this.#waiting.push({ ownOnly: !event, wake });
+        this.#handOut();
+      });
+      try {
+        if (lane === "own" || !event) return await work();
+        const [answer] = await Promise.all([this.#ask<T>(event), this.#probeIfFull()]);
+        if (answer) return answer.result;
+      } finally {
+        if (lane === "own") this.#ownIsFree = true;
+        else this.#others--;
+        this.#handOut();
+      }
+    }
+  }
+
+  #handOut(): void {
+    for (const waiter of this.#waiting.splice(0)) {
+      const lane = this.#ownIsFree ? "own" : !waiter.ownOnly && this.#others < this.#limit ? "other" : undefined;
+      if (lane === "own") this.#ownIsFree = false;
+      else if (lane === "other") this.#others++;
+      if (lane) waiter.wake(lane);
+      else this.#waiting.push(waiter);
+    }
+  }
+
+  async #ask<T>(event: CopyEvent): Promise<{ result: T } | undefined> {
+    const { driver, telemetry } = this.#services;
+    try {
+      const result = await driver.callWorker<T>("copy", event);
+      if (result !== "throttled") return { result };
+      this.#limit = Math.max(0, Math.min(this.#limit, this.#others - 1 - HEADROOM));
+      telemetry.log("warn", `Lambda's concurrency is used up, so copies go on with ${this.#limit + 1} connections`);
+    } catch (error) {
+      if (!hasCode(error, "AWS_UNAVAILABLE")) throw error;
+      this.#limit = Math.max(0, this.#limit - 1);
+      telemetry.log("warn", `A copy's worker was lost, and its chunk is copied again: ${error.message}`);
+    }
+    return undefined;
+  }
+
+  /**
+   * If the lanes took the account's last invocation, Lambda would throttle the poller, and none of them. So once they
+   * are all busy, one more invocation is asked for. If that is throttled, lanes are given up.
+   */
+  async #probeIfFull(): Promise<void> {
+    if (this.#others < Math.max(this.#limit, HEADROOM) || Date.now() - this.#probedAtMs < PROBE_EVERY_MS) return;
+    this.#probedAtMs = Date.now();
+    await this.#ask({ probe: true });
+  }
+}

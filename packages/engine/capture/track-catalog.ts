@@ -1,0 +1,165 @@
+import { isDeepStrictEqual } from "node:util";
+import { WalhouseError } from "../../common/errors.ts";
+import { filteredNames, leftOutOf } from "../../postgres/catalog/membership.ts";
+import { type PublishedCatalog, readCatalog } from "../../postgres/catalog/read-catalog.ts";
+import { LockBudget } from "../../postgres/connection/lock-budget.ts";
+import type { Session } from "../../postgres/connection/session.ts";
+import { emitMarker, nextXid } from "../../postgres/replication/marker.ts";
+import type { TableLookup } from "../../postgres/replication/segment-builder.ts";
+import { hasRowsBefore, mayBePrefilled, mayBeRefilled } from "../../postgres/scan/probes.ts";
+import { isPattern, parseTableName, qualified } from "../../settings/table-names.ts";
+import type { CatalogOverview, LeftOut, SourceTable, TableSnapshot } from "../catalog/catalog.ts";
+import { disown } from "../catalog/lineage.ts";
+import { affectedTables, leavesToProbe, observe } from "../catalog/observe.ts";
+import { CatalogSettings, type Moment } from "../catalog/observe-table.ts";
+import { reportGap, type Services } from "../services.ts";
+import { identityText, isOtherSource } from "../stream/checkpoints.ts";
+import { epochOf, type Position, positionAt } from "../stream/position.ts";
+import type { TransactionSnapshot } from "../stream/transactions.ts";
+import type { PollerProgress } from "./progress.ts";
+import {
+  createAppendPublication,
+  maintainPublications,
+  noteAppendPublication,
+  withoutUnstreamed,
+} from "./publications.ts";
+
+interface Tracking {
+  services: Services;
+  session: Session;
+  progress: PollerProgress;
+  locks: LockBudget;
+}
+
+interface Observation {
+  tables: TableSnapshot[];
+  untracked?: ReadonlySet<number>;
+  overview: Omit<CatalogOverview, "revision">;
+  snapshot: TransactionSnapshot;
+}
+
+async function takeReading({ services, session, progress, locks }: Tracking): Promise<Observation> {
+  const { settings } = services;
+  const { lease, checkpoint } = progress;
+  const readAgain = (): Promise<PublishedCatalog> => readCatalog(session, settings, lease.overview?.filtered);
+  let read = await readAgain();
+  const lacksAppends = !read.publications.appends && read.unpublished.some(({ belongsIn }) => belongsIn === "appends");
+  if (lacksAppends) await lease.confirm();
+  if (lacksAppends && (await createAppendPublication(session, settings.name, read.version))) read = await readAgain();
+  const refusals = await maintainPublications(services, locks, lease, read);
+  if (refusals) read = await readAgain();
+  await noteAppendPublication(session, progress, read);
+  read = withoutUnstreamed(read, settings.name, progress);
+
+  const filtered = filteredNames(lease.overview?.filtered ?? [], read.tables);
+  const names = new CatalogSettings(settings);
+  const leftOut: LeftOut[] = [
+    ...leftOutOf(read, settings.name, { filtered, refusals }).map((entry) => ({
+      ...entry,
+      targetName: names.targetNameOf(parseTableName(entry.table)),
+    })),
+    ...read.unmatched
+      .filter((entry) => !isPattern(entry))
+      .map((entry) => ({
+        table: qualified(parseTableName(entry)),
+        reason: "there is no such table",
+        fix: "Create it, or correct `tables`.",
+      })),
+  ];
+  const overview = { identity: identityText(checkpoint.identity), leftOut, filtered, damaged: false };
+  return { tables: read.tables, untracked: read.untracked, overview, snapshot: read.snapshot };
+}
+
+/** A marker is flushed, so no crash of Postgres can make a later revision lower than this one. */
+export async function nextMoment(session: Session, position: Position): Promise<Omit<Moment, "replaced">> {
+  const revision = positionAt(epochOf(position), (await emitMarker(session)).lsn);
+  return { revision, xid: await nextXid(session), position };
+}
+
+/** Whether the saved entries were read from another database, or from another history of this one. */
+const isForeign = ({ lease, checkpoint }: PollerProgress): boolean =>
+  isOtherSource(lease.overview?.identity, identityText(checkpoint.identity));
+
+/** `xmin` is that of the reading before. */
+async function probeLeaves(
+  locks: LockBudget,
+  previous: SourceTable[],
+  tables: TableSnapshot[],
+  xmin: number,
+): Promise<Pick<Moment, "replaced" | "prefilled">> {
+  const { rewritten, added, keyless } = leavesToProbe(previous, tables);
+  const [replaced, prefilled] = [new Set<number>(), new Set<number>()];
+  for (const oid of rewritten) if (!(await hasRowsBefore(locks, oid, xmin))) replaced.add(oid);
+  for (const oid of replaced.intersection(keyless)) if (await mayBeRefilled(locks, oid)) prefilled.add(oid);
+  for (const oid of added) if (await mayBePrefilled(locks, oid)) prefilled.add(oid);
+  return { replaced, prefilled };
+}
+
+/** Saves a new revision of the `affected` tables. An entry that is lost starts over, which refreshes its table. */
+async function saveRevision(
+  { services, session, progress, locks }: Tracking,
+  seen: Observation,
+  affected: Set<number>,
+): Promise<void> {
+  const { lease, checkpoint } = progress;
+  const moment = await nextMoment(session, checkpoint.position);
+  const { entries: before, lost } = await lease.load(affected);
+  if (lost.length > 0) reportGap(services, "part of the saved catalog was lost");
+  const previous = isForeign(progress) ? disown([...before.values()]) : [...before.values()];
+  const reading = {
+    tables: seen.tables.filter((table) => affected.has(table.oid)),
+    leftOut: seen.overview.leftOut,
+    untracked: seen.untracked,
+  };
+  const probed = await probeLeaves(locks, previous, reading.tables, checkpoint.xmin);
+
+  const known = new Set(lease.overview?.leftOut.map((entry) => entry.table));
+  for (const { table, reason } of reading.leftOut)
+    if (!known.has(table)) services.telemetry.log("warn", `Left out: ${reason}`, { table });
+  const entries = new Map<number, SourceTable | undefined>([...affected].map((oid) => [oid, undefined]));
+  for (const table of observe(previous, reading, services.settings, { ...moment, ...probed })) {
+    if (table === before.get(table.oid)) entries.delete(table.oid);
+    else entries.set(table.oid, table);
+  }
+  await progress.save(
+    { revision: moment.revision },
+    { overview: { ...seen.overview, revision: moment.revision }, entries },
+  );
+}
+
+/**
+ * Reads the catalog and saves any change before a segment can refer to it. The saved catalog then accounts for every
+ * transaction that the returned snapshot sees. With `thorough`, it also checks that no entry is lost.
+ */
+export async function trackCatalog(
+  services: Services,
+  session: Session,
+  progress: PollerProgress,
+  thorough: boolean,
+): Promise<TransactionSnapshot> {
+  const { summaries, overview } = progress.lease;
+  const tracking = { services, session, progress, locks: new LockBudget(services.source) };
+  const seen = await takeReading(tracking);
+  const affected = isForeign(progress)
+    ? new Set([...summaries.keys(), ...seen.tables.map(({ oid }) => oid)])
+    : affectedTables(summaries, seen.tables, services.settings);
+  if (thorough || overview?.damaged)
+    for (const oid of (await progress.lease.load(summaries.keys())).lost) affected.add(oid);
+  if (affected.size > 0 || !isDeepStrictEqual(overview, { ...seen.overview, revision: overview?.revision }))
+    await saveRevision(tracking, seen, affected);
+  progress.note({ xmin: seen.snapshot.xmin });
+  return seen.snapshot;
+}
+
+/** Loads a table's entry when the stream first names it. It serves until the next revision. */
+export function catalogLookup(progress: PollerProgress): TableLookup {
+  const { lease } = progress;
+  const loaded = new Map<number, SourceTable>();
+  const load = async (oid: number): Promise<SourceTable | undefined> => {
+    const table = (await lease.load([oid])).entries.get(oid);
+    if (table) return loaded.set(oid, table).get(oid);
+    if (lease.overview) await progress.save({}, { overview: { ...lease.overview, damaged: true }, entries: new Map() });
+    throw new WalhouseError("STATE_DAMAGED", "Part of the saved catalog was lost, and will be read again");
+  };
+  return (oid) => loaded.get(oid) ?? (lease.summaries.has(oid) ? load(oid) : undefined);
+}

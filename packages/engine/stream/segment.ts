@@ -1,0 +1,179 @@
+import { free, viewOf } from "../../common/bytes.ts";
+import type { ColumnMapping } from "../catalog/column-mapping.ts";
+import { ORIGIN, type Position, positionAt, positionOfVersion, STEP, versionBytes } from "./position.ts";
+import { damaged, TRUNCATE } from "./tuple.ts";
+
+/** Every change after `from`, up to `to`. Segments chain, so a reader can tell a replay from a gap. */
+export interface Segment {
+  from: Position;
+  to: Position;
+  /** The catalog that must be applied first, or a newer one. */
+  revision: Position;
+  /** The source's clock at `to`, in Unix milliseconds. */
+  timeMs: number;
+  sections: Section[];
+}
+
+export const sizeOf = (buffers: Buffer[]): number => buffers.reduce((sum, buffer) => sum + buffer.length, 0);
+
+export const recordsOf = ({ sections }: Pick<Segment, "sections">): Buffer[] =>
+  sections.flatMap((section) => section.records);
+
+export const segmentBytes = (segment: Segment): number => sizeOf(recordsOf(segment));
+
+/** For a segment that nobody will read again. */
+export const freeSegment = (segment: Pick<Segment, "sections">): void => free(recordsOf(segment));
+
+/**
+ * One table's changes, in order. Each record is
+ *
+ *     length u32 | step u32 | commit LSN u64 | shape u16 | op u8 | the tuples as pgoutput sent them
+ *
+ * in little-endian order, so that step and LSN are the low twelve bytes of the row's version as they stand.
+ */
+export interface Section {
+  oid: number;
+  epoch: number;
+  shapes: ColumnMapping[];
+  records: Buffer[];
+}
+
+/** A record that is no change. It holds the u64 id of the transaction that the next changes belong to. */
+export const TRANSACTION = "B".charCodeAt(0);
+
+export const HEADER_BYTES = 19;
+const FIRST_PAGE_BYTES = 4096;
+const LARGEST_PAGE_BYTES = 1 << 20;
+
+export class SectionBuilder {
+  readonly #section: Section;
+  #page = Buffer.allocUnsafe(FIRST_PAGE_BYTES);
+  #view = viewOf(this.#page);
+  #used = 0;
+  #lastShape: ColumnMapping | undefined;
+  #lastShapeIndex = 0;
+  #lastXid = 0;
+
+  constructor(oid: number, epoch: number) {
+    this.#section = { oid, epoch, shapes: [], records: [] };
+  }
+
+  /** Returns the bytes that the record took. */
+  add(lsn: bigint, step: number, op: number, shape: ColumnMapping | undefined, tuples: Uint8Array): number {
+    if (shape && shape !== this.#lastShape) this.#useShape(shape);
+    const length = HEADER_BYTES + tuples.length;
+    if (this.#used + length > this.#page.length) this.#turnPage(length);
+    const view = this.#view;
+    const at = this.#used;
+    view.setUint32(at, length, true);
+    view.setUint32(at + 4, step, true);
+    view.setBigUint64(at + 8, lsn, true);
+    view.setUint16(at + 16, this.#lastShapeIndex, true);
+    view.setUint8(at + 18, op);
+    this.#page.set(tuples, at + HEADER_BYTES);
+    this.#used += length;
+    return length;
+  }
+
+  /** Says which transaction the next record belongs to. Returns the bytes that this took. */
+  mention(lsn: bigint, step: number, xid: number): number {
+    if (xid === this.#lastXid) return 0;
+    this.#lastXid = xid;
+    const id = Buffer.allocUnsafe(8);
+    id.writeBigUInt64LE(BigInt(xid));
+    return this.add(lsn, step, TRANSACTION, undefined, id);
+  }
+
+  finish(): Section {
+    this.#section.records.push(this.#page.subarray(0, this.#used));
+    return this.#section;
+  }
+
+  #useShape(shape: ColumnMapping): void {
+    const known = this.#section.shapes.indexOf(shape);
+    this.#lastShapeIndex = known >= 0 ? known : this.#section.shapes.push(shape) - 1;
+    this.#lastShape = shape;
+  }
+
+  #turnPage(atLeast: number): void {
+    this.#section.records.push(this.#page.subarray(0, this.#used));
+    this.#page = Buffer.allocUnsafe(Math.max(atLeast, Math.min(this.#page.length * 4, LARGEST_PAGE_BYTES)));
+    this.#view = viewOf(this.#page);
+    this.#used = 0;
+  }
+}
+
+/** Where in a row's id its transaction's id lies. */
+const XID_AT = 8;
+
+/** Steps through the changes of a section that come after a position, without allocating for each. */
+export class ChangeReader {
+  op = 0;
+  shape = 0;
+  /** The change's tuples lie in `bytes`, from `start` to `end`. */
+  bytes: Buffer = Buffer.alloc(0);
+  start = 0;
+  end = 0;
+  /** The version of the change's new row, as a little-endian UInt128. */
+  readonly version: Buffer;
+  /** The same for the row's id, in a table with no key. */
+  readonly rowId: Buffer = Buffer.alloc(16);
+  #view = viewOf(this.bytes);
+  readonly #versionView: DataView;
+  readonly #buffers: Iterator<Buffer>;
+  /** Records are in order, so once one is past this, no more are compared. */
+  #after: Position | undefined;
+
+  constructor({ epoch, records }: Section, after = ORIGIN) {
+    this.version = versionBytes(positionAt(epoch, 0n));
+    this.#versionView = viewOf(this.version);
+    this.#buffers = records.values();
+    this.#after = after;
+  }
+
+  get position(): Position {
+    return positionOfVersion(this.version);
+  }
+
+  next(): boolean {
+    while (this.#nextRecord()) {
+      if (this.op === TRANSACTION) this.bytes.copy(this.rowId, XID_AT, this.start, this.end);
+      else if (this.#after === undefined || this.position >= this.#after) {
+        this.#after = undefined;
+        return true;
+      }
+    }
+    return false;
+  }
+
+  /** Sets `version` to that of the change's tombstone, or back to that of its new row. */
+  stepTo(offset: typeof STEP.tombstone | typeof STEP.row): void {
+    const step = this.#versionView.getUint32(0, true);
+    this.#versionView.setUint32(0, step - (step % STEP.perChange) + offset, true);
+  }
+
+  #nextRecord(): boolean {
+    while (this.end === this.bytes.length) {
+      const { done, value } = this.#buffers.next();
+      if (done) return false;
+      [this.bytes, this.#view, this.end] = [value, viewOf(value), 0];
+    }
+    const { bytes, end: at } = this;
+    const view = this.#view;
+    this.start = at + HEADER_BYTES;
+    this.end = this.start > bytes.length ? 0 : at + view.getUint32(at, true);
+    if (this.end < this.start || this.end > bytes.length) throw damaged("its length is wrong");
+    this.#versionView.setUint32(0, view.getUint32(at + 4, true) + STEP.row, true);
+    this.#versionView.setBigUint64(4, view.getBigUint64(at + 8, true), true);
+    this.shape = view.getUint16(at + 16, true);
+    this.op = view.getUint8(at + 18);
+    return true;
+  }
+}
+
+export function lastTruncate(sections: Section[]): Position | undefined {
+  let last: Position | undefined;
+  for (const section of sections)
+    for (const change = new ChangeReader(section); change.next(); ) if (change.op === TRUNCATE) last = change.position;
+  return last;
+}

@@ -1,0 +1,163 @@
+import { isDeepStrictEqual } from "node:util";
+import { withholds } from "../../features/withholding/column-rules.ts";
+import type { SourceTable } from "../catalog/catalog.ts";
+import { isKeyless, keyColumns, type Layout, type LayoutColumn, placeColumns, sortColumns } from "./layout.ts";
+import type { TypeRules } from "./wanted-layout.ts";
+
+export type Alteration =
+  | { kind: "add"; column: LayoutColumn }
+  | { kind: "modify"; column: LayoutColumn }
+  | { kind: "remove"; name: string }
+  | { kind: "rename"; from: string; to: string };
+
+export type ConvertedDefault = { literal: string; unfit: boolean } | { omitted: string };
+
+export interface AlterPlan {
+  layout: Layout;
+  /** In order. The alterations of one step touch different columns and go in one statement. */
+  steps: Alteration[][];
+  /** What changed, in words. */
+  changes: string[];
+  /** Why the rows must be copied again, if they must. */
+  refresh: string[];
+}
+
+/**
+ * Why the table cannot be altered into `wanted`. ClickHouse fixes the order of rows when it creates a table. And a
+ * column whose values may not convert is refilled in a new table, so that readers keep the old values meanwhile.
+ */
+export function whyRebuild(current: Layout, wanted: Layout, types: TypeRules): string | undefined {
+  const differ = (columnsOf: (layout: Layout) => LayoutColumn[]): boolean => {
+    const [was, now] = [current, wanted].map((layout) =>
+      columnsOf(layout).map(({ attnum, name, target }) => [attnum, name, target]),
+    );
+    return !isDeepStrictEqual(was, now);
+  };
+  if (isKeyless(current) !== isKeyless(wanted)) return isKeyless(wanted) ? "it lost its key" : "it gained a key";
+  if (differ(keyColumns)) return "the key was renamed, retyped, reordered or redefined";
+  if (differ(sortColumns)) return "orderBy changed, or one of its columns was renamed or retyped";
+  if (current.partitionBy !== wanted.partitionBy || differ(placeColumns))
+    return "partitionBy changed, or one of its columns was renamed or retyped";
+  if (current.metadataPrefix !== wanted.metadataPrefix) return "metadataPrefix changed";
+  const before = new Map(current.columns.map((column) => [column.attnum, column]));
+  const relaxed = placeColumns(wanted).find(({ attnum, nullable }) => nullable && !before.get(attnum)?.nullable);
+  if (relaxed) return `column ${relaxed.name}, which orders or partitions the table, now allows NULL`;
+  const retyped = wanted.columns.find(
+    ({ attnum, target }) => !types.widens(before.get(attnum)?.target ?? target, target),
+  );
+  return retyped && `column ${retyped.name} changed type`;
+}
+
+/** The name that a column has, or last had, in Postgres. */
+export const sourceNameOf = ({ name, dropped }: LayoutColumn): string =>
+  dropped ? name.replace(/(__dropped_\d+)+$/, "") : name;
+
+/**
+ * The columns of `current` that Postgres has dropped and that are not withheld, out of the way of any column that has
+ * taken their name.
+ */
+export function droppedColumns(current: Layout, wanted: Layout, table: SourceTable): LayoutColumn[] {
+  const present = new Set(table.columns.map((column) => column.attnum));
+  const taken = new Set(wanted.columns.map((column) => column.name));
+  return current.columns
+    .filter((column) => !present.has(column.attnum) && !withholds(table.withholding, sourceNameOf(column)))
+    .map((column) => {
+      const name = taken.has(column.name) ? `${column.name}__dropped_${column.attnum}` : column.name;
+      return { ...column, name, dropped: true, nullable: true };
+    });
+}
+
+/** Postgres converts within each of these groups without a rewrite, and the values print as before. */
+const ALIKE = [
+  ["text", "varchar", "bpchar"],
+  ["bit", "varbit"],
+];
+
+function printsAlike(was: LayoutColumn, now: LayoutColumn): boolean {
+  const bases = [was.source.base, now.source.base];
+  if (was.typeOid === now.typeOid) return true;
+  // Nothing is known about how two types of an extension or of the user print.
+  if (was.source.delimiter !== now.source.delimiter || bases.includes("other") || bases.includes("vector"))
+    return false;
+  if (bases.every((base) => base.startsWith("timestamp")))
+    return bases[0] === bases[1] || now.target.includes("DateTime");
+  return bases[0] === bases[1] || ALIKE.some((group) => bases.every((base) => group.includes(base)));
+}
+
+/** One rename per step, by way of a spare name where two columns trade names. */
+function renameSteps(renames: Map<string, string>): Alteration[][] {
+  const steps: Alteration[][] = [];
+  while (renames.size > 0) {
+    const [from, to] = [...renames].find(([, name]) => !renames.has(name)) ?? ([...renames][0] as [string, string]);
+    const spare = renames.has(to) ? `${from}__renaming` : undefined;
+    renames.delete(from);
+    if (spare) renames.set(spare, to);
+    steps.push([{ kind: "rename", from, to: spare ?? to }]);
+  }
+  return steps;
+}
+
+function added(
+  column: LayoutColumn,
+  table: SourceTable,
+  converted: ConvertedDefault | undefined,
+  plan: AlterPlan,
+): LayoutColumn {
+  const missing = table.columns.find((source) => source.attnum === column.attnum)?.missingValue;
+  if (missing?.kind === "stored" && converted && "literal" in converted) {
+    plan.changes.push(`column ${column.name} added, with its default`);
+    return { ...column, missingValue: { text: missing.text, literal: converted.literal } };
+  }
+  const omitted = converted && "omitted" in converted ? converted.omitted : undefined;
+  plan.changes.push(`column ${column.name} added${omitted ? `; its default was omitted: ${omitted}` : ""}`);
+  if (omitted) plan.refresh.push(`the default of column ${column.name} was omitted: ${omitted}`);
+  else if (missing?.kind !== "null")
+    plan.refresh.push(`Postgres has no stored value for column ${column.name} in earlier rows`);
+  return column;
+}
+
+/**
+ * Diffs two layouts by attnum, for a table that needs no rebuild. `defaults` holds the converted default of each new
+ * column that has one.
+ */
+export function planAlter(
+  current: Layout,
+  wanted: Layout,
+  table: SourceTable,
+  defaults: ReadonlyMap<number, ConvertedDefault>,
+): AlterPlan {
+  const plan: AlterPlan = { layout: { ...wanted, columns: [] }, steps: [], changes: [], refresh: [] };
+  const remaining = new Map(current.columns.map((column) => [column.attnum, column]));
+  const [removals, updates, renames] = [[] as Alteration[], [] as Alteration[], new Map<string, string>()];
+
+  for (const now of [...wanted.columns, ...droppedColumns(current, wanted, table)].sort(
+    (a, b) => a.attnum - b.attnum,
+  )) {
+    const was = remaining.get(now.attnum);
+    remaining.delete(now.attnum);
+    const column = was
+      ? { ...now, nullable: now.nullable || was.nullable, missingValue: was.missingValue }
+      : added(now, table, defaults.get(now.attnum), plan);
+    if (was) {
+      const retyped = was.target !== now.target;
+      if (was.name !== now.name) plan.changes.push(`column ${was.name} renamed to ${now.name}`);
+      if (now.dropped && !was.dropped)
+        plan.changes.push(`column ${was.name} dropped in Postgres; later rows hold NULL in it`);
+      else if (column.nullable !== was.nullable) plan.changes.push(`column ${now.name} now allows NULL`);
+      if (retyped || was.typeOid !== now.typeOid)
+        plan.changes.push(`column ${now.name} changed type; it is ${now.target} in ClickHouse`);
+      // With the same source type, a new target comes from an override, and the old one may have lost digits.
+      if (!printsAlike(was, now) || (retyped && isDeepStrictEqual(was.source, now.source)))
+        plan.refresh.push(`column ${now.name} changed type`);
+      if (was.name !== now.name) renames.set(was.name, now.name);
+      if (retyped || column.nullable !== was.nullable) updates.push({ kind: "modify", column });
+    } else updates.push({ kind: "add", column });
+    plan.layout.columns.push(column);
+  }
+  for (const { name } of remaining.values()) {
+    plan.changes.push(`column ${name} is excluded, and was removed`);
+    removals.push({ kind: "remove", name });
+  }
+  plan.steps = [removals, ...renameSteps(renames), updates].filter((step) => step.length > 0);
+  return plan;
+}

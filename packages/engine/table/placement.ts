@@ -1,0 +1,145 @@
+import type { Problem } from "../../common/errors.ts";
+import { type TableState, targetOf } from "./table-state.ts";
+
+export interface ExistingTable {
+  name: string;
+  uuid: string;
+  /** Whether it is proven that this pipe created it, and gave it this name. */
+  ours: boolean;
+}
+
+export interface NameChange {
+  kind: "rename" | "exchange";
+  from: string;
+  to: string;
+}
+
+export type Move = NameChange | { kind: "stay"; name: string } | { kind: "refuse"; problem: Problem };
+
+const SCRATCH_PREFIX = "_walhouse_";
+
+export const scratchName = (id: string): string => SCRATCH_PREFIX + id;
+export const isScratch = (name: string): boolean => name.startsWith(SCRATCH_PREFIX);
+
+export const foreignTable = (name: string): Problem => ({
+  code: "TARGET_FOREIGN",
+  message: `ClickHouse already has a table ${name} that this pipe did not create, or cannot prove that it did`,
+});
+
+/**
+ * Decides how tables get the names that they should have. It goes by UUIDs and by what exists now, so it carries on
+ * after a crash, and undoes a rename that a late worker has repeated.
+ */
+export class Placement {
+  readonly #byName = new Map<string, ExistingTable>();
+  readonly #byUuid = new Map<string, ExistingTable>();
+  /** Every name that walhouse has given or is about to give. */
+  readonly #ownNames = new Set<string>();
+  /** Names that a table will take once it is full. */
+  readonly #awaited: Set<string>;
+  /** By UUID, the replicas that are not stopped. */
+  readonly #owners = new Map<string, TableState>();
+  /** The UUIDs of all replicas' tables, or the name of one that is being created. */
+  readonly #needed = new Set<string>();
+
+  /** `reserved` are the names of tables that are selected but left out. */
+  constructor(replicas: TableState[], existing: ExistingTable[], reserved: string[]) {
+    this.#awaited = new Set(reserved);
+    for (const table of existing) this.#add(table);
+    for (const replica of replicas) {
+      const target = targetOf(replica);
+      if (!target) continue;
+      for (const name of [target.currentName, ...target.pendingNames]) this.#ownNames.add(name);
+      this.#needed.add(target.uuid ?? target.currentName);
+      if (replica.phase.kind === "stopped") continue;
+      if (target.predecessor && !target.filled) this.#needed.add(target.predecessor.uuid);
+      if (target.uuid) this.#owners.set(target.uuid, replica);
+      if (!target.filled) this.#awaited.add(replica.targetName);
+    }
+    for (const replica of replicas) this.#vouchFor(replica);
+  }
+
+  /**
+   * The next step for one table. Unless a late worker's rename is `expected`, a name that walhouse does not know is
+   * taken for someone's own doing, and left alone. `spareId` names a scratch table, should one be needed.
+   */
+  nextMove(replica: TableState, expected: boolean, spareId: string): Move {
+    const [target, to, stopped] = [targetOf(replica), replica.targetName, replica.phase.kind === "stopped"];
+    const from = this.#byUuid.get(target?.uuid ?? "")?.name;
+    if (from === undefined || !(from === to || expected || isScratch(from) || this.#ownNames.has(from)))
+      return {
+        kind: "refuse",
+        problem: { code: "TARGET_CHANGED", message: `ClickHouse table ${target?.currentName} was dropped or renamed` },
+      };
+    const stay: Move = { kind: "stay", name: from };
+    // A table that was rebuilt under a new name has left its predecessor under the old one.
+    const replaced = target?.filled && !stopped ? this.#byUuid.get(target.predecessor?.uuid ?? "") : undefined;
+    if (from === to && replaced?.ours && !isScratch(replaced.name) && !this.#needed.has(replaced.uuid))
+      return { kind: "rename", from: replaced.name, to: scratchName(spareId) };
+    if (from === to || (stopped && !isScratch(from))) return stay;
+
+    const holder = this.#byName.get(to);
+    // Readers of the old name keep this table until its successor is full. One with no key may have duplicates until then.
+    const waits = this.#awaited.has(from) || (replica.keyless !== undefined && !target?.filled);
+    if (!holder) return waits ? stay : { kind: "rename", from, to };
+    if (!holder.ours) return { kind: "refuse", problem: foreignTable(to) };
+    const owner = this.#owners.get(holder.uuid);
+    if (stopped || !target?.filled || owner?.targetName === to) return stay;
+    // A table that nothing follows any more must end up under a scratch name, where it is dropped.
+    return owner || isScratch(from)
+      ? { kind: "exchange", from, to }
+      : { kind: "rename", from, to: scratchName(spareId) };
+  }
+
+  /** Takes note of a change that was made. */
+  record({ from, to }: NameChange): void {
+    const [moved, displaced] = [this.#byName.get(from), this.#byName.get(to)];
+    this.#byName.delete(from);
+    if (moved) this.#add({ ...moved, name: to });
+    if (displaced) this.#add({ ...displaced, name: from });
+  }
+
+  get existing(): ExistingTable[] {
+    return [...this.#byName.values()];
+  }
+
+  withName(name: string): ExistingTable | undefined {
+    return this.#byName.get(name);
+  }
+
+  withUuid(uuid: string): ExistingTable | undefined {
+    return this.#byUuid.get(uuid);
+  }
+
+  /** The table that holds a name, if this pipe made it and nothing is replicated into it. */
+  idleHolder(name: string): ExistingTable | undefined {
+    const holder = this.#byName.get(name);
+    return holder?.ours && !this.#owners.has(holder.uuid) ? holder : undefined;
+  }
+
+  /** The names of scratch tables that no replica needs. */
+  get leftovers(): string[] {
+    return this.existing
+      .filter(({ name, uuid, ours }) => ours && isScratch(name) && !this.#needed.has(uuid) && !this.#needed.has(name))
+      .map(({ name }) => name);
+  }
+
+  /** A table may lack its seal just after a move. The state then proves it, by its UUID and the name that it has. */
+  #vouchFor(replica: TableState): void {
+    const target = targetOf(replica);
+    const table = this.#byUuid.get(target?.uuid ?? "");
+    if (table && this.#isWhereLeft(replica, table.name)) this.#add({ ...table, ours: true });
+    const replaced = this.#byUuid.get(target?.predecessor?.uuid ?? "");
+    if (replaced?.name === replica.targetName) this.#add({ ...replaced, ours: true });
+  }
+
+  /** Tables that trade names pass through each other's. */
+  #isWhereLeft(replica: TableState, name: string): boolean {
+    return replica.phase.kind === "stopped" ? name === targetOf(replica)?.currentName : this.#ownNames.has(name);
+  }
+
+  #add(table: ExistingTable): void {
+    this.#byName.set(table.name, table);
+    this.#byUuid.set(table.uuid, table);
+  }
+}

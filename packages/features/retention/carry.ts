@@ -1,0 +1,108 @@
+// Copies retained rows from a table to the one that is rebuilt to replace it. They keep their versions.
+
+import type { TableDefinition } from "../../clickhouse/ddl/definition.ts";
+import { fenceSetting } from "../../clickhouse/ddl/statements.ts";
+import { columnType } from "../../clickhouse/ddl/type-map.ts";
+import { wireType } from "../../clickhouse/encode/column.ts";
+import { nameList, quoteName, quoteText } from "../../clickhouse/quote.ts";
+import { inRanges, liveRowsIn } from "../../clickhouse/rows/conditions.ts";
+import type { Target } from "../../clickhouse/target.ts";
+import { hasCode, WalhouseError } from "../../common/errors.ts";
+import { isKeyless, keyColumns, type Layout, type LayoutColumn, metadataNames } from "../../engine/table/layout.ts";
+import type { TargetTable } from "../../engine/table/target-table.ts";
+import { renamesBetween } from "../additions/additions.ts";
+import type { RowRange } from "./ranges.ts";
+
+/** Both methods throw RETAINED_ROWS_BLOCK if a value does not convert to its column's new type. */
+export interface Carry {
+  /** Carries the rows that meet a condition. */
+  run(target: Target, condition: string): Promise<void>;
+  /** Reads all the rows, and writes none. */
+  rehearse(target: Target): Promise<void>;
+}
+
+/** These keep ClickHouse from trying the conversions on rows that are not carried. */
+const UNMERGED = "query_plan_filter_push_down = 0, query_plan_merge_filters = 0";
+
+const nulls = (value: string, type: string): string =>
+  type.startsWith("Array") ? `countEqual(${value}, NULL)` : `isNull(${value})`;
+
+/** accurateCast fails at a value that does not fit, except that it turns unreadable text into NULL. */
+function conversion(value: string, from: string, to: LayoutColumn): { value: string; isLost: string } {
+  const cast = `accurateCast(${value}, ${quoteText(wireType(to))})`;
+  return { value: cast, isLost: `${nulls(cast, to.target)} > ${nulls(value, from)}` };
+}
+
+export function planCarry(
+  old: TableDefinition,
+  oldLayout: Layout,
+  successor: TargetTable,
+  retained: RowRange[],
+): Carry {
+  const { layout, currentName, fence } = successor;
+  const narrowed = keyColumns(oldLayout).find(({ attnum }) => !isKeyless(layout) && !layout.key.includes(attnum));
+  if (narrowed)
+    throw new WalhouseError(
+      "RETAINED_ROWS_BLOCK",
+      `The retained rows of ${old.name} could replace each other, since ${narrowed.name} has left the key`,
+    );
+  const types = new Map(old.columns.map(({ name, type }) => [name, type]));
+  const columns = [...renamesBetween(oldLayout, layout)].flatMap(([from, to]) => {
+    const [type, column, value] = [types.get(from), layout.columns.find(({ name }) => name === to), quoteName(from)];
+    if (type === undefined) return [];
+    const same = !column || type === columnType(column);
+    return [{ to, ...(same ? { value, isLost: undefined } : conversion(value, type, column)) }];
+  });
+  const { rowId } = metadataNames(layout.metadataPrefix);
+  // Rows that had a key differ in their values, so a hash of those tells them apart.
+  if (isKeyless(layout) && !columns.some(({ to }) => to === rowId)) {
+    const values = nameList(oldLayout.columns.filter(({ name }) => types.has(name)));
+    columns.push({
+      to: rowId,
+      value: `reinterpretAsUInt128(sipHash128(toString(tuple(${values}))))`,
+      isLost: undefined,
+    });
+  }
+  const converted = columns.filter(({ isLost }) => isLost);
+  const anyLost = ["0", ...converted.map(({ isLost }) => isLost)].join(" OR ");
+  const rows = (condition: string): string => `FROM (SELECT * FROM ${quoteName(old.name)} FINAL
+    WHERE ${condition} AND ${inRanges(retained, oldLayout)}) WHERE NOT throwIf(${anyLost})`;
+  const execute = (target: Target, sql: string): Promise<void> =>
+    target.insertSelect(sql).catch((error: unknown) => {
+      if (converted.length === 0 || !hasCode(error, "CLICKHOUSE_REJECTED")) throw error;
+      const names = converted.map(({ to }) => to).join(" or ");
+      throw new WalhouseError(
+        "RETAINED_ROWS_BLOCK",
+        `Some retained rows of ${old.name} do not convert to the new type of ${names}`,
+      );
+    });
+  const [names, values] = [
+    columns.map(({ to }) => quoteName(to)).join(", "),
+    columns.map(({ value }) => value).join(", "),
+  ];
+  return {
+    run: (target, condition) =>
+      execute(
+        target,
+        `INSERT INTO ${quoteName(currentName)} (${names}) SETTINGS ${fenceSetting(fence)}, ${UNMERGED} SELECT ${values} ${rows(condition)}`,
+      ),
+    rehearse: (target) => execute(target, `SELECT sum(ignore(${values})) ${rows("1")} SETTINGS ${UNMERGED}`),
+  };
+}
+
+/** For a table that has gained a key, which Postgres has not checked against the rows that it no longer holds. */
+export async function requireDistinctKeys(
+  target: Target,
+  old: { name: string; layout: Layout },
+  { key }: Layout,
+  retained: RowRange[],
+): Promise<void> {
+  const columns = old.layout.columns.filter(({ attnum }) => key.includes(attnum));
+  const isNull = columns.map(({ name }) => `isNull(${quoteName(name)})`);
+  const clashes = `${liveRowsIn(old.name, retained, old.layout)} GROUP BY ${nameList(columns)} HAVING ${["count() > 1", ...isNull].join(" OR ")}`;
+  if (columns.length < key.length || (await target.count(clashes, 1)) > 0)
+    throw new WalhouseError(
+      "RETAINED_ROWS_BLOCK",
+      `The retained rows of ${old.name} do not each have a key of their own`,
+    );
+}

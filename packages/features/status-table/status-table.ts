@@ -1,0 +1,90 @@
+// The `statusTable`: one row for each replicated table, for those who watch freshness with SQL.
+
+import { quoteName, quoteText } from "../../clickhouse/quote.ts";
+import type { Target } from "../../clickhouse/target.ts";
+import { explain, toProblem, WalhouseError } from "../../common/errors.ts";
+import type { SyncRun } from "../../engine/apply/run.ts";
+import { stateOf, waitsFor } from "../../engine/table/blockers.ts";
+import { syncedToMs } from "../../engine/table/freshness.ts";
+import { qualified } from "../../settings/table-names.ts";
+
+export interface StatusRow {
+  table: string;
+  target: string;
+  state: string;
+  syncedToMs: number | null;
+  waitsFor: string | null;
+}
+
+const TIME = "DateTime64(3, 'UTC')";
+
+const statusComment = (owner: string): string => `walhouse status format 1, pipe ${owner}`;
+
+export const foreignStatusTable = (name: string): WalhouseError =>
+  new WalhouseError("SETTINGS_INVALID", `"statusTable" is ${name}, which is the name of another table in ClickHouse`);
+
+export async function findStatusTable(
+  target: Target,
+  name: string,
+  owner: string,
+): Promise<"ours" | "foreign" | undefined> {
+  const [found] = await target.query<{ comment: string }>(
+    `SELECT comment FROM system.tables WHERE database = currentDatabase() AND name = ${quoteText(name)}`,
+  );
+  return found && (found.comment === statusComment(owner) ? "ours" : "foreign");
+}
+
+async function provide(target: Target, name: string, owner: string): Promise<void> {
+  const found = await findStatusTable(target, name, owner);
+  if (found === "foreign") throw foreignStatusTable(name);
+  if (found) return;
+  await target.command(`CREATE TABLE IF NOT EXISTS ${quoteName(name)}
+    (\`table\` String, target String, state LowCardinality(String), synced_to Nullable(${TIME}), waits_for Nullable(String), updated_at ${TIME})
+    ENGINE = ReplacingMergeTree(updated_at) ORDER BY \`table\` COMMENT ${quoteText(statusComment(owner))}`);
+}
+
+const timeSql = (timeMs: number | null): string =>
+  timeMs === null ? "NULL" : quoteText(new Date(timeMs).toISOString().replace("T", " ").slice(0, -1));
+
+/** Replaces all the rows. The table is merged at once, so that it reads right without FINAL too. */
+export async function writeStatusTable(target: Target, name: string, owner: string, rows: StatusRow[]): Promise<void> {
+  await provide(target, name, owner);
+  const [table, now] = [quoteName(name), timeSql(Date.now())];
+  const values = rows.map((row) => [
+    ...[row.table, row.target, row.state].map(quoteText),
+    timeSql(row.syncedToMs),
+    row.waitsFor === null ? "NULL" : quoteText(row.waitsFor),
+    now,
+  ]);
+  const columns = "`table`, target, state, synced_to, waits_for, updated_at";
+  if (rows.length > 0)
+    await target.command(`INSERT INTO ${table} (${columns}) VALUES ${values.map((row) => `(${row.join()})`).join()}`);
+  await target.command(`OPTIMIZE TABLE ${table} FINAL`);
+  const gone = `updated_at < ${now}`;
+  if ((await target.count(`${table} WHERE ${gone}`)) > 0)
+    await target.command(`ALTER TABLE ${table} DELETE WHERE ${gone} SETTINGS mutations_sync = 1`);
+}
+
+/** Writes the `statusTable`, if there is one. A failure leaves its times old, and holds up nothing. */
+export async function reportStatus(run: SyncRun): Promise<void> {
+  const { settings, state, target, owner, telemetry } = run.services;
+  if (!settings.statusTable) return;
+  await run.loadAll();
+  const copies = await state.progressOf(run.replicas);
+  // A table that was dropped gives way to a new one of its name.
+  const replicas = run.replicas.toSorted(
+    (a, b) => Number(b.phase.kind === "stopped") - Number(a.phase.kind === "stopped"),
+  );
+  const rows = [...new Map(replicas.map((replica) => [qualified(replica.source), replica]))].map(
+    ([table, replica]) => ({
+      table,
+      target: replica.targetName,
+      state: stateOf(replica, copies),
+      syncedToMs: syncedToMs(replica, run.checkpoint.timeMs),
+      waitsFor: waitsFor(replica, copies) ?? null,
+    }),
+  );
+  await writeStatusTable(target, settings.statusTable, owner, rows).catch((error: unknown) =>
+    telemetry.log("warn", `The status table could not be written: ${explain(toProblem(error))}`),
+  );
+}

@@ -1,0 +1,92 @@
+import { explain } from "../../../common/errors.ts";
+import { describeTransaction } from "../../../engine/stream/transactions.ts";
+import type { Status } from "../../../tools/status/status.ts";
+import type { TableStatus } from "../../../tools/status/table-status.ts";
+import type { Pipe } from "../../process/pipe.ts";
+import { alignRows, count, say } from "../terminal.ts";
+
+const RECENT_CHANGES = 5;
+
+const duration = (seconds: number): string =>
+  seconds < 100
+    ? `${seconds} s`
+    : seconds < 6000
+      ? `${Math.round(seconds / 60)} min`
+      : `${(seconds / 3600).toFixed(1)} h`;
+
+export function describeCopy({ rows, percent, rowsPerSecond, secondsLeft }: NonNullable<TableStatus["copy"]>): string {
+  const pace =
+    rowsPerSecond === null ? "" : `, at ${count(rowsPerSecond)} rows a second; ${duration(secondsLeft ?? 0)} left`;
+  return `copied ${percent}% (${count(rows)} rows)${pace}`;
+}
+
+function howReplicated({ replication, keyless, state }: TableStatus): string[] {
+  if (!keyless || state === "stopped") return [];
+  const { reason, fix, reloads } = keyless;
+  const way = replication === "append" ? "inserts are appended, and other changes reload it" : "any change reloads it";
+  const remedy = replication === "append" ? "a key would make it cheaper" : "streaming it would be cheaper";
+  return [
+    `${reason}, so ${way}`,
+    ...(reloads > 0
+      ? [`reloaded ${count(reloads)} ${reloads === 1 ? "time" : "times"}${fix ? `; ${remedy}: ${fix}` : ""}`]
+      : []),
+  ];
+}
+
+function details(status: TableStatus): string[] {
+  const { table, syncedTo, waitsFor, problem, copy, refreshNeeded, unfitValues, notes } = status;
+  return [
+    ...howReplicated(status),
+    ...(waitsFor ? [`${syncedTo ? `complete up to ${syncedTo}` : "not complete yet"}; waits for ${waitsFor}`] : []),
+    ...(problem ? [`${explain(problem)} Next try: ${problem.retryAt}`] : []),
+    ...(copy ? [describeCopy(copy)] : []),
+    ...(refreshNeeded ? [`${refreshNeeded}. Run \`walhouse refresh ${table}\`.`] : []),
+    ...Object.entries(unfitValues).map(
+      ([column, values]) => `column ${column}: ${count(values)} unfit values; the type String would keep them exact`,
+    ),
+    ...notes,
+  ];
+}
+
+function recentChanges({ history }: TableStatus): string[] {
+  const events = history.flatMap(({ at, changes, refresh }) =>
+    [...changes, ...(refresh ? [`copy: ${refresh}`] : [])].map((event) => `${at.slice(0, 19)}Z ${event}`),
+  );
+  return events.filter((event) => !event.endsWith("copy: first copy")).slice(-RECENT_CHANGES);
+}
+
+function headline({ name, paused, lagSeconds, slotBytes, queueDepth, sourceProblem }: Status): string {
+  const slot =
+    slotBytes === null
+      ? sourceProblem
+        ? "unknown"
+        : "MISSING"
+      : `holds ${(slotBytes / 2 ** 20).toFixed(1)} MiB of WAL`;
+  const lag = lagSeconds === null ? "nothing applied yet" : `lag ${count(lagSeconds)} s`;
+  return `Pipe ${name}${paused ? " (PAUSED)" : ""}: ${lag}, slot ${slot}, ${count(queueDepth)} queued`;
+}
+
+export async function status(pipe: Pipe, { json }: { json?: boolean }): Promise<void> {
+  const state = await pipe.status();
+  if (json) return console.log(JSON.stringify(state, null, 2));
+  say(headline(state), "bold");
+  if (state.sourceProblem) say(explain(state.sourceProblem), "red");
+  for (const error of state.errors) say(`${error.function} failed at ${error.at}: ${explain(error)}`, "red");
+  for (const { table, reason, fix } of state.refusedWrites)
+    say(`Postgres refuses updates and deletes on ${table}: ${reason}\n    Fix: ${fix}`, "red");
+  if (state.longTransaction)
+    say(
+      `The slot keeps its WAL, and reads it again, until ${describeTransaction(state.longTransaction)} ends.`,
+      "yellow",
+    );
+  const lines = alignRows(
+    state.tables.map((table) => [table.state, table.table, `→ ${table.target}`, table.syncedTo ?? ""]),
+  );
+  for (const [index, table] of state.tables.entries()) {
+    say(lines[index]?.trimEnd(), table.state === "streaming" ? undefined : table.problem ? "red" : "yellow");
+    for (const line of details(table)) say(`    ${line}`);
+    for (const line of recentChanges(table)) say(`    ${line}`, "dim");
+  }
+  for (const { table, reason, fix } of state.leftOut)
+    say(`left out  ${table}: ${reason}${fix ? `\n    Fix: ${fix}` : ""}`, "yellow");
+}

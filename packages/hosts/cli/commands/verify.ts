@@ -1,0 +1,43 @@
+import type { Difference, TableVerdict } from "../../../tools/verify/command.ts";
+import type { Pipe } from "../../process/pipe.ts";
+import { complain, count, progressLine, say } from "../terminal.ts";
+
+const MEANINGS = {
+  missing: "is missing in ClickHouse",
+  extra: "is only in ClickHouse",
+  duplicate: "has several rows in ClickHouse",
+  different: "differs",
+};
+
+function describe({ key, kind, columns, rows }: Difference): string {
+  const where = columns?.length ? ` in ${columns.join(", ")}` : "";
+  if (key.length > 0) return `key (${key.join(", ")}) ${MEANINGS[kind]}${where}`;
+  return rows
+    ? `ClickHouse has ${count(rows)} ${kind === "extra" ? "more" : "fewer"} rows`
+    : `some rows differ${where}`;
+}
+
+function sayVerdict(verdict: TableVerdict): void {
+  if (verdict.outcome === "left-out") return say(`${verdict.table} is not replicated: ${verdict.reason}`, "yellow");
+  if (verdict.outcome === "unproven") return complain(`${verdict.table} cannot be compared: ${verdict.reason}`);
+  const { table, rows, differences, more, unsettled, retained, expired, uncompared } = verdict;
+  const remarks = [
+    `${count(rows)} rows`,
+    ...(unsettled > 0 ? [`${count(unsettled)} changed too often to compare`] : []),
+    ...(retained > 0 ? [`${count(retained)} retained rows are only in ClickHouse`] : []),
+    ...(expired > 0 ? [`${count(expired)} have expired under the TTL`] : []),
+    ...uncompared.map((name) => `column ${name} has a TTL, and was not compared`),
+  ];
+  if (differences.length === 0) return say(`${table} is equal (${remarks.join("; ")})`, "green");
+  complain(`${table} differs. \`walhouse refresh ${table}\` copies it again.`);
+  for (const difference of differences) complain(`  ${describe(difference)}`);
+  if (more) complain("  and more");
+}
+
+export async function verify(pipe: Pipe, tables: string[]): Promise<void> {
+  const show = progressLine();
+  await pipe.verify(tables, {
+    onProgress: (table, rows) => show(`${table}: read ${count(rows)} rows`),
+    onVerdict: sayVerdict,
+  });
+}

@@ -1,0 +1,73 @@
+import { createRequire } from "node:module";
+import { Command, Option } from "commander";
+import { explain, toProblem, WalhouseError } from "../../common/errors.ts";
+import { growHeapFreely } from "../heap.ts";
+import type { Pipe, PipeOptions } from "../process/pipe.ts";
+import { pause, refresh, resume, tearDown } from "./commands/control.ts";
+import { init } from "./commands/init.ts";
+import { plan } from "./commands/plan.ts";
+import { run } from "./commands/run.ts";
+import { check, setup } from "./commands/setup.ts";
+import { status } from "./commands/status.ts";
+import { sync } from "./commands/sync.ts";
+import { verify } from "./commands/verify.ts";
+import { complain, terminalTelemetry } from "./terminal.ts";
+
+/** The engine is loaded only when a command runs, since the clients take a while to import. */
+function withPipe<Args extends unknown[]>(
+  work: (pipe: Pipe, ...args: Args) => Promise<void>,
+  options: PipeOptions = {},
+): (...args: Args) => Promise<void> {
+  return async (...args) => {
+    const { createPipe } = await import("../process/pipe.ts");
+    const pipe = createPipe({ ...options, telemetry: terminalTelemetry });
+    await work(pipe, ...args).finally(() => pipe.close());
+  };
+}
+
+const manifest: { version: string } = createRequire(import.meta.url)("walhouse/package.json");
+
+const program = new Command("walhouse")
+  .description("Keeps ClickHouse tables equal to PostgreSQL tables, through migrations.")
+  .version(manifest.version)
+  .showHelpAfterError();
+const command = (usage: string, description: string): Command => program.command(usage).description(description);
+
+command("demo", "take a short tour on a temporary local stack").action(async () =>
+  (await import("./commands/demo.ts")).demo(),
+);
+command("dev", "start the local stack and the pipeline")
+  .option("--dir <folder>", "where to keep the data and write the env file", ".walhouse")
+  .option("--idle", "start the stack alone")
+  .action(async (options: { dir: string; idle?: boolean }) => (await import("./commands/dev.ts")).dev(options));
+command("init", "write a walhouse.json that fits the database, and print the script for its DBA").action(
+  withPipe(init, { settings: {} }),
+);
+command("check", "check both databases, and print the fix for each finding")
+  .option("--json", "print the findings as JSON")
+  .addOption(new Option("--sql", "print the fixes as one script for psql").conflicts("json"))
+  .action(withPipe(check));
+command("setup", "create the publication and the slot").action(withPipe(setup));
+command("sync", "run until all that is committed now is in ClickHouse").action(withPipe(sync));
+command("run", "run the functions on their triggers until stopped").action(withPipe(run));
+command("status", "show the lag, and each table's state")
+  .option("--json", "print JSON, with each table's history")
+  .action(withPipe(status));
+command("verify [tables...]", "compare the contents of the two databases").action(withPipe(verify));
+command("plan [files...]", "say what migrations would do to the pipe; with no file, read standard input")
+  .option("--json", "print the plan as JSON")
+  .addOption(new Option("--fail-on <effect>", "also fail if existing rows would be copied").choices(["copy"]))
+  .action(withPipe(plan));
+command("refresh <tables...>", "ask for a new copy").action(withPipe(refresh));
+command("pause", "stop writing to ClickHouse; changes wait on the queue").action(withPipe(pause));
+command("resume", "write to ClickHouse again").action(withPipe(resume));
+command("teardown", "drop the slot, the publication and the state; keep the ClickHouse data")
+  .option("--yes", "do not ask first")
+  .action(withPipe(tearDown));
+
+growHeapFreely();
+await program.parseAsync().catch((error: unknown) => {
+  const problem = toProblem(error);
+  complain(explain(problem));
+  if (problem.code === "INTERNAL") console.error(error instanceof WalhouseError ? (error.cause ?? error) : error);
+});

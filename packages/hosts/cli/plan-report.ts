@@ -1,0 +1,63 @@
+import type { Plan, TablePlan } from "../../tools/plan/report.ts";
+import { type Colour, count } from "./terminal.ts";
+
+export type Line = [text: string, colour?: Colour];
+
+const EFFECTS: Record<TablePlan["effect"], { sign: string; verb: string; colour: Colour }> = {
+  alter: { sign: "~", verb: "will be altered in place", colour: "green" },
+  copy: { sign: "+", verb: "will be copied", colour: "yellow" },
+  pause: { sign: "!", verb: "will be paused", colour: "red" },
+  stop: { sign: "-", verb: "will not be replicated", colour: "red" },
+};
+
+const size = (bytes: number): string => {
+  const power = Math.min(Math.floor(Math.log10(Math.max(bytes, 1)) / 3), 4);
+  return `${Number((bytes / 1000 ** power).toPrecision(3))} ${["bytes", "kB", "MB", "GB", "TB"][power]}`;
+};
+
+const volume = ({ rows, bytes }: Pick<TablePlan, "rows" | "bytes">): string =>
+  bytes > 0 ? `${rows > 0 ? `about ${count(rows)} rows, ` : ""}${size(bytes)}` : "no existing rows";
+
+function tableLines(plan: TablePlan): Line[] {
+  const { table, effect, changes, ddl, reason, newColumns, atStake, saferWay } = plan;
+  const { sign, verb, colour } = EFFECTS[effect];
+  const columns = newColumns.map(({ name, type }) => `${name} (${type})`).join(", ");
+  const labelled = (label: string, texts: (string | null)[], tint?: Colour): Line[] =>
+    texts.flatMap((text) => (text ? [[`      ${label.padEnd(13)}${text}`, tint] as Line] : []));
+  return [
+    [`  ${sign} ${table} ${verb}${effect === "copy" ? `: ${volume(plan)}` : ""}`, colour],
+    ...labelled("because", [reason]),
+    ...labelled("change", changes),
+    ...labelled("new columns", [columns], "bold"),
+    ...labelled("at stake", atStake, "yellow"),
+    ...labelled("ClickHouse", ddl, "dim"),
+    ...labelled("safer", [saferWay]),
+    [""],
+  ];
+}
+
+function summary(tables: TablePlan[]): Line {
+  const counts = Object.keys(EFFECTS).map(
+    (kind) => `${tables.filter(({ effect }) => effect === kind).length} to ${kind}`,
+  );
+  const copied = tables.filter(({ effect }) => effect === "copy");
+  const [rows = 0, bytes = 0] = (["rows", "bytes"] as const).map((unit) =>
+    copied.reduce((sum, table) => sum + table[unit], 0),
+  );
+  return [`Plan: ${counts.join(", ")}.${bytes > 0 ? ` It copies ${volume({ rows, bytes })}.` : ""}`, "bold"];
+}
+
+export function planLines({ refusal, refusedAt, tables, warnings }: Plan): Line[] {
+  const notes = warnings.flatMap((warning): Line[] => [[`Warning: ${warning}`, "yellow"], [""]]);
+  if (refusedAt) {
+    const safer: Line[] = refusedAt.saferWay ? [[`  Safer: ${refusedAt.saferWay}`]] : [];
+    return [
+      ...notes,
+      [`Postgres would refuse ${refusedAt.file}:${refusedAt.line}:`, "red"],
+      [`  ${refusal} (${refusedAt.sqlState})`],
+      ...safer,
+    ];
+  }
+  if (tables.length === 0) return [...notes, ["No changes. No replicated table is affected.", "green"]];
+  return [["After this migration:"], [""], ...tables.flatMap(tableLines), ...notes, summary(tables)];
+}

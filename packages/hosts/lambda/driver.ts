@@ -1,0 +1,88 @@
+import { InvokeCommand, LambdaClient } from "@aws-sdk/client-lambda";
+import { SendMessageBatchCommand, SQSClient } from "@aws-sdk/client-sqs";
+import { WalhouseError } from "../../common/errors.ts";
+import { deployed, type FunctionName } from "../../settings/linked-pipe.ts";
+import { CLIENT_OPTIONS, call, named } from "../../state/aws/clients.ts";
+import { tickBody } from "./ticks.ts";
+
+const MESSAGES_PER_BATCH = 10;
+
+/** Longer than a chunk's read and insert can take. A socket for each of the most lanes that the settings allow. */
+const WORKER_OPTIONS = {
+  maxAttempts: 1,
+  requestHandler: { ...CLIENT_OPTIONS.requestHandler, requestTimeout: 240_000, httpsAgent: { maxSockets: 128 } },
+};
+
+async function invoke<Result>(client: LambdaClient, name: FunctionName, event: object): Promise<Result> {
+  const command = new InvokeCommand({ FunctionName: deployed(name), Payload: JSON.stringify(event) });
+  const { FunctionError, Payload } = await call("Lambda", client.send(command));
+  if (FunctionError || !Payload)
+    throw new WalhouseError("AWS_UNAVAILABLE", `The ${name} function failed; its log says why`);
+  return JSON.parse(Payload.transformToString()) as Result;
+}
+
+/** How one function reaches another. */
+export interface Driver {
+  /** Waits for the result. */
+  call<Result>(name: FunctionName, event: object): Promise<Result>;
+  /** Only starts it. */
+  start(name: FunctionName, event: object): Promise<void>;
+  /** Like `call`, for one more invocation of a function that is running. It may be long, and is not retried. */
+  callWorker<Result>(name: FunctionName, event: object): Promise<Result | "throttled">;
+  /** Has the poller invoked once after each delay. */
+  delayPolls(delaysSeconds: number[]): Promise<void>;
+}
+
+export class LambdaDriver implements Driver {
+  readonly #client = new LambdaClient(CLIENT_OPTIONS);
+  #workerClient: LambdaClient | undefined;
+  #sqs: SQSClient | undefined;
+
+  call<Result>(name: FunctionName, event: object): Promise<Result> {
+    return invoke(this.#client, name, event);
+  }
+
+  async callWorker<Result>(name: FunctionName, event: object): Promise<Result | "throttled"> {
+    this.#workerClient ??= new LambdaClient(WORKER_OPTIONS);
+    try {
+      return await invoke(this.#workerClient, name, event);
+    } catch (error) {
+      if (named(error, "TooManyRequestsException")) return "throttled";
+      throw error;
+    }
+  }
+
+  async start(name: FunctionName, event: object): Promise<void> {
+    const command = new InvokeCommand({
+      FunctionName: deployed(name),
+      InvocationType: "Event",
+      Payload: JSON.stringify(event),
+    });
+    await call("Lambda", this.#client.send(command));
+  }
+
+  /** SQS takes whole seconds, and the queue keeps a tick for two minutes. */
+  async delayPolls(delaysSeconds: number[]): Promise<void> {
+    for (let first = 0; first < delaysSeconds.length; first += MESSAGES_PER_BATCH) {
+      const Entries = delaysSeconds.slice(first, first + MESSAGES_PER_BATCH).map((delay, index) => {
+        const DelaySeconds = Math.max(0, Math.round(delay));
+        return { Id: String(index), DelaySeconds, MessageBody: tickBody(DelaySeconds, Date.now()) };
+      });
+      this.#sqs ??= new SQSClient(CLIENT_OPTIONS);
+      const command = new SendMessageBatchCommand({ QueueUrl: deployed("tickQueueUrl"), Entries });
+      // SQS answers with success even when it has refused some of a batch.
+      const { Failed: [refused] = [] } = await call("SQS", this.#sqs.send(command));
+      if (refused)
+        throw new WalhouseError(
+          refused.SenderFault ? "AWS_REJECTED" : "AWS_UNAVAILABLE",
+          `SQS refused a tick: ${refused.Message ?? refused.Code}`,
+        );
+    }
+  }
+
+  close(): void {
+    this.#client.destroy();
+    this.#workerClient?.destroy();
+    this.#sqs?.destroy();
+  }
+}

@@ -1,0 +1,157 @@
+import { convertDefault, literalOf } from "../../clickhouse/ddl/default-literal.ts";
+import type { ColumnWriter } from "../../clickhouse/encode/block.ts";
+import { Inserter } from "../../engine/apply/inserter.ts";
+import { RowMap } from "../../engine/apply/row-map.ts";
+import type { Services } from "../../engine/services.ts";
+import { type Position, STEP } from "../../engine/stream/position.ts";
+import type { Section } from "../../engine/stream/segment.ts";
+import { ChangeReader } from "../../engine/stream/segment.ts";
+import { DELETE, INSERT, OVERSIZE, TRUNCATE } from "../../engine/stream/tuple.ts";
+import { isComparable, keyColumns, type LayoutColumn } from "../../engine/table/layout.ts";
+import type { WriteOutcome } from "../../engine/table/lifecycle/events.ts";
+import type { TargetTable } from "../../engine/table/target-table.ts";
+import { rowTooLarge } from "../../postgres/connection/copy-frames.ts";
+import type { Published } from "../../postgres/replication/row-filter.ts";
+import { type PartialChange, reread } from "./reread.ts";
+
+/** Turns one table's records into rows. */
+class ChangeWriter {
+  readonly partial = new Map<string, PartialChange>();
+  truncatedAt: Position | undefined;
+  lackedKey = false;
+  onlyInserts = true;
+  /** The keys of the rows that were updated or deleted, as JSON. It is kept only if it is asked for. */
+  readonly changedKeys: Set<string> | undefined;
+  /** The last change that was written at once. */
+  #last: Pick<PartialChange, "map" | "op" | "bytes" | "start" | "end"> | undefined;
+  readonly #inserter: Inserter;
+  readonly #table: TargetTable;
+  readonly #after: Position;
+
+  constructor(inserter: Inserter, { table, after, listsKeys }: Changes) {
+    this.changedKeys = listsKeys ? new Set() : undefined;
+    this.#inserter = inserter;
+    this.#table = table;
+    this.#after = after;
+  }
+
+  async write(section: Section): Promise<void> {
+    const maps = section.shapes.map((shape) => new RowMap(shape, this.#table.layout));
+    for (const record = new ChangeReader(section, this.#after); record.next(); ) {
+      if (record.op !== INSERT) {
+        this.onlyInserts = false;
+        this.#inserter.distinctKeys = false;
+      }
+      if (record.op === TRUNCATE) this.truncatedAt = record.position;
+      else if (record.op === OVERSIZE) throw rowTooLarge();
+      else this.#change(record, maps[record.shape] as RowMap);
+      const wait = this.#inserter.flushIfFull();
+      if (wait) await wait;
+    }
+  }
+
+  #change(record: ChangeReader, map: RowMap): void {
+    const { op, bytes, start, end, version } = record;
+    const { change } = map;
+    const { block } = this.#inserter;
+    change.read(op, bytes, start, end);
+    const whole = op === DELETE || map.complete();
+    const keyed = op === INSERT ? map.hasKey : map.hasOldKey && (!change.hasOld || map.keyIsIn(change.old, bytes));
+    if (!keyed || (op !== DELETE && !map.keyIsIn(change.new, bytes))) {
+      this.lackedKey = true;
+      return;
+    }
+    if (change.hasOld && (op === DELETE || map.keyChanged(bytes))) {
+      map.writeOldKey(block.writers, bytes);
+      this.changedKeys?.add(JSON.stringify(map.keyText(change.old, bytes)));
+      record.stepTo(STEP.tombstone);
+      block.endRow(version, true);
+      record.stepTo(STEP.row);
+    }
+    if (op === DELETE) return this.#noteLast(map, record);
+    const lacking = whole ? undefined : map.lacking();
+    if (lacking?.length) {
+      const key = map.keyText(change.new, bytes);
+      this.partial.set(JSON.stringify(key), {
+        map,
+        key,
+        version: Buffer.from(version),
+        op,
+        bytes,
+        start,
+        end,
+        lacking,
+      });
+      return;
+    }
+    const { writers } = block;
+    for (let index = 0; index < writers.length; index++) map.writeColumn(writers[index] as ColumnWriter, index, bytes);
+    block.endRow(version, false);
+    if (op !== INSERT) this.changedKeys?.add(JSON.stringify(map.keyText(change.new, bytes)));
+    this.#noteLast(map, record);
+  }
+
+  #noteLast(map: RowMap, { op, bytes, start, end }: ChangeReader): void {
+    this.#last = { map, op, bytes, start, end };
+  }
+
+  /** The key of the last row that was written, as ClickHouse literals. A float or an array may not equal itself. */
+  lastKey(): string[] | undefined {
+    const columns = keyColumns(this.#table.layout);
+    if (!this.#last || !columns.every(isComparable)) return undefined;
+    const { map, op, bytes, start, end } = this.#last;
+    map.change.read(op, bytes, start, end);
+    if (op !== DELETE) map.complete();
+    const texts = map.keyText(op === DELETE ? map.change.old : map.change.new, bytes);
+    const literals = columns.map((format, part) =>
+      convertDefault({ format, text: texts[part] as string, rules: "all" }),
+    );
+    return literals.every((each) => "literal" in each) ? literals.map(({ literal }) => literal) : undefined;
+  }
+}
+
+export interface Changes {
+  published: Published;
+  table: TargetTable;
+  sections: Section[];
+  /** Changes up to here are skipped. */
+  after: Position;
+  /** Set if a copy that has yet to start will read every row anyway. */
+  covered: boolean;
+  /** Whether `changedKeys` is wanted. */
+  listsKeys: boolean;
+}
+
+export interface Written extends WriteOutcome {
+  rows: number;
+  onlyInserts: boolean;
+  /** Keys are given as ClickHouse literals. */
+  lastKey?: string[];
+  changedKeys: string[][];
+}
+
+/** Inserts a table's changes. Versions come from the stream, so doing it twice is harmless. */
+export async function writeChanges(services: Services, changes: Changes): Promise<Written> {
+  const { published, table, sections, covered } = changes;
+  const inserter = new Inserter(services, table);
+  const writer = new ChangeWriter(inserter, changes);
+  await inserter.run(async () => {
+    for (const section of sections) await writer.write(section);
+    if (writer.partial.size === 0 || covered) return;
+    await reread(services, published, table.layout, [...writer.partial.values()], inserter);
+    for (const key of writer.partial.keys()) writer.changedKeys?.add(key);
+  });
+  services.telemetry.metric("Rows", inserter.rows);
+  const key = keyColumns(table.layout);
+  const asLiterals = (json: string): string[] =>
+    (JSON.parse(json) as string[]).map((text, part) => literalOf(key[part] as LayoutColumn, text));
+  return {
+    rows: inserter.rows,
+    onlyInserts: writer.onlyInserts,
+    lastKey: writer.lastKey(),
+    changedKeys: [...(writer.changedKeys ?? [])].map(asLiterals),
+    unfit: inserter.unfit,
+    truncatedAt: writer.truncatedAt,
+    lackedKey: writer.lackedKey && !covered,
+  };
+}

@@ -1,0 +1,56 @@
+import { existsSync, readFileSync } from "node:fs";
+import { dirname, join, resolve } from "node:path";
+import { WalhouseError } from "../common/errors.ts";
+import { linkedPipe } from "./linked-pipe.ts";
+import { parseSettings, type Settings } from "./schema.ts";
+
+export const DEFAULT_SETTINGS_FILE = "walhouse.json";
+
+function readJson(path: string): unknown {
+  try {
+    return JSON.parse(new TextDecoder("utf-8", { fatal: true }).decode(readFileSync(path)));
+  } catch (error) {
+    const cause = error instanceof Error ? error.message : String(error);
+    throw new WalhouseError("SETTINGS_INVALID", `${path} cannot be read as JSON in UTF-8: ${cause}`);
+  }
+}
+
+/** A CA is a file's path or, where another resource's output gives it, the file's text. */
+export const isPem = (ca: string): boolean => ca.includes("-----BEGIN ");
+
+export function withCas(settings: Settings, change: (ca: string, key: keyof Settings["tls"]) => string): Settings {
+  const { postgresCa, clickhouseCa } = settings.tls;
+  const tls = {
+    postgresCa: postgresCa && change(postgresCa, "postgresCa"),
+    clickhouseCa: clickhouseCa && change(clickhouseCa, "clickhouseCa"),
+  };
+  return { ...settings, tls };
+}
+
+export const withCasFrom = (folder: string, settings: Settings): Settings =>
+  withCas(settings, (ca) => (isPem(ca) ? ca : resolve(folder, ca)));
+
+/** `sst shell` leaves a command in the folder where it was typed, which may be anywhere under the app's root. */
+function appRoot(): string {
+  for (let folder = process.cwd(); folder !== dirname(folder); folder = dirname(folder))
+    if (existsSync(join(folder, "sst.config.ts"))) return folder;
+  return process.cwd();
+}
+
+/**
+ * With no path, these are the linked pipe's settings under `sst shell`, and else those of `walhouse.json` if there is
+ * one. CA paths come back absolute.
+ */
+export function loadSettings(path?: string, env = process.env): Settings {
+  const linked = path ? undefined : linkedPipe(env).settings;
+  if (linked) return withCasFrom(appRoot(), parseSettings(JSON.parse(linked), "the deployed settings"));
+  if (!path && !existsSync(DEFAULT_SETTINGS_FILE)) return parseSettings({});
+  const file = path || DEFAULT_SETTINGS_FILE;
+  return withCasFrom(dirname(file), parseSettings(readJson(file), file));
+}
+
+export function readCa(ca: string): string {
+  if (isPem(ca)) return ca;
+  if (!existsSync(ca)) throw new WalhouseError("SETTINGS_INVALID", `The CA file ${ca} does not exist`);
+  return readFileSync(ca, "utf8");
+}

@@ -1,0 +1,146 @@
+import { isDeepStrictEqual } from "node:util";
+import type { Override, Settings } from "./schema.ts";
+import { isPattern, matcher, parseTableName, qualified, type TableName } from "./table-names.ts";
+
+/** All that `overrides` says about one table. */
+export interface TableRules {
+  target?: string;
+  exclude: string[];
+  include?: string[];
+  types: Record<string, string>;
+  orderBy?: string[];
+  partitionBy?: string;
+  droppedPartitions?: Override["droppedPartitions"];
+  /** Set if two entries of equal rank disagree. */
+  conflict?: string;
+}
+
+interface Entry {
+  key: string;
+  override: Override;
+  /** The lower wins. */
+  rank: number;
+}
+
+export const withholdsColumns = ({ exclude, include }: Override): boolean => Boolean(exclude?.length || include);
+
+export const hasColumnRules = (rules: TableRules): boolean =>
+  withholdsColumns(rules) || Object.keys(rules.types).length > 0;
+
+/** `orderBy` may be a list, or a text such as `(a, b)`. */
+const asList = (value: Override["orderBy"]): string[] | undefined =>
+  typeof value === "string"
+    ? value
+        .replace(/^\((.*)\)$/, "$1")
+        .split(",")
+        .map((name) => name.trim())
+    : value;
+
+/** Names that differ only by case or separators, such as password_hash and passwordHash, are easily mixed up. */
+export function isNearMiss(a: string, b: string): boolean {
+  const bare = (name: string): string =>
+    name
+      .normalize("NFKC")
+      .toLowerCase()
+      .replace(/[\s_"'`-]/g, "");
+  return a !== b && bare(a) === bare(b);
+}
+
+/** The `overrides` setting. A key is a table's name, in any spelling, or a pattern. */
+export class Overrides {
+  readonly #byName: Map<string, [string, Override][]>;
+  readonly #patterns: { key: string; override: Override; matches: (table: TableName) => boolean }[];
+
+  constructor(overrides: Settings["overrides"]) {
+    const all = Object.entries(overrides);
+    this.#byName = Map.groupBy(
+      all.filter(([key]) => !isPattern(key)),
+      ([key]) => qualified(parseTableName(key)),
+    );
+    this.#patterns = all
+      .filter(([key]) => isPattern(key))
+      .map(([key, override]) => ({ key, override, matches: matcher(key) }));
+  }
+
+  /**
+   * Every matching entry applies. Exclusions add up; otherwise a full name beats a pattern. The entries for a table's
+   * former names still say what happens to its columns, and rank last.
+   */
+  rulesFor(table: TableName, formerNames: TableName[] = []): TableRules {
+    const current = this.#entries(table, 0);
+    const all = [...current, ...formerNames.flatMap((name, age) => this.#entries(name, 2 * (age + 1)))];
+    let conflict: string | undefined;
+    const choose = <T>(
+      entries: Entry[],
+      what: string,
+      read: (override: Override) => T | undefined,
+      safe?: T,
+    ): T | undefined => {
+      const [best, ...others] = entries.filter(({ override }) => read(override) !== undefined);
+      const value = best && read(best.override);
+      const rival = others.find(
+        ({ rank, override }) => rank === best?.rank && !isDeepStrictEqual(read(override), value),
+      );
+      if (!rival) return value;
+      conflict ??= `the overrides "${best?.key}" and "${rival.key}" disagree about ${what}`;
+      return safe ?? value;
+    };
+    const typed = new Set(all.flatMap(({ override }) => Object.keys(override.types ?? {})));
+    const typeOf = (name: string): string | undefined =>
+      choose(all, `the type of ${name}`, ({ types = {} }) => (Object.hasOwn(types, name) ? types[name] : undefined));
+    const rules = {
+      target: choose(current, "target", ({ target }) => target),
+      exclude: [...new Set(all.flatMap(({ override }) => override.exclude ?? []))],
+      include: choose(all, "include", ({ include }) => include?.toSorted(), []),
+      types: Object.fromEntries([...typed].map((name) => [name, typeOf(name) as string])),
+      orderBy: choose(current, "orderBy", ({ orderBy }) => asList(orderBy)),
+      partitionBy: choose(current, "partitionBy", ({ partitionBy }) => partitionBy),
+      droppedPartitions: choose(current, "droppedPartitions", ({ droppedPartitions }) => droppedPartitions, "keep"),
+    };
+    return { ...rules, conflict };
+  }
+
+  /** The keys that match none of the tables. */
+  unused(tables: TableName[]): string[] {
+    const names = new Set(tables.map(qualified));
+    return [
+      ...[...this.#byName].flatMap(([name, entries]) => (names.has(name) ? [] : entries.map(([key]) => key))),
+      ...this.#patterns.flatMap(({ key, matches }) => (tables.some(matches) ? [] : [key])),
+    ];
+  }
+
+  #entries(table: TableName, rank: number): Entry[] {
+    return [
+      ...(this.#byName.get(qualified(table)) ?? []).map(([key, override]) => ({ key, override, rank })),
+      ...this.#patterns
+        .filter(({ matches }) => matches(table))
+        .map(({ key, override }) => ({ key, override, rank: rank + 1 })),
+    ];
+  }
+}
+
+/** Whether a key that matches no table was likely meant for this one: it lacks the schema, or nearly has its name. */
+export function seemsMeantFor(key: string, table: TableName): boolean {
+  const { schema, name } = parseTableName(key);
+  const alike = (a: string, b: string): boolean => a === b || isNearMiss(a, b);
+  return alike(name, table.name) && (!key.includes(".") || alike(schema, table.schema));
+}
+
+export interface ExpressionToken {
+  /** A "stray" is something that no `partitionBy` may hold, such as a comment or a semicolon. */
+  kind: "column" | "other" | "stray";
+  text: string;
+  /** A column's name, without quotes. */
+  name?: string;
+}
+
+/** A function name, a column name (plain or quoted), a number, simple string or operator, or anything else. */
+const TOKEN =
+  /[A-Za-z_]\w*\s*\(|([\p{L}_][\p{L}\w]*)|`([^`\\]+)`|"([^"\\]+)"|\d+|'[\w /:+-]*'|[\s(),+%]|[*/-](?![*/-])|(.)/gsu;
+
+/** Splits a `partitionBy` expression. Joined, the tokens give it back. */
+export const expressionTokens = (expression: string): ExpressionToken[] =>
+  [...expression.matchAll(TOKEN)].map(([text, plain, ticked, quoted, stray]) => {
+    const name = plain ?? ticked ?? quoted;
+    return name ? { kind: "column", text, name } : { kind: stray ? "stray" : "other", text };
+  });

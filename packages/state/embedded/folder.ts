@@ -1,0 +1,120 @@
+import { existsSync, mkdirSync, statfsSync } from "node:fs";
+import { join } from "node:path";
+import type { DatabaseSync, SQLInputValue } from "node:sqlite";
+import { WalhouseError } from "../../common/errors.ts";
+
+/** The version of the tables below. What they hold has versions of its own. */
+const FORMAT = 1;
+
+const SCHEMA = `
+  CREATE TABLE IF NOT EXISTS documents (
+    id TEXT PRIMARY KEY, holder TEXT, untilMs INTEGER, format INTEGER, head TEXT, bodyName TEXT, saves INTEGER NOT NULL DEFAULT 0) STRICT;
+  CREATE TABLE IF NOT EXISTS items (id TEXT PRIMARY KEY, bytes BLOB NOT NULL) STRICT;
+  CREATE TABLE IF NOT EXISTS messages (
+    place INTEGER PRIMARY KEY AUTOINCREMENT, receipt TEXT, hiddenUntilMs INTEGER NOT NULL DEFAULT 0, body TEXT NOT NULL) STRICT;
+  PRAGMA user_version = ${FORMAT}`;
+
+const LOCK_TIMEOUT_MS = 10_000;
+
+/** New changes leave this much of the disk free, or a tenth of a small one. */
+const RESERVE_BYTES = 64 * 1024 * 1024;
+
+/** Runs one statement, and returns its rows. */
+export type Sql = <Row>(statement: string, ...values: SQLInputValue[]) => Row[];
+
+/** The folder that holds one pipe's embedded store, and the SQLite database in it. Many processes may share it. */
+export class Folder {
+  readonly path: string;
+  #database: DatabaseSync | undefined;
+
+  constructor(path: string) {
+    this.path = path;
+  }
+
+  /** DocumentChanges pass through it, so only its owner may read it. */
+  create(): Promise<void> {
+    return this.guard(() => {
+      mkdirSync(this.path, { recursive: true, mode: 0o700 });
+      this.#open();
+    });
+  }
+
+  /** Gives any error of `work` its code. */
+  async guard<T>(work: () => T | Promise<T>): Promise<T> {
+    try {
+      return await work();
+    } catch (error) {
+      // SQLite reports a lack of room for its own side files as an I/O error.
+      throw this.#freeBytes() === 0 ? diskFull(this.path) : storeError(error, this.path);
+    }
+  }
+
+  /** Runs `work` as one transaction. When it returns, what it wrote is on the disk. */
+  transaction<T>(access: "read" | "write", work: (sql: Sql) => T): Promise<T> {
+    return this.guard(() => {
+      const database = this.#open();
+      database.exec(access === "write" ? "BEGIN IMMEDIATE" : "BEGIN");
+      try {
+        const result = work(
+          <Row>(statement: string, ...values: SQLInputValue[]) => database.prepare(statement).all(...values) as Row[],
+        );
+        database.exec("COMMIT");
+        return result;
+      } finally {
+        if (database.isTransaction) database.exec("ROLLBACK");
+      }
+    });
+  }
+
+  /** Applying the queue needs room for the state. If the queue could take it all, it could never be emptied. */
+  requireRoom(bytes: number): void {
+    const { bavail, blocks, bsize } = statfsSync(this.path);
+    if (bavail * bsize - bytes < Math.min(RESERVE_BYTES, (blocks * bsize) / 10)) throw diskFull(this.path);
+  }
+
+  close(): void {
+    this.#database?.close();
+    this.#database = undefined;
+  }
+
+  #freeBytes(): number | undefined {
+    return existsSync(this.path) ? statfsSync(this.path).bavail : undefined;
+  }
+
+  #open(): DatabaseSync {
+    if (this.#database) return this.#database;
+    if (!existsSync(this.path))
+      throw new WalhouseError("NOT_SET_UP", `There is no state in ${this.path} (see WALHOUSE_STATE_DIR)`);
+    const { DatabaseSync } = process.getBuiltinModule("node:sqlite");
+    const database = new DatabaseSync(join(this.path, "state.db"), { timeout: LOCK_TIMEOUT_MS });
+    try {
+      database.exec("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON");
+      const format = Number(database.prepare("PRAGMA user_version").get()?.user_version);
+      if (format > FORMAT) throw new WalhouseError("FORMAT_UNKNOWN", `The state in ${this.path} has format ${format}`);
+      if (format === 0) database.exec(`BEGIN IMMEDIATE; ${SCHEMA}; COMMIT`);
+    } catch (error) {
+      database.close();
+      throw error;
+    }
+    this.#database = database;
+    return database;
+  }
+}
+
+const SQLITE_BUSY = 5;
+const SQLITE_FULL = 13;
+
+export const diskFull = (folder: string): WalhouseError =>
+  new WalhouseError("DISK_FULL", `The disk that holds ${folder} is full`);
+
+/** Gives an error from SQLite or the file system its code. */
+export function storeError(error: unknown, folder: string): WalhouseError {
+  if (error instanceof WalhouseError) return error;
+  const { code, errcode = 0, message } = error as NodeJS.ErrnoException & { errcode?: number };
+  // The low byte of SQLite's extended code is the primary one.
+  const primary = errcode & 0xff;
+  if (code === "ENOSPC" || code === "EDQUOT" || primary === SQLITE_FULL) return diskFull(folder);
+  if (primary === SQLITE_BUSY)
+    return new WalhouseError("LEASE_LOST", `Another process keeps the state in ${folder} locked`);
+  return new WalhouseError("STATE_DIR_UNUSABLE", `The state in ${folder} cannot be used: ${message}`, { cause: error });
+}

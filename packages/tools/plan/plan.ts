@@ -1,0 +1,129 @@
+import { clickhouseDialect } from "../../clickhouse/ddl/dialect.ts";
+import { listTables } from "../../clickhouse/ddl/tables.ts";
+import type { Target } from "../../clickhouse/target.ts";
+import { explain, type Problem, remedyOf, scopeOf, toProblem, WalhouseError } from "../../common/errors.ts";
+import { Placement } from "../../engine/table/placement.ts";
+import { tooLargeForSnapshot } from "../../modes/reload/state.ts";
+import { tableStatistics } from "../../postgres/scan/tables.ts";
+import { qualified } from "../../settings/table-names.ts";
+import { copyOf, describe } from "./describe.ts";
+import type { Migration } from "./migration-files.ts";
+import { tryInClickHouse } from "./obstacles.ts";
+import { type Prediction, predict, type Rehearsal, type Saved } from "./predict.ts";
+import { type RehearsalInput, type Rehearsed, rehearse } from "./rehearse.ts";
+import type { Plan, TablePlan } from "./report.ts";
+
+export interface PlanInput extends RehearsalInput {
+  saved: Saved;
+  /** It throws if the pipe has no ClickHouse yet. */
+  openTarget: () => Target;
+  owner: string;
+  /** The most bytes that one snapshot can cover. */
+  snapshotBytes: number;
+}
+
+type Planned = { prediction: Prediction; table: TablePlan };
+
+const UNBLOCK =
+  "Drop what ClickHouse names before the migration, and create it again after. Or add a column and fill it, instead of changing the old one.";
+
+const paused = (table: TablePlan, problem: Problem): TablePlan => ({
+  ...table,
+  effect: "pause",
+  reason: problem.message,
+  problem,
+  saferWay: problem.code === "CLICKHOUSE_REJECTED" ? UNBLOCK : remedyOf(problem.code),
+});
+
+/** Without ClickHouse, the rest of the plan still holds, and a warning says what it lacks. */
+async function withObstacles(
+  { openTarget, owner, saved, signal }: PlanInput,
+  planned: Planned[],
+  warnings: string[],
+): Promise<void> {
+  const toTry = planned.filter(({ table }) => table.effect === "alter" || table.effect === "copy");
+  if (toTry.length === 0) return;
+  try {
+    const target = openTarget();
+    // With no state, the stage is not known.
+    const listed = await listTables(target, owner, saved.replicas.length === 0);
+    const existing = new Map(new Placement(saved.replicas, listed, []).existing.map((table) => [table.name, table]));
+    const stopping = planned.flatMap(({ prediction: { before, gone } }) => (gone && before) || []);
+    for (const each of toTry) {
+      signal?.throwIfAborted();
+      each.table = await tryInClickHouse(target, existing, stopping, each.prediction).then(
+        (carried) => ({ ...each.table, atStake: [...each.table.atStake, ...carried] }),
+        (error: unknown) => {
+          if (!(error instanceof WalhouseError) || scopeOf(error.code) !== "table" || error.code === "CLICKHOUSE_BUSY")
+            throw error;
+          return paused(each.table, toProblem(error));
+        },
+      );
+    }
+  } catch (error) {
+    if (!(error instanceof WalhouseError)) throw error;
+    warnings.push(`Views, projections and other tables in ClickHouse were not checked: ${explain(error)}`);
+  }
+}
+
+/** A table that takes the name of a dropped one makes one entry with it. */
+function withoutReplaced(tables: TablePlan[]): TablePlan[] {
+  const dropped = new Set(
+    tables.flatMap(({ effect, leftOut, target }) => (effect === "stop" && !leftOut ? [target] : [])),
+  );
+  const taken = new Set(tables.flatMap(({ effect, table }) => (effect === "stop" ? [] : [table])));
+  const replacing = "it takes the place of a dropped table, whose rows in ClickHouse then go";
+  return tables
+    .filter(({ effect, table, leftOut }) => effect !== "stop" || leftOut || !taken.has(table))
+    .map((table) =>
+      table.effect !== "stop" && dropped.has(table.target)
+        ? { ...table, atStake: [...table.atStake, replacing] }
+        : table,
+    );
+}
+
+/**
+ * The source's tables and partitions whose rows would be copied. A new table that takes another's name is taken to get
+ * as many rows as that has, if the migration could select them.
+ */
+function sourceLeavesOf(
+  prediction: Prediction,
+  { source }: Rehearsal,
+  inSource: Rehearsed["inSource"],
+  migrations: Migration[],
+): number[] {
+  const [copy, { entry }] = [copyOf(prediction), prediction];
+  const leaves = copy?.leaves.flatMap((oid) => inSource.get(oid)?.oid ?? []) ?? [];
+  if (!copy || !entry || leaves.length > 0 || inSource.has(entry.oid)) return leaves;
+  const namesake = source.tables.find((table) => qualified(table) === qualified(entry));
+  const selects = migrations.some(({ sql }) => /\b(SELECT|AS\s+TABLE)\b/i.test(sql));
+  return namesake && selects ? namesake.leaves.map(({ oid }) => oid) : [];
+}
+
+/** Says what the migrations would do to the pipe. It only reads the source, and changes no replicated table. */
+export async function planMigrations(input: PlanInput, migrations: Migration[]): Promise<Plan> {
+  const { settings, source, saved, owner, snapshotBytes, signal } = input;
+  const { rehearsal, inSource, refusal, refusedAt, warnings } = await rehearse(input, migrations).finally(() =>
+    signal?.throwIfAborted(),
+  );
+  if (!rehearsal) return { refusal, refusedAt, tables: [], warnings };
+
+  const planned: Planned[] = [];
+  for (const prediction of predict(saved, rehearsal, settings, clickhouseDialect(owner))) {
+    const described = describe(prediction, settings);
+    if (!described) continue;
+    const leaves = sourceLeavesOf(prediction, rehearsal, inSource, migrations);
+    const sizes = leaves.length > 0 ? await source.session((session) => tableStatistics(session, leaves)) : [];
+    const [rows, bytes] = (["rows", "bytes"] as const).map((unit) =>
+      sizes.reduce((sum, size) => sum + size[unit], 0),
+    ) as [number, number];
+    const table = { ...described, rows, bytes };
+    const tooLarge = prediction.after?.keyless && bytes > snapshotBytes;
+    const problem =
+      described.problem ?? (tooLarge && toProblem(tooLargeForSnapshot(table.table, bytes, snapshotBytes)));
+    planned.push({ prediction, table: problem ? paused(table, problem) : table });
+  }
+  await withObstacles(input, planned, warnings);
+  const tables = withoutReplaced(planned.map(({ table }) => table)).sort((a, b) => a.table.localeCompare(b.table));
+  return { refusal, refusedAt, tables, warnings };
+}

@@ -1,0 +1,138 @@
+import { someNames } from "../../common/finding.ts";
+import type { TableSnapshot } from "../../engine/catalog/catalog.ts";
+import { type CatalogSnapshot, leavesToProbe } from "../../engine/catalog/observe.ts";
+import { type PublishedCatalog, readCatalog } from "../../postgres/catalog/read-catalog.ts";
+import { listRelations, type Relation } from "../../postgres/catalog/selection.ts";
+import type { Source } from "../../postgres/connection/source.ts";
+import { tableStatistics } from "../../postgres/scan/tables.ts";
+import { qualified } from "../../settings/table-names.ts";
+import type { Migration } from "./migration-files.ts";
+import type { Rehearsal } from "./predict.ts";
+import type { Plan } from "./report.ts";
+import { runMigrations } from "./run-migrations.ts";
+import { FileWatch } from "./shadow/file-watch.ts";
+import { type PreparedShadow, prepareShadow, type ShadowRequest } from "./shadow/prepare.ts";
+import { incompleteRestore } from "./shadow/restore.ts";
+import { ScriptRunner } from "./shadow/script-runner.ts";
+import { ownershipLike, pollShadow } from "./shadow/shadow-catalog.ts";
+import { type Writes, watchWrites } from "./shadow/write-watch.ts";
+
+export interface RehearsalInput extends ShadowRequest {
+  /** As in `CatalogOverview`. */
+  filtered: string[];
+}
+
+export interface Rehearsed extends Pick<Plan, "refusal" | "refusedAt" | "warnings"> {
+  /** Undefined after a refusal. */
+  rehearsal?: Rehearsal;
+  /** By the shadow's OID, the relation of the source that it stands for. */
+  inSource: Map<number, Relation>;
+}
+
+/** Throws if the shadow lacks something that is replicated. Returns a warning of whatever else it lacks. */
+function checkRestore(
+  source: PublishedCatalog,
+  restored: PublishedCatalog,
+  { failures, unreadable }: PreparedShadow,
+): string[] {
+  const shapeOf = (table: TableSnapshot): string =>
+    JSON.stringify([qualified(table), table.columns.map(({ name }) => name).sort()]);
+  const shapes = new Set([...restored.tables, ...restored.unpublished].map(shapeOf));
+  const { main } = source.publications;
+  const lacking = [...source.tables, ...(main ? [] : source.unpublished)].find((table) => !shapes.has(shapeOf(table)));
+  if (lacking) throw incompleteRestore(qualified(lacking), failures);
+  if (main && !restored.publications.main)
+    throw incompleteRestore(
+      `Publication ${main.name}`,
+      failures.filter(({ message }) => message.includes("publication")),
+    );
+  return [
+    ...(unreadable.length > 0 ? [`The shadow lacks ${someNames(unreadable)}, which this role may not read.`] : []),
+    ...(failures[0]
+      ? [`${failures.length} statements of the source's schema fail on the shadow. The first: ${failures[0].message}`]
+      : []),
+  ];
+}
+
+/** The poller takes a VACUUM of an empty table for a rewrite too, since it finds no old row there. */
+async function replacedLeaves(
+  source: Source,
+  rewritten: number[],
+  files: FileWatch,
+  inSource: Rehearsed["inSource"],
+): Promise<Set<number>> {
+  const oids = rewritten.flatMap((oid) => inSource.get(oid)?.oid ?? []);
+  const sizes = await source.session((session) => tableStatistics(session, oids));
+  const filled = new Set(sizes.flatMap(({ oid, rows }) => (rows > 0 ? [oid] : [])));
+  return new Set(rewritten.filter((oid) => files.replaced.has(oid) || !filled.has(inSource.get(oid)?.oid ?? 0)));
+}
+
+/** What the migration's writes would mean to the tables with no key, if they had their rows. */
+function keylessWrites(
+  after: CatalogSnapshot,
+  { added, replaced }: Record<"added" | "replaced", number[]>,
+  { inserted, changed }: Writes,
+  attaches: boolean,
+): Pick<Rehearsal, "prefilled" | "modified"> {
+  const written = after.tables.filter(({ oid }) => inserted.has(oid));
+  const filledLeaves = new Set(written.flatMap(({ leaves }) => leaves.map(({ oid }) => oid)));
+  return {
+    prefilled: new Set([...(attaches ? added : []), ...[...added, ...replaced].filter((oid) => filledLeaves.has(oid))]),
+    modified: new Set([
+      ...changed,
+      ...written.flatMap(({ oid, keyless }) => (keyless?.appends === false ? [oid] : [])),
+    ]),
+  };
+}
+
+/** Runs the migrations on a shadow of the source, and reads its catalog before and after. It leaves nothing behind. */
+export async function rehearse(input: RehearsalInput, migrations: Migration[]): Promise<Rehearsed> {
+  const { settings, source, filtered } = input;
+  await using cleanUp = new AsyncDisposableStack();
+  const prepared = await prepareShadow(input, cleanUp);
+  const { shadow, client, facts, unreadable } = prepared;
+  const catalogOf = (database: Source): Promise<[PublishedCatalog, Relation[]]> =>
+    database.session(async (session) => [await readCatalog(session, settings, filtered), await listRelations(session)]);
+  const [[current, originals], [restored, relations]] = await Promise.all([
+    catalogOf(source),
+    catalogOf(shadow.database),
+  ]);
+  const warnings = checkRestore(current, restored, prepared);
+
+  const byName = new Map(originals.map((relation) => [qualified(relation), relation]));
+  const inSource = new Map<number, Relation>();
+  for (const relation of relations) {
+    const original = byName.get(qualified(relation));
+    if (original) inSource.set(relation.oid, original);
+  }
+  const ownership = ownershipLike(current, inSource);
+  const poll = (): Promise<CatalogSnapshot> =>
+    shadow.database.session((session) => pollShadow(session, settings, filtered, ownership));
+
+  const before = await poll();
+  const [writes, files] = [await watchWrites(client, before.tables), new FileWatch(client)];
+  const outcome = await runMigrations(
+    { shadow, runner: new ScriptRunner(client), facts, pipe: settings.name, unreadable, warnings, files },
+    migrations,
+  );
+  if (outcome.refusal) return { ...outcome, warnings, inSource };
+  const after = await poll();
+
+  const { rewritten, added, keyless } = leavesToProbe(before.tables, after.tables);
+  const replaced = await replacedLeaves(source, rewritten, files, inSource);
+  const survivors = new Map((await shadow.database.session(listRelations)).map((relation) => [relation.oid, relation]));
+  const rehearsal: Rehearsal = {
+    source: { ...current, tables: [...current.tables, ...current.unpublished] },
+    before,
+    after,
+    replaced,
+    ...keylessWrites(
+      after,
+      { added, replaced: [...replaced.intersection(keyless)] },
+      writes,
+      migrations.some(({ sql }) => /\bATTACH\s+PARTITION\b/i.test(sql)),
+    ),
+    fates: new Map(relations.map((relation) => [qualified(relation), survivors.get(relation.oid)])),
+  };
+  return { ...outcome, warnings, inSource, rehearsal };
+}

@@ -1,0 +1,92 @@
+import { type Problem, remedyOf, toProblem } from "../../common/errors.ts";
+import type { Services } from "../../engine/services.ts";
+import type { OpenTransaction } from "../../engine/stream/transactions.ts";
+import { newTableState } from "../../engine/table/table-state.ts";
+import type { RefusedWrite } from "../../postgres/catalog/identity-rules.ts";
+import { refusedWrites } from "../../postgres/catalog/refused-writes.ts";
+import { openTransactions } from "../../postgres/catalog/transactions.ts";
+import { readSlot } from "../../postgres/replication/slot.ts";
+import { allEntries } from "../../state/document.ts";
+import { WORKERS, type WorkerName } from "../../state/pipe-state.ts";
+import { notSetUp } from "../saved-state.ts";
+import { type TableStatus, tableStatus } from "./table-status.ts";
+
+const LONG_TRANSACTION_SECONDS = 60;
+
+/** What `walhouse status --json` prints. Fields may be added; none is renamed or removed. */
+export interface Status {
+  name: string;
+  paused: boolean;
+  lagSeconds: number | null;
+  slotBytes: number | null;
+  queueDepth: number;
+  /** Why the slot could not be measured. */
+  sourceProblem: Problem | null;
+  /** The oldest open transaction, if it is old or slows the poller. The slot keeps all WAL since its first write. */
+  longTransaction: (OpenTransaction & { seconds: number | null }) | null;
+  /** The tables on which the publication makes Postgres refuse the application's updates and deletes. */
+  refusedWrites: RefusedWrite[];
+  /** The functions whose last run failed. */
+  errors: (Problem & { function: WorkerName; remedy: string; at: string })[];
+  tables: TableStatus[];
+  leftOut: { table: string; reason: string; fix: string | null }[];
+}
+
+type SourceStatus = Pick<Status, "slotBytes" | "sourceProblem" | "longTransaction" | "refusedWrites">;
+
+async function askSource({ source, settings }: Services, resting: boolean): Promise<SourceStatus> {
+  try {
+    return await source.session(async (session) => {
+      const slot = await readSlot(session, settings.name);
+      const [oldest] = await openTransactions(session);
+      const isLong = oldest && (resting || (oldest.seconds ?? 0) >= LONG_TRANSACTION_SECONDS);
+      return {
+        slotBytes: slot?.heldBytes ?? null,
+        sourceProblem: null,
+        longTransaction: isLong ? oldest : null,
+        refusedWrites: await refusedWrites(session, settings.name),
+      };
+    });
+  } catch (error) {
+    return { slotBytes: null, sourceProblem: toProblem(error), longTransaction: null, refusedWrites: [] };
+  }
+}
+
+export async function readStatus(services: Services): Promise<Status> {
+  const { state, stores, settings } = services;
+  const [control, poller, sync, queueDepth, errors] = await Promise.all([
+    state.control.head(),
+    state.poller.read(allEntries),
+    state.sync.read(allEntries),
+    stores.queue.depth(),
+    state.lastErrors.read(WORKERS),
+  ]);
+  // A poller that has never got as far as a checkpoint may have said why.
+  if (!poller.head && errors.size === 0) throw notSetUp(services);
+  const unseen = [...poller.entries.values()].filter((source) => !source.absent && !sync.entries.has(source.oid));
+  const replicas = [
+    ...sync.entries.values(),
+    ...unseen.map((source) => newTableState(source, { kind: "empty", sinceMs: Date.now() })),
+  ];
+  const copies = await state.progressOf(replicas);
+  const { slotBytes, ...fromSource } = await askSource(services, poller.head?.restUntilMs !== undefined);
+  return {
+    name: settings.name,
+    paused: control?.paused ?? false,
+    lagSeconds: sync.head?.timeMs ? Math.max(0, Math.round((Date.now() - sync.head.timeMs) / 1000)) : null,
+    slotBytes,
+    queueDepth,
+    ...fromSource,
+    errors: [...errors].map(([name, { code, message, atMs }]) => ({
+      function: name,
+      code,
+      message,
+      remedy: remedyOf(code),
+      at: new Date(atMs).toISOString(),
+    })),
+    tables: replicas
+      .map((replica) => tableStatus(replica, poller.entries.get(replica.oid), copies, sync.head?.timeMs ?? 0))
+      .sort((a, b) => a.table.localeCompare(b.table)),
+    leftOut: (poller.overview?.leftOut ?? []).map(({ table, reason, fix }) => ({ table, reason, fix: fix ?? null })),
+  };
+}

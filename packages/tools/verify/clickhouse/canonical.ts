@@ -1,0 +1,45 @@
+import { quoteText } from "../../../clickhouse/quote.ts";
+import type { ColumnFormat } from "../../../engine/table/layout.ts";
+import { isSeekable } from "../checksums.ts";
+
+// These expressions give the same text as postgres/canonical.ts does for a correctly replicated value.
+
+const holdsRawBytes = ({ source, target }: ColumnFormat): boolean =>
+  source.base === "bytea" && (source.delimiter === undefined || target.startsWith("Array"));
+
+function scalarText(value: string, format: ColumnFormat): string {
+  if (holdsRawBytes(format)) return `concat('\\\\x', lower(hex(${value})))`;
+  if (!format.target.includes("Float")) return `toString(${value})`;
+  return `if(isNaN(${value}), 'NaN', lower(hex(reverse(reinterpretAsFixedString(toFloat64(${value}))))))`;
+}
+
+function scalarField(value: string, format: ColumnFormat): string {
+  const text = scalarText(`assumeNotNull(${value})`, format);
+  const quoted = format.target.includes("String") ? `concat('"', replaceAll(${text}, '"', '""'), '"')` : text;
+  return `if(isNull(${value}), 'N', ${quoted})`;
+}
+
+export const joinFields = (array: string): string => `arrayStringConcat(${array}, ',')`;
+
+/** A column's canonical text. */
+export function field(value: string, format: ColumnFormat): string {
+  if (!format.target.startsWith("Array")) return scalarField(value, format);
+  return `concat('[', ${joinFields(`arrayMap(element -> ${scalarField("element", format)}, ${value})`)}, ']')`;
+}
+
+/** A key column's shared spelling. */
+export const keyText = (value: string, format: ColumnFormat): string =>
+  isSeekable(format) ? scalarText(value, format) : field(value, format);
+
+/** The reverse of `keyText` for a seekable column; NULL if the type has no such value. */
+export function keyValue(text: string, format: ColumnFormat): string {
+  if (holdsRawBytes(format)) return `unhex(substring(${text}, 3))`;
+  return format.target.includes("String") ? text : `accurateCastOrNull(${text}, ${quoteText(format.target)})`;
+}
+
+export const array = (texts: string[]): string => `[${texts.join(", ")}]`;
+export const md5 = (texts: string[]): string => `MD5(${joinFields(array(texts))})`;
+export const leadingBytes = (hash: string, bytes: number): string => `reverse(substring(${hash}, 1, ${bytes}))`;
+
+/** 64 bits of the hash of some fields. */
+export const digest = (fields: string[]): string => `reinterpretAsInt64(${leadingBytes(md5(fields), 8)})`;

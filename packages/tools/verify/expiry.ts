@@ -1,0 +1,89 @@
+// A row that a TTL has removed is no difference. ClickHouse is asked whether the TTL has passed for Postgres's values.
+import { literalOf } from "../../clickhouse/ddl/default-literal.ts";
+import type { TableDefinition } from "../../clickhouse/ddl/definition.ts";
+import { namesIn } from "../../clickhouse/ddl/sql-text.ts";
+import { wireType } from "../../clickhouse/encode/column.ts";
+import { quoteName, quoteText, safeAlias } from "../../clickhouse/quote.ts";
+import { type Layout, type LayoutColumn, liveColumns } from "../../engine/table/layout.ts";
+import { expirySql } from "../../features/additions/expiry.ts";
+import type { Query } from "./checksums.ts";
+import type { PostgresChecksums } from "./postgres/checksums.ts";
+import { idOf, type KeyId, keyOf } from "./suspects.ts";
+
+export type FindExpired = (ids: KeyId[]) => Promise<Set<KeyId>>;
+
+/** The replicated columns that an expression depends on, and a definition of each other column that it needs. */
+function inputsOf(
+  expression: string,
+  table: TableDefinition,
+  layout: Layout,
+): { read: LayoutColumn[]; derived: string[] } {
+  const [read, derived] = [[] as LayoutColumn[], [] as string[]];
+  const names = namesIn(expression);
+  // The set grows while it is walked.
+  for (const name of names) {
+    const replicated = liveColumns(layout).find((column) => column.name === name);
+    const column = table.columns.find((each) => each.name === name);
+    if (replicated) read.push(replicated);
+    else if (column) {
+      const value = column.computed?.expression || `defaultValueOfTypeName(${quoteText(column.type)})`;
+      derived.push(`CAST(${value}, ${quoteText(column.type)}) AS ${quoteName(name)}`);
+      for (const input of namesIn(value)) names.add(input);
+    }
+  }
+  return { read, derived };
+}
+
+const cellSql = (column: LayoutColumn, text: string | null): string =>
+  text !== null ? literalOf(column, text) : column.target.startsWith("Array") ? "[]" : "NULL";
+
+export interface Expiry {
+  /** The replicated columns that the TTL depends on. */
+  inputs: LayoutColumn[];
+  /** What a row in ClickHouse meets once it has expired. */
+  condition: string;
+  /** Takes rows of `inputs`, as Postgres prints them. Returns the places of those that have expired. */
+  find(rows: (string | null)[][]): Promise<Set<number>>;
+}
+
+/** `time` is an expression for the time as of which rows count as expired. It is undefined if there is no TTL. */
+export function expiryOf(clickhouse: Query, table: TableDefinition, layout: Layout, time: string): Expiry | undefined {
+  const expiry = expirySql(table.ttl ?? "");
+  if (!expiry) return undefined;
+  const { read, derived } = inputsOf(expiry, table, layout);
+  const [place, condition] = [safeAlias("place"), `(${expiry} <= ${time})`];
+  const structure = [`${place} UInt32`, ...read.map((column) => `${quoteName(column.name)} ${wireType(column)}`)];
+  async function find(rows: (string | null)[][]): Promise<Set<number>> {
+    if (rows.length === 0) return new Set();
+    // Brackets around one value make no tuple, and with one column ClickHouse wants none.
+    const tuples = rows.map(
+      (texts, index) => `(${[index, ...read.map((column, cell) => cellSql(column, texts[cell] ?? null))].join()})`,
+    );
+    const expired = await clickhouse<Record<string, number>>(
+      `${derived.length > 0 ? `WITH ${derived.join(", ")}` : ""} SELECT ${place}
+       FROM values(${quoteText(structure.join(", "))}, ${tuples.join()}) WHERE ${condition}`,
+    );
+    return new Set(expired.map((row) => row[place] as number));
+  }
+  return { inputs: read, condition, find };
+}
+
+export function expiryTest(
+  clickhouse: Query,
+  source: PostgresChecksums,
+  table: TableDefinition | undefined,
+  layout: Layout,
+): FindExpired {
+  const expiry = table && expiryOf(clickhouse, table, layout, "now64(6)");
+  return async (ids) => {
+    if (!expiry || ids.length === 0) return new Set();
+    const rows = await source.texts(ids.map(keyOf), expiry.inputs);
+    const expired = await expiry.find(rows.map(({ texts }) => texts));
+    return new Set(rows.flatMap(({ key }, place) => (expired.has(place) ? [idOf(key)] : [])));
+  };
+}
+
+/** The columns that have a TTL of their own, which empties them. */
+export const expiringColumns = (table: TableDefinition | undefined): string[] =>
+  table?.columns.flatMap(({ name, options }) => (options.some((option) => option.startsWith("TTL ")) ? name : [])) ??
+  [];
