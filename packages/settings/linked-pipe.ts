@@ -60,34 +60,11 @@ export interface LinkedPipe<Text = string> {
   copy?: Text;
 }
 
-/** A stage that release 0.1 deployed has a link for each value, until it is deployed again. */
-const SEPARATE_LINKS: LinkedPipe = {
-  service: "ServiceName",
-  postgresUrl: "PostgresUrl",
-  clickhouseUrl: "ClickhouseUrl",
-  queueUrl: "QueueUrl",
-  stateTable: "StateTableName",
-  bucket: "BucketName",
-  poller: "PollerName",
-  "batch-sync": "BatchSyncName",
-  "convert-default": "ConvertDefaultName",
-  copy: "CopyName",
-};
-
-/** Another app may well have a secret named PostgresUrl, so one such link proves nothing. */
-function fromSeparateLinks(links: Links): LinkedPipe {
-  const pipe: LinkedPipe = Object.fromEntries(
-    Object.entries(SEPARATE_LINKS).map(([key, name]) => [key, links[name]?.value]),
-  );
-  return pipe.service && pipe.stateTable && pipe.queueUrl ? pipe : {};
-}
-
 /** The pipe that WALHOUSE_PIPE names, or else the only one. It is empty where no pipe is linked. */
 export function choosePipe(env: NodeJS.ProcessEnv): LinkedPipe {
-  const links = readLinks(env);
-  const pipes = Object.values(links).filter((link) => typeof link?.walhouse === "string") as LinkedPipe[];
+  const pipes = Object.values(readLinks(env)).filter((link) => typeof link?.walhouse === "string") as LinkedPipe[];
   const wanted = env.WALHOUSE_PIPE;
-  if (!wanted && pipes.length <= 1) return pipes[0] ?? fromSeparateLinks(links);
+  if (!wanted && pipes.length <= 1) return pipes[0] ?? {};
 
   const named = pipes.find((pipe) => pipe.walhouse === wanted);
   if (named) return named;

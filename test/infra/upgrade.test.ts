@@ -1,8 +1,8 @@
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { FORMAT_1_RELEASE, unpackRelease } from "../support/release.ts";
-import { linkedIn, linkedToFunction } from "./support/links.ts";
+import { linkedToFunction } from "./support/links.ts";
 import { cannotGoOffline } from "./support/offline.ts";
-import { openProject, SECRETS } from "./support/project.ts";
+import { openProject } from "./support/project.ts";
 
 const DEPLOY = { stage: "production", files: { "walhouse.json": { aws: { alarmEmail: "ops@example.com" } } } };
 
@@ -59,15 +59,6 @@ describe.skipIf(cannotGoOffline("the upgrade's tests"))(`a deploy over a stage o
       service: ServiceName.value,
       postgresUrl: PostgresUrl.value,
       clickhouseUrl: ClickhouseUrl.value,
-    });
-  });
-
-  test("is not needed for the CLI to find the stage under `sst shell`", () => {
-    expect(linkedIn(before.shellEnv)).toMatchObject({
-      service: "walhouse-production",
-      postgresUrl: SECRETS.PostgresUrl,
-      queueUrl: before.queueOf("Changes").url,
-      poller: before.functions.poller.lambda.name,
     });
   });
 });

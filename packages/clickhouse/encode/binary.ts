@@ -2,9 +2,9 @@
 // what the codec for the same value's text does.
 import { int32At } from "../../common/bytes.ts";
 import type { ColumnFormat } from "../../engine/table/layout.ts";
+import type { Sink } from "./codec.ts";
 import { ADJUSTED, type Codec, EXACT, type Outcome } from "./codec.ts";
-import { textCodec } from "./simple.ts";
-import type { Sink } from "./sink.ts";
+import { textCodec } from "./text.ts";
 import { DAY_SECONDS, FIRST_DAY, LAST_DAY, putFirstInstant, putLastInstant } from "./time.ts";
 
 /** Postgres counts from the year 2000, and ClickHouse from 1970. */

@@ -1,7 +1,7 @@
 import { isKeyless, type Layout, metadataNames } from "../../engine/table/layout.ts";
+import { type Meter, Sink } from "./codec.ts";
+import type { ColumnWriter } from "./column.ts";
 import { createColumn, wireType } from "./column.ts";
-import type { ColumnWriter } from "./scalar-column.ts";
-import { type Meter, Sink } from "./sink.ts";
 
 export type { ColumnWriter };
 

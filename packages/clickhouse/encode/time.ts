@@ -1,6 +1,6 @@
 import { COLON, DOT, isDigit, isWord, MINUS, POWERS_OF_TEN, readDigits, SPACE, skipDigits, ZERO } from "./ascii.ts";
+import type { Sink } from "./codec.ts";
 import { ADJUSTED, type Codec, EXACT, type Outcome, REJECTED } from "./codec.ts";
-import type { Sink } from "./sink.ts";
 
 export const DAY_SECONDS = 86_400;
 const FIRST_YEAR = 1900;

@@ -3,13 +3,10 @@ import { Command, Option } from "commander";
 import { explain, toProblem, WalhouseError } from "../../common/errors.ts";
 import { growHeapFreely } from "../heap.ts";
 import type { Pipe, PipeOptions } from "../process/pipe.ts";
-import { pause, refresh, resume, tearDown } from "./commands/control.ts";
-import { init } from "./commands/init.ts";
 import { plan } from "./commands/plan.ts";
-import { run } from "./commands/run.ts";
-import { check, setup } from "./commands/setup.ts";
+import { pause, refresh, resume, run, sync, tearDown } from "./commands/run.ts";
+import { check, init, setup } from "./commands/setup.ts";
 import { status } from "./commands/status.ts";
-import { sync } from "./commands/sync.ts";
 import { verify } from "./commands/verify.ts";
 import { complain, terminalTelemetry } from "./terminal.ts";
 

@@ -1,9 +1,42 @@
+// oxlint-disable typescript/no-redundant-type-constituents -- The linter runs without SST's platform, which declares these types.
 // Checks what the component is given, and turns it into what the functions and the CLI read.
+
 import { X509Certificate } from "node:crypto";
 import { relative } from "node:path";
 import { explain, WalhouseError } from "../../common/errors.ts";
 import { DEFAULT_SETTINGS_FILE, isPem, loadSettings, readCa, withCas, withCasFrom } from "../../settings/file.ts";
-import { parseSettings, type Settings } from "../../settings/schema.ts";
+import { parseSettings, type Settings, type SettingsInput } from "../../settings/schema.ts";
+
+/** A value in which any part, at any depth, may be an output of another resource. */
+type DeepInput<T> = $util.Input<T extends object ? { [Key in keyof T]: DeepInput<T[Key]> } : T> | $util.Output<T>;
+
+type AwsSettings = NonNullable<SettingsInput["aws"]>;
+type PipeSettings = Omit<SettingsInput, "aws">;
+type SettingsArgs = { [Key in keyof PipeSettings]: DeepInput<NonNullable<PipeSettings[Key]>> };
+
+/** An SST `Vpc`, whose private subnets are used, or the ids of subnets and security groups. */
+export type VpcArgs = sst.aws.Vpc | DeepInput<NonNullable<AwsSettings["vpc"]>>;
+
+/**
+ * The settings of `walhouse.json`, and what the environment would give. `name` defaults to the component's name in
+ * snake case. A CA in `tls` is a path from the app's root, or the certificate's PEM text.
+ */
+export interface WalhouseArgs extends SettingsArgs {
+  /** Such as `postgres://user:password@host:5432/database`. It is kept secret, however it is given. */
+  postgresUrl: $util.Input<string> | sst.Secret;
+  /** Such as `https://user:password@host:8443/database`. It is kept secret, however it is given. */
+  clickhouseUrl: $util.Input<string> | sst.Secret;
+  /** Where the functions that reach a database run. It is short for `aws.vpc`. */
+  vpc?: VpcArgs;
+  aws?: { alarmEmail?: $util.Input<string>; memoryMb?: $util.Input<number>; vpc?: VpcArgs };
+  /** Whether the triggers fire and the alarms notify. By default they do, except under `sst dev`. */
+  enabled?: $util.Input<boolean>;
+  /**
+   * For an app that is this one pipe, as a checkout of walhouse is. Names in AWS and ClickHouse then lack the
+   * component's, the resources of release 0.1 are taken over, and the CLI reads its settings from `walhouse.json`.
+   */
+  standalone?: boolean;
+}
 
 /** What goes beside each function's code, by file name. */
 export type Files = Record<string, string>;
@@ -78,3 +111,43 @@ export function settingsToLink(component: string, settings: Settings): string {
 /** The file must exist: falling back to the standard settings would replicate every table in `public`. */
 export const loadSettingsFile = (): Settings =>
   stoppingTheDeploy(() => loadSettings(process.env.WALHOUSE_CONFIG || DEFAULT_SETTINGS_FILE));
+
+/** How the functions reach the databases. */
+export interface Connections {
+  postgresUrl: $util.Output<string>;
+  clickhouseUrl: $util.Output<string>;
+  vpc: sst.aws.FunctionArgs["vpc"];
+}
+
+function secretUrl(component: string, args: WalhouseArgs, key: "postgresUrl" | "clickhouseUrl"): $util.Output<string> {
+  const given = args[key];
+  return $util
+    .secret(given instanceof sst.Secret ? given.value : given)
+    .apply((url) =>
+      typeof url === "string" && url ? url : refuse(component, `"${key}" must be a URL, an output or an sst.Secret`),
+    );
+}
+
+const isIdList = (ids: unknown): boolean =>
+  Array.isArray(ids) && ids.length > 0 && ids.every((id) => typeof id === "string" && id);
+
+function functionVpc(component: string, args: WalhouseArgs): Connections["vpc"] {
+  if (args.vpc && args.aws?.vpc) refuse(component, 'give either "vpc" or "aws.vpc"');
+  const given = args.vpc ?? args.aws?.vpc;
+  if (!given || given instanceof sst.aws.Vpc) return given;
+  return $output(given).apply((vpc) => {
+    // Lambda takes an empty list to mean no VPC at all, and the mistake would only show as a timeout.
+    if (!isIdList(vpc?.subnets) || !isIdList(vpc.securityGroups))
+      refuse(
+        component,
+        '"vpc" must name at least one subnet and one security group, in "subnets" and "securityGroups"',
+      );
+    return { privateSubnets: vpc.subnets, securityGroups: vpc.securityGroups };
+  });
+}
+
+export const connectionsOf = (component: string, args: WalhouseArgs): Connections => ({
+  postgresUrl: secretUrl(component, args, "postgresUrl"),
+  clickhouseUrl: secretUrl(component, args, "clickhouseUrl"),
+  vpc: functionVpc(component, args),
+});

@@ -1,3 +1,6 @@
+// How the parts of one pipe are named, and how the functions and the CLI are told of them.
+import type { LinkedPipe } from "../../settings/linked-pipe.ts";
+
 type Options = $util.CustomResourceOptions;
 
 /** What every part of one pipe shares. */
@@ -33,4 +36,29 @@ export function createScope(own: Omit<Scope, "service" | "child">): Scope {
         ...options,
       }),
   };
+}
+
+/** Links carry values and no permission. Linking a resource itself would grant `sqs:*`, `s3:*` and the like. */
+export type LinkValues = LinkedPipe<$util.Input<string>>;
+
+/** `sst.Linkable` takes no parent, and SST shows each link that has none to the whole app. */
+class PrivateLink extends $util.ComponentResource {
+  readonly #properties: LinkValues;
+
+  constructor(name: string, properties: LinkValues, options?: $util.ComponentResourceOptions) {
+    super("walhouse:index:Link", name, {}, options);
+    this.#properties = properties;
+  }
+
+  getSSTLink(): { properties: LinkValues } {
+    return { properties: this.#properties };
+  }
+}
+
+export const linkForFunction = ({ name, child }: Scope, id: string, values: LinkValues): unknown =>
+  child(PrivateLink, id, { walhouse: name, ...values });
+
+/** The pipe's one name in the app is the component's, as with SST's own components. */
+export function linkForShell({ name }: Scope, values: LinkValues): void {
+  new sst.Linkable(name, { properties: { walhouse: name, ...values } });
 }

@@ -1,17 +1,19 @@
 // What `import("walhouse/sst")` gives. It works only inside `run()` of an sst.config.ts, which supplies SST's globals.
-import { createAlarmTopic } from "./alarm-topic.ts";
-import { createAlarms } from "./alarms.ts";
-import type { WalhouseArgs } from "./args.ts";
-import { type Configuration, configure, refuse, settingsToLink } from "./configuration.ts";
-import { connectionsOf } from "./connections.ts";
+import { createAlarms, createAlarmTopic } from "./alarms.ts";
+import {
+  type Configuration,
+  configure,
+  connectionsOf,
+  refuse,
+  settingsToLink,
+  type WalhouseArgs,
+} from "./configuration.ts";
 import { createDashboard } from "./dashboard.ts";
-import { createFunctions, type Functions, storageValues } from "./functions.ts";
-import { linkForShell } from "./links.ts";
-import { createScope } from "./scope.ts";
+import { createFunctions, createTickQueue, createTriggers, type Functions, storageValues } from "./functions.ts";
+import { createScope, linkForShell } from "./scope.ts";
 import { createStorage, type Storage } from "./storage.ts";
-import { createTickQueue, createTriggers } from "./triggers.ts";
 
-export type { VpcArgs, WalhouseArgs } from "./args.ts";
+export type { VpcArgs, WalhouseArgs } from "./configuration.ts";
 
 /** Every argument that is not the component's own is a setting, so a mistyped one is refused as in the file. */
 function configurationOf(name: string, args: WalhouseArgs): $util.Output<Configuration> {

@@ -1,6 +1,27 @@
+// The commands that drive a pipe and steer it: sync, run, refresh, pause, resume and teardown.
+
+import { createInterface } from "node:readline/promises";
 import { explain, toProblem } from "../../../common/errors.ts";
+import type { TableStatus } from "../../../tools/status/table-status.ts";
 import type { Pipe } from "../../process/pipe.ts";
-import { say, stopSignal } from "../terminal.ts";
+import { complain, count, progressLine, say, stopSignal } from "../terminal.ts";
+import { describeCopy } from "./status.ts";
+
+function describeProgress(tables: TableStatus[]): string {
+  const lines = tables.flatMap(({ table, state, copy, waitsFor }) => {
+    if (state !== "copying" && state !== "catching-up") return [];
+    return [`${table}: ${copy?.rows ? describeCopy(copy) : `waits for ${waitsFor}`}`];
+  });
+  return lines.length > 3 ? `${lines.length} tables left to copy` : lines.join("\n");
+}
+
+export async function sync(pipe: Pipe): Promise<void> {
+  const show = progressLine();
+  const { problems, waiting } = await pipe.sync({ onProgress: (tables) => show(describeProgress(tables)) });
+  problems.forEach(complain);
+  for (const line of waiting) say(line, "yellow");
+  if (problems.length === 0) say(waiting.length > 0 ? "All else is caught up." : "Caught up.", "green");
+}
 
 const REPEAT_ERROR_MS = 30_000;
 
@@ -22,4 +43,42 @@ export async function run(pipe: Pipe): Promise<void> {
   const { name, syncInterval, batchSize } = pipe.settings;
   say(`Running pipe ${name}. A batch ends after ${syncInterval} s or ${batchSize} changes. Ctrl-C stops it.`);
   await runUntil(pipe, stopSignal());
+}
+
+export async function refresh(pipe: Pipe, tables: string[]): Promise<void> {
+  const notices = await pipe.refresh(tables);
+  say(`Asked for a refresh of ${notices.map(({ table }) => table).join(", ")}. It starts with the next batch.`);
+  for (const { table, removes } of notices) {
+    if (!removes) continue;
+    const rows = `${removes.exact ? "" : "up to "}${count(removes.rows)} retained rows`;
+    say(`It will remove ${rows} from ${table}, which only ClickHouse holds: ${removes.reasons.join("; ")}.`, "yellow");
+  }
+}
+
+export async function pause(pipe: Pipe): Promise<void> {
+  await pipe.pause();
+  say("Paused. The poller carries on, and changes wait on the queue: on AWS, for up to 14 days.");
+}
+
+export async function resume(pipe: Pipe): Promise<void> {
+  await pipe.resume();
+  say("Resumed.");
+}
+
+async function confirmed(question: string): Promise<boolean> {
+  if (!process.stdin.isTTY) return false;
+  using prompt = createInterface(process.stdin, process.stdout);
+  return /^y(es)?$/i.test((await prompt.question(`${question} [y/N] `)).trim());
+}
+
+export async function tearDown(pipe: Pipe, { yes }: { yes?: boolean }): Promise<void> {
+  const { name } = pipe.settings;
+  if (!yes && !(await confirmed(`Drop the slot, the publication and the state of pipe ${name}?`)))
+    return complain("Nothing was dropped. Answer yes, or pass --yes.");
+  const { publicationsLeft } = await pipe.teardown();
+  say(`Pipe ${name} is torn down, and no slot is left. The ClickHouse tables are kept.`);
+  for (const left of publicationsLeft) {
+    const sql = `DROP PUBLICATION ${left === name ? left : `"${left}"`};`;
+    say(`Its publication is left, as it has filters or another owner. To drop it: ${sql}`, "yellow");
+  }
 }
