@@ -19,7 +19,7 @@ export const ERRORS = {
   SHADOW_UNFIT: [
     "stop",
     "run",
-    "Set WALHOUSE_SHADOW_URL to an empty database of its own, with the source's major version and extensions.",
+    "Set WALHOUSE_SHADOW_URL to an empty database on another server, with the source's major version and extensions.",
   ],
   NOT_SET_UP: ["stop", "run", "Run `walhouse setup`."],
   PIPE_PAUSED: ["stop", "run", "Run `walhouse resume`."],

@@ -1,14 +1,21 @@
+import fs from "node:fs";
+import os from "node:os";
+import path from "node:path";
+import { preparePostgres } from "../../packages/dev/postgres.ts";
 import { postgres } from "./pipe.ts";
 
-/** An empty database beside the pipe's own. */
-export async function lendShadow(pipe) {
-  const name = `${pipe.name}_shadow`;
-  await pipe.postgres(`CREATE DATABASE ${name}`);
-  const url = Object.assign(new URL(pipe.env.WALHOUSE_POSTGRES_URL), { pathname: `/${name}` }).href;
+/** An empty database on a server of its own. */
+export async function lendShadow() {
+  const dir = fs.mkdtempSync(path.join(os.tmpdir(), "walhouse-test-"));
+  const server = await preparePostgres({ dir, onCrash: () => {} }, "lent", { settings: { fsync: "off" } });
+  await server.start();
   return {
-    url,
-    query: (sql) => postgres(url, sql),
-    [Symbol.asyncDispose]: () => pipe.postgres(`DROP DATABASE ${name} WITH (FORCE)`),
+    url: server.url,
+    query: (sql) => postgres(server.url, sql),
+    async [Symbol.asyncDispose]() {
+      await server.stop("immediate");
+      fs.rmSync(dir, { recursive: true, force: true, maxRetries: 5 });
+    },
   };
 }
 

@@ -1,9 +1,9 @@
 import { expect, test } from "vitest";
 import { inToolOrder } from "../../packages/tools/plan/migration-files.ts";
-import { splitStatements } from "../../packages/tools/plan/statements.ts";
+import { readScript } from "../../packages/tools/plan/statements.ts";
 import { fc } from "./support/fixtures.ts";
 
-const split = (text) => splitStatements(text).map(({ sql }) => sql);
+const split = (text) => readScript(text).statements.map(({ sql }) => sql);
 
 const STATEMENTS = [
   "SELECT 'a;''b'",
@@ -38,15 +38,24 @@ test("any statements come back whole, whatever stands between them", async () =>
 test("psql's commands and rows stand apart, a way back is dropped, and lines are counted", () => {
   const text =
     "\\set ON_ERROR_STOP on\nCOPY t FROM stdin;\nit's\t;\n\\.\n\n/* x */ alter table t\n add a int\n-- migrate:down\nDROP TABLE t;";
-  expect(splitStatements(text).map(({ line, head }) => `${line} ${head}`)).toEqual([
+  expect(readScript(text).statements.map(({ line, head }) => `${line} ${head}`)).toEqual([
     "1 \\SET ON_ERROR_STOP ON",
     "2 COPY T FROM STDIN",
     "6 ALTER TABLE T ADD A INT",
   ]);
 });
 
-test.for(["-- Down Migration", "---- create above / drop below ----", "-- +goose Down"])("%s ends a file", (mark) => {
+test.for(["---- create above / drop below ----", "-- +goose Down"])("%s ends a file", (mark) => {
   expect(split(`SELECT 1;\n${mark}\nSELECT 2`)).toEqual(["SELECT 1"]);
+});
+
+test("the words of node-pg-migrate end a file only as a pair, and never silently", () => {
+  expect(split("SELECT 1;\n-- Down migration\nSELECT 2")).toEqual(["SELECT 1", "SELECT 2"]);
+  expect(readScript("-- Up Migration\nSELECT 1\n-- Down Migration\nSELECT 2")).toMatchObject({
+    statements: [{ sql: "SELECT 1" }],
+    unclearDownAt: 3,
+  });
+  expect(readScript("-- Up Migration\nSELECT 1;\n-- Down Migration\n").unclearDownAt).toBeUndefined();
 });
 
 test("a comment that only speaks of the way back ends nothing", () => {

@@ -47,7 +47,17 @@ function summary(tables: TablePlan[]): Line {
   return [`Plan: ${counts.join(", ")}.${bytes > 0 ? ` It copies ${volume({ rows, bytes })}.` : ""}`, "bold"];
 }
 
-export function planLines({ refusal, refusedAt, tables, warnings }: Plan): Line[] {
+/** What must be said last, where a reader looks for the verdict. */
+function reservations({ refusedWrites, complete }: Plan): Line[] {
+  const refused = refusedWrites.map(({ table }) => table).join(", ");
+  const lines: Line[] = [];
+  if (!complete) lines.push(["This plan cannot tell all that the migration does. The warnings say why.", "yellow"]);
+  if (refused) lines.push([`This plan fails: Postgres would refuse the application's writes to ${refused}.`, "red"]);
+  return lines;
+}
+
+export function planLines(plan: Plan): Line[] {
+  const { refusal, refusedAt, tables, warnings } = plan;
   const notes = warnings.flatMap((warning): Line[] => [[`Warning: ${warning}`, "yellow"], [""]]);
   if (refusedAt) {
     const safer: Line[] = refusedAt.saferWay ? [[`  Safer: ${refusedAt.saferWay}`]] : [];
@@ -58,6 +68,8 @@ export function planLines({ refusal, refusedAt, tables, warnings }: Plan): Line[
       ...safer,
     ];
   }
-  if (tables.length === 0) return [...notes, ["No changes. No replicated table is affected.", "green"]];
-  return [["After this migration:"], [""], ...tables.flatMap(tableLines), ...notes, summary(tables)];
+  const last = reservations(plan);
+  if (tables.length > 0)
+    return [["After this migration:"], [""], ...tables.flatMap(tableLines), ...notes, summary(tables), ...last];
+  return last.length > 0 ? [...notes, ...last] : [...notes, ["No changes. No replicated table is affected.", "green"]];
 }

@@ -12,6 +12,11 @@ const LARGEST_BYTES = 64 * 1024 * 1024;
 
 const refuse = (message: string): WalhouseError => new WalhouseError("MIGRATION_UNREADABLE", message);
 
+/** A command that fails in a pipeline leaves its reader with no input, and a plan of that would pass. */
+export function requireInput(migrations: Migration[]): void {
+  if (migrations.every(({ sql }) => sql.trim() === "")) throw refuse("There is nothing to plan: the input is empty");
+}
+
 function decodeMigration(name: string, bytes: Uint8Array): Migration {
   if (bytes.includes(0)) throw refuse(`${name} is not text in UTF-8; it may be UTF-16`);
   try {

@@ -103,10 +103,8 @@ function sourceLeavesOf(
 /** Says what the migrations would do to the pipe. It only reads the source, and changes no replicated table. */
 export async function planMigrations(input: PlanInput, migrations: Migration[]): Promise<Plan> {
   const { settings, source, saved, owner, snapshotBytes, signal } = input;
-  const { rehearsal, inSource, refusal, refusedAt, warnings } = await rehearse(input, migrations).finally(() =>
-    signal?.throwIfAborted(),
-  );
-  if (!rehearsal) return { refusal, refusedAt, tables: [], warnings };
+  const { rehearsal, inSource, outcome } = await rehearse(input, migrations).finally(() => signal?.throwIfAborted());
+  if (!rehearsal) return { ...outcome, tables: [] };
 
   const planned: Planned[] = [];
   for (const prediction of predict(saved, rehearsal, settings, clickhouseDialect(owner))) {
@@ -123,7 +121,7 @@ export async function planMigrations(input: PlanInput, migrations: Migration[]):
       described.problem ?? (tooLarge && toProblem(tooLargeForSnapshot(table.table, bytes, snapshotBytes)));
     planned.push({ prediction, table: problem ? paused(table, problem) : table });
   }
-  await withObstacles(input, planned, warnings);
+  await withObstacles(input, planned, outcome.warnings);
   const tables = withoutReplaced(planned.map(({ table }) => table)).sort((a, b) => a.table.localeCompare(b.table));
-  return { refusal, refusedAt, tables, warnings };
+  return { ...outcome, tables };
 }

@@ -6,23 +6,20 @@ import { listRelations, type Relation } from "../../postgres/catalog/selection.t
 import type { Source } from "../../postgres/connection/source.ts";
 import { tableStatistics } from "../../postgres/scan/tables.ts";
 import { qualified } from "../../settings/table-names.ts";
-import type { Migration } from "./migration-files.ts";
+import { type Migration, requireInput } from "./migration-files.ts";
 import type { Rehearsal } from "./predict.ts";
-import type { Plan } from "./report.ts";
-import { runMigrations } from "./run-migrations.ts";
-import { FileWatch } from "./shadow/file-watch.ts";
-import { type PreparedShadow, prepareShadow, type ShadowRequest } from "./shadow/prepare.ts";
-import { incompleteRestore } from "./shadow/restore.ts";
-import { ScriptRunner } from "./shadow/script-runner.ts";
+import { type Outcome, runMigrations } from "./run-migrations.ts";
+import { incompleteRestore, prepareShadow, type Shadow, type ShadowRequest } from "./shadow/prepare.ts";
 import { ownershipLike, pollShadow } from "./shadow/shadow-catalog.ts";
-import { type Writes, watchWrites } from "./shadow/write-watch.ts";
+import { Watch } from "./shadow/watch.ts";
 
 export interface RehearsalInput extends ShadowRequest {
   /** As in `CatalogOverview`. */
   filtered: string[];
 }
 
-export interface Rehearsed extends Pick<Plan, "refusal" | "refusedAt" | "warnings"> {
+export interface Rehearsed {
+  outcome: Outcome;
   /** Undefined after a refusal. */
   rehearsal?: Rehearsal;
   /** By the shadow's OID, the relation of the source that it stands for. */
@@ -33,7 +30,7 @@ export interface Rehearsed extends Pick<Plan, "refusal" | "refusedAt" | "warning
 function checkRestore(
   source: PublishedCatalog,
   restored: PublishedCatalog,
-  { failures, unreadable }: PreparedShadow,
+  { failures, unreadable }: Shadow,
 ): string[] {
   const shapeOf = (table: TableSnapshot): string =>
     JSON.stringify([qualified(table), table.columns.map(({ name }) => name).sort()]);
@@ -58,20 +55,20 @@ function checkRestore(
 async function replacedLeaves(
   source: Source,
   rewritten: number[],
-  files: FileWatch,
+  watch: Watch,
   inSource: Rehearsed["inSource"],
 ): Promise<Set<number>> {
   const oids = rewritten.flatMap((oid) => inSource.get(oid)?.oid ?? []);
   const sizes = await source.session((session) => tableStatistics(session, oids));
   const filled = new Set(sizes.flatMap(({ oid, rows }) => (rows > 0 ? [oid] : [])));
-  return new Set(rewritten.filter((oid) => files.replaced.has(oid) || !filled.has(inSource.get(oid)?.oid ?? 0)));
+  return new Set(rewritten.filter((oid) => watch.replaced.has(oid) || !filled.has(inSource.get(oid)?.oid ?? 0)));
 }
 
 /** What the migration's writes would mean to the tables with no key, if they had their rows. */
 function keylessWrites(
   after: CatalogSnapshot,
   { added, replaced }: Record<"added" | "replaced", number[]>,
-  { inserted, changed }: Writes,
+  { inserted, changed }: Watch,
   attaches: boolean,
 ): Pick<Rehearsal, "prefilled" | "modified"> {
   const written = after.tables.filter(({ oid }) => inserted.has(oid));
@@ -88,16 +85,16 @@ function keylessWrites(
 /** Runs the migrations on a shadow of the source, and reads its catalog before and after. It leaves nothing behind. */
 export async function rehearse(input: RehearsalInput, migrations: Migration[]): Promise<Rehearsed> {
   const { settings, source, filtered } = input;
+  requireInput(migrations);
   await using cleanUp = new AsyncDisposableStack();
-  const prepared = await prepareShadow(input, cleanUp);
-  const { shadow, client, facts, unreadable } = prepared;
+  const shadow = await prepareShadow(input, cleanUp);
   const catalogOf = (database: Source): Promise<[PublishedCatalog, Relation[]]> =>
     database.session(async (session) => [await readCatalog(session, settings, filtered), await listRelations(session)]);
   const [[current, originals], [restored, relations]] = await Promise.all([
     catalogOf(source),
     catalogOf(shadow.database),
   ]);
-  const warnings = checkRestore(current, restored, prepared);
+  const lacks = checkRestore(current, restored, shadow);
 
   const byName = new Map(originals.map((relation) => [qualified(relation), relation]));
   const inSource = new Map<number, Relation>();
@@ -110,16 +107,15 @@ export async function rehearse(input: RehearsalInput, migrations: Migration[]): 
     shadow.database.session((session) => pollShadow(session, settings, filtered, ownership));
 
   const before = await poll();
-  const [writes, files] = [await watchWrites(client, before.tables), new FileWatch(client)];
-  const outcome = await runMigrations(
-    { shadow, runner: new ScriptRunner(client), facts, pipe: settings.name, unreadable, warnings, files },
-    migrations,
-  );
-  if (outcome.refusal) return { ...outcome, warnings, inSource };
+  const watch = new Watch(shadow);
+  await watch.start(before.tables);
+  const outcome = await runMigrations(shadow, watch, settings.name, migrations);
+  outcome.warnings.unshift(...lacks);
+  if (outcome.refusal) return { outcome, inSource };
   const after = await poll();
 
   const { rewritten, added, keyless } = leavesToProbe(before.tables, after.tables);
-  const replaced = await replacedLeaves(source, rewritten, files, inSource);
+  const replaced = await replacedLeaves(source, rewritten, watch, inSource);
   const survivors = new Map((await shadow.database.session(listRelations)).map((relation) => [relation.oid, relation]));
   const rehearsal: Rehearsal = {
     source: { ...current, tables: [...current.tables, ...current.unpublished] },
@@ -129,10 +125,10 @@ export async function rehearse(input: RehearsalInput, migrations: Migration[]): 
     ...keylessWrites(
       after,
       { added, replaced: [...replaced.intersection(keyless)] },
-      writes,
+      watch,
       migrations.some(({ sql }) => /\bATTACH\s+PARTITION\b/i.test(sql)),
     ),
     fates: new Map(relations.map((relation) => [qualified(relation), survivors.get(relation.oid)])),
   };
-  return { ...outcome, warnings, inSource, rehearsal };
+  return { outcome, inSource, rehearsal };
 }

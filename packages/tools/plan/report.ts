@@ -30,14 +30,18 @@ export interface Plan {
   /** Postgres's error, if the migration would fail. No table is planned then. */
   refusal: string | null;
   refusedAt: { file: string; line: number; sqlState: string; saferWay: string | null } | null;
+  /** The tables on which Postgres would refuse the application's updates and deletes, from that line on or for a time. */
+  refusedWrites: { table: string; reason: string; file: string; line: number }[];
+  /** False if the shadow cannot show what some statement does on the source. A warning says which. */
+  complete: boolean;
   /** Tables that are not affected are omitted. */
   tables: TablePlan[];
   /** Risks that change no table's effect, and all that could not be rehearsed or checked. */
   warnings: string[];
 }
 
-export function planFails({ refusal, tables }: Plan, failOn?: "copy"): boolean {
+export function planFails({ refusal, refusedWrites, tables }: Plan, failOn?: "copy"): boolean {
   const fails = ({ effect, leftOut, bytes }: TablePlan): boolean =>
     effect === "pause" || leftOut || (failOn === "copy" && effect === "copy" && bytes > 0);
-  return refusal !== null || tables.some(fails);
+  return refusal !== null || refusedWrites.length > 0 || tables.some(fails);
 }

@@ -1,79 +1,121 @@
+// Runs the migrations on the shadow, and notes all that Postgres refuses and all that the shadow cannot show.
+import { someNames } from "../../common/finding.ts";
 import { refusedWrites } from "../../postgres/catalog/refused-writes.ts";
 import { newLabelWarning, refusedWritesWarning, wayAroundRefusal } from "./advice.ts";
 import type { Migration } from "./migration-files.ts";
 import type { Plan } from "./report.ts";
-import { isAboutRights, whatIsLacking, whySkipped } from "./shadow/differences.ts";
-import type { FileWatch } from "./shadow/file-watch.ts";
-import { extensionOf, missingExtension } from "./shadow/restore.ts";
-import type { ScriptRunner } from "./shadow/script-runner.ts";
-import type { Shadow, SourceFacts } from "./shadow/shadow.ts";
-import { toKeepWatching } from "./shadow/write-watch.ts";
-import { splitStatements } from "./statements.ts";
+import { extensionOf, missingExtension, type Refusal } from "./shadow/gaps.ts";
+import { isAboutRights } from "./shadow/migrator.ts";
+import type { Shadow } from "./shadow/prepare.ts";
+import type { Watch } from "./shadow/watch.ts";
+import { readScript, type Statement } from "./statements.ts";
 
-interface Stage {
-  shadow: Shadow;
-  runner: ScriptRunner;
-  facts: SourceFacts;
-  pipe: string;
-  unreadable: string[];
-  warnings: string[];
-  files: FileWatch;
+export type Outcome = Omit<Plan, "tables">;
+
+const ALREADY_THERE = "42710";
+/** What RAISE EXCEPTION and ASSERT give. */
+const RAISED_BY_CODE = /^P0/;
+
+/** These are for psql, which alone knows what to do with them. */
+function whyNotSent({ head, takesRows }: Statement): string | undefined {
+  if (head.startsWith("\\")) return "it is a command of psql's";
+  return takesRows ? "only psql can send its rows" : undefined;
 }
 
-/** Runs the migrations on the shadow, up to the first statement that Postgres refuses. */
-export async function runMigrations(
-  stage: Stage,
-  migrations: Migration[],
-): Promise<Pick<Plan, "refusal" | "refusedAt">> {
-  const { shadow, runner, facts, pipe, unreadable, warnings, files } = stage;
-  const readRefused = (): ReturnType<typeof refusedWrites> =>
-    shadow.database.session((session) => refusedWrites(session, pipe));
-  const known = new Set((await readRefused()).map(({ table }) => table));
-  let place = "";
-  runner.onCommit = async () => {
-    for (const { table, reason } of await readRefused()) {
-      if (!known.has(table)) warnings.push(refusedWritesWarning(table, reason, place));
-      known.add(table);
-    }
-  };
+class Run {
+  readonly outcome: Outcome = { refusal: null, refusedAt: null, refusedWrites: [], complete: true, warnings: [] };
+  readonly #shadow: Shadow;
+  readonly #watch: Watch;
+  /** Where the last statement that ran stands. */
+  #place = { file: "", line: 0 };
 
-  await files.look(true);
-  for (const { name, sql } of migrations) {
-    const statements = splitStatements(sql);
+  constructor(shadow: Shadow, watch: Watch) {
+    this.#shadow = shadow;
+    this.#watch = watch;
+  }
+
+  /** The application's writes meet the schema as each commit leaves it, whatever a later one mends. */
+  async watchRefusedWrites(pipe: string): Promise<void> {
+    const read = (): ReturnType<typeof refusedWrites> =>
+      this.#shadow.database.session((session) => refusedWrites(session, pipe));
+    const known = new Set((await read()).map(({ table }) => table));
+    this.#shadow.runner.onCommit = async () => {
+      for (const { table, reason } of await read()) {
+        if (known.has(table)) continue;
+        known.add(table);
+        this.outcome.refusedWrites.push({ table, reason, ...this.#place });
+        this.outcome.warnings.push(refusedWritesWarning(table, reason, `${this.#place.file}:${this.#place.line}`));
+      }
+    };
+  }
+
+  /** Returns whether Postgres would take all of it. */
+  async migrate({ name: file, sql }: Migration): Promise<boolean> {
+    const { statements, unclearDownAt } = readScript(sql);
+    if (statements.length === 0) this.outcome.warnings.push(`${file} has no statement to run.`);
+    if (unclearDownAt)
+      this.#cannotTell(
+        `${file}:${unclearDownAt} is taken to begin the way back, so the rest of the file is not planned. psql and most tools would run it.`,
+      );
     const end = { sql: "COMMIT", head: "COMMIT", line: statements.at(-1)?.line ?? 1 };
     for (const statement of [...statements, end]) {
-      const here = `${name}:${statement.line}`;
-      const skipped = whySkipped(statement, shadow);
-      if (isAboutRights(statement)) continue;
-      if (skipped) {
-        warnings.push(`${here} was not rehearsed, as ${skipped}.`);
-        continue;
-      }
-      runner.onNewLabel = () => void warnings.push(newLabelWarning(here));
-      const keepsRows = /^(VACUUM|CLUSTER)\b/.test(statement.head);
-      if (keepsRows) await files.look(false);
-      const refusal = await runner.run(statement);
-      if (keepsRows) await files.look(true);
-      place = here;
-      if (!refusal) {
-        for (const sql of toKeepWatching(statement)) await runner.run({ sql, head: "", line: 0 });
-        continue;
-      }
-      const extension = extensionOf(statement.sql);
-      if (extension && refusal.sqlState !== "42710" && facts.availableExtensions.includes(extension))
-        throw missingExtension(extension, refusal.message);
-      const lacking = whatIsLacking(statement, refusal, shadow, unreadable);
-      if (lacking) {
-        warnings.push(`${here} fails on the shadow, which lacks ${lacking}: ${refusal.message}`);
-        continue;
-      }
-      const { message, sqlState } = refusal;
-      return {
-        refusal: message,
-        refusedAt: { file: name, line: statement.line, sqlState, saferWay: wayAroundRefusal(message) },
-      };
+      const { line } = statement;
+      const refusal = await this.#rehearse(statement, `${file}:${line}`);
+      this.#place = { file, line };
+      if (!refusal) continue;
+      this.outcome.refusal = refusal.message;
+      this.outcome.refusedAt = { file, line, sqlState: refusal.sqlState, saferWay: wayAroundRefusal(refusal.message) };
+      return false;
     }
+    return true;
   }
-  await files.look(false);
-  return { refusal: null, refusedAt: null };
+
+  /** Returns a refusal that the source would give too. */
+  async #rehearse(statement: Statement, place: string): Promise<Refusal | undefined> {
+    const { runner, gaps, facts } = this.#shadow;
+    const unsent = whyNotSent(statement);
+    if (unsent) this.#cannotTell(`${place} was not rehearsed, as ${unsent}.`);
+    if (unsent || isAboutRights(statement)) {
+      gaps.addMadeBy(statement, place);
+      return undefined;
+    }
+
+    runner.onNewLabel = () => void this.outcome.warnings.push(newLabelWarning(place));
+    const { refusal, read } = await this.#watch.run(statement);
+    if (!refusal) {
+      if (read.length > 0)
+        this.#cannotTell(
+          `${place} reads ${someNames(read)}, whose rows the shadow lacks. It may do something else on the source.`,
+        );
+      return undefined;
+    }
+    const extension = extensionOf(statement.sql);
+    if (extension && refusal.sqlState !== ALREADY_THERE && facts.availableExtensions.includes(extension))
+      throw missingExtension(extension, refusal.message);
+    const objectsToRows = read.length > 0 && RAISED_BY_CODE.test(refusal.sqlState);
+    const lacking = objectsToRows ? "the source's rows" : gaps.explain(statement, refusal);
+    if (!lacking) return refusal;
+    this.#cannotTell(`${place} fails on the shadow, which lacks ${lacking}: ${refusal.message}`);
+    gaps.addMadeBy(statement, place);
+    return undefined;
+  }
+
+  #cannotTell(warning: string): void {
+    this.outcome.complete = false;
+    this.outcome.warnings.push(warning);
+  }
+}
+
+/** It stops at the first statement that Postgres would refuse. */
+export async function runMigrations(
+  shadow: Shadow,
+  watch: Watch,
+  pipe: string,
+  migrations: Migration[],
+): Promise<Outcome> {
+  const run = new Run(shadow, watch);
+  await run.watchRefusedWrites(pipe);
+  for (const migration of migrations) if (!(await run.migrate(migration))) break;
+  await watch.finish();
+  return run.outcome;
 }

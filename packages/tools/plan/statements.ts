@@ -1,10 +1,21 @@
-// Splits SQL into statements, as psql does. It knows quotes, comments and brackets, and leaves the grammar to Postgres.
+// Splits SQL into statements, as psql does. It knows quotes, comments and brackets, and leaves the grammar to the shadow,
+// which has the source's version. A parser such as libpg-query has the grammar of one version, and refuses a whole file
+// for one statement of another, for a command of psql's, which even pg_dump writes, or for the rows of a COPY.
 
 export interface Statement {
   sql: string;
   line: number;
   /** Its first words in capitals, without comments, such as `ALTER TABLE ONLY`. */
   head: string;
+  /** Whether it is a `COPY … FROM STDIN`. The rows that follow it are passed over. */
+  takesRows?: boolean;
+}
+
+export interface Script {
+  /** Without the way back, which some tools keep in the same file. */
+  statements: Statement[];
+  /** The line from which statements were left out as the way back, on the word of a comment that may be only that. */
+  unclearDownAt?: number;
 }
 
 const HEAD_WORDS = 8;
@@ -14,9 +25,10 @@ const TOKEN = /--[^\n]*|\/\*|\$(?:[\p{L}_][\p{L}\w]*)?\$|[eE]?'|"|[\p{L}\w][\p{L
 
 /** Drizzle's mark between statements. */
 const BREAKPOINT = /^--> statement-breakpoint/;
-/** dbmate, goose, sql-migrate, node-pg-migrate and tern keep the way back in the same file. */
-const DOWN_SECTION =
-  /^--\s*((migrate:down|\+goose down|\+migrate down|-- create above \/ drop below)\b|down migration\s*$)/i;
+/** The marks of dbmate, goose, sql-migrate and tern. */
+const DOWN_MARK = /^--\s*(migrate:down|\+goose down|\+migrate down|-- create above \/ drop below)\b/i;
+/** node-pg-migrate's marks are plain words, which anyone may write. It heeds the second only after the first. */
+const [UP_WORDS, DOWN_WORDS] = [/^--\s*up migration\b/i, /^--\s*down migration\s*$/i];
 
 function indexAfter(text: string, closing: RegExp, from: number, ends: (found: string) => boolean): number {
   closing.lastIndex = from;
@@ -35,25 +47,37 @@ function endOf(token: string, text: string, from: number): number {
 }
 
 /** A command of psql's own, such as `\set`, comes back as a statement whose head starts with a backslash. */
-export function splitStatements(text: string): Statement[] {
+export function readScript(text: string): Script {
   const statements: Statement[] = [];
   const tokens = new RegExp(TOKEN);
   let [words, start, last, depth] = [[] as string[], -1, 0, 0];
-  let [line, counted, inRoutineBody] = [1, 0, false];
+  let [line, counted, inRoutineBody, sawUp] = [1, 0, false, false];
+  const lineAt = (index: number): number => {
+    for (; counted < index; counted++) if (text[counted] === "\n") line++;
+    return line;
+  };
   const finish = (): void => {
     if (start < 0) return;
-    for (; counted < start; counted++) if (text[counted] === "\n") line++;
-    statements.push({ sql: text.slice(start, last), line, head: words.slice(0, HEAD_WORDS).join(" ") });
+    const takesRows = words[0] === "COPY" && words.includes("STDIN");
+    statements.push({
+      sql: text.slice(start, last),
+      line: lineAt(start),
+      head: words.slice(0, HEAD_WORDS).join(" "),
+      takesRows,
+    });
     [words, start, depth, inRoutineBody] = [[], -1, 0, false];
+    if (takesRows) tokens.lastIndex = indexAfter(text, /^\\\.\r?$/gm, tokens.lastIndex, () => true);
   };
-  for (let found = tokens.exec(text); found && !DOWN_SECTION.test(found[0]); found = tokens.exec(text)) {
+  for (let found = tokens.exec(text); found && !DOWN_MARK.test(found[0]); found = tokens.exec(text)) {
     const [token] = found;
     tokens.lastIndex = endOf(token, text, tokens.lastIndex);
-    if (BREAKPOINT.test(token) || (token === ";" && depth <= 0) || token.startsWith("\\")) {
-      const takesRows = words[0] === "COPY" && words.includes("STDIN");
+    sawUp ||= UP_WORDS.test(token);
+    if (sawUp && DOWN_WORDS.test(token)) {
       finish();
-      if (takesRows) tokens.lastIndex = indexAfter(text, /^\\\.\r?$/gm, tokens.lastIndex, () => true);
+      const hasMore = readScript(text.slice(tokens.lastIndex)).statements.length > 0;
+      return { statements, unclearDownAt: hasMore ? lineAt(found.index) : undefined };
     }
+    if (BREAKPOINT.test(token) || (token === ";" && depth <= 0) || token.startsWith("\\")) finish();
     if (token.startsWith("--") || token === "/*" || (token === ";" && start < 0)) continue;
     const word = token.toUpperCase();
     // The body of `BEGIN ATOMIC … END` has statements of its own, in which CASE has an END too.
@@ -66,5 +90,5 @@ export function splitStatements(text: string): Statement[] {
     if (token.startsWith("\\")) finish();
   }
   finish();
-  return statements;
+  return { statements };
 }

@@ -50,47 +50,48 @@ test("a file that is missing or not UTF-8 is named with the fix", async () => {
   expect((await walhouse(env, "plan", "absent.sql")).output).toMatch(/no file absent.sql/);
 });
 
-test("a shadow that is the source, or is not empty, is refused and left alone", async () => {
-  const { pipe } = await beforeFirstDeploy();
-  await using shadow = await lendShadow(pipe);
-  const respelled = pipe.env.WALHOUSE_POSTGRES_URL.replace("127.0.0.1", "localhost");
-  await expect(pipe.api.plan("DROP TABLE t", { shadowUrl: respelled })).rejects.toThrow(/source's own database/);
-  await shadow.query("CREATE TABLE mine (n int)");
-  await expect(pipe.api.plan("DROP TABLE t", { shadowUrl: shadow.url })).rejects.toThrow(
-    /not empty: it has the table public.mine/,
-  );
-  expect([await shadow.query("TABLE mine"), await pipe.postgres("TABLE t")]).toEqual([[], [["1", "1"]]]);
+test("empty input fails, and a file of comments alone is named", async () => {
+  const { dir, env } = await beforeFirstDeploy({ "empty.sql": "\n", "comment.sql": "-- This is an empty migration." });
+  expect(await walhouse(env, "plan", path.join(dir, "empty.sql"))).toMatchObject({
+    code: 1,
+    output: expect.stringMatching(/the input is empty/),
+  });
+  expect(await walhouse(env, "plan", path.join(dir, "comment.sql"))).toMatchObject({
+    code: 0,
+    output: expect.stringMatching(/comment.sql has no statement/),
+  });
 });
 
-test("on a lent shadow nothing reaches its server, and all that is made there goes again", async () => {
-  const { pipe } = await beforeFirstDeploy();
-  await using shadow = await lendShadow(pipe);
-  const sql = `ALTER DATABASE ${pipe.name} SET work_mem = '1MB'; DO $$ BEGIN CREATE ROLE ${pipe.name}; END $$;
-    CREATE EXTENSION hstore; CREATE SCHEMA s; CREATE TYPE pair AS (a int); CREATE STATISTICS both_columns ON id, n FROM t;
-    CREATE FUNCTION f() RETURNS int RETURN 1; ALTER TABLE t OWNER TO ${pipe.name}; ALTER TABLE t ADD h hstore`;
-  for (const _ of ["once", "again"]) {
-    const plan = await pipe.api.plan(sql, { shadowUrl: shadow.url });
-    expect([effectsOf(plan), plan.warnings.length]).toEqual([["public.t alter"], 3]);
-  }
-  const changed = `SELECT FROM pg_roles WHERE rolname = current_database()
-    UNION ALL SELECT FROM pg_db_role_setting JOIN pg_database d ON d.oid = setdatabase WHERE datname = current_database()`;
-  expect(await pipe.postgres(changed)).toEqual([]);
+test("a plan that cannot tell, or that leaves writes refused for a time, does not say that nothing changes", async () => {
+  const { dir, env } = await beforeFirstDeploy({
+    "rows.sql": "DO $$ BEGIN IF EXISTS (SELECT FROM t) THEN ALTER TABLE t DROP n; END IF; END $$",
+    "key/1.sql": "ALTER TABLE t DROP CONSTRAINT t_pkey",
+    "key/2.sql": "ALTER TABLE t ADD PRIMARY KEY (id)",
+  });
+  const [rows, key] = [await walhouse(env, "plan", `${dir}/rows.sql`), await walhouse(env, "plan", `${dir}/key`)];
+  expect(rows).toMatchObject({ code: 0, output: expect.stringMatching(/rows.sql:1 reads public.t.*cannot tell/s) });
+  expect(key).toMatchObject({ code: 1, output: expect.stringMatching(/1.sql:1.*fails: .*writes to public.t/s) });
+  expect(rows.output + key.output).not.toContain("No changes");
 });
 
 test("an extension that the shadow cannot have is named, if a replicated table needs it", async () => {
   const { pipe } = await beforeFirstDeploy();
-  await using shadow = await lendShadow(pipe);
+  await using shadow = await lendShadow();
   await pipe.postgres(
     "CREATE EXTENSION hstore; UPDATE pg_extension SET extname = 'only_there' WHERE extname = 'hstore'",
   );
-  expect((await pipe.api.plan("", { shadowUrl: shadow.url })).warnings).toEqual([expect.stringMatching(/only_there/)]);
+  expect((await pipe.api.plan("SELECT 1", { shadowUrl: shadow.url })).warnings).toEqual([
+    expect.stringMatching(/only_there/),
+  ]);
   await pipe.postgres("ALTER TABLE t ADD h hstore");
-  await expect(pipe.api.plan("", { shadowUrl: shadow.url })).rejects.toThrow(/extension only_there.*Install it/);
+  await expect(pipe.api.plan("SELECT 1", { shadowUrl: shadow.url })).rejects.toThrow(
+    /extension only_there.*Install it/,
+  );
 });
 
 test.for(["SIGINT", "SIGKILL"])("after %s, no folder and nothing in the shadow is left", async (signal) => {
-  const { pipe, env, temporary } = await beforeFirstDeploy();
-  await using shadow = await lendShadow(pipe);
+  const { env, temporary } = await beforeFirstDeploy();
+  await using shadow = await lendShadow();
   const child = spawn(process.execPath, [CLI, "plan"], {
     env: { ...process.env, ...env, WALHOUSE_SHADOW_URL: shadow.url },
   });
@@ -101,6 +102,7 @@ test.for(["SIGINT", "SIGKILL"])("after %s, no folder and nothing in the shadow i
   await once(child, "exit");
   const left = async () => [
     ...temporary(),
+    ...(await shadow.query("SELECT rolname FROM pg_roles WHERE rolname ~ '^walhouse_plan'")),
     ...(await shadow.query("SELECT relname FROM pg_class WHERE relnamespace = 'public'::regnamespace")),
   ];
   await expect.poll(left, { timeout: signal === "SIGINT" ? 1000 : 60_000 }).toEqual([]);

@@ -1,6 +1,6 @@
 import { expect, onTestFinished, test } from "vitest";
 import { sealSql } from "../../../packages/clickhouse/ddl/tables.ts";
-import { createPipe } from "../../../packages/index.ts";
+import { createPipe, planFails } from "../../../packages/index.ts";
 import { begin, migrate, tablesOf } from "../../support/expectations.ts";
 import { newPipe } from "../../support/new-pipe.ts";
 import { effectsOf, lendShadow } from "../../support/shadow.ts";
@@ -11,7 +11,7 @@ const SHOP = `CREATE TABLE orders (id int PRIMARY KEY, gone int, total int, note
 async function shop(settings = {}, sql = SHOP) {
   const pipe = await newPipe(settings);
   await begin(pipe, sql);
-  const shadow = await lendShadow(pipe);
+  const shadow = await lendShadow();
   onTestFinished(() => shadow[Symbol.asyncDispose]());
   return { pipe, shadow, plan: (migration) => pipe.api.plan(migration, { shadowUrl: shadow.url }) };
 }
@@ -179,25 +179,52 @@ test("a table that is swapped in counts with the rows of the one that it replace
   expect((await plan(swap(""))).tables).toMatchObject([{ rows: 0 }]);
 });
 
-test("what fails only on the shadow is a warning, and nothing leaves it", async () => {
-  const { pipe, plan } = await shop(
+test("what fails only on the shadow is a warning", async () => {
+  const { plan } = await shop(
     {},
-    `${SHOP}; CREATE EXTENSION dblink; CREATE TABLE stock (shop int PRIMARY KEY REFERENCES shops DEFERRABLE INITIALLY DEFERRED)`,
+    `${SHOP}; CREATE TABLE stock (shop int PRIMARY KEY REFERENCES shops DEFERRABLE INITIALLY DEFERRED)`,
   );
-  await pipe.postgres(`CREATE FUNCTION wipe() RETURNS text LANGUAGE plpgsql
-    AS $$ BEGIN RETURN dblink_exec('${pipe.env.WALHOUSE_POSTGRES_URL}', 'DELETE FROM orders'); END $$`);
-  const { tables, warnings } = await plan(`ALTER TABLE shops ADD name text;
+  const { tables, warnings, complete } = await plan(`ALTER TABLE shops ADD name text;
     SET ROLE pg_monitor; INSERT INTO stock VALUES (1);
-    SELECT wipe();
-    SELECT pg_terminate_backend(0);
+    CREATE FUNCTION noted() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN END'; CREATE EVENT TRIGGER audit ON sql_drop EXECUTE FUNCTION noted();
+    DROP EVENT TRIGGER audit;
     CREATE TYPE e AS ENUM ('a'); COMMIT; ALTER TYPE e ADD VALUE 'b'; SELECT 'b'::e`);
-  expect(tables).toMatchObject([{ table: "public.shops", effect: "alter" }]);
+  expect([tables, complete]).toMatchObject([[{ table: "public.shops", effect: "alter" }], false]);
   expect(warnings).toEqual(
-    [/:2 .*lacks the source's rows/, /:3 .*other servers/, /:4 was not rehearsed/, /:5 uses an enum label/].map(
-      (text) => expect.stringMatching(text),
-    ),
+    [
+      /:2 .*lacks the source's rows/,
+      /:3 .*permission denied/,
+      /:4 .*what .*:3 would make/,
+      /:5 uses an enum label/,
+    ].map((text) => expect.stringMatching(text)),
   );
-  expect(await pipe.postgres("SELECT count(*) FROM orders")).toEqual([["500"]]);
+});
+
+test("a plan is incomplete if code reads a table, however it does, and not if it reads only the catalog", async () => {
+  const { plan } = await shop(
+    {},
+    `${SHOP}; CREATE FUNCTION tenants() RETURNS SETOF int LANGUAGE sql AS 'SELECT id FROM shops WHERE id = 1';
+     CREATE PROCEDURE batches() LANGUAGE plpgsql AS 'BEGIN COMMIT; PERFORM FROM orders; COMMIT; END'`,
+  );
+  const cases = {
+    "DO $$ DECLARE n int; BEGIN FOR n IN SELECT tenants() LOOP EXECUTE format('DROP TABLE t%s', n); END LOOP; END $$": false,
+    "DO $$ BEGIN IF NOT EXISTS (SELECT FROM orders) THEN DROP TABLE orders; END IF; END $$": false,
+    "DO $$ BEGIN ASSERT (SELECT count(*) FROM orders) > 0; END $$": false,
+    "CALL batches()": false,
+    "-- Up Migration\nSELECT 1;\n-- Down Migration\nDROP TABLE orders": false,
+    "UPDATE orders SET total = 0; COMMIT; DO $$ BEGIN IF EXISTS (SELECT FROM pg_class) THEN ALTER TABLE shops ADD n int; END IF; END $$": true,
+  };
+  for (const [sql, complete] of Object.entries(cases))
+    expect(await plan(sql), sql).toMatchObject({ refusal: null, complete });
+});
+
+test("a key that is gone only inside a transaction refuses no write", async () => {
+  const { plan } = await shop({ keyless: "replicate" });
+  const drop = "ALTER TABLE orders DROP CONSTRAINT orders_pkey";
+  expect(planFails(await plan(`${drop}; ALTER TABLE orders ADD PRIMARY KEY (id)`))).toBe(false);
+  // A poll would move the table to the publication for appends, but only after a time.
+  const dropped = await plan(drop);
+  expect([planFails(dropped), dropped.refusedWrites]).toMatchObject([true, [{ table: "public.orders", line: 1 }]]);
 });
 
 test("with no state, as in CI, a deployed pipe's tables are still known, with their projections", async () => {

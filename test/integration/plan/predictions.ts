@@ -114,7 +114,7 @@ export async function checkPredictions(stackEnv, seed, count, tally) {
   );
   const database = await Database.connect(pipe.env.WALHOUSE_POSTGRES_URL);
   try {
-    await using shadow = await lendShadow(pipe);
+    await using shadow = await lendShadow();
     await database.query(`${SETUP}; ${FUNCTIONS}`);
     for (const name of TABLE_NAMES.slice(0, 2))
       await database.run(createTable(name, random, { secret: name === "t0" }));

@@ -1,19 +1,20 @@
+// Makes the shadow: a database with the source's schema and publications, and none of its rows.
 import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
 import pg from "pg";
+import { WalhouseError } from "../../../common/errors.ts";
 import { findPrograms } from "../../../dev/postgres-bin.ts";
 import { clientConfig } from "../../../postgres/connection/config.ts";
 import { postgresError } from "../../../postgres/connection/errors.ts";
 import type { Source } from "../../../postgres/connection/source.ts";
 import type { Settings } from "../../../settings/schema.ts";
 import { qualified } from "../../../settings/table-names.ts";
-import { hireJanitor } from "./janitor.ts";
-import { borrowShadow } from "./lent-shadow.ts";
-import { dumpSchema, libpqEnv, unreadableTables } from "./programs.ts";
-import { type RestoreFailure, restoreSchema } from "./restore.ts";
+import { readScript } from "../statements.ts";
+import { dumpSchema, libpqEnv, unreadableTables } from "./dump.ts";
+import { extensionOf, Gaps, missingExtension, type Refusal } from "./gaps.ts";
 import { ScriptRunner } from "./script-runner.ts";
-import { type Shadow, SOURCE_FACTS, type SourceFacts, shadowConfig, startShadow } from "./shadow.ts";
+import { borrowShadow, factsOf, hireJanitor, type ServerFacts, startShadow } from "./server.ts";
 
 export interface ShadowRequest {
   settings: Settings;
@@ -23,20 +24,73 @@ export interface ShadowRequest {
   signal?: AbortSignal;
 }
 
-export interface PreparedShadow {
-  shadow: Shadow;
-  facts: SourceFacts;
-  /** A connection with the source's settings, and none of walhouse's own. */
+interface RestoreFailure extends Refusal {
+  extension?: string;
+}
+
+export interface Shadow {
+  /** For walhouse's own queries. */
+  database: Source;
+  /** The migrator's connection, with the source's settings and none of walhouse's own. */
   client: pg.Client;
+  runner: ScriptRunner;
+  gaps: Gaps;
+  /** The source's. */
+  facts: ServerFacts;
   /** What it lacks of the source's schema. */
   failures: RestoreFailure[];
   unreadable: string[];
 }
 
-/** Makes the shadow, and gives it the source's schema. All that must be undone goes onto `cleanUp`. */
-export async function prepareShadow(request: ShadowRequest, cleanUp: AsyncDisposableStack): Promise<PreparedShadow> {
+/** The first are psql's commands. A user mapping holds a password of the source's. */
+const NOT_RESTORED = /^(\\|CREATE USER MAPPING )/;
+
+/** A dump leaves materialized views unfilled, and Postgres would refuse to read or concurrently refresh those. */
+const FILL_VIEWS = `DO $$ DECLARE view regclass; BEGIN
+  FOR view IN SELECT oid FROM pg_class WHERE relkind = 'm' ORDER BY oid LOOP
+    BEGIN EXECUTE 'REFRESH MATERIALIZED VIEW ' || view; EXCEPTION WHEN OTHERS THEN NULL; END;
+  END LOOP; END $$`;
+
+/** It goes on past what fails, since providers fill databases with extensions that most tables do not need. */
+async function restoreSchema(runner: ScriptRunner, gaps: Gaps, dump: string): Promise<RestoreFailure[]> {
+  const failures: RestoreFailure[] = [];
+  for (const statement of readScript(`${dump}\nRESET ALL; ${FILL_VIEWS}`).statements) {
+    const refusal = NOT_RESTORED.test(statement.head) ? undefined : await runner.runAlone(statement);
+    // A newer pg_dump sets what an older server does not know.
+    if (!refusal || /^(SET|COMMENT) /.test(statement.head)) continue;
+    failures.push({ ...refusal, extension: extensionOf(statement.sql) });
+    gaps.addMadeBy(statement, "a statement of the source's schema");
+  }
+  return failures;
+}
+
+/** For a restore that has left out something that the plan depends on. */
+export function incompleteRestore(lacking: string, failures: RestoreFailure[]): WalhouseError {
+  const extensions = failures.flatMap(({ extension }) => extension ?? []);
+  const [first] = failures;
+  if (first && extensions.length > 0) return missingExtension(extensions.join(" or "), `${lacking} needs it`);
+  const cause = first?.message ?? "this role may not read it, or it was changed meanwhile";
+  return new WalhouseError("SHADOW_UNFIT", `${lacking} could not be restored to the shadow database: ${cause}`);
+}
+
+async function connect(
+  config: pg.ClientConfig,
+  cleanUp: AsyncDisposableStack,
+  signal?: AbortSignal,
+): Promise<pg.Client> {
+  signal?.throwIfAborted();
+  const client = new pg.Client(config).on("error", () => {});
+  const hangUp = (): void => void client.connection.stream.destroy();
+  cleanUp.defer(hangUp);
+  signal?.addEventListener("abort", hangUp, { once: true });
+  await client.connect().catch((error: unknown) => Promise.reject(postgresError(error)));
+  return client;
+}
+
+/** All that must be undone goes onto `cleanUp`. */
+export async function prepareShadow(request: ShadowRequest, cleanUp: AsyncDisposableStack): Promise<Shadow> {
   const { settings, source, postgresUrl, shadowUrl, signal } = request;
-  const facts = await source.session((session) => session.one<SourceFacts>(SOURCE_FACTS));
+  const facts = await factsOf(source);
   const unreadable = await source.session(unreadableTables);
   const bin = await findPrograms(facts.major, shadowUrl ? "client" : "server");
   const dir = fs.mkdtempSync(path.join(os.tmpdir(), "walhouse-plan-"));
@@ -51,16 +105,19 @@ export async function prepareShadow(request: ShadowRequest, cleanUp: AsyncDispos
     dumpSchema(bin, env, unreadable, signal),
   ] as const;
   await Promise.allSettled(both);
-  const [shadow, dump] = await Promise.all(both);
+  const [server, dump] = await Promise.all(both);
 
-  signal?.throwIfAborted();
-  const client = new pg.Client(shadowConfig(shadow.url)).on("error", () => {});
-  const hangUp = (): void => void client.connection.stream.destroy();
-  cleanUp.defer(hangUp);
-  signal?.addEventListener("abort", hangUp, { once: true });
-  await client.connect().catch((error: unknown) => Promise.reject(postgresError(error)));
-  const failures = await restoreSchema(new ScriptRunner(client), dump);
+  const administrator = await connect(server.administrator, cleanUp, signal);
+  const client = await connect(server.migrator, cleanUp, signal);
+  const gaps = new Gaps();
+  gaps.add(["postgres", ...facts.roles], "the source's roles");
+  gaps.add(
+    unreadable.map(({ name }) => name),
+    "the tables that this role may not read",
+  );
+  const runner = new ScriptRunner({ migrator: client, administrator }, gaps);
+  const failures = await restoreSchema(runner, gaps, dump);
   const likeSource = "SELECT set_config('search_path', $1, false), set_config('TimeZone', $2, false)";
   await client.query(likeSource, [facts.searchPath, facts.timeZone]);
-  return { shadow, facts, client, failures, unreadable: unreadable.map(qualified) };
+  return { database: server.database, client, runner, gaps, facts, failures, unreadable: unreadable.map(qualified) };
 }

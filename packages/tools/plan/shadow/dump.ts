@@ -1,4 +1,4 @@
-// pg_dump and psql, which take their connection from the environment and so keep the password off the command line.
+// Reads the source's schema with pg_dump.
 import fs from "node:fs";
 import path from "node:path";
 import { text } from "node:stream/consumers";
@@ -7,7 +7,7 @@ import { WalhouseError } from "../../../common/errors.ts";
 import { spawnTethered } from "../../../dev/tether.js";
 import { quoteTable, type Session } from "../../../postgres/connection/session.ts";
 
-/** libpq reads its CAs from a file, which goes into `dir`. */
+/** The environment keeps the password off a program's command line. libpq reads its CAs from a file, which goes into `dir`. */
 export function libpqEnv(config: ClientConfig, dir: string): NodeJS.ProcessEnv {
   const { host, port, user, password, database, options, ssl } = config;
   const tls = typeof ssl === "object" ? ssl : undefined;
