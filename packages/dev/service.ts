@@ -43,8 +43,8 @@ function launch({ dir }: Site, { name, command, ...options }: Program) {
 
   const failure = (what: string): WalhouseError => {
     const text = fs.existsSync(logFile) ? fs.readFileSync(logFile).subarray(logStart).toString() : "";
-    const tail = text.trim().split("\n").slice(-LOG_LINES_SHOWN).join("\n");
-    return new WalhouseError("LOCAL_STACK_FAILED", `The local ${name} ${what}. The end of ${logFile}:\n${tail}`);
+    const tail = text.trim().split("\n").slice(-LOG_LINES_SHOWN).join(" | ");
+    return new WalhouseError("LOCAL_STACK_FAILED", `The local ${name} ${what}. The end of ${logFile}: ${tail}`);
   };
   const isAlive = (): boolean => child.exitCode === null && child.signalCode === null;
   return { child, exited, failure, isAlive, state: "starting" as "starting" | "ready" | "stopping" };

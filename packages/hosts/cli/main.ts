@@ -8,7 +8,7 @@ import { pause, refresh, resume, run, sync, tearDown } from "./commands/run.ts";
 import { check, init, setup } from "./commands/setup.ts";
 import { status } from "./commands/status.ts";
 import { verify } from "./commands/verify.ts";
-import { complain, terminalTelemetry } from "./terminal.ts";
+import { complain, remarkStack, terminalTelemetry } from "./terminal.ts";
 
 /** The engine is loaded only when a command runs, since the clients take a while to import. */
 function withPipe<Args extends unknown[]>(
@@ -66,5 +66,5 @@ growHeapFreely();
 await program.parseAsync().catch((error: unknown) => {
   const problem = toProblem(error);
   complain(explain(problem));
-  if (problem.code === "INTERNAL") console.error(error instanceof WalhouseError ? (error.cause ?? error) : error);
+  if (problem.code === "INTERNAL") remarkStack(error instanceof WalhouseError ? (error.cause ?? error) : error);
 });

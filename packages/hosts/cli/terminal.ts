@@ -1,14 +1,25 @@
 import { styleText } from "node:util";
-import type { Finding } from "../../common/finding.ts";
+import { type Finding, readFix } from "../../common/finding.ts";
 import type { Telemetry } from "../../common/metrics.ts";
-
-/** Names come from the database, and must not be able to steer the terminal. */
-const printable = (text: string): string => text.replace(/[^\P{Cc}\n]/gu, (char) => JSON.stringify(char).slice(1, -1));
+import { printable, printableSql } from "../../common/printable.ts";
 
 export type Colour = "bold" | "dim" | "green" | "red" | "yellow";
 
+/** Prints exactly one line, whatever the text holds. */
 export function say(text = "", colour?: Colour): void {
   console.log(colour ? styleText(colour, printable(text)) : printable(text));
+}
+
+/** For text whose line breaks are all walhouse's own. */
+export function sayLines(text: string): void {
+  for (const line of text.split("\n")) say(line);
+}
+
+export const sayJson = (value: unknown): void => sayLines(JSON.stringify(value, null, 2));
+
+/** A fix that is SQL can be pasted as it is shown. */
+export function sayFix(indent: number, fix: string | null | undefined, colour?: Colour): void {
+  if (fix) say(`${" ".repeat(indent)}Fix: ${readFix(fix).sql ? printableSql(fix) : fix}`, colour);
 }
 
 /** Prints to stderr. */
@@ -20,6 +31,13 @@ export function remark(text: string, colour?: Colour): void {
 export function complain(text: string): void {
   remark(text, "red");
   process.exitCode = 1;
+}
+
+/** Prints where an unforeseen error came from. Its stack starts with its message, which is outside text too. */
+export function remarkStack(error: unknown): void {
+  if (!(error instanceof Error)) return;
+  remark(String(error));
+  for (const frame of error.stack?.split("\n").slice(error.message.split("\n").length) ?? []) remark(frame);
 }
 
 /** Metrics are for CloudWatch. In a terminal, the log lines and `status` tell the same. */
@@ -44,23 +62,24 @@ export function sayFinding({
   fix,
 }: Pick<Finding, "level" | "message"> & { fix?: string | null }): void {
   say(`  ${level.padEnd(9)} ${message}`, COLOURS[level]);
-  if (fix) say(`  ${"".padEnd(9)} Fix: ${fix}`);
+  sayFix(12, fix);
 }
 
-/** Returns a function that prints a line of progress, at most every two seconds. */
-export function progressLine(): (text: string) => void {
+/** Returns a function that prints lines of progress, at most every two seconds. */
+export function progressLines(): (...lines: string[]) => void {
   let lastMs = Date.now();
-  return (text) => {
-    if (!text || Date.now() - lastMs < 2000) return;
+  return (...lines) => {
+    if (lines.length === 0 || Date.now() - lastMs < 2000) return;
     lastMs = Date.now();
-    say(text, "dim");
+    for (const line of lines) say(line, "dim");
   };
 }
 
 export const count = (value: number): string => value.toLocaleString("en");
 
 /** Pads each cell to its column's width. */
-export function alignRows(rows: string[][]): string[] {
+export function alignRows(cells: string[][]): string[] {
+  const rows = cells.map((row) => row.map(printable));
   const widths = rows[0]?.map((_, column) => Math.max(...rows.map((row) => row[column]?.length ?? 0))) ?? [];
   return rows.map((row) => row.map((cell, column) => cell.padEnd(widths[column] ?? 0)).join("  "));
 }

@@ -1,4 +1,5 @@
 import type { Finding } from "../../common/finding.ts";
+import { printable, printableSql } from "../../common/printable.ts";
 import type { Preflight } from "./check.ts";
 
 /** What `check --json` prints. Every key is always there. */
@@ -26,16 +27,7 @@ export function checkReport(preflight: Preflight): CheckReport {
   return { ready: findings.every(({ level }) => level !== "error"), findings };
 }
 
-const hex = (char: string): string => char.charCodeAt(0).toString(16).padStart(4, "0");
-
-/** A name may hold a line break, which would end the comment and make the rest of the name a statement. */
-const comment = (text: string): string => `-- ${text.replace(/\p{Cc}/gu, (char) => `\\u${hex(char)}`)}`;
-
-/** Spells a name that holds control characters in Postgres's escapes, so that it survives a terminal. */
-const escapeNames = (sql: string): string =>
-  sql.replace(/'(?:[^']|'')*'|"(?:[^"]|"")*"/g, (quoted) =>
-    /\p{Cc}/u.test(quoted) ? `U&${quoted.replace(/[\\\p{Cc}]/gu, (char) => `\\${hex(char)}`)}` : quoted,
-  );
+const comment = (text: string): string => `-- ${printable(text)}`;
 
 /** A script for psql. Whatever cannot run there, which includes all SQL for ClickHouse, is a comment. */
 export function fixScript({ findings }: CheckReport): string {
@@ -45,7 +37,7 @@ export function fixScript({ findings }: CheckReport): string {
     const lines = [comment(`${level}: ${message}`)];
     if (side === "postgres" && sql) {
       if (fix?.startsWith(`${sql} -- `)) lines.push(comment(`(${fix.slice(sql.length + 4)})`));
-      lines.push(written.has(sql) ? comment("Mended above.") : escapeNames(sql));
+      lines.push(written.has(sql) ? comment("Mended above.") : printableSql(sql));
       written.add(sql);
     } else if (fix) lines.push(comment(`${sql ? "Run on ClickHouse" : "Fix"}: ${fix}`));
     return [lines.join("\n")];

@@ -47,7 +47,10 @@ async function sideBySide({ services }: Host): Promise<void> {
 
 async function tour(host: Host): Promise<void> {
   const [{ services }, pipe] = [host, new Pipe(host)];
-  const step = (text: string): void => say(`\n${text}`, "bold");
+  const step = (text: string): void => {
+    say();
+    say(text, "bold");
+  };
   step("1. Load a small shop, and replicate it");
   await services.source.query(SHOP);
   await pipe.setup();

@@ -3,7 +3,7 @@ import { type Migration, readMigration, readMigrationFiles } from "../../../tool
 import { planFails } from "../../../tools/plan/report.ts";
 import type { Pipe } from "../../process/pipe.ts";
 import { planLines } from "../plan-report.ts";
-import { say, stopSignal } from "../terminal.ts";
+import { say, sayJson, stopSignal } from "../terminal.ts";
 
 const INTERRUPTED = 130;
 
@@ -29,7 +29,7 @@ export async function plan(
   void stopSignal().then(() => interruption.abort());
   try {
     const result = await pipe.plan(migrations, { signal: interruption.signal });
-    if (json) console.log(JSON.stringify(result, null, 2));
+    if (json) sayJson(result);
     else for (const line of planLines(result)) say(...line);
     if (planFails(result, failOn)) process.exitCode = 1;
   } catch (error) {

@@ -7,7 +7,7 @@ import { stopsSetup } from "../../../common/finding.ts";
 import { DEFAULT_SETTINGS_FILE } from "../../../settings/file.ts";
 import { type CheckReport, fixScript } from "../../../tools/check/report.ts";
 import type { Pipe } from "../../process/pipe.ts";
-import { complain, remark, say, sayFinding } from "../terminal.ts";
+import { complain, remark, say, sayFinding, sayJson, sayLines } from "../terminal.ts";
 
 /** Only one that is installed beside the project can be named by a path that others have too. */
 function schemaFor(file: string): string | undefined {
@@ -31,8 +31,9 @@ export async function init(pipe: Pipe): Promise<void> {
   }
   remark(`Wrote ${file}, for ${settings.tables?.join(", ")}.`, "green");
   for (const note of notes) remark(note, "yellow");
-  remark("Have a DBA run this script. Then run `walhouse check` and `walhouse setup`.\n");
-  say(script);
+  remark("Have a DBA run this script. Then run `walhouse check` and `walhouse setup`.");
+  remark("");
+  sayLines(script);
 }
 
 const MOST_TABLES_LISTED = 20;
@@ -48,8 +49,8 @@ function sayFindings({ findings }: CheckReport): void {
 
 export async function check(pipe: Pipe, options: { json?: boolean; sql?: boolean }): Promise<void> {
   const report = await pipe.check();
-  if (options.json) say(JSON.stringify(report, null, 2));
-  else if (options.sql) say(fixScript(report));
+  if (options.json) sayJson(report);
+  else if (options.sql) sayLines(fixScript(report));
   else {
     sayFindings(report);
     if (report.ready) say("Ready.", "green");

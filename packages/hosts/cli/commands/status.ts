@@ -3,7 +3,7 @@ import { describeTransaction } from "../../../engine/stream/transactions.ts";
 import type { Status } from "../../../tools/status/status.ts";
 import type { TableStatus } from "../../../tools/status/table-status.ts";
 import type { Pipe } from "../../process/pipe.ts";
-import { alignRows, count, say } from "../terminal.ts";
+import { alignRows, count, say, sayFix, sayJson } from "../terminal.ts";
 
 const RECENT_CHANGES = 5;
 
@@ -68,12 +68,14 @@ function headline({ name, paused, lagSeconds, slotBytes, queueDepth, sourceProbl
 
 export async function status(pipe: Pipe, { json }: { json?: boolean }): Promise<void> {
   const state = await pipe.status();
-  if (json) return console.log(JSON.stringify(state, null, 2));
+  if (json) return sayJson(state);
   say(headline(state), "bold");
   if (state.sourceProblem) say(explain(state.sourceProblem), "red");
   for (const error of state.errors) say(`${error.function} failed at ${error.at}: ${explain(error)}`, "red");
-  for (const { table, reason, fix } of state.refusedWrites)
-    say(`Postgres refuses updates and deletes on ${table}: ${reason}\n    Fix: ${fix}`, "red");
+  for (const { table, reason, fix } of state.refusedWrites) {
+    say(`Postgres refuses updates and deletes on ${table}: ${reason}`, "red");
+    sayFix(4, fix, "red");
+  }
   if (state.longTransaction)
     say(
       `The slot keeps its WAL, and reads it again, until ${describeTransaction(state.longTransaction)} ends.`,
@@ -87,6 +89,8 @@ export async function status(pipe: Pipe, { json }: { json?: boolean }): Promise<
     for (const line of details(table)) say(`    ${line}`);
     for (const line of recentChanges(table)) say(`    ${line}`, "dim");
   }
-  for (const { table, reason, fix } of state.leftOut)
-    say(`left out  ${table}: ${reason}${fix ? `\n    Fix: ${fix}` : ""}`, "yellow");
+  for (const { table, reason, fix } of state.leftOut) {
+    say(`left out  ${table}: ${reason}`, "yellow");
+    sayFix(4, fix, "yellow");
+  }
 }

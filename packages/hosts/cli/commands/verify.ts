@@ -1,6 +1,6 @@
 import type { Difference, TableVerdict } from "../../../tools/verify/command.ts";
 import type { Pipe } from "../../process/pipe.ts";
-import { complain, count, progressLine, say } from "../terminal.ts";
+import { complain, count, progressLines, say } from "../terminal.ts";
 
 const MEANINGS = {
   missing: "is missing in ClickHouse",
@@ -35,7 +35,7 @@ function sayVerdict(verdict: TableVerdict): void {
 }
 
 export async function verify(pipe: Pipe, tables: string[]): Promise<void> {
-  const show = progressLine();
+  const show = progressLines();
   await pipe.verify(tables, {
     onProgress: (table, rows) => show(`${table}: read ${count(rows)} rows`),
     onVerdict: sayVerdict,
