@@ -19,11 +19,15 @@ export interface RelationRow extends Indexed {
   stored: Record<string, string>;
 }
 
+/**
+ * DETACH PARTITION CONCURRENTLY commits twice, and can be interrupted in between for good. From the first commit on,
+ * queries of the parent leave the partition out, so it counts as detached.
+ */
 export const RELATIONS = `
   WITH RECURSIVE tree(root, parent, oid, link) AS (
     SELECT oid, 0::oid, oid, '' FROM unnest($1::oid[]) oid
     UNION ALL SELECT root, inhparent, inhrelid, link || i.xmin || ' ' FROM tree JOIN pg_inherits i ON inhparent = tree.oid
-      JOIN pg_class c ON c.oid = inhrelid WHERE relispartition)
+      JOIN pg_class c ON c.oid = inhrelid WHERE relispartition AND NOT inhdetachpending)
   SELECT root, c.oid, nspname AS schema, relname AS name, relkind AS kind, relpersistence = 'p' AS logged,
     relreplident AS identity, relfilenode AS filenode, relnatts AS "lastAttnum", link, parent,
     CASE WHEN parent = 0 THEN '' ELSE pg_get_expr(relpartbound, 0) END AS bound,

@@ -36,7 +36,7 @@ const suspectsSql = (version: number): string => `
       $2 OR oid IN (SELECT prrelid FROM entries) OR oid IN (SELECT unnest($4::oid[]))
       ${version >= 150000 ? "OR relnamespace IN (SELECT pnnspid FROM pg_publication_namespace WHERE pnpubid = $1)" : ""})
     UNION ALL SELECT inhrelid, top, depth + 1 FROM covered JOIN pg_inherits ON inhparent = covered.oid
-      JOIN pg_class c ON c.oid = inhrelid WHERE relispartition),
+      JOIN pg_class c ON c.oid = inhrelid WHERE relispartition AND NOT inhdetachpending),
   published AS (SELECT DISTINCT ON (oid) oid, CASE WHEN $3 THEN top ELSE oid END AS under FROM covered ORDER BY oid, depth DESC)
   SELECT nspname AS schema, relname AS name, relreplident AS identity, ${UNIQUE_INDEXES} AS keys,
     (SELECT coalesce(json_agg(json_build_object('name', attname, 'stored', attgenerated = 's') ORDER BY attnum), '[]')

@@ -10,8 +10,9 @@ export interface Relation extends Selectable {
 
 const RELATIONS = `
   WITH RECURSIVE lineage(child, ancestor, partition) AS (
-    SELECT inhrelid, inhparent, relispartition FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid WHERE relkind IN ('r', 'p', 'f')
-    UNION SELECT child, inhparent, partition FROM lineage JOIN pg_inherits ON inhrelid = ancestor)
+    SELECT inhrelid, inhparent, relispartition FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid
+      WHERE relkind IN ('r', 'p', 'f') AND NOT inhdetachpending
+    UNION SELECT child, inhparent, partition FROM lineage JOIN pg_inherits ON inhrelid = ancestor WHERE NOT inhdetachpending)
   SELECT c.oid, nspname AS schema, relname AS name, relkind = 'p' AS partitioned, pg_has_role(relowner, 'USAGE') AS owned,
     CASE relkind WHEN 'v' THEN 'view' WHEN 'm' THEN 'materialized view' WHEN 'f' THEN 'foreign table' ELSE 'table' END AS kind,
     coalesce(ancestors, '{}') AS ancestors, coalesce(children, '{}') AS children,

@@ -5,7 +5,7 @@ import type { Session } from "../connection/session.ts";
 
 const TREE = `WITH RECURSIVE tree(oid) AS (
   SELECT $1::oid UNION ALL SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = tree.oid
-    JOIN pg_class c ON c.oid = inhrelid WHERE relispartition)`;
+    JOIN pg_class c ON c.oid = inhrelid WHERE relispartition AND NOT inhdetachpending)`;
 
 /** With its partitions and TOAST. It waits for a migration's lock. */
 export async function tableBytes(session: Session, root: number): Promise<number> {
