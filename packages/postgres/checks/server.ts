@@ -8,10 +8,19 @@ import type { Provider, ServerFacts } from "./server-facts.ts";
  */
 const OLDEST_SOUND_MINOR: Record<number, number> = { 14: 19, 15: 15, 16: 11, 17: 7, 18: 1 };
 
+/** Each major release has changed what a publication can mean, so one that is not in the table is not trusted blindly. */
+const NEWEST_TESTED = Math.max(...Object.keys(OLDEST_SOUND_MINOR).map(Number));
+
 export function versionFinding({ version, versionText }: ServerFacts): Finding {
   const major = Math.floor(version / 10_000);
   const name = `PostgreSQL ${versionText}`;
   if (major < 14) return { level: "error", message: `${name} is too old`, fix: "Upgrade to 14 or newer." };
+  if (major > NEWEST_TESTED)
+    return {
+      level: "warning",
+      message: `${name} is newer than ${NEWEST_TESTED}, the newest that this release of walhouse was tested on`,
+      fix: "Update walhouse if there is a newer release, and run `walhouse verify` after the first copy.",
+    };
   const minor = OLDEST_SOUND_MINOR[major] ?? 0;
   return finding(version % 10_000 >= minor, name, "warning", `${name} has known faults in logical decoding`, {
     fix: `Update to ${major}.${minor} or newer.`,
@@ -37,6 +46,13 @@ function walLevelFix(server: ServerFacts): Fix {
   const fix = server.provider && LOGICAL_SWITCH[server.provider];
   if (fix) return { fix };
   return settingFix(server, "wal_level to logical", sqlFix("ALTER SYSTEM SET wal_level = logical;", RESTART));
+}
+
+/** Where nobody is a superuser, each provider has a way of its own to give the right. */
+function replicationFix({ provider, role }: ServerFacts): Fix {
+  if (provider === "Neon")
+    return { fix: "Use a role that was made in Neon's console, CLI or API. Those have the right from the start." };
+  return sqlFix(provider === "RDS" ? `GRANT rds_replication TO ${role};` : `ALTER ROLE ${role} REPLICATION;`);
 }
 
 /** Reading the slot works without it. Creating or changing the publication does not. */
@@ -75,7 +91,7 @@ function publicationFinding(server: ServerFacts, name: string, publication?: Pub
 
 /** What there must be before there can be a slot. */
 export function requirementFindings(server: ServerFacts, name: string, publication?: Publication): Finding[] {
-  const { role, provider, walLevel } = server;
+  const { role, walLevel } = server;
   const slots = server.slots + 4;
   return [
     finding(!server.standby, "it is a primary", "error", "This server is a standby", {
@@ -105,7 +121,7 @@ export function requirementFindings(server: ServerFacts, name: string, publicati
       `${role} has replication rights`,
       "error",
       `${role} has no replication rights`,
-      sqlFix(provider === "RDS" ? `GRANT rds_replication TO ${role};` : `ALTER ROLE ${role} REPLICATION;`),
+      replicationFix(server),
     ),
     publicationFinding(server, name, publication),
   ];

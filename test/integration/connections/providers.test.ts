@@ -1,5 +1,5 @@
 import { expect, inject, test } from "vitest";
-import { versionFinding } from "../../../packages/postgres/checks/server.ts";
+import { requirementFindings, versionFinding } from "../../../packages/postgres/checks/server.ts";
 import { invoke, pollOnce } from "../../faults/support/fixtures.ts";
 import { begin } from "../../support/expectations.ts";
 import { newPipe } from "../../support/new-pipe.ts";
@@ -45,6 +45,20 @@ test.for([
   [150_015, "ok"],
   [170_006, "warning"],
   [170_007, "ok"],
-])("Postgres %i, by its known faults in decoding, gets the finding %s", ([version, level]) => {
-  expect(versionFinding({ version, versionText: "" }).level).toBe(level);
+  [180_001, "ok"],
+  [190_000, "warning"],
+])(
+  "Postgres %i, by its known faults in decoding and by whether it was tested, gets the finding %s",
+  ([version, level]) => {
+    expect(versionFinding({ version, versionText: "" }).level).toBe(level);
+  },
+);
+
+test.for([
+  [undefined, "ALTER ROLE app REPLICATION;"],
+  ["RDS", "GRANT rds_replication TO app;"],
+  ["Neon", undefined],
+])("on %s, the script gives the right to replicate with %s", ([provider, sql]) => {
+  const findings = requirementFindings({ provider, role: "app", replicates: false }, "pipe");
+  expect(findings.find(({ message }) => message === "app has no replication rights").sql).toBe(sql);
 });

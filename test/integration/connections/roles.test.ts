@@ -166,3 +166,30 @@ test("a role that owns nothing replicates tables with no key after the script, a
   expect((await pipe.table("public.log")).keyless.fix).toMatch(/^ALTER PUBLICATION .* ADD TABLE/);
   expect(await pipe.api.teardown()).toEqual({ publicationsLeft: [pipe.name, `${pipe.name}-appends`] });
 });
+
+test("after the script, a new partition needs no grant, and only its schema is opened", async () => {
+  const { pipe } = await plainRolePipe();
+  await pipe.postgres(`CREATE SCHEMA log; CREATE TABLE log.events (id int PRIMARY KEY) PARTITION BY RANGE (id);
+    CREATE TABLE log.first PARTITION OF log.events FOR VALUES FROM (0) TO (10)`);
+  pipe.configure({ tables: ["t", "log.events"], overrides: { "log.events": { target: "events" } } });
+  expect((await runFixes(pipe, inject("stackEnv"))).match(/(?<=DEFAULT PRIVILEGES .* SCHEMA )\S+/g)).toEqual(['"log"']);
+  expect((await walhouse(pipe.env, "check")).output).not.toMatch(/DEFAULT PRIVILEGES/);
+  await pipe.setup();
+  await migrate(
+    pipe,
+    "CREATE TABLE log.next (id int PRIMARY KEY); INSERT INTO log.next VALUES (11)",
+    "ALTER TABLE log.events ATTACH PARTITION log.next FOR VALUES FROM (10) TO (20)",
+  );
+  expect(await pipe.clickhouse("SELECT id FROM events")).toEqual([["11"]]);
+});
+
+test("the script opens the schema of a key's type, so that a long value survives an update", async () => {
+  const { pipe } = await plainRolePipe();
+  await pipe.postgres(`CREATE SCHEMA kinds; CREATE TYPE kinds.tier AS ENUM ('gold'); CREATE DOMAIN tier AS kinds.tier;
+    CREATE TABLE long (tier tier PRIMARY KEY, n int, body text); ALTER TABLE long ALTER body SET STORAGE EXTERNAL;
+    INSERT INTO long VALUES ('gold', 0, repeat('x', 5000))`);
+  await runFixes(pipe, inject("stackEnv"));
+  await pipe.setup();
+  await migrate(pipe, "UPDATE long SET n = 1");
+  await expectSame(pipe, "SELECT n, length(body) FROM long");
+});
