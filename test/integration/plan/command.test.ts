@@ -6,7 +6,7 @@ import path from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { CLI, walhouse } from "../../support/cli.ts";
 import { newPipe } from "../../support/new-pipe.ts";
-import { effectsOf, lendShadow } from "../../support/shadow.ts";
+import { lendShadow } from "../../support/shadow.ts";
 
 /** A pipe that is not set up, and a folder that is also its temporary one. */
 async function beforeFirstDeploy(files = {}) {
