@@ -14,7 +14,7 @@ class HostApart extends Host {
   #spare;
 
   constructor(env) {
-    super({ telemetry: quietTelemetry, env });
+    super({ telemetry: quietTelemetry, env }, false);
     const others = Array(this.services.settings.copyConnections - 1).fill("copy");
     this.workers = [...FUNCTIONS, ...others].map((name) => {
       const child = fork(path.join(import.meta.dirname, "worker.ts"), { env: { ...process.env, ...env } });

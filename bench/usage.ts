@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { DynamoDBClient } from "@aws-sdk/client-dynamodb";
 import { S3Client } from "@aws-sdk/client-s3";
 import { SQSClient } from "@aws-sdk/client-sqs";
-import { lambdaPollMs } from "../packages/engine/schedule/cadence.ts";
+import { LAMBDA_PACE, pollMs } from "../packages/engine/schedule/cadence.ts";
 import { quietTelemetry } from "../packages/hosts/cli/terminal.ts";
 import { Host } from "../packages/hosts/process/host.ts";
 import { listed, seconds } from "./measure.ts";
@@ -48,7 +48,8 @@ function countCalls(add) {
 
 /** One invocation, with new connections, and then those that it starts. Returns the delays of the ticks that it sent. */
 async function invoke(env, add, name, event) {
-  const host = new Host({ telemetry: quietTelemetry, env });
+  const host = new Host({ telemetry: quietTelemetry, env }, false);
+  host.pace = LAMBDA_PACE;
   const [started, delays] = [[], []];
   host.start = async (other) => void started.push(other);
   host.delayPolls = async (more) => void delays.push(...more);
@@ -75,7 +76,7 @@ async function countMinutes(env, write) {
     for (const atMs of ticksAtMs) {
       await sleep(Math.max(0, atMs - Date.now()));
       await write();
-      await invoke(env, add, "poller", { tick: true });
+      await invoke(env, add, "poller", { trigger: "tick" });
     }
     await sleep(Math.max(0, endMs - Date.now()));
   }
@@ -100,7 +101,7 @@ const perMinute = (syncInterval, rowsAMinute) =>
   onNewStack({ syncInterval }, async (pipe) => {
     await pipe.postgres(SALES);
     await pipe.setup();
-    const rows = (rowsAMinute * lambdaPollMs({ syncInterval })) / 60_000;
+    const rows = (rowsAMinute * pollMs({ syncInterval }, LAMBDA_PACE)) / 60_000;
     let written = 0;
     const totals = await countMinutes(pipe.env, async () => {
       if (rows > 0) await pipe.postgres(salesRows(written + 1, written + rows));

@@ -1,11 +1,11 @@
+import { growHeapFreely } from "../packages/common/heap.ts";
 import { quietTelemetry } from "../packages/hosts/cli/terminal.ts";
-import { growHeapFreely } from "../packages/hosts/heap.ts";
 import { Host } from "../packages/hosts/process/host.ts";
 import { connect } from "./link.ts";
 
 // One function in a process of its own. What it invokes goes back to the benchmark.
 growHeapFreely();
-const host = new Host({ telemetry: quietTelemetry });
+const host = new Host({ telemetry: quietTelemetry }, false);
 const run = host.call.bind(host);
 const ask = connect(process, (kind, name, event) => (kind === "usage" ? process.resourceUsage() : run(name, event)));
 host.call = (name, event) => ask("call", name, event);

@@ -1,7 +1,8 @@
 import middy from "@middy/core";
-import { type SyncEvent, type SyncResult, sync } from "../packages/engine/apply/sync.ts";
+import type { SyncEvent, SyncResult } from "../packages/engine/apply/sync.ts";
+import { batchSync } from "../packages/engine/apply/sync.ts";
 import { type FunctionContext, withServices } from "../packages/hosts/lambda/middleware.ts";
 
 export const handler = middy<SyncEvent | null, SyncResult, Error, FunctionContext>()
   .use(withServices())
-  .handler((event, { invocation }) => sync(invocation, event ?? {}));
+  .handler((event, { invocation }) => batchSync(invocation, event ?? {}));

@@ -1,7 +1,8 @@
 import middy from "@middy/core";
-import { type CopyEvent, type CopyResult, copy } from "../packages/engine/backfill/copy.ts";
+import type { CopyEvent } from "../packages/engine/backfill/copy.ts";
+import { copy } from "../packages/engine/backfill/copy.ts";
 import { type FunctionContext, withServices } from "../packages/hosts/lambda/middleware.ts";
 
-export const handler = middy<CopyEvent | null, CopyResult, Error, FunctionContext>()
+export const handler = middy<CopyEvent | null, object, Error, FunctionContext>()
   .use(withServices())
   .handler((event, { invocation }) => copy(invocation, event ?? {}));

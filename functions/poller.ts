@@ -7,4 +7,4 @@ export const handler = middy<PollEvent | TickEvent | null, PollResult | { outcom
   // What a `before` returns is the function's result, and nothing after it runs.
   .before(({ event }) => (isTickEvent(event) && !hasFreshTick(event, Date.now()) ? { outcome: "stale" } : undefined))
   .use(withServices())
-  .handler((event, { invocation }) => poll(invocation, isTickEvent(event) ? { tick: true } : (event ?? {})));
+  .handler((event, { invocation }) => poll(invocation, isTickEvent(event) ? { trigger: "tick" } : (event ?? {})));

@@ -2,7 +2,7 @@
 
 import { writeSync } from "node:fs";
 import { enableCompileCache, flushCompileCache } from "node:module";
-import { growHeapFreely } from "../../packages/hosts/heap.ts";
+import { growHeapFreely } from "../../packages/common/heap.ts";
 
 enableCompileCache();
 const { Host } = await import("../../packages/hosts/process/host.ts");

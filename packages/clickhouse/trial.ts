@@ -1,9 +1,9 @@
 import { concurrently } from "../common/concurrently.ts";
-import { hasCode, WalhouseError } from "../common/errors.ts";
+import { hasCode } from "../common/errors.ts";
 import { newId } from "../common/ids.ts";
 import { type Layout, placeColumns } from "../engine/table/layout.ts";
 import type { FencedAlter, TargetTable } from "../engine/table/target-table.ts";
-import { type Addition, describeAddition } from "../features/additions/additions.ts";
+import type { Clause } from "./ddl/statements.ts";
 import { createSql, fencedSql } from "./ddl/statements.ts";
 import { quoteName, quoteText } from "./quote.ts";
 import type { Target } from "./target.ts";
@@ -28,7 +28,7 @@ function essenceOf(layout: Layout): Layout {
 }
 
 function trialSql(currentName: string, layout: Layout): string {
-  const blank = { fence: "trial", pendingAlters: [], pendingNames: [], blocked: false, filled: false };
+  const blank = { fence: "trial", pending: [], filled: false };
   return createSql({ ...blank, currentName, layout: essenceOf(layout) }, TRIAL_OWNER);
 }
 
@@ -56,39 +56,24 @@ async function whyRefused(
 }
 
 /** A user's comment would take the place of the mark by which a trial's table is known. */
-const twinSql = (table: TargetTable, currentName: string, additions: Addition[]): string =>
+const twinSql = (table: TargetTable, currentName: string, clauses: Clause[]): string =>
   createSql(
     { ...table, currentName },
     TRIAL_OWNER,
-    additions.filter(({ kind }) => kind !== "comment"),
+    clauses.filter(({ kind }) => kind !== "comment"),
   );
 
 /** Tries ALTERs on an empty twin of a table. */
 export const whyAltersRefused = (
   target: Target,
   table: TargetTable,
-  additions: Addition[],
+  clauses: Clause[],
   alters: FencedAlter[],
 ): Promise<string | undefined> =>
-  whyRefused(target, (name) => [twinSql(table, name, additions), ...alters.map((alter) => fencedSql(name, alter))]);
+  whyRefused(target, (name) => [twinSql(table, name, clauses), ...alters.map((alter) => fencedSql(name, alter))]);
 
-/** Throws if a new table can be created, but not with the additions of the table `from`. It names the first at fault. */
-export async function requireAdditionsFit(
-  target: Target,
-  table: TargetTable,
-  additions: Addition[],
-  from: string,
-): Promise<void> {
-  const refusalOf = (count: number): Promise<string | undefined> =>
-    whyRefused(target, (name) => [twinSql(table, name, additions.slice(0, count))]);
-  if (additions.length === 0 || !(await refusalOf(additions.length)) || (await refusalOf(0))) return;
-  for (const [place, addition] of additions.entries()) {
-    const refusal = await refusalOf(place + 1);
-    if (!refusal) continue;
-    const message = `ClickHouse table ${from} must be rebuilt, and ${describeAddition(addition)} cannot be carried over. ${refusal}`;
-    throw new WalhouseError("ADDITION_BLOCKS", message);
-  }
-}
+export const whyCreateRefused = (target: Target, table: TargetTable, clauses: Clause[]): Promise<string | undefined> =>
+  whyRefused(target, (name) => [twinSql(table, name, clauses)]);
 
 /** A check that was killed may have left a table. Dropping one that another check has just made harms nothing. */
 async function dropLeftovers(target: Target): Promise<void> {

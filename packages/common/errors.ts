@@ -22,6 +22,16 @@ export const ERRORS = {
     "Set WALHOUSE_SHADOW_URL to an empty database on another server, with the source's major version and extensions.",
   ],
   NOT_SET_UP: ["stop", "run", "Run `walhouse setup`."],
+  EXCLUSION_LIFTED: [
+    "stop",
+    "run",
+    "Use the pipe's own settings, or none. To let that in, run `walhouse setup` with these, or deploy them.",
+  ],
+  DATABASE_MISMATCH: [
+    "stop",
+    "run",
+    "Correct the URL. If the database was restored or has moved, `walhouse setup` or a deploy takes it over.",
+  ],
   PIPE_PAUSED: ["stop", "run", "Run `walhouse resume`."],
   FORMAT_UNKNOWN: ["stop", "run", "A newer release wrote this. Deploy that release again."],
   LEASE_LOST: ["retry", "run", "Nothing to do: another worker has taken over."],

@@ -3,7 +3,7 @@ import type { IncomingMessage, RequestListener, Server } from "node:http";
 import type { Readable } from "node:stream";
 import dynalite from "dynalite";
 import { buildApp } from "fauxqs";
-import { growHeapFreely } from "../hosts/heap.ts";
+import { growHeapFreely } from "../common/heap.ts";
 import { HOST, LOOPBACK_HOST } from "./ports.ts";
 
 /** The parts of fauxqs's queue that are used here. */

@@ -37,16 +37,19 @@ function appRoot(): string {
   return process.cwd();
 }
 
-/**
- * With no path, these are the linked pipe's settings under `sst shell`, and else those of `walhouse.json` if there is
- * one. CA paths come back absolute.
- */
-export function loadSettings(path?: string, env = process.env): Settings {
-  const linked = path ? undefined : linkedPipe(env).settings;
-  if (linked) return withCasFrom(appRoot(), parseSettings(JSON.parse(linked), "the deployed settings"));
-  if (!path && !existsSync(DEFAULT_SETTINGS_FILE)) return parseSettings({});
-  const file = path || DEFAULT_SETTINGS_FILE;
-  return withCasFrom(dirname(file), parseSettings(readJson(file), file));
+/** CA paths come back absolute. */
+export const loadSettings = (path: string): Settings => withCasFrom(dirname(path), parseSettings(readJson(path), path));
+
+/** Those that came with the deploy, in a function or under `sst shell`. */
+export function linkedSettings(env: NodeJS.ProcessEnv): Settings | undefined {
+  const { settings } = linkedPipe(env);
+  return settings ? withCasFrom(appRoot(), parseSettings(JSON.parse(settings), "the deployed settings")) : undefined;
+}
+
+/** The file that WALHOUSE_CONFIG names, or else the deployed settings, or else `walhouse.json` if there is one. */
+export function findSettings(env: NodeJS.ProcessEnv): Settings | undefined {
+  if (env.WALHOUSE_CONFIG) return loadSettings(env.WALHOUSE_CONFIG);
+  return linkedSettings(env) ?? (existsSync(DEFAULT_SETTINGS_FILE) ? loadSettings(DEFAULT_SETTINGS_FILE) : undefined);
 }
 
 export function readCa(ca: string): string {

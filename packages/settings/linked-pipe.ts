@@ -83,8 +83,6 @@ export function linkedPipe(env: NodeJS.ProcessEnv): LinkedPipe {
   return pipe;
 }
 
-export type FunctionName = "poller" | "batch-sync" | "convert-default" | "copy";
-
 /**
  * A value of the deployed pipe, or undefined anywhere else. A function sees only the values that the component gives
  * it; a command under `sst shell` sees all of them.

@@ -1,19 +1,22 @@
 import { isDeepStrictEqual } from "node:util";
+import * as z from "zod/mini";
+import { strings } from "../common/stored.ts";
 import type { Override, Settings } from "./schema.ts";
 import { isPattern, matcher, parseTableName, qualified, type TableName } from "./table-names.ts";
 
 /** All that `overrides` says about one table. */
-export interface TableRules {
-  target?: string;
-  exclude: string[];
-  include?: string[];
-  types: Record<string, string>;
-  orderBy?: string[];
-  partitionBy?: string;
-  droppedPartitions?: Override["droppedPartitions"];
+export const tableRules = z.object({
+  target: z.optional(z.string()),
+  exclude: strings,
+  include: z.optional(strings),
+  types: z.record(z.string(), z.string()),
+  orderBy: z.optional(strings),
+  partitionBy: z.optional(z.string()),
+  droppedPartitions: z.optional(z.enum(["keep", "delete"])),
   /** Set if two entries of equal rank disagree. */
-  conflict?: string;
-}
+  conflict: z.optional(z.string()),
+});
+export type TableRules = z.infer<typeof tableRules>;
 
 interface Entry {
   key: string;
@@ -26,15 +29,6 @@ export const withholdsColumns = ({ exclude, include }: Override): boolean => Boo
 
 export const hasColumnRules = (rules: TableRules): boolean =>
   withholdsColumns(rules) || Object.keys(rules.types).length > 0;
-
-/** `orderBy` may be a list, or a text such as `(a, b)`. */
-const asList = (value: Override["orderBy"]): string[] | undefined =>
-  typeof value === "string"
-    ? value
-        .replace(/^\((.*)\)$/, "$1")
-        .split(",")
-        .map((name) => name.trim())
-    : value;
 
 /** Names that differ only by case or separators, such as password_hash and passwordHash, are easily mixed up. */
 export function isNearMiss(a: string, b: string): boolean {
@@ -93,7 +87,7 @@ export class Overrides {
       exclude: [...new Set(all.flatMap(({ override }) => override.exclude ?? []))],
       include: choose(all, "include", ({ include }) => include?.toSorted(), []),
       types: Object.fromEntries([...typed].map((name) => [name, typeOf(name) as string])),
-      orderBy: choose(current, "orderBy", ({ orderBy }) => asList(orderBy)),
+      orderBy: choose(current, "orderBy", ({ orderBy }) => orderBy),
       partitionBy: choose(current, "partitionBy", ({ partitionBy }) => partitionBy),
       droppedPartitions: choose(current, "droppedPartitions", ({ droppedPartitions }) => droppedPartitions, "keep"),
     };

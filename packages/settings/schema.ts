@@ -17,10 +17,7 @@ const overrideSchema = z.strictObject({
   exclude: described(z.optional(list), "Columns that reach neither the queue nor ClickHouse."),
   include: described(z.optional(list), "If given, only these columns are replicated."),
   types: described(z.optional(z.record(text, text)), "ClickHouse types by column name."),
-  orderBy: described(
-    z.optional(z.union([list, text], "must be a list of columns")),
-    "The sort key. Key columns that it lacks are appended.",
-  ),
+  orderBy: described(z.optional(list), "The sort key. Key columns that it lacks are appended."),
   partitionBy: described(z.optional(text), "A ClickHouse expression over the table's columns."),
   droppedPartitions: described(
     z.optional(z.enum(["keep", "delete"], 'must be "keep" or "delete"')),

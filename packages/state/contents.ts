@@ -1,20 +1,37 @@
-import { zstdCompressSync, zstdDecompressSync } from "node:zlib";
 import * as z from "zod/mini";
-import { newId } from "../common/ids.ts";
-import type { DocumentFormat, Parts } from "./formats/documents.ts";
-import { decode, encode } from "./formats/schema.ts";
-import { ITEM_BYTES, type StateStore, type StoredDocument } from "./stores.ts";
+import { parseStored, printStored, validate } from "../common/stored.ts";
+import { Bodies } from "./bodies.ts";
+import type { MigratedEntry } from "./migrations/migrate.ts";
+import { migrateContents, STATE_FORMAT } from "./migrations/migrate.ts";
+import type { StateStore, StoredDocument } from "./stores.ts";
+
+/** The types of a document's parts. */
+export interface Parts {
+  /** Small, and saved often. */
+  head: object;
+  /** What holds for all its tables. */
+  overview: object;
+  /** One for each table, by OID. */
+  entry: { oid: number };
+  /** What the index says of each entry. */
+  summary: object;
+}
+
+export type DocumentFormat<P extends Parts> = { [Part in keyof Parts]: z.ZodMiniType<P[Part]> } & {
+  id: string;
+  summarize(entry: P["entry"]): P["summary"];
+};
 
 /** One version of a document's contents. It never changes. */
 export interface Index<P extends Parts> {
-  /** The name of its own body. It is empty until a first save, and for one that was converted from format 1. */
+  /** The name of its own body. It is empty until a first save, and for one that was migrated. */
   name: string;
   overview?: P["overview"];
   summaries: ReadonlyMap<number, P["summary"]>;
   /** By OID, the name of each entry's body. */
   entryNames: ReadonlyMap<number, string>;
-  /** The entries of format 1, which have no bodies of their own until the next save. */
-  converted: ReadonlyMap<number, P["entry"]>;
+  /** The entries that were migrated, whose bodies are of an earlier format until the next save. */
+  migrated: ReadonlyMap<number, P["entry"]>;
 }
 
 export interface DocumentChanges<P extends Parts> {
@@ -27,7 +44,7 @@ export const emptyIndex = <P extends Parts>(): Index<P> => ({
   name: "",
   summaries: new Map(),
   entryNames: new Map(),
-  converted: new Map(),
+  migrated: new Map(),
 });
 
 const indexSchema = <P extends Parts>({ overview, summary }: DocumentFormat<P>) =>
@@ -38,6 +55,7 @@ const indexSchema = <P extends Parts>({ overview, summary }: DocumentFormat<P>) 
  * bodies for the tables that it concerns and a new index, and takes effect when the head points to that index.
  */
 export class Contents<P extends Parts> {
+  readonly #store: StateStore;
   readonly #format: DocumentFormat<P>;
   readonly #indexSchema: ReturnType<typeof indexSchema<P>>;
   readonly #bodies: Bodies;
@@ -46,6 +64,7 @@ export class Contents<P extends Parts> {
   readonly #lastEntries = new Map<number, { name: string; entry: P["entry"] }>();
 
   constructor(store: StateStore, format: DocumentFormat<P>) {
+    this.#store = store;
     this.#format = format;
     this.#indexSchema = indexSchema(format);
     this.#bodies = new Bodies(store, format.id);
@@ -58,23 +77,23 @@ export class Contents<P extends Parts> {
     if (this.#lastIndex?.bodyName === bodyName) return this.#lastIndex.index;
     const text = (await this.#bodies.read([bodyName])).get(bodyName);
     if (text === undefined) return undefined;
-    const index = format === 1 ? this.#convert(text) : this.#parse(bodyName, text);
+    const index = format < STATE_FORMAT ? await this.#migrate(document, text) : this.#parse(bodyName, text);
     this.#lastIndex = { bodyName, index };
     return index;
   }
 
   /** By OID. It leaves out those that the index does not have, and those whose bodies are gone. */
-  async entries({ entryNames, converted }: Index<P>, oids: Iterable<number>): Promise<Map<number, P["entry"]>> {
+  async entries({ entryNames, migrated }: Index<P>, oids: Iterable<number>): Promise<Map<number, P["entry"]>> {
     const found = new Map<number, P["entry"]>();
     const unread = new Map<string, number>();
     for (const oid of oids) {
       const [name, last] = [entryNames.get(oid), this.#lastEntries.get(oid)];
-      const entry = last && last.name === name ? last.entry : converted.get(oid);
+      const entry = last && last.name === name ? last.entry : migrated.get(oid);
       if (entry) found.set(oid, entry);
       else if (name) unread.set(name, oid);
     }
     for (const [name, text] of await this.#bodies.read([...unread.keys()])) {
-      const entry = decode(this.#format.entry, text);
+      const entry = parseStored(this.#format.entry, text);
       this.#lastEntries.set(entry.oid, { name, entry });
       found.set(entry.oid, entry);
     }
@@ -86,9 +105,9 @@ export class Contents<P extends Parts> {
     old: Index<P>,
     { overview, entries }: DocumentChanges<P>,
   ): Promise<{ index: Index<P>; replaced: string[] }> {
-    const changed = new Map([...old.converted, ...entries]);
+    const changed = new Map([...old.migrated, ...entries]);
     const kept = [...changed.values()].filter((entry) => entry !== undefined);
-    const names = await this.#bodies.write(kept.map((entry) => encode(this.#format.entry, entry)));
+    const names = await this.#bodies.write(kept.map((entry) => printStored(this.#format.entry, entry)));
     const [summaries, entryNames] = [new Map(old.summaries), new Map(old.entryNames)];
     for (const oid of changed.keys()) for (const map of [summaries, entryNames, this.#lastEntries]) map.delete(oid);
     for (const [place, entry] of kept.entries()) {
@@ -98,8 +117,10 @@ export class Contents<P extends Parts> {
       this.#lastEntries.set(entry.oid, { name, entry });
     }
     const rows = [...summaries].map(([oid, summary]) => ({ oid, name: entryNames.get(oid), summary }));
-    const [name = ""] = await this.#bodies.write([encode<unknown>(this.#indexSchema, { overview, entries: rows })]);
-    const index = { name, overview, summaries, entryNames, converted: new Map() };
+    const [name = ""] = await this.#bodies.write([
+      printStored<unknown>(this.#indexSchema, { overview, entries: rows }),
+    ]);
+    const index = { name, overview, summaries, entryNames, migrated: new Map() };
     this.#lastIndex = { bodyName: name, index };
     return { index, replaced: [...changed.keys()].flatMap((oid) => old.entryNames.get(oid) ?? []) };
   }
@@ -110,68 +131,30 @@ export class Contents<P extends Parts> {
 
   #parse(name: string, text: string): Index<P> {
     type Stored = { overview: P["overview"]; entries: { oid: number; name: string; summary: P["summary"] }[] };
-    const { overview, entries } = decode(this.#indexSchema, text) as Stored;
+    const { overview, entries } = parseStored(this.#indexSchema, text) as Stored;
     return {
       name,
       overview,
       summaries: new Map(entries.map((row) => [row.oid, row.summary])),
       entryNames: new Map(entries.map((row) => [row.oid, row.name])),
-      converted: new Map(),
+      migrated: new Map(),
     };
   }
 
-  #convert(text: string): Index<P> {
-    const { overview, entries } = this.#format.upgradeBody(text);
+  async #migrate(document: StoredDocument, text: string): Promise<Index<P>> {
+    const format = this.#format;
+    const { overview, entries } = await migrateContents(this.#store, format.id, document.format, text);
+    const migrated = new Map(
+      entries.flatMap(({ oid, entry }) => (entry ? [[oid, validate(format.entry, entry)]] : [])),
+    );
+    const summaryOf = ({ oid, summary }: MigratedEntry): P["summary"] =>
+      migrated.has(oid) ? format.summarize(migrated.get(oid) as P["entry"]) : validate(format.summary, summary);
     return {
-      ...emptyIndex(),
-      overview,
-      summaries: new Map(entries.map((entry) => [entry.oid, this.#format.summarize(entry)])),
-      converted: new Map(entries.map((entry) => [entry.oid, entry])),
+      name: "",
+      overview: validate(format.overview, overview),
+      summaries: new Map(entries.map((each) => [each.oid, summaryOf(each)])),
+      entryNames: new Map(entries.flatMap(({ oid, name }) => (name ? [[oid, name]] : []))),
+      migrated,
     };
-  }
-}
-
-/** A body's name ends in the count of its parts. */
-const partIds = (name: string): string[] =>
-  Array.from({ length: Number(name.split("#").at(-1)) }, (_, part) => `${name}#${part}`);
-
-/** Texts of any size, kept as items. Each is written once under a new name, so what was read never goes stale. */
-export class Bodies {
-  readonly #store: StateStore;
-  readonly #prefix: string;
-
-  constructor(store: StateStore, prefix: string) {
-    this.#store = store;
-    this.#prefix = prefix;
-  }
-
-  /** Returns their names, in the same order. */
-  async write(texts: string[]): Promise<string[]> {
-    const items = new Map<string, Uint8Array>();
-    const names = texts.map((text) => {
-      const bytes = zstdCompressSync(text);
-      const name = `${this.#prefix}#${newId()}#${Math.ceil(bytes.length / ITEM_BYTES)}`;
-      for (const [part, id] of partIds(name).entries())
-        items.set(id, bytes.subarray(part * ITEM_BYTES, (part + 1) * ITEM_BYTES));
-      return name;
-    });
-    await this.#store.putItems(items);
-    return names;
-  }
-
-  /** By name. It leaves out those that are gone. */
-  async read(names: string[]): Promise<Map<string, string>> {
-    const items = await this.#store.getItems(names.flatMap(partIds));
-    const texts = new Map<string, string>();
-    for (const name of names) {
-      const parts = partIds(name).map((id) => items.get(id));
-      if (parts.every((part) => part !== undefined))
-        texts.set(name, zstdDecompressSync(Buffer.concat(parts)).toString());
-    }
-    return texts;
-  }
-
-  delete(names: string[]): Promise<void> {
-    return this.#store.delete(names.flatMap(partIds));
   }
 }

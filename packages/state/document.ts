@@ -1,9 +1,10 @@
 import { isDeepStrictEqual } from "node:util";
 import { WalhouseError } from "../common/errors.ts";
 import { newId } from "../common/ids.ts";
+import { parseJson, printStored, validate } from "../common/stored.ts";
+import type { DocumentFormat, Parts } from "./contents.ts";
 import { Contents, type DocumentChanges, emptyIndex, type Index } from "./contents.ts";
-import { type DocumentFormat, type Parts, STATE_FORMAT } from "./formats/documents.ts";
-import { decode, encode } from "./formats/schema.ts";
+import { migrateHead, STATE_FORMAT } from "./migrations/migrate.ts";
 import type { Claim, StateStore, StoredDocument } from "./stores.ts";
 
 /** A document at one moment, with the entries that were asked for. */
@@ -79,9 +80,7 @@ export function headOf<P extends Parts>(
   format: DocumentFormat<P>,
   document: StoredDocument | undefined,
 ): P["head"] | undefined {
-  if (document && document.format > STATE_FORMAT)
-    throw new WalhouseError("FORMAT_UNKNOWN", `The pipe's state has format ${document.format}`);
-  return document && decode(format.head, document.head);
+  return document && validate(format.head, migrateHead(format.id, document.format, parseJson(document.head)));
 }
 
 export interface Grant<P extends Parts> {
@@ -116,6 +115,8 @@ export class Lease<P extends Parts> {
     // A worker that has taken over may have replaced the index, which is not the same as its being lost.
     if (index) lease.#index = index;
     else await lease.confirm();
+    // Readers migrate a document each time they open it, until its writer has saved the result.
+    if (lease.head && (grant.document?.format ?? STATE_FORMAT) < STATE_FORMAT) await lease.save(lease.head);
     return lease;
   }
 
@@ -140,7 +141,7 @@ export class Lease<P extends Parts> {
 
   /** Saves all of it or none, in the order of the calls. After one has failed, all later ones do. */
   save(head: P["head"], changes?: DocumentChanges<P>): Promise<void> {
-    const text = encode(this.#grant.format.head, head);
+    const text = printStored(this.#grant.format.head, head);
     this.#saving = this.#saving.then(() => this.#write(text, changes));
     return this.#saving;
   }

@@ -50,6 +50,9 @@ function lazyAwsStores(pipe: string, env: NodeJS.ProcessEnv): Stores {
   };
 }
 
+export const usesAwsStores = (env: NodeJS.ProcessEnv): boolean =>
+  Boolean(deployed("stateTable", env) || env.WALHOUSE_LOCAL);
+
 /** A stage's stores or the local stack's, if the environment names either; else the embedded ones. */
 export const openStores = (pipe: string, env: NodeJS.ProcessEnv): Stores =>
-  deployed("stateTable", env) || env.WALHOUSE_LOCAL ? lazyAwsStores(pipe, env) : embeddedStores(pipe, env);
+  usesAwsStores(env) ? lazyAwsStores(pipe, env) : embeddedStores(pipe, env);

@@ -1,36 +1,119 @@
+// A pipe's state: a document for the operator and one for each function, and small records beside them.
+
 import { zstdCompressSync, zstdDecompressSync } from "node:zlib";
-import type * as z from "zod/mini";
-import type { LastError } from "../engine/stream/checkpoints.ts";
-import type { CopyProgress } from "../engine/table/backfill.ts";
-import { runningCopiesOf, type TableState } from "../engine/table/table-state.ts";
+import * as z from "zod/mini";
+import { parseJson, validate } from "../common/stored.ts";
+import type { CatalogOverview, SourceTable, SourceTableSummary } from "../engine/catalog/catalog.ts";
+import { catalogOverview, sourceTable, sourceTableSummary, summarizeSourceTable } from "../engine/catalog/catalog.ts";
+import type {
+  Control,
+  FollowedCatalog,
+  LastError,
+  PollerCheckpoint,
+  SyncCheckpoint,
+} from "../engine/stream/checkpoints.ts";
+import { control, followedCatalog, lastError, pollerCheckpoint, syncCheckpoint } from "../engine/stream/checkpoints.ts";
+import type { BackfillProgress, ProgressById } from "../engine/table/backfill.ts";
+import { backfillProgress } from "../engine/table/backfill.ts";
+import type { TableState, TableSummary } from "../engine/table/table-state.ts";
+import { backfillsIn, summarizeTable, tableState, tableSummary } from "../engine/table/table-state.ts";
 import type { LastWrite } from "../engine/table/target-table.ts";
+import { lastWrite } from "../engine/table/target-table.ts";
+import type { DocumentFormat } from "./contents.ts";
 import { Document } from "./document.ts";
-import { lastError } from "./formats/checkpoints.ts";
-import {
-  BATCH_SYNC,
-  CONTROL,
-  COPY,
-  type ControlParts,
-  type CopyParts,
-  POLLER,
-  type PollerParts,
-  type SyncParts,
-} from "./formats/documents.ts";
-import { copyProgress, lastWrite } from "./formats/replica.ts";
-import { decode, encode } from "./formats/schema.ts";
+import { openRecord, STATE_FORMAT } from "./migrations/migrate.ts";
 import type { StateStore } from "./stores.ts";
+
+type WithoutTables<Head> = { head: Head; overview: object; entry: never; summary: never };
+const NO_TABLES = {
+  overview: z.object({}),
+  entry: z.never(),
+  summary: z.never(),
+  summarize: (entry: never): never => entry,
+};
+
+export type ControlParts = WithoutTables<Control>;
+const CONTROL: DocumentFormat<ControlParts> = { ...NO_TABLES, id: "control", head: control };
+
+export type PollerParts = {
+  head: PollerCheckpoint;
+  overview: CatalogOverview;
+  entry: SourceTable;
+  summary: SourceTableSummary;
+};
+const POLLER: DocumentFormat<PollerParts> = {
+  id: "poller",
+  head: pollerCheckpoint,
+  overview: catalogOverview,
+  entry: sourceTable,
+  summary: sourceTableSummary,
+  summarize: summarizeSourceTable,
+};
+
+export type SyncParts = { head: SyncCheckpoint; overview: FollowedCatalog; entry: TableState; summary: TableSummary };
+const BATCH_SYNC: DocumentFormat<SyncParts> = {
+  id: "batch-sync",
+  head: syncCheckpoint,
+  overview: followedCatalog,
+  entry: tableState,
+  summary: tableSummary,
+  summarize: summarizeTable,
+};
+
+/** It is only a lease. */
+export type CopyParts = WithoutTables<object>;
+const COPY: DocumentFormat<CopyParts> = { ...NO_TABLES, id: "copy", head: z.object({}) };
 
 export const WORKERS = ["poller", "batch-sync", "copy"] as const;
 export type WorkerName = (typeof WORKERS)[number];
 
-/** A pipe's state: a document for the operator and one for each function, and small records beside them. */
+/** Small values of one kind, an item each. They have no fence, so a late write may bring back an older value. */
+export class Records<Key extends string | number, Value> {
+  readonly #store: StateStore;
+  readonly #kind: string;
+  readonly #schema: z.ZodMiniType<Value>;
+
+  constructor(store: StateStore, kind: string, schema: z.ZodMiniType<Value>) {
+    this.#store = store;
+    this.#kind = kind;
+    this.#schema = schema;
+  }
+
+  /** It leaves out those that do not exist. */
+  async read(keys: readonly Key[]): Promise<Map<Key, Value>> {
+    const items = await this.#store.getItems(keys.map((key) => this.#id(key)));
+    return new Map(
+      keys.flatMap((key) => {
+        const bytes = items.get(this.#id(key));
+        return bytes
+          ? [[key, validate(this.#schema, openRecord(this.#kind, parseJson(zstdDecompressSync(bytes).toString())))]]
+          : [];
+      }),
+    );
+  }
+
+  write(values: Iterable<[Key, Value]>): Promise<void> {
+    const pack = (value: Value): Buffer =>
+      zstdCompressSync(JSON.stringify({ format: STATE_FORMAT, value: validate(this.#schema, value) }));
+    return this.#store.putItems(new Map([...values].map(([key, value]) => [this.#id(key), pack(value)])));
+  }
+
+  delete(keys: Key[]): Promise<void> {
+    return this.#store.delete(keys.map((key) => this.#id(key)));
+  }
+
+  #id(key: Key): string {
+    return `${this.#kind}#${key}`;
+  }
+}
+
 export class PipeState {
   readonly control: Document<ControlParts>;
   readonly poller: Document<PollerParts>;
   readonly sync: Document<SyncParts>;
   readonly copy: Document<CopyParts>;
-  /** By job id. All that a late write says was done has been done, so at worst some chunks are copied twice. */
-  readonly progress: Records<string, CopyProgress>;
+  /** By backfill id. All that a late write says was done has been done, so at worst some rows are copied twice. */
+  readonly progress: Records<string, BackfillProgress>;
   /** By OID. An older one is as true as a newer one. */
   readonly lastWrites: Records<number, LastWrite>;
   readonly lastErrors: Records<WorkerName, LastError>;
@@ -41,64 +124,20 @@ export class PipeState {
     this.poller = new Document(store, POLLER, leaseMs);
     this.sync = new Document(store, BATCH_SYNC, leaseMs);
     this.copy = new Document(store, COPY, leaseMs);
-    this.progress = new Records(store, "copy", copyProgress);
+    this.progress = new Records(store, "copy", backfillProgress);
     this.lastWrites = new Records(store, "written", lastWrite);
     this.lastErrors = new Records(store, "error", lastError);
     this.#store = store;
   }
 
-  /** By job id. It leaves out the jobs that have reported nothing. */
-  async readProgress(jobIds: string[]): Promise<Map<string, CopyProgress>> {
-    const found = await this.progress.read(jobIds);
-    const fromFormat1 = (found.size < jobIds.length && (await this.copy.read()).overview) || {};
-    return new Map([...Object.entries(fromFormat1).filter(([jobId]) => jobIds.includes(jobId)), ...found]);
-  }
-
-  /** The same for all that the tables have running. */
-  progressOf(replicas: TableState[]): Promise<Map<string, CopyProgress>> {
-    return this.readProgress(replicas.flatMap(runningCopiesOf).map(({ id }) => id));
+  /** Of the backfills that the tables have running. It leaves out those that have reported nothing. */
+  async progressOf(tables: TableState[]): Promise<ProgressById> {
+    const ids = tables.flatMap((table) => backfillsIn(table, "running").map(({ id }) => id));
+    return ids.length > 0 ? this.progress.read(ids) : new Map();
   }
 
   /** Deletes all but the control document. */
   async clear(): Promise<void> {
     await this.#store.delete((await this.#store.ids()).filter((id) => id !== CONTROL.id));
-  }
-}
-
-/** Small values of one kind, an item each. They have no fence, so a late write may bring back an older value. */
-export class Records<Key extends string | number, Value> {
-  readonly #store: StateStore;
-  readonly #prefix: string;
-  readonly #schema: z.ZodMiniType<Value>;
-
-  constructor(store: StateStore, prefix: string, schema: z.ZodMiniType<Value>) {
-    this.#store = store;
-    this.#prefix = prefix;
-    this.#schema = schema;
-  }
-
-  /** It leaves out those that do not exist. */
-  async read(keys: readonly Key[]): Promise<Map<Key, Value>> {
-    const items = await this.#store.getItems(keys.map((key) => this.#id(key)));
-    return new Map(
-      keys.flatMap((key) => {
-        const bytes = items.get(this.#id(key));
-        return bytes ? [[key, decode(this.#schema, zstdDecompressSync(bytes).toString())]] : [];
-      }),
-    );
-  }
-
-  write(values: Iterable<[Key, Value]>): Promise<void> {
-    return this.#store.putItems(
-      new Map([...values].map(([key, value]) => [this.#id(key), zstdCompressSync(encode(this.#schema, value))])),
-    );
-  }
-
-  delete(keys: Key[]): Promise<void> {
-    return this.#store.delete(keys.map((key) => this.#id(key)));
-  }
-
-  #id(key: Key): string {
-    return `${this.#prefix}#${key}`;
   }
 }

@@ -4,10 +4,10 @@ import { constants, crc32, createZstdCompress, zstdDecompress } from "node:zlib"
 import * as z from "zod/mini";
 import { free } from "../common/bytes.ts";
 import { hasCode, WalhouseError } from "../common/errors.ts";
-import type { ColumnMapping } from "../engine/catalog/column-mapping.ts";
-import { justAfter, ORIGIN, type Position } from "../engine/stream/position.ts";
+import { numbers, parseStored, strings } from "../common/stored.ts";
+import { justAfter, ORIGIN, type Position, storedPosition } from "../engine/stream/position.ts";
+import type { ColumnMapping } from "../engine/stream/segment.ts";
 import { recordsOf, type Segment, sizeOf } from "../engine/stream/segment.ts";
-import { decode, numbers, position, strings } from "./formats/schema.ts";
 import type { BlobStore } from "./stores.ts";
 
 const storedShape = z.object({
@@ -18,9 +18,9 @@ const storedShape = z.object({
 
 /** The segment without its records, which follow section by section. */
 const storedHeader = z.object({
-  from: position,
-  to: position,
-  revision: position,
+  from: storedPosition,
+  to: storedPosition,
+  revision: storedPosition,
   timeMs: z.number(),
   sections: z.array(
     z.object({ oid: z.number(), epoch: z.number(), shapes: z.array(storedShape), byteLength: z.number() }),
@@ -73,7 +73,7 @@ export async function decodeSegment(bytes: Buffer): Promise<Segment> {
   const chunkSize = bytes.readUInt32LE(9) + constants.Z_MIN_CHUNK;
   const body = await promisify(zstdDecompress)(bytes.subarray(PREFIX_BYTES), { chunkSize });
   let offset = bytes.readUInt32LE(5);
-  const header = decode(storedHeader, body.toString("utf8", 0, offset));
+  const header = parseStored(storedHeader, body.toString("utf8", 0, offset));
   const sections = header.sections.map(({ oid, epoch, shapes, byteLength }) => {
     offset += byteLength;
     return { oid, epoch, shapes: shapes.map(fromStored), records: [body.subarray(offset - byteLength, offset)] };

@@ -74,6 +74,8 @@ export interface Stores {
   blobs: BlobStore;
   /** Tells this deployment from any other that reads the same database. It outlasts a loss of the state. */
   deployment: string;
+  /** Whether the state of a deployment with another name can be seen to be there still, apart from this one. */
+  isElsewhere?(deployment: string): boolean;
   /** Makes the stores if they are not there. A deployed stage has them already. */
   provide(): Promise<void>;
   close(): void;

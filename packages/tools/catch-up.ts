@@ -1,3 +1,5 @@
+// How `sync` and `verify` drive the functions: round after round, until there is nothing more to wait for.
+
 import { setTimeout as sleep } from "node:timers/promises";
 import { explain, hasCode, isTransient, policyOf, WalhouseError } from "../common/errors.ts";
 import type { SyncResult } from "../engine/apply/sync.ts";
@@ -5,11 +7,13 @@ import type { LeftOut } from "../engine/catalog/catalog.ts";
 import type { PollResult } from "../engine/schedule/poll.ts";
 import { hasRequest } from "../engine/stream/checkpoints.ts";
 import type { Position } from "../engine/stream/position.ts";
-import { type Copies, isBusy, retryOf, withActivity } from "../engine/table/blockers.ts";
-import { runningCopiesOf, type TableState } from "../engine/table/table-state.ts";
-import type { Host } from "../hosts/process/host.ts";
-import { isLoadedSince } from "../modes/reload/state.ts";
+import type { ProgressById, RetryState } from "../engine/table/backfill.ts";
+import { conditionOf } from "../engine/table/blockers.ts";
+import type { TableState } from "../engine/table/table-state.ts";
+import { backfillsIn, wholeBackfillOf, withActivity } from "../engine/table/table-state.ts";
+import { isLoadedSince } from "../modes/reload/reloads.ts";
 import { qualified } from "../settings/table-names.ts";
+import type { LocalHost } from "./local-host.ts";
 import { notSetUp } from "./saved-state.ts";
 
 /** How long errors that usually pass are waited out. */
@@ -23,11 +27,11 @@ export interface CatchUpOptions {
   /** Where the stream must get to. Without it, that is the end of the WAL now. */
   goal?: Position;
   /** Has it wait only for these tables. */
-  only?: (replica: TableState) => boolean;
+  only?: (table: TableState) => boolean;
   /** Whether every table has just been checked against ClickHouse, so that it need not be again. */
   checked?: boolean;
   /** Gets the active tables after each round. */
-  onProgress?: (replicas: TableState[], copies: Copies) => void;
+  onProgress?: (tables: TableState[], progress: ProgressById) => void;
 }
 
 export interface CaughtUp {
@@ -41,7 +45,7 @@ export interface CaughtUp {
 
 /** Runs the functions until all that was committed before it began is in ClickHouse, or held up by a known problem. */
 class CatchUp {
-  readonly #host: Host;
+  readonly #host: LocalHost;
   readonly #options: CatchUpOptions;
   #goal: Position | undefined;
   /** When each table had been due for its next try. A later time shows that it has had one since. */
@@ -53,7 +57,7 @@ class CatchUp {
   /** The error of an invocation that nobody waited for. */
   #background: unknown;
 
-  constructor(host: Host, options: CatchUpOptions) {
+  constructor(host: LocalHost, options: CatchUpOptions) {
     this.#host = host;
     this.#options = options;
     this.#goal = options.goal;
@@ -87,45 +91,46 @@ class CatchUp {
   }
 
   /** A copy can take hours. One that moves on has got over its trouble, and the next gets the full patience. */
-  #noteProgress(copies: Copies): void {
-    const rows = copies.values().reduce((sum, progress) => sum + progress.rows, 0);
+  #noteProgress(progress: ProgressById): void {
+    const rows = progress.values().reduce((sum, report) => sum + report.rows, 0);
     if (rows > this.#copiedRows) this.#troubleSinceMs = undefined;
     this.#copiedRows = rows;
   }
 
-  async #look(): Promise<{ replicas: TableState[]; copies: Copies; settled: boolean; copying: boolean }> {
-    const { state, settings } = this.#host.services;
+  async #look(): Promise<{ tables: TableState[]; progress: ProgressById; settled: boolean; copying: boolean }> {
+    const { services } = this.#host;
+    const { state } = services;
     const [control, { head, entries }] = await Promise.all([
       state.control.head(),
       state.sync.read((summaries) => withActivity(summaries, "active")),
     ]);
-    const replicas = [...entries.values()].filter(this.#options.only ?? (() => true)).sort((a, b) => a.oid - b.oid);
-    const copies = await state.progressOf(replicas);
+    const tables = [...entries.values()].filter(this.#options.only ?? (() => true)).sort((a, b) => a.oid - b.oid);
+    const progress = await state.progressOf(tables);
     const arrived = head !== undefined && this.#goal !== undefined && head.cursor >= this.#goal;
     return {
-      replicas,
-      copies,
+      tables,
+      progress,
       settled:
         arrived &&
-        !this.#awaited(replicas).some((replica) => isBusy(replica, settings.refresh)) &&
+        !this.#awaited(tables).some((table) => conditionOf(table, services).busy) &&
         !hasRequest(control, head),
       copying: head?.copying ?? false,
     };
   }
 
   /** A table with no key that changes all the time is never at rest. A load from after the goal is enough. */
-  #awaited(replicas: TableState[]): TableState[] {
+  #awaited(tables: TableState[]): TableState[] {
     const goal = this.#goal;
-    const isReloadingAgain = (replica: TableState): boolean =>
-      goal !== undefined && isLoadedSince(replica, goal) && replica.phase.kind !== "streaming";
-    return replicas.filter((replica) => !isReloadingAgain(replica));
+    const isReloadingAgain = (table: TableState): boolean =>
+      goal !== undefined && isLoadedSince(table, goal) && wholeBackfillOf(table) !== undefined;
+    return tables.filter((table) => !isReloadingAgain(table));
   }
 
   /** When the queue has filled the disk, applying it makes room for the rest. */
   async #poll(): Promise<PollResult> {
     const { sync } = this.#host.services.state;
     try {
-      return await this.#host.call<PollResult>("poller", { once: true, flush: true });
+      return await this.#host.call<PollResult>("poller", { trigger: "request" });
     } catch (error) {
       if (!hasCode(error, "DISK_FULL")) throw error;
       const before = await sync.head();
@@ -140,9 +145,9 @@ class CatchUp {
     const host = this.#host;
     const before = await this.#look();
     this.#tried ??= new Map(
-      before.replicas.map((replica) => [replica.oid, retryOf(replica, before.copies)?.retryAtMs]),
+      before.tables.map((table) => [table.oid, this.#retryOf(table, before.progress)?.retryAtMs]),
     );
-    const retry = !this.#checked || this.#owesRetry(before.replicas, before.copies);
+    const retry = !this.#checked || this.#owesRetry(before.tables, before.progress);
 
     const polled = await this.#poll();
     if (polled.outcome === "torn-down") throw notSetUp(host.services);
@@ -151,48 +156,53 @@ class CatchUp {
     if (outcome === "paused") throw new WalhouseError("PIPE_PAUSED", "The pipe is paused");
     this.#checked ||= outcome === "done";
 
-    const { replicas, copies, settled, copying } = await this.#look();
-    this.#noteProgress(copies);
+    const { tables, progress, settled, copying } = await this.#look();
+    this.#noteProgress(progress);
     const background = this.#background;
     this.#background = undefined;
     if (copying) await host.start("copy", { retry });
     if (background && !settled) throw background;
-    this.#options.onProgress?.(replicas, copies);
+    this.#options.onProgress?.(tables, progress);
     const goal = this.#goal;
-    if (!settled || !goal || !this.#checked || this.#owesRetry(replicas, copies)) return undefined;
+    if (!settled || !goal || !this.#checked || this.#owesRetry(tables, progress)) return undefined;
     // A copy that failed may have got going again since batch-sync last looked.
-    if (this.#awaited(replicas).some((replica) => runningCopiesOf(replica).length > 0 && !retryOf(replica, copies)))
+    if (
+      this.#awaited(tables).some((table) => backfillsIn(table, "running").length > 0 && !this.#retryOf(table, progress))
+    )
       return undefined;
 
     const leftOut = (await host.services.state.poller.read()).overview?.leftOut ?? [];
     const locked = leftOut.filter((entry) => entry.transient);
     if (locked.length > 0 && this.#patient()) return undefined;
-    const paused = replicas.flatMap((replica) => {
-      const problem = retryOf(replica, copies)?.problem;
-      return problem ? [`${qualified(replica.source)} is paused: ${explain(problem)}`] : [];
+    const paused = tables.flatMap((table) => {
+      const problem = this.#retryOf(table, progress)?.problem;
+      return problem ? [`${qualified(table.source)} is paused: ${explain(problem)}`] : [];
     });
     return {
       goal,
       problems: [...locked.map(({ table, reason }) => `${table} is left out: ${reason}`), ...paused],
-      active: replicas,
+      active: tables,
       leftOut,
     };
   }
 
-  #owesRetry(replicas: TableState[], copies: Copies): boolean {
-    return replicas.some((replica) => {
-      const retry = retryOf(replica, copies);
+  #retryOf(table: TableState, progress: ProgressById): RetryState | undefined {
+    return conditionOf(table, this.#host.services, progress).retry;
+  }
+
+  #owesRetry(tables: TableState[], progress: ProgressById): boolean {
+    return tables.some((table) => {
+      const retry = this.#retryOf(table, progress);
       if (!retry) return false;
       return (
-        retry.retryAtMs === this.#tried?.get(replica.oid) ||
-        (policyOf(retry.problem.code) === "retry" && this.#patient())
+        retry.retryAtMs === this.#tried?.get(table.oid) || (policyOf(retry.problem.code) === "retry" && this.#patient())
       );
     });
   }
 }
 
-export const catchUp = (host: Host, options: CatchUpOptions = {}): Promise<CaughtUp> =>
+export const catchUp = (host: LocalHost, options: CatchUpOptions = {}): Promise<CaughtUp> =>
   new CatchUp(host, options).run();
 
 /** For a comparison, which follows a whole catch-up. Checking all tables for each one would take quadratic time. */
-export const oneTable = (oid: number): CatchUpOptions => ({ only: (replica) => replica.oid === oid, checked: true });
+export const oneTable = (oid: number): CatchUpOptions => ({ only: (table) => table.oid === oid, checked: true });

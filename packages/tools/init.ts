@@ -1,5 +1,6 @@
 // The settings that `walhouse init` proposes for a database.
 
+import { hasKey } from "../engine/catalog/catalog.ts";
 import type { Services } from "../engine/services.ts";
 import { metadataNames } from "../engine/table/layout.ts";
 import { readCatalog } from "../postgres/catalog/read-catalog.ts";
@@ -7,9 +8,9 @@ import { readServer } from "../postgres/checks/server-facts.ts";
 import type { Session } from "../postgres/connection/session.ts";
 import { slotName } from "../postgres/replication/slot.ts";
 import { tableBytes } from "../postgres/scan/tables.ts";
+import type { Settings } from "../settings/schema.ts";
 import { parseSettings, type SettingsInput } from "../settings/schema.ts";
 import { qualified, type TableName } from "../settings/table-names.ts";
-import { embeddedStores } from "../state/embedded/embedded-stores.ts";
 import { preflight } from "./check/check.ts";
 import { checkReport, fixScript } from "./check/report.ts";
 
@@ -96,13 +97,13 @@ export function suggestSettings(survey: Survey): Suggestion {
 const NAMES = `SELECT current_database() AS database,
   ARRAY(SELECT substr(slot_name, length($1) + 1) FROM pg_replication_slots WHERE starts_with(slot_name, $1)) AS "takenNames"`;
 
-/** Looks at every table that could be replicated. `snapshotBytes` is the limit for one with no key. */
-export async function surveyDatabase(session: Session, snapshotBytes: number): Promise<Survey> {
+/** Looks at every table that could be replicated. */
+async function surveyDatabase(session: Session, { extensions, tuning }: Services): Promise<Survey> {
   const everything = parseSettings({ tables: ["*.*"], keyless: "replicate" });
-  const read = await readCatalog(session, everything);
+  const read = await readCatalog(session, { settings: everything, extensions });
   const tables: SurveyedTable[] = [];
-  for (const { oid, schema, name, columns, keyless } of [...read.tables, ...read.unpublished]) {
-    const tooLarge = keyless !== undefined && (await tableBytes(session, oid)) > snapshotBytes;
+  for (const { oid, schema, name, columns, key } of [...read.tables, ...read.unpublished]) {
+    const tooLarge = !hasKey({ key }) && (await tableBytes(session, oid)) > tuning.snapshotBytes;
     tables.push({ schema, name, columns: columns.map((column) => column.name), tooLarge });
   }
   const { provider } = await readServer(session, everything.name);
@@ -116,11 +117,14 @@ export interface InitReport extends Suggestion {
 }
 
 /** It goes by the database alone, whatever the pipe's settings select, and changes nothing. */
-export async function init(services: Services): Promise<InitReport> {
-  const survey = await services.source.session((session) => surveyDatabase(session, services.tuning.snapshotBytes));
+export async function init(
+  services: Services,
+  pipeWith: (settings: Settings) => Services & { close(): Promise<void> },
+): Promise<InitReport> {
+  const survey = await services.source.session((session) => surveyDatabase(session, services));
   const suggestion = suggestSettings(survey);
   const settings = { ...parseSettings(suggestion.settings), tls: services.settings.tls };
-  const proposed = services.another({ settings, openStores: embeddedStores });
+  const proposed = pipeWith(settings);
   const report = checkReport(await preflight(proposed).finally(() => proposed.close()));
   return { ...suggestion, script: fixScript(report) };
 }

@@ -1,11 +1,13 @@
 import { listTables } from "../clickhouse/ddl/tables.ts";
 import { liveRowsIn } from "../clickhouse/rows/conditions.ts";
 import { newId } from "../common/ids.ts";
+import type { RowRange } from "../engine/catalog/bounds.ts";
 import type { Services } from "../engine/services.ts";
 import { END } from "../engine/stream/position.ts";
-import { type TableState, targetOf } from "../engine/table/table-state.ts";
+import type { TableState } from "../engine/table/table-state.ts";
 import type { TargetTable } from "../engine/table/target-table.ts";
-import { departureOf, type RowRange } from "../features/retention/ranges.ts";
+import type { LeftRange } from "../features/retention/ranges.ts";
+import { departureOf, retentionState } from "../features/retention/ranges.ts";
 import { partitionSizes } from "../postgres/scan/tables.ts";
 import { qualified } from "../settings/table-names.ts";
 import { changeControl, findTables } from "./saved-state.ts";
@@ -17,44 +19,47 @@ export interface RefreshNotice {
 }
 
 /** The partitions that have left since batch-sync last looked. */
-async function lateDepartures({ source }: Services, { oid, leaves, source: table }: TableState): Promise<RowRange[]> {
+async function lateDepartures(
+  { source }: Services,
+  { oid, partitions, source: table }: TableState,
+): Promise<LeftRange[]> {
   if (!table.partitioned) return [];
-  const present = new Set((await source.session((session) => partitionSizes(session, oid))).map((leaf) => leaf.oid));
-  const staying = leaves.filter((leaf) => present.has(leaf.oid));
-  return leaves.filter((leaf) => !present.has(leaf.oid)).map((leaf) => departureOf(leaf, staying, END));
+  const present = new Set((await source.session((session) => partitionSizes(session, oid))).map((each) => each.oid));
+  const staying = partitions.filter((each) => present.has(each.oid));
+  return partitions.filter((each) => !present.has(each.oid)).map((each) => departureOf(each, staying, END));
 }
 
 /** During a rebuild, the retained rows are still in the table before it. */
-async function countRetained({ target, owner }: Services, table: TargetTable, regions: RowRange[]): Promise<number> {
+async function countRetained({ target, owner }: Services, table: TargetTable, ranges: RowRange[]): Promise<number> {
   const { uuid, layout } = (!table.filled && table.predecessor) || table;
   const found = (await listTables(target, owner)).find((each) => each.uuid === uuid);
-  return found ? target.count(liveRowsIn(found.name, regions, layout)) : 0;
+  return found ? target.count(liveRowsIn(found.name, ranges, layout)) : 0;
 }
 
-async function noticeFor(services: Services, replica: TableState): Promise<RefreshNotice> {
-  const [table, target] = [qualified(replica.source), targetOf(replica)];
-  const regions = [...replica.retained, ...(await lateDepartures(services, replica))];
-  const rows = target && regions.length > 0 ? await countRetained(services, target, regions) : 0;
+async function noticeFor(services: Services, state: TableState): Promise<RefreshNotice> {
+  const [table, target] = [qualified(state.source), state.target];
+  const ranges = [...retentionState.of(state).retained, ...(await lateDepartures(services, state))];
+  const rows = target && ranges.length > 0 ? await countRetained(services, target, ranges) : 0;
   if (rows === 0) return { table };
   return {
     table,
     removes: {
       rows,
-      exact: regions.every(({ exact }) => exact),
-      reasons: [...new Set(regions.map(({ note }) => note))],
+      exact: ranges.every(({ exact }) => exact),
+      reasons: [...new Set(ranges.map(({ note }) => note))],
     },
   };
 }
 
 export async function refresh(services: Services, names: string[]): Promise<RefreshNotice[]> {
-  const { replicas } = await findTables(services, names);
+  const { tables: states } = await findTables(services, names);
   const notices: RefreshNotice[] = [];
-  for (const replica of replicas) notices.push(await noticeFor(services, replica));
+  for (const state of states) notices.push(await noticeFor(services, state));
   const id = newId();
-  const asked = Object.fromEntries(replicas.map((replica) => [replica.oid, id]));
+  const asked = Object.fromEntries(states.map((state) => [state.oid, id]));
   const answered = (await services.state.sync.head())?.request;
-  await changeControl(services, ({ refresh: earlier, ...control }) => ({
-    ...control,
+  await changeControl(services, ({ refresh: earlier, ...wanted }) => ({
+    ...wanted,
     refresh: { id, tables: { ...(earlier?.id === answered ? {} : earlier?.tables), ...asked } },
   }));
   return notices;

@@ -1,25 +1,37 @@
-// What the commands that also work before `setup` read of a pipe's state.
+// What the commands read of a pipe's state, and the little that they write to it.
 
 import { setTimeout as sleep } from "node:timers/promises";
 import { hasCode, WalhouseError } from "../common/errors.ts";
+import { namesOnSlot, refuseCopiedState } from "../engine/capture/open-stream.ts";
 import type { LeftOut, SourceTable } from "../engine/catalog/catalog.ts";
 import type { Services } from "../engine/services.ts";
 import type { Control } from "../engine/stream/checkpoints.ts";
 import type { TableState } from "../engine/table/table-state.ts";
+import { readSlot } from "../postgres/replication/slot.ts";
+import { requireOwnSlot } from "../postgres/replication/slot-owner.ts";
 import { matcher, parseTableName } from "../settings/table-names.ts";
 import { allEntries } from "../state/document.ts";
 
+type Stored = Pick<Services, "state">;
+
+export const notSetUp = ({ settings }: Pick<Services, "settings">): WalhouseError =>
+  new WalhouseError("NOT_SET_UP", `Pipe ${settings.name} is not set up`);
+
+/** What the pipe has saved, or `nothing` if even its stores are missing. */
+export const unlessNotSetUp = <T, Nothing extends T | [] | undefined>(
+  read: () => Promise<T>,
+  nothing: Nothing,
+): Promise<T | Nothing> =>
+  Promise.try(read).catch((error: unknown) => (hasCode(error, "NOT_SET_UP") ? nothing : Promise.reject(error)));
+
 /** What the pipe has seen so far: the settings follow renames by it, and no script may publish whole what was filtered. */
-export async function savedCatalog({ state }: Services): Promise<{ entries: SourceTable[]; filtered: string[] }> {
+export async function savedCatalog({ state }: Stored): Promise<{ entries: SourceTable[]; filtered: string[] }> {
   const saved = await unlessNotSetUp(() => state.poller.read(allEntries), undefined);
   return { entries: [...(saved?.entries.values() ?? [])], filtered: saved?.overview?.filtered ?? [] };
 }
 
-export const savedTables = ({ state }: Services): Promise<TableState[]> =>
+export const savedTables = ({ state }: Stored): Promise<TableState[]> =>
   unlessNotSetUp(async () => [...(await state.sync.read(allEntries)).entries.values()], []);
-
-export const notSetUp = ({ settings }: Services): WalhouseError =>
-  new WalhouseError("NOT_SET_UP", `Pipe ${settings.name} is not set up`);
 
 /** Repeats `work` while it finds its lease taken. The holder lets go, or dies and lets it lapse. */
 export async function untilFree<T>(work: () => Promise<T | "busy">): Promise<T> {
@@ -29,52 +41,84 @@ export async function untilFree<T>(work: () => Promise<T | "busy">): Promise<T> 
   }
 }
 
-export const changeControl = ({ state }: Services, change: (control: Control) => Control): Promise<void> =>
+export const changeControl = ({ state }: Stored, change: (wanted: Control) => Control): Promise<void> =>
   untilFree(() => state.control.hold((lease) => lease.save(change(lease.head ?? {}))));
 
-/** What the pipe has saved, or `nothing` if even its stores are missing. */
-export const unlessNotSetUp = <T>(read: () => Promise<T>, nothing: T): Promise<T> =>
-  Promise.try(read).catch((error: unknown) => (hasCode(error, "NOT_SET_UP") ? nothing : Promise.reject(error)));
+export async function setPaused(services: Pick<Services, "state" | "settings">, paused: boolean): Promise<void> {
+  if (!(await services.state.poller.head())) throw notSetUp(services);
+  await changeControl(services, (wanted) => ({ ...wanted, paused }));
+}
+
+const OWNER_LOOK_MS = 20_000;
+
+/**
+ * Throws SLOT_TAKEN if another deployment reads the slot. The look can fail, as when the slot is in use. A pipe that
+ * has a checkpoint then takes the slot for its own, and any other passes the error on.
+ */
+export async function refuseOthersSlot(
+  services: Pick<Services, "source" | "settings" | "state" | "stores">,
+): Promise<void> {
+  const { source, settings, state, stores } = services;
+  const checkpoint = await state.poller.head().catch(() => undefined);
+  const slot = await source.session((session) => readSlot(session, settings.name));
+  if (!slot || slot.lost) return;
+  if (checkpoint) refuseCopiedState(services, checkpoint);
+  const call = { pipe: settings.name, timeoutMs: OWNER_LOOK_MS };
+  await requireOwnSlot(source, call, namesOnSlot(stores, checkpoint, slot)).catch((error: unknown) => {
+    if (!checkpoint || hasCode(error, "SLOT_TAKEN")) throw error;
+  });
+}
 
 /** Whether a name that the user gave means this table: it is a Postgres name or pattern, or a ClickHouse name. */
-export function nameMatcher(name: string): (table: Pick<TableState, "source" | "targetName">) => boolean {
+export function nameMatcher(name: string): (table: TableState) => boolean {
   const matches = matcher(name);
   return ({ source, targetName }) => matches(source) || targetName === name;
 }
 
-export interface Found {
-  replicas: TableState[];
+export interface FoundTables {
+  tables: TableState[];
   /** The tables that are selected, but not replicated. */
   leftOut: LeftOut[];
 }
 
+function findTable(all: FoundTables, name: string): FoundTables {
+  const matches = matcher(name);
+  const bySource = all.tables.filter(({ source }) => matches(source));
+  const leftOut = all.leftOut.filter(({ table }) => matches(parseTableName(table)));
+  const tables =
+    bySource.length + leftOut.length > 0 ? bySource : all.tables.filter(({ targetName }) => targetName === name);
+  if (tables.length > 0) return { tables, leftOut };
+  const [why] = leftOut;
+  if (!why)
+    throw new WalhouseError("TABLE_MISSING", `${name} is not a replicated table; \`walhouse status\` lists those`);
+  throw new WalhouseError(
+    "TABLE_LEFT_OUT",
+    `${why.table} is not replicated: ${why.reason}${why.fix ? `. Fix: ${why.fix}` : ""}`,
+  );
+}
+
 /** The tables that `names` mean. A Postgres name beats a ClickHouse name. With no names, all. */
-export async function findTables(services: Services, names: string[]): Promise<Found> {
+export async function findTables(
+  services: Pick<Services, "state" | "settings">,
+  names: string[],
+): Promise<FoundTables> {
   const [{ entries }, { head, overview }] = await Promise.all([
     services.state.sync.read(allEntries),
     services.state.poller.read(),
   ]);
   if (!head) throw notSetUp(services);
-  const live = [...entries.values()].filter(({ phase }) => phase.kind !== "stopped").sort((a, b) => a.oid - b.oid);
-  const all = { replicas: live, leftOut: overview?.leftOut ?? [] };
-  const found = names.map((name): Found => {
-    const matches = matcher(name);
-    const bySource = live.filter((replica) => matches(replica.source));
-    const leftOut = all.leftOut.filter(({ table }) => matches(parseTableName(table)));
-    const replicas =
-      bySource.length + leftOut.length > 0 ? bySource : live.filter((replica) => replica.targetName === name);
-    if (replicas.length > 0) return { replicas, leftOut };
-    const [why] = leftOut;
-    if (why)
-      throw new WalhouseError(
-        "TABLE_LEFT_OUT",
-        `${why.table} is not replicated: ${why.reason}${why.fix ? `. Fix: ${why.fix}` : ""}`,
-      );
-    throw new WalhouseError("TABLE_MISSING", `${name} is not a replicated table; \`walhouse status\` lists those`);
-  });
+  const live = [...entries.values()].filter(({ stopped }) => !stopped).sort((a, b) => a.oid - b.oid);
+  const all = { tables: live, leftOut: overview?.leftOut ?? [] };
   if (names.length === 0) return all;
+  const found = names.map((name) => findTable(all, name));
   return {
-    replicas: [...new Set(found.flatMap(({ replicas }) => replicas))],
+    tables: [...new Set(found.flatMap(({ tables }) => tables))],
     leftOut: [...new Set(found.flatMap(({ leftOut }) => leftOut))],
   };
+}
+
+/** The tables that are left out, while readers of their name in ClickHouse still get some table's old rows. */
+export function staleNames(tables: TableState[], leftOut: LeftOut[]): LeftOut[] {
+  const held = new Set(tables.map(({ target }) => target?.currentName));
+  return leftOut.filter(({ targetName }) => targetName !== undefined && held.has(targetName));
 }

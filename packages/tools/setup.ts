@@ -1,11 +1,11 @@
-import { type Finding, stopsSetup } from "../common/finding.ts";
+import type { Problem } from "../common/errors.ts";
+import type { Finding } from "../common/finding.ts";
+import { stopsSetup } from "../common/finding.ts";
 import type { PollResult } from "../engine/schedule/poll.ts";
-import type { Host } from "../hosts/process/host.ts";
 import { qualified } from "../settings/table-names.ts";
-import { allEntries } from "../state/document.ts";
 import { preflight } from "./check/check.ts";
-import { changeControl, untilFree } from "./saved-state.ts";
-
+import type { LocalHost } from "./local-host.ts";
+import { changeControl, savedCatalog, untilFree } from "./saved-state.ts";
 export interface SetupReport {
   /** False if an error concerns the whole pipe. Nothing was created then. */
   done: boolean;
@@ -14,28 +14,30 @@ export interface SetupReport {
 }
 
 /** Makes one pass of the poller, which creates what is missing. Nothing is copied yet. */
-export async function provision(host: Host): Promise<void> {
-  await host.services.stores.provide();
-  await changeControl(host.services, (control) => ({ ...control, tornDown: undefined }));
+export async function provision(host: LocalHost): Promise<void> {
+  await host.provide("setup");
+  await changeControl(host.services, (wanted) => ({ ...wanted, tornDown: undefined }));
   host.triggers = false;
   try {
-    await untilFree(async () => (await host.call<PollResult>("poller", { once: true })).outcome);
+    await untilFree(async () => (await host.call<PollResult>("poller", { trigger: "request" })).outcome);
   } finally {
     host.triggers = true;
   }
 }
 
-export async function setup(host: Host): Promise<SetupReport> {
+/** `changes` are those that any other command would refuse to make. */
+export async function setup(host: LocalHost, changes: Problem[]): Promise<SetupReport> {
   const findings = Object.values(await preflight(host.services)).flat();
   if (findings.some(stopsSetup)) return { done: false, findings, tables: [] };
   await provision(host);
-  const { entries } = await host.services.state.poller.read(allEntries);
+  const made = changes.map(({ code, message }): Finding => {
+    const outcome = code === "DATABASE_MISMATCH" ? "The pipe has taken it over" : "That is replicated from now on";
+    return { level: "warning", message: `${message}. ${outcome}` };
+  });
+  const { entries } = await savedCatalog(host.services);
   return {
     done: true,
-    findings,
-    tables: [...entries.values()]
-      .filter((table) => !table.absent)
-      .map(qualified)
-      .sort(),
+    findings: [...findings, ...made],
+    tables: entries.flatMap((table) => (table.absent ? [] : qualified(table))).sort(),
   };
 }

@@ -1,8 +1,11 @@
-import { stateOf } from "../engine/table/blockers.ts";
-import { staleNames } from "../engine/table/freshness.ts";
+import { describeReasons } from "../engine/catalog/reasons.ts";
+import { conditionOf } from "../engine/table/blockers.ts";
+import type { TableContext } from "../engine/table/hooks.ts";
 import type { TableState } from "../engine/table/table-state.ts";
-import type { Host } from "../hosts/process/host.ts";
+import { wantedBackfillOf } from "../engine/table/table-state.ts";
 import { qualified } from "../settings/table-names.ts";
+import type { LocalHost } from "./local-host.ts";
+import { staleNames } from "./saved-state.ts";
 import { type TableStatus, tableStatus } from "./status/table-status.ts";
 import { catchUpExactly } from "./verify/prove-keyless.ts";
 
@@ -20,26 +23,31 @@ export interface SyncReport {
   waiting: string[];
 }
 
-function whatItWaitsFor(replica: TableState): string[] {
-  const { source, phase, missingRows } = replica;
+/** A line for a table that only someone's act can bring up to date. */
+function whatItWaitsFor(table: TableState, context: TableContext): string[] {
+  const [{ source, stopped, missingRows }, wanted] = [table, wantedBackfillOf(table)];
   const name = qualified(source);
-  if (phase.kind === "needs-refresh" && stateOf(replica, new Map()) === "needs-refresh")
-    return [`${name} needs a refresh: ${phase.need.reason}`];
-  if (phase.kind === "needs-rebuild") return [`${name} takes no changes until a refresh: ${phase.need.reason}`];
-  if (phase.kind === "stopped") return phase.stillSelected ? [`${name} takes no changes, as ${phase.reason}`] : [];
+  if (stopped) return stopped.stillSelected ? [`${name} takes no changes, as ${stopped.reason}`] : [];
+  if (wanted?.stage.rebuild) return [`${name} takes no changes until a refresh: ${describeReasons(wanted.reasons)}`];
+  if (wanted && conditionOf(table, context).state === "needs-refresh")
+    return [`${name} needs a refresh: ${describeReasons(wanted.reasons)}`];
   return missingRows ? [`${name} is incomplete: ${missingRows}`] : [];
 }
 
-export async function sync(host: Host, { patienceMs, onProgress }: SyncOptions): Promise<SyncReport> {
-  await host.services.stores.provide();
+export async function syncNow(host: LocalHost, { patienceMs, onProgress }: SyncOptions): Promise<SyncReport> {
+  const { services } = host;
+  await host.provide("run");
   const { problems, active, leftOut, unproven } = await catchUpExactly(host, {
     patienceMs,
-    onProgress: (replicas, copies) =>
-      onProgress?.(replicas.map((replica) => tableStatus(replica, undefined, copies, 0))),
+    onProgress: (tables, progress) =>
+      onProgress?.(tables.map((table) => tableStatus(table, services, { progress, streamTimeMs: 0 }))),
   });
   const stale = staleNames(active, leftOut).map(
     ({ table, reason, fix }) =>
       `${table} is left out, and is stale in ClickHouse: ${reason}${fix ? `. Fix: ${fix}` : ""}`,
   );
-  return { problems: [...problems, ...stale], waiting: [...active.flatMap(whatItWaitsFor), ...unproven] };
+  return {
+    problems: [...problems, ...stale],
+    waiting: [...active.flatMap((table) => whatItWaitsFor(table, services)), ...unproven],
+  };
 }

@@ -4,8 +4,7 @@ import { quoteName, type Session } from "../postgres/connection/session.ts";
 import { type Publication, readPublications } from "../postgres/replication/publication.ts";
 import { dropSlot, slotName } from "../postgres/replication/slot.ts";
 import type { Queue } from "../state/stores.ts";
-import { changeControl, untilFree } from "./saved-state.ts";
-import { refuseOthersSlot } from "./slot-owner.ts";
+import { changeControl, refuseOthersSlot, untilFree } from "./saved-state.ts";
 
 const AFTER_EVERY_KEY = "~";
 const HIDE_SECONDS = 30;

@@ -129,7 +129,7 @@ test("a transaction that cannot be decoded in time names its cause, and is not d
   });
   await expect(pollOnce(pipe)).rejects.toMatchObject({ code: "POSTGRES_LIMIT" });
   const before = peeks;
-  await expect(invoke(pipe, "poller", { once: true })).rejects.toMatchObject({ code: "POSTGRES_LIMIT" });
+  await expect(invoke(pipe, "poller", { trigger: "tick" })).rejects.toMatchObject({ code: "POSTGRES_LIMIT" });
   expect(peeks).toBe(before);
 });
 

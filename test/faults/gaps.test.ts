@@ -101,8 +101,8 @@ test("a scheduled poller that meets a lost entry fails once, and then reads the 
   const pipe = await withTables(await newAwsPipe());
   await changeBoth(pipe);
   await loseEntries(pipe, "poller");
-  await expect(invoke(pipe, "poller", { once: true })).rejects.toMatchObject({ code: "STATE_DAMAGED" });
-  expect(await invoke(pipe, "poller", { once: true })).toMatchObject({ outcome: "reached" });
+  await expect(invoke(pipe, "poller", { trigger: "tick" })).rejects.toMatchObject({ code: "STATE_DAMAGED" });
+  expect(await invoke(pipe, "poller", { trigger: "tick" })).toMatchObject({ outcome: "reached" });
   expect(pipe.metrics.Gaps).toBe(1);
   await pipe.sync();
   await expectEqual(pipe);

@@ -108,7 +108,9 @@ test("a second deployment of the same name can neither take the slot nor tear it
       env: { ...env, WALHOUSE_STATE_DIR: `${pipe.env.WALHOUSE_CONFIG}.state` },
     }),
   );
-  onTestFinished(() => second.close().then(() => fs.rmSync(`${pipe.env.WALHOUSE_CONFIG}.state`, { recursive: true })));
+  onTestFinished(() =>
+    second.close().then(() => fs.rmSync(`${pipe.env.WALHOUSE_CONFIG}.state`, { recursive: true, force: true })),
+  );
   await withoutCopying(pipe, "u", async () => {
     await pipe.postgres("INSERT INTO t SELECT generate_series(10, 3000)");
     expect((await second.check()).findings).toContainEqual(
@@ -130,8 +132,8 @@ test("an open transaction that has the WAL read again and again makes the poller
   const session = await openSession(pipe);
   await session.query("BEGIN; CREATE TABLE bulk AS SELECT n, repeat('x', 200) FROM generate_series(1, 100000) n");
   for (let pass = 0; pass < 2; pass++) await pollOnce(pipe);
-  const { restUntilMs, position } = await pipe.host.services.state.poller.head();
-  vi.useFakeTimers({ toFake: ["Date"], now: restUntilMs - 1 });
+  const { throttledUntilMs, position } = await pipe.host.services.state.poller.head();
+  vi.useFakeTimers({ toFake: ["Date"], now: throttledUntilMs - 1 });
   onTestFinished(() => vi.useRealTimers());
   expect(await pollOnce(pipe)).toEqual({ outcome: "behind", position });
   expect((await pipe.status()).longTransaction).toMatchObject({ pid: session.processID });

@@ -1,5 +1,6 @@
 import { afterAll, beforeAll, expect, test, vi } from "vitest";
 import { WalhouseError } from "../../packages/common/errors.ts";
+import { LAMBDA_PACE } from "../../packages/engine/schedule/cadence.ts";
 import { begin, lines, migrate } from "../support/expectations.ts";
 import { postgres } from "../support/pipe.ts";
 import { ownStack, pollOnce } from "./support/fixtures.ts";
@@ -15,6 +16,7 @@ beforeAll(async () => {
 afterAll(() => stack.remove());
 
 const fire = async (pipe, event) => {
+  pipe.host.pace = LAMBDA_PACE;
   await pipe.host.call("poller", event);
   await pipe.host.idle("batch-sync");
 };
@@ -28,14 +30,14 @@ test("polls of a quiet source write nothing to it, and still show that the table
   await fire(pipe, {});
   const [before, { syncedTo }] = [await written(), await pipe.table("public.t")];
   const leases = vi.spyOn(pipe.host.services.state.poller, "hold");
-  await fire(pipe, { tick: true });
+  await fire(pipe, { trigger: "tick" });
   expect(leases).not.toHaveBeenCalled();
   await fire(pipe, {});
   expect(await written()).toEqual(before);
   expect((await pipe.table("public.t")).syncedTo > syncedTo).toBe(true);
 
   await pipe.postgres("SET synchronous_commit = off; INSERT INTO t SELECT FROM generate_series(1, 2)");
-  await fire(pipe, { tick: true });
+  await fire(pipe, { trigger: "tick" });
   expect(await lines(pipe, "SELECT count() FROM t")).toEqual(["2"]);
 });
 
@@ -46,7 +48,7 @@ test("a paused pipe with changes on its queue goes quiet too", async () => {
   await pipe.postgres("INSERT INTO t VALUES (1)");
   await fire(pipe, {});
   const before = await pipe.postgres("SELECT pg_current_snapshot()");
-  await fire(pipe, { tick: true });
+  await fire(pipe, { trigger: "tick" });
   await fire(pipe, {});
   expect(await pipe.postgres("SELECT pg_current_snapshot()")).toEqual(before);
   await pipe.api.resume();
@@ -71,7 +73,7 @@ test("new settings, a refresh and a dropped slot are all taken up on a quiet sou
   await pipe.refresh("t");
   await until(async () => [pipe.metrics.Refreshes, (await pipe.table("public.t")).state]).toEqual([1, "streaming"]);
   await pipe.postgres(`SELECT pg_drop_replication_slot('${pipe.slot}')`);
-  await fire(pipe, { tick: true });
+  await fire(pipe, { trigger: "tick" });
   expect(pipe.metrics.Gaps).toBeGreaterThan(0);
 });
 

@@ -21,7 +21,7 @@ await pipe.clickhouse("ALTER TABLE held DROP CONSTRAINT none");
 await pipe.postgres(`DELETE FROM pets WHERE id = 2; INSERT INTO pets VALUES (3, 'c', NULL); ALTER TABLE pets RENAME name TO nick;
   ALTER TABLE pets ADD legs int DEFAULT 4; INSERT INTO pets VALUES (4, 'd', NULL, 2)`);
 pipe.host.triggers = false;
-await pipe.host.call("poller", { once: true, flush: true });
+await pipe.host.call("poller", { trigger: "request" });
 
 const recording = { items: {}, objects: {}, messages: [], statements: [] };
 for (const id of await state.ids()) {

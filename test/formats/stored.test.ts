@@ -51,7 +51,7 @@ test("a message in a newer format stops the pipe, and stays on the queue", async
 });
 
 test.for([
-  ["a newer format", { format: 3 }, "FORMAT_UNKNOWN"],
+  ["a newer format", { format: 4 }, "FORMAT_UNKNOWN"],
   ["a field of the wrong type", { head: '{"cursor": 7}' }, "STATE_DAMAGED"],
 ])("state with %s is refused, and left as it is", async ([, change, code]) => {
   const pipe = await newAwsPipe();

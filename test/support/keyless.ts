@@ -12,7 +12,7 @@ export const reloadsOf = async (pipe, name) => (await pipe.table(`public.${name}
 
 /** What the schedules do. Unlike `sync`, it goes by the counters alone. */
 export async function batch(pipe, functions = ["poller", "batch-sync", "copy"]) {
-  for (const name of functions) await pipe.host.call(name, name === "poller" ? { once: true, flush: true } : {});
+  for (const name of functions) await pipe.host.call(name, name === "poller" ? { trigger: "request" } : {});
 }
 
 export const untilBatchesBring = (pipe, sql) =>

@@ -90,7 +90,7 @@ export async function openPipe(stackEnv, settings = {}, tuning = {}, databaseOpt
     },
     /** Another worker, with connections of its own. */
     newHost(more = {}) {
-      hosts.push(new Host({ telemetry, env, tuning: { ...tuning, ...more } }));
+      hosts.push(new Host({ telemetry, env, tuning: { ...tuning, ...more } }, false));
       return hosts.at(-1);
     },
     /** Replaces the settings, as a deploy does. */

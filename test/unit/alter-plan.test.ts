@@ -1,24 +1,30 @@
 import { expect, test } from "vitest";
+import { because } from "../../packages/engine/catalog/reasons.ts";
 import { planAlter, whyRebuild } from "../../packages/engine/table/alter-plan.ts";
 import { wantedLayout } from "../../packages/engine/table/wanted-layout.ts";
-import { catalog, column, dialect, fc, leaf, reading } from "./support/fixtures.ts";
+import { withholdingPolicy } from "../../packages/features/withholding/policy.ts";
+import { catalog, column, dialect, fc, partition, reading } from "./support/fixtures.ts";
 
 function plan(before, after, { defaults = new Map(), ...moment } = {}) {
   const read = catalog();
   const [[old], [now]] = [read([before]), read([after], moment)];
   const [current, wanted] = [wantedLayout(old, dialect), wantedLayout(now, dialect)];
-  return { current, rebuild: whyRebuild(current, wanted, dialect), ...planAlter(current, wanted, now, defaults) };
+  return {
+    current,
+    rebuild: whyRebuild(current, wanted, dialect),
+    ...planAlter(current, wanted, now, defaults, withholdingPolicy),
+  };
 }
 
 test("a stored default becomes the column's DEFAULT, and one that was omitted calls for a refresh", () => {
-  const after = reading([column(2, "v")], { leaves: [leaf(1, { stored: { 2: "7" } })] });
+  const after = reading([column(2, "v")], { partitions: [partition(1, { stored: { 2: "7" } })] });
   const carried = plan(reading([]), after, { defaults: new Map([[2, { literal: "7", unfit: false }]]) });
   expect(carried).toMatchObject({
     refresh: [],
     steps: [[{ kind: "add", column: { missingValue: { literal: "7" } } }]],
   });
   const omitted = plan(reading([]), after, { defaults: new Map([[2, { omitted: "too long" }]]) });
-  expect(omitted.refresh).toEqual(["the default of column v was omitted: too long"]);
+  expect(omitted.refresh).toEqual([because("default-omitted", "v", "too long")]);
 });
 
 test.for([
@@ -30,8 +36,8 @@ test.for([
 });
 
 test("a type that the old values may not convert to calls for a rebuild", () => {
-  expect(plan(reading([column(2, "v", "text")]), reading([column(2, "v", "date")])).rebuild).toBe(
-    "column v changed type",
+  expect(plan(reading([column(2, "v", "text")]), reading([column(2, "v", "date")])).rebuild).toEqual(
+    because("column-retyped", "v"),
   );
 });
 
@@ -39,7 +45,7 @@ test("a renamed key calls for a rebuild", () => {
   const renamed = reading([], { columns: [column(1, "serial")] });
   expect([plan(reading([]), reading([])).rebuild, plan(reading([]), renamed).rebuild]).toEqual([
     undefined,
-    expect.stringMatching(/key/),
+    because("key-changed"),
   ]);
 });
 

@@ -1,7 +1,9 @@
 import { expect, test } from "vitest";
 import {
   isBatchDue,
-  localPollMs,
+  LAMBDA_PACE,
+  PROCESS_PACE,
+  pollMs,
   pollsInOneInvocation,
   remainingTicks,
 } from "../../packages/engine/schedule/cadence.ts";
@@ -13,16 +15,16 @@ test.for([
   [{ syncInterval: 20, pollInterval: 30 }, 21_000, [19]],
   [{ syncInterval: 3600, pollInterval: 600 }, 0, []],
 ])("the ticks under %j, %i ms into the minute", ([settings, elapsedMs, delays]) => {
-  expect(remainingTicks(settings, elapsedMs)).toEqual(delays);
+  expect(remainingTicks(settings, LAMBDA_PACE, elapsedMs)).toEqual(delays);
 });
 
 test("only an interval under 5 s has a function wait while it is billed", () => {
-  expect([4, 5].map((syncInterval) => pollsInOneInvocation({ syncInterval }))).toEqual([true, false]);
+  expect([4, 5].map((syncInterval) => pollsInOneInvocation({ syncInterval }, LAMBDA_PACE))).toEqual([true, false]);
 });
 
 test("a batch ends at the poll that is nearest to its interval, and in time to be applied within it", () => {
-  expect([50_000, 59_000].map((ageMs) => isBatchDue({ syncInterval: 60 }, 10_000, ageMs))).toEqual([false, true]);
-  expect(localPollMs({ syncInterval: 1 })).toBeLessThan(1000);
+  expect([50_000, 59_000].map((ageMs) => isBatchDue({ syncInterval: 60 }, LAMBDA_PACE, ageMs))).toEqual([false, true]);
+  expect(pollMs({ syncInterval: 1 }, PROCESS_PACE)).toBeLessThan(1000);
 });
 
 test("init selects the application's own schemas, under a name that is free", () => {

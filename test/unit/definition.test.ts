@@ -17,7 +17,7 @@ test("no name or text can hide a comma or a bracket, or pass for one", async () 
   );
 });
 
-test("a rename reaches columns, and leaves functions and text alone", () => {
+test("a rename reaches columns, and partitions functions and text alone", () => {
   const renames = new Map([
     ["lower", "x y"],
     ["b", "lower"],

@@ -1,28 +1,23 @@
 import { expect, test } from "vitest";
-import { isBusy } from "../../packages/engine/table/blockers.ts";
-import { syncedToMs } from "../../packages/engine/table/freshness.ts";
-import { throttleAfterReload } from "../../packages/modes/reload/state.ts";
-import { at, catalog, fc, leaf, reading } from "./support/fixtures.ts";
+import { syncedToMs } from "../../packages/engine/table/blockers.ts";
+import { throttleAfterReload } from "../../packages/modes/reload/reloads.ts";
+import { at, catalog, fc, partition, reading } from "./support/fixtures.ts";
 import { Table } from "./support/table.ts";
 
-const log = (writes = 0, keyless = {}, more = {}) =>
-  reading(undefined, {
-    key: [],
-    keyless: { reason: "it has no usable key", appends: true, countedSince: "boot", ...keyless },
-    leaves: [leaf(1, { writes, ...more })],
-  });
+const log = (writes = 0, { mode = "append", since = "boot" } = {}, more = {}) =>
+  reading(undefined, { key: [], mode, evidence: { since, writes: { 1: writes } }, partitions: [partition(1, more)] });
 
 test.for([
   ["nothing", log(), log(), false],
   ["a counted update", log(), log(1), true],
   ["counters that went back", log(5), log(0), true],
-  ["a crash", log(), log(0, { countedSince: "later" }), true],
+  ["a crash", log(), log(0, { since: "later" }), true],
   ["a new file of an appended table", log(), log(0, {}, { filenode: 9 }), false],
-  ["a new file of a view", log(0, { appends: false }), log(0, { appends: false }, { filenode: 9 }), true],
+  ["a new file of a view", log(0, { mode: "reload" }), log(0, { mode: "reload" }, { filenode: 9 }), true],
 ])("whether %s marks a table as modified", ([, before, now, modified]) => {
   const read = catalog();
   read([before]);
-  expect(read([now])[0].modifiedAt).toBe(modified ? at(200) : undefined);
+  expect(read([now])[0].unstreamedAt).toBe(modified ? at(200) : undefined);
 });
 
 test("however many tables are reloaded, and however long each takes, they get a fifth of the time together", async () => {
@@ -38,34 +33,35 @@ test("a change during a reload lets it end, and the table is then as fresh as th
   const table = Table.streaming({}, log());
   const modified = (writes) => table.follow(log(writes), { revision: at(table.cursor + 1) });
   expect(modified(1).state).toBe("stale");
-  const { copy, target } = table.advance().follow().reconcile().advance().phase;
+  expect(table.advance().state).toBe("stale");
+  table.nowMs = table.condition.dueAtMs;
+  const { backfill, target } = table.advance().follow().reconcile().advance();
   expect(target).toMatchObject({ filled: false, predecessor: { sameSource: "known" } });
-  expect(modified(2).phase.copy).toEqual(copy);
+  expect(modified(2).backfill).toEqual(backfill);
 
-  const read = { xid: 7, snapshot: "8:8:", timeMs: 99_000, readMs: 1000 };
-  table
-    .advance()
-    .on({ kind: "copy-reported", jobId: copy.id, progress: { rows: 1, unfit: {}, endedAt: copy.version, read } });
-  expect(table.phase.target.sweep.duplicates).toMatchObject({ xid: 7, version: copy.version });
+  const { version } = backfill.stage;
+  const checkpoint = { xid: 7, snapshot: "8:8:", timeMs: 99_000, readMs: 1000 };
+  table.advance().report(backfill.id, { endedAt: version, checkpoint });
+  expect(table.pending("task")).toMatchObject([{ name: "drop-duplicates", input: { xid: 7, version } }]);
   expect(table.reconcile().advance().state).toBe("stale");
-  expect(syncedToMs(table.replica, 500_000)).toBe(99_000);
+  expect(syncedToMs(table.now, table.context, 500_000)).toBe(99_000);
   expect(table.effects.filter(({ metric }) => metric === "Refreshes")).toEqual([]);
 });
 
-const partitioned = (filenode) => ({ ...log(), partitioned: true, leaves: [leaf(2, { filenode, writes: 0 })] });
+const partitioned = (filenode) => ({ ...log(), partitioned: true, partitions: [partition(2, { filenode })] });
 const REWRITTEN = { replaced: [2], prefilled: new Set([2]) };
 
 test("a partition that is rewritten during the first copy starts it over, and nothing is retained", () => {
   const table = new Table({}, partitioned(2)).follow().on({ kind: "target-created", uuid: "first" }).advance();
-  const { copy } = table.phase;
+  const { backfill } = table;
   table.follow(partitioned(9), REWRITTEN);
-  expect([table.state, table.replica.retained]).toEqual(["copying", []]);
-  expect(table.phase.copy.id).not.toBe(copy.id);
+  expect([table.state, table.retention.retained]).toEqual(["copying", []]);
+  expect(table.backfill.id).not.toBe(backfill.id);
 });
 
-test("a reload that must wait to be asked for leaves batch-sync nothing to do", () => {
+test("a reload that must wait to be asked for partitions batch-sync nothing to do", () => {
   const table = Table.streaming({}, partitioned(2));
-  table.on({ kind: "reload-requested" }).follow().on({ kind: "target-created", uuid: "next" }).advance();
+  table.on({ kind: "difference-found" }).follow().on({ kind: "target-created", uuid: "next" }).advance();
   table.follow(partitioned(9), REWRITTEN);
-  expect([table.state, isBusy(table.replica, "auto")]).toEqual(["needs-refresh", false]);
+  expect([table.state, table.condition.busy]).toEqual(["needs-refresh", false]);
 });

@@ -1,43 +1,45 @@
 import { expect, test } from "vitest";
-import { summarizeTable, workloadOf } from "../../packages/engine/table/blockers.ts";
-import { syncedToMs } from "../../packages/engine/table/freshness.ts";
-import { runningCopiesOf } from "../../packages/engine/table/table-state.ts";
-import { replica as storedReplica } from "../../packages/state/formats/replica.ts";
-import { decode, encode } from "../../packages/state/formats/schema.ts";
-import { at, catalog, column, fc, leaf, reading } from "./support/fixtures.ts";
+import { parseStored, printStored } from "../../packages/common/stored.ts";
+import { because } from "../../packages/engine/catalog/reasons.ts";
+import { syncedToMs, workloadOf } from "../../packages/engine/table/blockers.ts";
+import { backfillsIn, summarizeTable, tableState } from "../../packages/engine/table/table-state.ts";
+import { at, catalog, column, fc, partition, reading } from "./support/fixtures.ts";
 import { Table } from "./support/table.ts";
 
 const PROBLEM = { code: "CLICKHOUSE_REJECTED", message: "no" };
-const MISSED = { kind: "changes-missed", cause: "a test" };
+const MISSED = { kind: "rows-in-doubt", reason: because("changes-missed", "a gap") };
 const WIDER_KEY = reading([], { columns: [column(1, "id", "int8"), column(2, "v")], lastAttnum: 2 });
-const partitioned = (...oids) => reading(undefined, { partitioned: true, leaves: oids.map((oid) => leaf(oid)) });
+const partitioned = (...oids) =>
+  reading(undefined, { partitioned: true, partitions: oids.map((oid) => partition(oid)) });
 
 test("a first copy starts at the cursor, and ends only when the stream has passed its last read", () => {
   const table = new Table().follow().reconcile();
-  expect(table.on({ kind: "stream-reached" }, 100).phase.copy.version).toBeUndefined();
-  const { id, version } = table.advance().phase.copy;
-  expect([version, table.replica.floor, table.effects.at(-1)]).toEqual([at(10_000), at(10_000), { kind: "wake-copy" }]);
+  expect(table.on({ kind: "stream-reached" }, 100).backfill.stage.kind).toBe("queued");
+  const { id, stage } = table.advance().backfill;
+  expect([stage.version, table.now.minVersion, table.effects.at(-1)]).toEqual([
+    at(10_000),
+    at(10_000),
+    { kind: "wake-copy" },
+  ]);
 
-  const report = { kind: "copy-reported", jobId: id, progress: { rows: 5, unfit: { 2: 1 }, endedAt: at(20_000) } };
-  expect(table.on(report, 19_999).state).toBe("copying");
-  expect(table.on(report, 20_000).state).toBe("catching-up");
-  expect(table.phase.target).toMatchObject({ filled: false, sweep: { below: version } });
-  expect(table.reconcile()).toMatchObject({ state: "streaming", replica: { unfit: { 2: 1 } } });
+  const progress = { unfit: { 2: 1 }, endedAt: at(20_000) };
+  expect(table.report(id, progress, 19_999).state).toBe("copying");
+  expect(table.report(id, progress, 20_000).state).toBe("catching-up");
+  expect([table.target.filled, table.pending("sweep")]).toMatchObject([false, [{ below: stage.version }]]);
+  expect(table.reconcile()).toMatchObject({ state: "streaming", now: { unfit: { 2: 1 } } });
 });
 
-test("an added column is one fenced ALTER, and no copy", () => {
+test("an added column is one fenced ALTER and no copy, and is logged only when it is done", () => {
   const table = Table.streaming();
-  const { fence } = table.phase.target;
+  const { fence } = table.target;
   table.follow(reading([column(2, "v"), column(3, "w")]));
-  expect(table.phase).toMatchObject({
-    kind: "streaming",
-    target: {
-      pendingAlters: [
-        { from: fence, to: table.phase.target.fence, commands: ["ADD COLUMN `w` Nullable(Int32) AFTER `v`"] },
-      ],
-    },
-  });
-  expect(table.effects).toContainEqual({ kind: "count", metric: "SchemaChanges", value: 1 });
+  expect([table.now.backfills, table.effects, table.target.pending]).toMatchObject([
+    [],
+    [],
+    [{ from: fence, to: table.target.fence, commands: ["ADD COLUMN `w` Nullable(Int32) AFTER `v`"] }],
+  ]);
+  expect(table.reconcile().effects).toContainEqual({ kind: "count", metric: "SchemaChanges", value: 1 });
+  expect(table.now.log.at(-1).changes).toEqual(["column w added"]);
 });
 
 test.for([
@@ -49,16 +51,19 @@ test.for([
 
 test("under manual refreshes, a copy that is under way starts again without being asked", () => {
   const table = new Table({ refresh: "manual" }).follow().reconcile().advance();
-  const first = table.phase.copy;
-  const { copy } = table.on(MISSED).follow().phase;
-  expect([copy.id === first.id, copy.notBefore > first.version]).toEqual([false, true]);
+  const first = table.backfill;
+  const { id, stage } = table.on(MISSED).follow().backfill;
+  expect([id === first.id, stage.notBefore > first.stage.version]).toEqual([false, true]);
 });
 
 test("a retyped key waits to be asked, and is then rebuilt in a new table", () => {
   const table = Table.streaming({ refresh: "manual" }).follow(WIDER_KEY);
-  expect(table.phase).toMatchObject({ kind: "needs-rebuild", target: { currentName: "t" } });
+  expect([table.backfill.stage, table.target]).toMatchObject([{ kind: "wanted", rebuild: true }, { currentName: "t" }]);
   const request = { kind: "refresh-requested", id: "r1", intact: true };
-  expect(table.on(request).follow().phase.target).toMatchObject({ pendingNames: ["t"], filled: false });
+  expect(table.on(request).follow().target).toMatchObject({
+    pending: [{ kind: "create" }, { names: ["t"] }],
+    filled: false,
+  });
   expect(table.finishCopies().on(request).state).toBe("streaming");
 });
 
@@ -68,20 +73,20 @@ test("a TRUNCATE ends the copy that it overtakes", () => {
     .reconcile()
     .advance()
     .write({ truncatedAt: at(10_500) });
-  expect(table.phase).toMatchObject({ kind: "streaming", target: { sweep: { below: at(10_500) } } });
-  expect(table.reconcile().phase.target.filled).toBe(true);
+  expect([table.now.backfills, table.pending("sweep")]).toMatchObject([[], [{ below: at(10_500) }]]);
+  expect(table.reconcile().target.filled).toBe(true);
 });
 
 test("a parked TRUNCATE spares the copy of a partition that began after it", () => {
   const table = Table.streaming({}, partitioned(5)).follow(partitioned(5, 6)).advance();
-  expect(table.write({ truncatedAt: at(15_000) }).phase.partitionCopies).toMatchObject([{ leaves: [6] }]);
+  expect(table.write({ truncatedAt: at(15_000) }).now.backfills).toMatchObject([{ rows: { oids: [6] } }]);
 });
 
 test("the wait doubles with each failure, up to 15 minutes, and a retry that succeeds ends the pause", () => {
   const table = Table.streaming();
   const waits = Array.from(
     { length: 11 },
-    () => table.on({ kind: "failed", problem: PROBLEM }).replica.health.retry.retryAtMs / 1000,
+    () => table.on({ kind: "failed", problem: PROBLEM }).now.health.retry.retryAtMs / 1000,
   );
   expect(waits).toEqual([2, 4, 8, 16, 32, 64, 128, 256, 512, 900, 900]);
   expect(table.on({ kind: "work-done" }).state).toBe("paused");
@@ -90,11 +95,8 @@ test("the wait doubles with each failure, up to 15 minutes, and a retry that suc
 });
 
 test("an override that cannot work pauses the table", () => {
-  const { replica } = new Table({ overrides: { t: { exclude: ["id"] } } }).follow();
-  expect(replica).toMatchObject({
-    phase: { kind: "new" },
-    health: { retry: { problem: { code: "OVERRIDE_INVALID" } } },
-  });
+  const { target, condition } = new Table({ overrides: { t: { exclude: ["id"] } } }).follow();
+  expect([target, condition.retry.problem.code]).toEqual([undefined, "OVERRIDE_INVALID"]);
 });
 
 test.for([
@@ -106,9 +108,9 @@ test.for([
 });
 
 test("a table that is gone keeps its rows, or is forgotten if it never had a ClickHouse table", () => {
-  const gone = { kind: "source-gone", reason: "dropped", stillSelected: false, exclude: [] };
-  expect(Table.streaming().on(gone).phase).toMatchObject({ kind: "stopped", target: { currentName: "t" } });
-  expect(new Table().follow().on(gone).replica).toBeUndefined();
+  const gone = { kind: "source-gone", reason: "dropped", stillSelected: false, rules: { exclude: [] } };
+  expect(Table.streaming().on(gone)).toMatchObject({ state: "stopped", target: { currentName: "t" } });
+  expect(new Table().follow().on(gone).now).toBeUndefined();
 });
 
 test("a table keeps the time up to which it was complete, through any number of troubles", () => {
@@ -122,20 +124,20 @@ test("a table keeps the time up to which it was complete, through any number of 
     .on({ kind: "work-done" })
     .follow()
     .advance();
-  expect([syncedToMs(table.replica, table.cursor), workloadOf([table.replica], "auto").staleSinceMs]).toEqual([
-    complete,
-    complete,
-  ]);
-  expect(syncedToMs(table.finishCopies().replica, table.cursor)).toBe(table.cursor);
-  expect(syncedToMs(new Table().follow().replica, 5)).toBeNull();
+  expect([
+    syncedToMs(table.now, table.context, table.cursor),
+    workloadOf([table.now], table.context).staleSinceMs,
+  ]).toEqual([complete, complete]);
+  expect(syncedToMs(table.finishCopies().now, table.context, table.cursor)).toBe(table.cursor);
+  expect(syncedToMs(new Table().follow().now, table.context, 5)).toBeNull();
 });
 
 test("in another database, columns are matched by name", () => {
   const table = Table.streaming({}, reading([column(3, "gone"), column(4, "v")]));
   const [source] = catalog()([reading([column(2, "v")], { oid: 9 })]);
   table.on({ kind: "source-replaced", oid: 9, source }).on({ kind: "source-read", source, defaults: new Map() });
-  expect(table.replica).toMatchObject({ oid: 9, phase: { kind: "copying" } });
-  expect(table.phase.target.layout.columns.map(({ name, dropped }) => [name, dropped])).toEqual([
+  expect([table.now.oid, table.state]).toEqual([9, "copying"]);
+  expect(table.target.layout.columns.map(({ name, dropped }) => [name, dropped])).toEqual([
     ["id", false],
     ["v", false],
     ["gone", true],
@@ -150,8 +152,9 @@ const ACTIONS = {
   attach: (table, n) => table.follow(partitioned(5, 6 + n)),
   miss: (table) => table.on(MISSED),
   ask: (table, n) => table.on({ kind: "refresh-requested", id: String(n), intact: n % 2 === 0 }),
-  truncate: (table) => table.phase.kind !== "needs-rebuild" && table.write({ truncatedAt: at(++table.cursor) }),
-  leave: (table) => table.reconcile().on({ kind: "source-gone", reason: "left out", stillSelected: true, exclude: [] }),
+  truncate: (table) => table.write({ truncatedAt: at(++table.cursor) }),
+  leave: (table) =>
+    table.reconcile().on({ kind: "source-gone", reason: "left out", stillSelected: true, rules: { exclude: [] } }),
   fail: (table) => table.on({ kind: "failed", problem: PROBLEM }),
   recover: (table) => table.on({ kind: "retry-due" }).on({ kind: "work-done" }),
   advance: (table) => table.advance(),
@@ -170,7 +173,7 @@ function always(property) {
     fc.property(histories, ({ refresh, actions }) => {
       const table = new Table({ refresh }).follow();
       for (const [action, n] of actions) {
-        const before = table.replica;
+        const before = table.now;
         ACTIONS[action](table, n);
         property(table, before);
       }
@@ -179,30 +182,30 @@ function always(property) {
 }
 
 test("pending ALTERs always chain up to the table's fence", async () => {
-  await always(({ phase: { target } }) => {
-    const fences = [...target.pendingAlters.map(({ from }) => from), target.fence];
-    expect(target.pendingAlters.map(({ to }) => to)).toEqual(fences.slice(1));
+  await always((table) => {
+    const fences = [...table.pending("alter").map(({ from }) => from), table.target.fence];
+    expect(table.pending("alter").map(({ to }) => to)).toEqual(fences.slice(1));
   });
 });
 
-test("a whole copy always outranks the floor and every copy before it", async () => {
-  await always(({ phase }, before) => {
-    if (phase.kind !== "copying" || phase.copy.id === before.phase.copy?.id) return;
-    const versions = [before.floor, ...runningCopiesOf(before).map(({ version }) => version)];
-    expect(versions.filter((version) => version >= phase.copy.notBefore)).toEqual([]);
+test("a whole copy always outranks `minVersion` and every copy before it", async () => {
+  await always(({ backfill }, before) => {
+    if (backfill?.stage.kind !== "queued" || before.backfills.includes(backfill)) return;
+    const versions = [before.minVersion, ...backfillsIn(before, "running").map(({ stage }) => stage.version)];
+    expect(versions.filter((version) => version >= backfill.stage.notBefore)).toEqual([]);
   });
 });
 
 test("a table that is not loaded for being inactive has no work, and is filled if it streams", async () => {
-  await always(({ replica, settings, state, phase }) => {
-    if (summarizeTable(replica).activity === "active") return;
-    expect(workloadOf([replica], settings.refresh)).toEqual(workloadOf([], settings.refresh));
-    expect([state, phase.target.filled]).toEqual(["streaming", true]);
+  await always(({ now, context, state, target }) => {
+    if (summarizeTable(now).activity === "active") return;
+    expect(workloadOf([now], context)).toEqual(workloadOf([], context));
+    expect([state, target.filled]).toEqual(["streaming", true]);
   });
 });
 
 test("every state is stored and read back whole", async () => {
-  await always(({ replica }) => expect(decode(storedReplica, encode(storedReplica, replica))).toEqual(replica));
+  await always(({ now }) => expect(parseStored(tableState, printStored(tableState, now))).toEqual(now));
 });
 
 test("from any state, a refresh that is asked for ends in streaming", async () => {
@@ -211,7 +214,7 @@ test("from any state, a refresh that is asked for ends in streaming", async () =
       const table = new Table({ refresh }).follow();
       for (const [action, n] of actions) ACTIONS[action](table, n);
       ACTIONS.recover(table).follow().on({ kind: "refresh-requested", id: "last", intact: true }).follow();
-      expect(table.finishCopies()).toMatchObject({ state: "streaming", phase: { target: { filled: true } } });
+      expect(table.finishCopies()).toMatchObject({ state: "streaming", target: { filled: true } });
     }),
   );
 });

@@ -1,18 +1,18 @@
 import { expect, test } from "vitest";
 import { summarizeSourceTable } from "../../packages/engine/catalog/catalog.ts";
 import { affectedTables, observe } from "../../packages/engine/catalog/observe.ts";
-import { parseSettings } from "../../packages/settings/schema.ts";
-import { at, catalog, column, fc, leaf, reading } from "./support/fixtures.ts";
+import { describeReasons } from "../../packages/engine/catalog/reasons.ts";
+import { at, catalog, column, contextOf, fc, partition, reading } from "./support/fixtures.ts";
 
 /** Why the second reading calls for a new copy, if it does. */
 function invalidation(before, after, moment = {}) {
   const read = catalog();
   read([before]);
   const [{ invalidated }] = read([after], moment);
-  return invalidated.at === at(200) ? invalidated.reason : "nothing";
+  return invalidated.at === at(200) ? describeReasons([invalidated.reason]) : "nothing";
 }
 
-const NEW_FILE = { leaves: [leaf(1, { filenode: 9 })] };
+const NEW_FILE = { partitions: [partition(1, { filenode: 9 })] };
 const altered = [column(2, "v", "int4", { xmin: "200" })];
 const labelled = (typeFingerprints) => reading([column(2, "v", "text", { typeFingerprints })]);
 
@@ -54,10 +54,10 @@ test.for([
   [{ stored: { 3: "7" } }, { kind: "stored", text: "7" }],
   [{}, { kind: "null" }],
   [{ filenode: 9 }, { kind: "unknown" }],
-])("with the leaf %j, a new column's earlier rows hold %j", ([change, missingValue]) => {
+])("with the partition %j, a new column's earlier rows hold %j", ([change, missingValue]) => {
   const read = catalog();
   read([reading()]);
-  const [{ columns }] = read([reading([column(2, "v"), column(3, "w")], { leaves: [leaf(1, change)] })]);
+  const [{ columns }] = read([reading([column(2, "v"), column(3, "w")], { partitions: [partition(1, change)] })]);
   expect(columns[2].missingValue).toEqual(missingValue);
 });
 
@@ -90,7 +90,7 @@ const databases = fc
   );
 
 test("observing only the affected tables gives the same catalog as observing all", async () => {
-  const settings = parseSettings({ overrides: { c: { exclude: ["v"] } } });
+  const context = contextOf({ overrides: { c: { exclude: ["v"] } } });
   const byOid = (entries) => new Map(entries.map((entry) => [entry.oid, entry]));
   await fc.assert(
     fc.property(fc.array(databases, { minLength: 2, maxLength: 5 }), (history) => {
@@ -98,16 +98,16 @@ test("observing only the affected tables gives the same catalog as observing all
       for (const [step, tables] of history.entries()) {
         const moment = { revision: at(step + 1), position: at(step), xid: step, replaced: new Set() };
         const summaries = new Map(entries.map((entry) => [entry.oid, summarizeSourceTable(entry)]));
-        const affected = affectedTables(summaries, tables, settings);
+        const affected = affectedTables(summaries, tables, context.settings);
         const isAffected = ({ oid }) => affected.has(oid);
         const some = observe(
           entries.filter(isAffected),
           { tables: tables.filter(isAffected), leftOut: [] },
-          settings,
+          context,
           moment,
         );
         const next = [...entries.filter((entry) => !isAffected(entry)), ...some];
-        const all = observe(entries, { tables, leftOut: [] }, settings, moment);
+        const all = observe(entries, { tables, leftOut: [] }, context, moment);
         const present = (list) => byOid(list.filter(({ absent }) => !absent));
         expect(present(next)).toEqual(present(all));
         entries = next;

@@ -2,18 +2,18 @@ import { expect, test } from "vitest";
 import { Placement } from "../../packages/engine/table/placement.ts";
 import { fc } from "./support/fixtures.ts";
 
-const replica = (uuid, currentName, targetName, { kind = "streaming", filled = true } = {}) => ({
+const state = (uuid, currentName, targetName, { filled = true } = {}) => ({
   targetName,
-  phase: { kind, target: { uuid, currentName, pendingNames: [targetName], filled } },
+  target: { uuid, currentName, layout: { key: [1] }, pending: [{ kind: "rename", names: [targetName] }], filled },
 });
 const existing = (names, ours = true) => Object.entries(names).map(([uuid, name]) => ({ uuid, name, ours }));
 const namesOf = (placement) => Object.fromEntries(placement.existing.map(({ uuid, name }) => [uuid, name]));
 
 /** Makes moves until none is left, or `limit` have been made. */
-function settle(replicas, tables, limit = 50) {
-  const placement = new Placement(replicas, tables, []);
+function settle(states, tables, limit = 50) {
+  const placement = new Placement(states, tables, []);
   for (let moves = 0; moves < limit; moves++) {
-    const move = replicas.map((each) => placement.nextMove(each, false, `spare${moves}`)).find(({ to }) => to);
+    const move = states.map((each) => placement.nextMove(each, false, `spare${moves}`)).find(({ to }) => to);
     if (!move) break;
     expect(placement.existing.some(({ name }) => name === move.to)).toBe(move.kind === "exchange");
     placement.record(move);
@@ -23,7 +23,7 @@ function settle(replicas, tables, limit = 50) {
 
 test("a rebuilt table takes its name only once it is full, and the old one is then left over", () => {
   const tables = existing({ old: "t", next: "_walhouse_1" });
-  const rebuilt = (filled) => settle([replica("next", "_walhouse_1", "t", { filled })], tables);
+  const rebuilt = (filled) => settle([state("next", "_walhouse_1", "t", { filled })], tables);
   expect([namesOf(rebuilt(false)), rebuilt(false).leftovers]).toEqual([{ old: "t", next: "_walhouse_1" }, []]);
   expect([namesOf(rebuilt(true)), rebuilt(true).leftovers]).toEqual([
     { old: "_walhouse_1", next: "t" },
@@ -32,8 +32,8 @@ test("a rebuilt table takes its name only once it is full, and the old one is th
 });
 
 test("a renamed table keeps its old name while its successor is being filled", () => {
-  const replicas = [replica("old", "t", "t_old"), replica("next", "_walhouse_1", "t", { filled: false })];
-  expect(namesOf(settle(replicas, existing({ old: "t", next: "_walhouse_1" }))).old).toBe("t");
+  const states = [state("old", "t", "t_old"), state("next", "_walhouse_1", "t", { filled: false })];
+  expect(namesOf(settle(states, existing({ old: "t", next: "_walhouse_1" }))).old).toBe("t");
 });
 
 test.for([
@@ -41,7 +41,7 @@ test.for([
   ["was renamed by someone", existing({ u: "theirs" }), "TARGET_CHANGED"],
   ["wants a stranger's name", [...existing({ u: "a" }), ...existing({ other: "b" }, false)], "TARGET_FOREIGN"],
 ])("a table that %s is refused", ([, tables, code]) => {
-  const moving = replica("u", "a", "b");
+  const moving = state("u", "a", "b");
   expect(new Placement([moving], tables, []).nextMove(moving, false, "")).toMatchObject({ problem: { code } });
 });
 
@@ -50,9 +50,9 @@ const fourNames = fc.shuffledSubarray(["a", "b", "c", "d", "e", "f"], { minLengt
 test("any renames end with each table under its name, even if a crash comes between two moves", async () => {
   await fc.assert(
     fc.property(fourNames, fourNames, fc.nat(3), (before, after, movesBeforeCrash) => {
-      const replicas = before.map((name, n) => replica(`u${n}`, name, after[n]));
+      const states = before.map((name, n) => state(`u${n}`, name, after[n]));
       const tables = existing(Object.fromEntries(before.map((name, n) => [`u${n}`, name])));
-      const placement = settle(replicas, settle(replicas, tables, movesBeforeCrash).existing);
+      const placement = settle(states, settle(states, tables, movesBeforeCrash).existing);
       expect(namesOf(placement)).toEqual(Object.fromEntries(after.map((name, n) => [`u${n}`, name])));
     }),
   );

@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { markDone, nextChunk, resumeScan, takeUp } from "../../packages/modes/keyed/scan.ts";
-import { upgradeCopies } from "../../packages/state/migrations/format-1-copies.ts";
+import { copiesTo2 } from "../../packages/state/migrations/format-1.ts";
+import { progressTo3 } from "../../packages/state/migrations/format-2.ts";
 import { fc } from "./support/fixtures.ts";
 
 const size = (oid, pages, filenode = oid) => ({ oid, filenode, pages, bytes: pages * 100 });
@@ -30,7 +31,7 @@ test("every page is copied once, in whatever order chunks end and however often 
             else break;
           }
           for (const chunk of reading.splice((choice.pop() ?? 0) % reading.length, 1)) {
-            copied.push(...pagesOf(chunk.leaf, chunk.pages));
+            copied.push(...pagesOf(chunk.partition, chunk.pages));
             scan = markDone(scan, chunk);
           }
         } while (scan.pagesDone < scan.pagesTotal);
@@ -40,20 +41,21 @@ test("every page is copied once, in whatever order chunks end and however often 
   );
 });
 
-test("a leaf that was rewritten starts over, and one that has left is let go", () => {
+test("a partition that was rewritten starts over, and one that has left is let go", () => {
   const begun = (oid) => ({ oid, filenode: oid, pagesPerChunk: 1, remaining: [[3, 4]] });
-  const previous = { leaves: [1, 2, 3].map(begun), lastOid: 3, pagesDone: 9, pagesTotal: 12 };
+  const previous = { partitions: [1, 2, 3].map(begun), lastOid: 3, pagesDone: 9, pagesTotal: 12 };
   const { scan } = resumeScan(previous, [size(1, 4), size(2, 6, 99)], 100);
-  expect(scan.leaves.map(({ remaining }) => remaining)).toEqual([[[3, 4]], [[0, 6]]]);
+  expect(scan.partitions.map(({ remaining }) => remaining)).toEqual([[[3, 4]], [[0, 6]]]);
 });
 
 test("format 1's chunks become the pages that remain", () => {
   const leaves = [{ oid: 7, filenode: 7, chunks: 5, pagesPerChunk: 10, next: 1, ahead: [2] }];
-  const { job } = upgradeCopies(JSON.stringify({ job: { rows: 9, unfit: {}, leaves } }));
-  expect(job.scan).toMatchObject({
+  const { job } = copiesTo2(JSON.stringify({ job: { rows: 9, unfit: {}, leaves } }));
+  const { checkpoint } = progressTo3(job);
+  expect(checkpoint).toMatchObject({
     pagesDone: 20,
     pagesTotal: 50,
-    leaves: [
+    partitions: [
       {
         remaining: [
           [10, 20],
@@ -62,5 +64,5 @@ test("format 1's chunks become the pages that remain", () => {
       },
     ],
   });
-  expect(resumeScan(job.scan, [size(7, 50), size(8, 1)], 100).upcoming).toEqual([]);
+  expect(resumeScan(checkpoint, [size(7, 50), size(8, 1)], 100).upcoming).toEqual([]);
 });

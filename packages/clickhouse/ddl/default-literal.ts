@@ -1,5 +1,6 @@
+import type { ValueType } from "../../engine/catalog/catalog.ts";
 import type { ConvertedDefault } from "../../engine/table/alter-plan.ts";
-import type { ColumnFormat, ValueType } from "../../engine/table/layout.ts";
+import type { ColumnFormat } from "../../engine/table/layout.ts";
 import { createColumn } from "../encode/column.ts";
 import { nativeToLiteral } from "../encode/literal.ts";
 import { parseTarget } from "../encode/target-type.ts";

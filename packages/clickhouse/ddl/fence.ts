@@ -30,19 +30,20 @@ async function readReleased(target: Target, name: string): Promise<TableDefiniti
  * Runs the pending ALTERs that have not run yet. The table's fence tells which those are. `onLoss` is told of each
  * renamed column that may have lost its values.
  */
-export async function runPending(
+export async function runFenced(
   target: Target,
-  { currentName, fence, pendingAlters }: TargetTable,
+  { currentName, fence }: TargetTable,
+  alters: FencedAlter[],
   onLoss: (column: string) => void,
 ): Promise<void> {
   const table = await readReleased(target, currentName);
   if (fenceOf(table) === fence) return;
-  const next = pendingAlters.findIndex(({ from }) => from === fenceOf(table));
+  const next = alters.findIndex(({ from }) => from === fenceOf(table));
   if (!table || next < 0)
     throw new WalhouseError("TARGET_CHANGED", `ClickHouse table ${currentName} has lost its walhouse constraint`);
 
   try {
-    for (const alter of pendingAlters.slice(next)) {
+    for (const alter of alters.slice(next)) {
       // ClickHouse Cloud has an engine of its own, on which a setting cannot be counted on to hold merges.
       const column = table.engine === "ReplacingMergeTree" ? renamedBy(alter) : undefined;
       if (!column) await target.command(fencedSql(currentName, alter));

@@ -1,10 +1,9 @@
+import { hasKey } from "../../engine/catalog/catalog.ts";
 import { type Position, versionOf } from "../../engine/stream/position.ts";
 import type { Alteration } from "../../engine/table/alter-plan.ts";
+import type { Layout, LayoutColumn } from "../../engine/table/layout.ts";
 import {
-  isKeyless,
   keyColumns,
-  type Layout,
-  type LayoutColumn,
   metadataColumns,
   metadataNames,
   orderColumns,
@@ -12,7 +11,6 @@ import {
   rowsCanMove,
 } from "../../engine/table/layout.ts";
 import type { FencedAlter, TargetTable } from "../../engine/table/target-table.ts";
-import type { Addition } from "../../features/additions/additions.ts";
 import { nameList, quoteName, quoteText } from "../quote.ts";
 import { columnType } from "./type-map.ts";
 
@@ -49,14 +47,17 @@ function movesIndex(layout: Layout): string[] {
   return rowsCanMove(layout) ? [`INDEX walhouse_moves (${nameList([version, ...key])}) TYPE minmax GRANULARITY 1`] : [];
 }
 
-export function createSql(
-  { currentName, layout, fence }: TargetTable,
-  owner: string,
-  additions: Addition[] = [],
-): string {
+/** A part of a CREATE TABLE that is not walhouse's own. */
+export type Clause =
+  /** A codec, say, on a replicated column or a metadata column. */
+  | { kind: "option"; column: string; sql: string }
+  | { kind: "column"; column: string; sql: string }
+  | { kind: "setting" | "element" | "sample" | "ttl" | "comment"; sql: string };
+
+export function createSql({ currentName, layout, fence }: TargetTable, owner: string, clauses: Clause[] = []): string {
   const { version, isDeleted, syncedAt, rowId } = metadataNames(layout.metadataPrefix);
-  const added = (kind: Addition["kind"]): string[] => additions.flatMap((each) => (each.kind === kind ? each.sql : []));
-  const options = Map.groupBy(additions, (each) => each.kind === "option" && each.column);
+  const added = (kind: Clause["kind"]): string[] => clauses.flatMap((each) => (each.kind === kind ? each.sql : []));
+  const options = Map.groupBy(clauses, (each) => each.kind === "option" && each.column);
   const optionsOf = (name: string): string[] => options.get(name)?.map(({ sql }) => sql) ?? [];
   // A user's own comment on the table moves our mark to the version column.
   const [mark, [comment]] = [quoteText(ownerComment(owner)), added("comment")];
@@ -68,8 +69,8 @@ export function createSql(
     [quoteName(version), "UInt128", ...versionOptions].join(" "),
     [quoteName(isDeleted), "UInt8", ...optionsOf(isDeleted)].join(" "),
     [quoteName(syncedAt), "DateTime64(6, 'UTC') DEFAULT now64(6)", ...optionsOf(syncedAt)].join(" "),
-    ...(isKeyless(layout) ? [[quoteName(rowId), "UInt128", ...optionsOf(rowId)].join(" ")] : []),
-    ...additions.flatMap((each) => (each.kind === "column" ? `${quoteName(each.column)} ${each.sql}` : [])),
+    ...(!hasKey(layout) ? [[quoteName(rowId), "UInt128", ...optionsOf(rowId)].join(" ")] : []),
+    ...clauses.flatMap((each) => (each.kind === "column" ? `${quoteName(each.column)} ${each.sql}` : [])),
     ...movesIndex(layout),
     ...added("element"),
     fenceConstraint(fence),

@@ -1,5 +1,6 @@
 import { WalhouseError } from "../../common/errors.ts";
-import type { ColumnFormat, ValueType } from "../../engine/table/layout.ts";
+import type { ValueType } from "../../engine/catalog/catalog.ts";
+import type { ColumnFormat } from "../../engine/table/layout.ts";
 import { decimal, MAX_PRECISION, parseTarget, type Scalar, spell, tryParseTarget } from "../encode/target-type.ts";
 
 const TEXT: Scalar = { kind: "string", lowCardinality: false };

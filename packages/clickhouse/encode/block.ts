@@ -1,4 +1,6 @@
-import { isKeyless, type Layout, metadataNames } from "../../engine/table/layout.ts";
+import { hasKey } from "../../engine/catalog/catalog.ts";
+import type { Layout } from "../../engine/table/layout.ts";
+import { metadataNames } from "../../engine/table/layout.ts";
 import { type Meter, Sink } from "./codec.ts";
 import type { ColumnWriter } from "./column.ts";
 import { createColumn, wireType } from "./column.ts";
@@ -59,7 +61,7 @@ export class Block {
       ...columns,
       { header: columnHeader(names.version, "UInt128"), data: this.versions },
       { header: columnHeader(names.isDeleted, "UInt8"), data: this.deletions },
-      ...(isKeyless(layout) ? [{ header: columnHeader(names.rowId, "UInt128"), data: this.rowIds }] : []),
+      ...(!hasKey(layout) ? [{ header: columnHeader(names.rowId, "UInt128"), data: this.rowIds }] : []),
     ];
   }
 
@@ -81,7 +83,7 @@ export class Block {
   }
 
   /** Takes the place of `endRow` in a table with no key. `rowId` is a little-endian UInt128 too. */
-  endKeylessRow(version: Uint8Array, rowId: Uint8Array): void {
+  endRowWithId(version: Uint8Array, rowId: Uint8Array): void {
     this.rowIds.reserve(VERSION_BYTES);
     this.rowIds.shortCopy(rowId, 0, VERSION_BYTES);
     this.endRow(version, false);

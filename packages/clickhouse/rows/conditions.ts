@@ -1,11 +1,8 @@
-// Conditions for the rows that are retained, discarded or swept.
+// Conditions for the rows of a ClickHouse table that lie in some ranges, or below some version.
 
-import type { Bound, RangeBound } from "../../engine/catalog/bounds.ts";
-import { justAfter, ORIGIN } from "../../engine/stream/position.ts";
-import { parseSnapshot } from "../../engine/stream/transactions.ts";
+import type { Bound, RangeBound, RowRange } from "../../engine/catalog/bounds.ts";
+import type { Position } from "../../engine/stream/position.ts";
 import { type Layout, type LayoutColumn, metadataNames } from "../../engine/table/layout.ts";
-import type { Sweep } from "../../engine/table/target-table.ts";
-import type { RowRange } from "../../features/retention/ranges.ts";
 import { literalOf } from "../ddl/default-literal.ts";
 import { olderThan } from "../ddl/statements.ts";
 import { quoteName, quoteText } from "../quote.ts";
@@ -56,41 +53,21 @@ function boundSql(bound: Bound, layout: Layout): string | undefined {
   ]);
 }
 
-/** The rows in any of the regions. A bound that cannot be tested counts as met, or else as `untestable`. */
-export function inRanges(regions: RowRange[], layout: Layout, untestable: "1" | "0" = "1"): string {
+/** The rows in any of the ranges. A bound that cannot be tested counts as met, or else as `untestable`. */
+export function inRanges(ranges: RowRange[], layout: Layout, untestable: "1" | "0" = "1"): string {
   const conditionsOf = ({ bounds, before }: RowRange): string[] => [
     ...bounds.map((bound) => boundSql(bound, layout) ?? untestable),
     olderThan(layout, before),
   ];
-  return anyOf(regions.map((region) => `(${conditionsOf(region).join(" AND ")})`));
+  return anyOf(ranges.map((range) => `(${conditionsOf(range).join(" AND ")})`));
 }
 
-/** What follows FROM in a query of a table's live rows in the regions. */
-export const liveRowsIn = (table: string, regions: RowRange[], layout: Layout): string =>
-  `${quoteName(table)} FINAL WHERE ${inRanges(regions, layout)}`;
+/** What follows FROM in a query of a table's live rows in the ranges. */
+export const liveRowsIn = (table: string, ranges: RowRange[], layout: Layout): string =>
+  `${quoteName(table)} FINAL WHERE ${inRanges(ranges, layout)}`;
 
-const xidOf = ({ metadataPrefix }: Layout): string =>
-  `toUInt64(bitShiftRight(${quoteName(metadataNames(metadataPrefix).rowId)}, 64))`;
-
-/** The rows of a table with no key that a snapshot in Postgres saw. */
-export function seenBy(snapshot: string, layout: Layout): string {
-  const { xmax, running } = parseSnapshot(snapshot);
-  return `(${xidOf(layout)} < ${xmax} AND NOT has([${[...running].join()}]::Array(UInt64), ${xidOf(layout)}))`;
-}
-
-function duplicateRows({ version, upTo, xid, snapshot }: NonNullable<Sweep["duplicates"]>, layout: Layout): string {
-  const since = `NOT ${olderThan(layout, version)} AND ${olderThan(layout, justAfter(upTo))}`;
-  const copied = olderThan(layout, justAfter(version));
-  return `(${since} AND ${xidOf(layout)} != ${xid} AND (${copied} OR ${seenBy(snapshot, layout)}))`;
-}
-
-/** Beside retained rows, tombstones stay too: one may be all that hides an older, retained row of its key. */
-export function sweptRows({ below, discards, duplicates }: Sweep, retained: RowRange[], layout: Layout): string {
+/** Beside the rows that are `spared`, tombstones stay too: one may be all that hides an older, spared row of its key. */
+export function sweptRows(below: Position, spared: RowRange[], layout: Layout): string {
   const isDeleted = quoteName(metadataNames(layout.metadataPrefix).isDeleted);
-  const spared = retained.length > 0 ? ` AND NOT ${isDeleted} AND NOT ${inRanges(retained, layout)}` : "";
-  return anyOf([
-    ...(below === ORIGIN ? [] : [`(${olderThan(layout, below)}${spared})`]),
-    ...(discards.length > 0 ? [inRanges(discards, layout, "0")] : []),
-    ...(duplicates ? [duplicateRows(duplicates, layout)] : []),
-  ]);
+  return `(${olderThan(layout, below)}${spared.length > 0 ? ` AND NOT ${isDeleted} AND NOT ${inRanges(spared, layout)}` : ""})`;
 }

@@ -1,14 +1,26 @@
-import { concurrently } from "../../common/concurrently.ts";
+// Turns the queue's messages into batches of segments that chain. A message is deleted only when the next batch is asked
+// for, and by then the cursor past it has been saved.
+
 import { hasCode } from "../../common/errors.ts";
 import { discardSegments, unpackSegment } from "../../state/segments.ts";
 import type { Message } from "../../state/stores.ts";
-import { reportGap } from "../services.ts";
+import { because } from "../catalog/reasons.ts";
+import { reportGap } from "../resources.ts";
 import type { PollerCheckpoint } from "../stream/checkpoints.ts";
+import type { Position } from "../stream/position.ts";
 import { epochOf, latest } from "../stream/position.ts";
-import { freeSegment, type Segment, segmentBytes } from "../stream/segment.ts";
-import { reconcileTables } from "./reconcile.ts";
+import type { Section, Segment } from "../stream/segment.ts";
+import { freeSegment, segmentBytes } from "../stream/segment.ts";
 import type { SyncRun } from "./run.ts";
-import { applyChanges, checkLastWrites, park } from "./write.ts";
+export interface Batch {
+  /** By OID, in order. */
+  changes: Map<number, Section[]>;
+  /** The catalog that must be followed first, or a newer one. */
+  revision: Position;
+  /** Where the cursor stands after it, and the source's clock there. */
+  to: Position;
+  timeMs: number;
+}
 
 const hideSeconds = (leaseMs: number): number => Math.ceil(leaseMs / 1000);
 
@@ -30,85 +42,70 @@ async function bridgeGap(run: SyncRun, segment: Segment, polled: PollerCheckpoin
   const cause = (newEpoch && polled.gap) || "a queued segment expired, was lost or was damaged";
   reportGap(run.services, cause);
   await run.loadAll();
-  for (const { oid } of run.replicas) run.apply(oid, { kind: "changes-missed", cause });
+  for (const { oid } of run.tables) run.apply(oid, { kind: "rows-in-doubt", reason: because("changes-missed", cause) });
   run.checkpoint.cursor = segment.from;
 }
 
-/** Applies segments that chain: DDL first, then one insert for each table. */
-async function applyBatch(run: SyncRun, segments: Segment[]): Promise<void> {
+/** Takes the segments out of the list, and frees them once the batch has been applied. */
+function* takeBatch(waiting: Segment[]): Generator<Batch> {
+  const segments = waiting.splice(0);
   const last = segments.at(-1);
   if (!last) return;
-  const byTable = Map.groupBy(
-    segments.flatMap((segment) => segment.sections),
-    (section) => section.oid,
-  );
-  await run.load(byTable.keys());
-  await reconcileTables(run, segments.map((segment) => segment.revision).reduce(latest), byTable.size > 0);
-  await checkLastWrites(run, [...byTable.keys()]);
-  await concurrently(byTable, run.services.tuning.parallelTables, async ([oid, sections]) => {
-    if (!run.targetOf(oid)) return;
-    const applied =
-      !run.get(oid)?.parked &&
-      (await run.attempt(oid, (replica) => applyChanges(run, replica, sections, run.checkpoint.cursor)));
-    if (!applied) await park(run, oid, sections, last.to);
-  });
-  run.checkpoint.cursor = last.to;
-  run.checkpoint.timeMs = last.timeMs;
-  await run.save();
+  yield {
+    changes: Map.groupBy(
+      segments.flatMap(({ sections }) => sections),
+      ({ oid }) => oid,
+    ),
+    revision: segments.map(({ revision }) => revision).reduce(latest),
+    to: last.to,
+    timeMs: last.timeMs,
+  };
+  segments.forEach(freeSegment);
 }
 
-async function applyMessages(run: SyncRun, messages: Message[], polled: PollerCheckpoint): Promise<boolean> {
-  let batch: Segment[] = [];
-  const flush = async (): Promise<void> => {
-    await applyBatch(run, batch);
-    batch.forEach(freeSegment);
-    batch = [];
-  };
+/** Returns whether it got through all of them in time. */
+async function* batchesIn(run: SyncRun, messages: Message[], polled: PollerCheckpoint): AsyncGenerator<Batch, boolean> {
+  const waiting: Segment[] = [];
   for (const message of messages) {
     const segment = await load(run, message);
-    const end = batch.at(-1)?.to ?? run.checkpoint.cursor;
+    const end = waiting.at(-1)?.to ?? run.checkpoint.cursor;
     if (!segment || segment.to <= end) continue;
     // A segment that overlaps the batch starts a new one, so that what it repeats is skipped by the cursor.
-    if (segment.from !== end) await flush();
+    if (segment.from !== end) yield* takeBatch(waiting);
     if (segment.from > end) await bridgeGap(run, segment, polled);
-    batch.push(segment);
-    if (batch.reduce((sum, each) => sum + segmentBytes(each), 0) < run.services.tuning.insertBytes) continue;
-    await flush();
+    waiting.push(segment);
+    if (waiting.reduce((sum, each) => sum + segmentBytes(each), 0) < run.services.tuning.insertBytes) continue;
+    yield* takeBatch(waiting);
     if (run.timeLeftMs() < 0) return false;
   }
-  await flush();
+  yield* takeBatch(waiting);
   return true;
 }
 
 /**
- * SQS refuses to delete a message whose time in hiding has run out, so that time is extended while `work` runs. A worker
- * that has lost its lease stops that, or its successor would get no message.
+ * SQS refuses to delete a message whose time in hiding has run out, so that time is extended until the result is
+ * disposed of. A worker that has lost its lease stops that, or its successor would get no message.
  */
-async function whileHidden<T>({ services, lease }: SyncRun, messages: Message[], work: () => Promise<T>): Promise<T> {
-  const { stores, tuning } = services;
+function keepHidden({ services: { stores, tuning }, lease }: SyncRun, messages: Message[]): Disposable {
   const extend = (): Promise<void> =>
     lease.confirm().then(() => stores.queue.hide(messages, hideSeconds(tuning.leaseMs)));
-  const heartbeat = setInterval(() => void extend().catch(() => {}), tuning.leaseMs / 3);
-  try {
-    return await work();
-  } finally {
-    clearInterval(heartbeat);
-  }
+  return setInterval(() => void extend().catch(() => {}), tuning.leaseMs / 3);
 }
 
-/** Applies the queue in order, until it has all that the poller has sent. A message goes only once the cursor is past it. */
-export async function drain(run: SyncRun): Promise<void> {
+/** The queue in order, until the cursor has all that the poller has sent. */
+export async function* queuedBatches(run: SyncRun): AsyncGenerator<Batch> {
   const { state, stores, tuning } = run.services;
   for (let first = true; run.timeLeftMs() > 0; first = false) {
-    const [polled, control] = await Promise.all([state.poller.head(), state.control.head()]);
-    if (!polled || control?.paused || control?.tornDown) return;
+    const [polled, wanted] = await Promise.all([state.poller.head(), run.services.readControl()]);
+    if (!polled || wanted.paused || wanted.tornDown) return;
     // A run that crashed may have left messages that it had applied. On a quiet source, they would raise an alarm.
     if (polled.sent <= run.checkpoint.cursor && !(first && (await stores.queue.depth()) > 0)) return;
     const messages = await stores.queue.receive(hideSeconds(tuning.leaseMs));
     if (messages.length === 0) return;
     let done = false;
     try {
-      done = await whileHidden(run, messages, () => applyMessages(run, messages, polled));
+      using _hidden = keepHidden(run, messages);
+      done = yield* batchesIn(run, messages, polled);
     } finally {
       // Giving them back only saves the next run a wait.
       await (done ? stores.queue.delete(messages) : stores.queue.hide(messages, 0).catch(() => {}));

@@ -1,65 +1,74 @@
-import { readDefinition, type TableDefinition } from "../../clickhouse/ddl/definition.ts";
+// Creates the tables that are owed, each with what the features carry over from the table that it will replace.
+
+import { readDefinition } from "../../clickhouse/ddl/definition.ts";
 import { createSql } from "../../clickhouse/ddl/statements.ts";
-import { requireAdditionsFit } from "../../clickhouse/trial.ts";
+import { requireUsableTarget } from "../../clickhouse/preflight.ts";
 import { hasCode } from "../../common/errors.ts";
-import { type Addition, adapt, additionsOf, digestOf, renamesBetween } from "../../features/additions/additions.ts";
-import { Overrides } from "../../settings/overrides.ts";
+import type { FoundPredecessor, TableWork } from "../extensions.ts";
 import type { Placement } from "../table/placement.ts";
-import { type TableState, targetOf } from "../table/table-state.ts";
-import type { Predecessor, TargetTable } from "../table/target-table.ts";
+import { isPaused } from "../table/table-state.ts";
+import type { Predecessor } from "../table/target-table.ts";
+import { isOwed } from "../table/target-table.ts";
+import { listExisting, survey } from "./place-tables.ts";
 import type { SyncRun } from "./run.ts";
-
-export interface Inheritance {
-  predecessor: Predecessor;
-  definition: TableDefinition;
-  additions: Addition[];
-  /** Whether no replica knows that table. */
-  orphan: boolean;
-}
-
-/** The table that this one will replace: the one that it rebuilds, or else one that is left under its name. */
-export async function inheritanceOf(
+/** Finds the table that this one will replace: the one that it rebuilds, or else one that is left under its name. */
+export async function findPredecessor(
   run: SyncRun,
-  replica: TableState,
+  { table, target }: TableWork,
   placement: Placement,
-): Promise<Inheritance | undefined> {
-  const { layout, predecessor: known } = targetOf(replica) as TargetTable;
-  const rebuilt = known && placement.withUuid(known.uuid);
-  const old = rebuilt ?? placement.idleHolder(replica.targetName);
+): Promise<FoundPredecessor | undefined> {
+  const known = target.predecessor;
+  const old = (known && placement.withUuid(known.uuid)) ?? placement.idleHolder(table.targetName);
   const definition = old && (await readDefinition(run.services.target, old.name));
   if (!definition) return undefined;
   const { uuid } = definition;
-  const isAnothers = run.replicas.some((other) => targetOf(other)?.uuid === uuid);
+  const isAnothers = run.tables.some((other) => other.target?.uuid === uuid);
   const predecessor: Predecessor =
     known?.uuid === uuid
       ? known
-      : { uuid, layout: known?.layout ?? layout, sameSource: isAnothers ? "no" : "presumed" };
-  const orphan = !known && !isAnothers;
-  return { predecessor, definition, additions: additionsOf(definition, predecessor), orphan };
+      : { uuid, layout: known?.layout ?? target.layout, sameSource: isAnothers ? "no" : "presumed" };
+  run.apply(table.oid, { kind: "predecessor-found", predecessor, orphan: !known && !isAnothers });
+  return { predecessor, definition };
 }
 
-export function notePredecessor(run: SyncRun, { oid, source }: TableState, found: Inheritance | undefined): void {
-  const predecessor = found && { ...found.predecessor, additions: digestOf(found.additions) };
-  const { droppedPartitions } = new Overrides(run.services.settings.overrides).rulesFor(source);
-  const orphan = found?.orphan ? { keepsPartitions: droppedPartitions !== "delete" } : undefined;
-  run.apply(oid, { kind: "predecessor-found", predecessor, orphan });
-}
-
-/** Creates a replica's table, with all that users have added to the table that it will replace. */
-export async function createTable(run: SyncRun, replica: TableState, placement: Placement): Promise<void> {
-  const { services } = run;
-  const table = targetOf(replica) as TargetTable;
-  // A run that crashed may have made it.
-  if (placement.withName(table.currentName)) return;
-  const found = await inheritanceOf(run, replica, placement);
-  const additions = found ? adapt(found.additions, renamesBetween(found.predecessor.layout, table.layout)) : [];
-  notePredecessor(run, replica, found);
-  if (found) await run.save();
+/** Returns whether it must wait for a save: a run after a crash finds the table made, and needs to know from what. */
+async function createTable(run: SyncRun, work: TableWork, placement: Placement): Promise<boolean> {
+  const [{ target, owner, extensions }, before] = [run.services, work.table];
+  if (placement.withName(work.target.currentName)) return false;
+  const found = await findPredecessor(run, work, placement);
+  if (!found) run.apply(before.oid, { kind: "predecessor-found", predecessor: undefined, orphan: false });
+  const carried = extensions.features.flatMap((feature) => feature.clausesFor?.(work, found) ?? []);
+  if (work.table !== before) return true;
   try {
-    await services.target.command(createSql(table, services.owner, additions));
+    await target.command(
+      createSql(
+        work.target,
+        owner,
+        carried.flatMap(({ clauses }) => clauses),
+      ),
+    );
   } catch (error) {
-    if (found && additions.length > 0 && hasCode(error, "CLICKHOUSE_REJECTED", "TARGET_CHANGED"))
-      await requireAdditionsFit(services.target, table, additions, found.definition.name);
+    if (hasCode(error, "CLICKHOUSE_REJECTED", "TARGET_CHANGED"))
+      for (const each of carried) await each.explainRefusal();
     throw error;
   }
+  return false;
+}
+
+export async function createTables(run: SyncRun): Promise<"again" | undefined> {
+  const missing = run.tables.filter((table) => isOwed(table.target, "create") && !isPaused(table));
+  if (missing.length === 0) return undefined;
+  await requireUsableTarget(run.services.target);
+  const before = await survey(run, missing);
+  let waits = false;
+  for (const { oid } of missing)
+    await run.attempt(oid, async (work) => {
+      if (await createTable(run, work, before)) waits = true;
+    });
+  const uuids = new Map((await listExisting(run)).map(({ name, uuid }) => [name, uuid]));
+  for (const { oid, target } of missing) {
+    const uuid = uuids.get(target?.currentName ?? "");
+    if (uuid) run.apply(oid, { kind: "target-created", uuid });
+  }
+  return waits ? "again" : undefined;
 }

@@ -1,41 +1,41 @@
+// Brings the tables up to the poller's latest catalog. Schemas may run ahead of the changes, because changes find their
+// columns by attnum.
+
 import { WalhouseError } from "../../common/errors.ts";
 import { Overrides } from "../../settings/overrides.ts";
 import { qualified } from "../../settings/table-names.ts";
 import { allEntries } from "../../state/document.ts";
 import type { SourceTable, SourceTableSummary } from "../catalog/catalog.ts";
 import { spareOids } from "../catalog/lineage.ts";
-import { isOtherSource } from "../stream/checkpoints.ts";
-import { ORIGIN, type Position } from "../stream/position.ts";
+import { isOtherSource } from "../stream/continuity.ts";
+import type { Position } from "../stream/position.ts";
+import { ORIGIN } from "../stream/position.ts";
 import type { ConvertedDefault } from "../table/alter-plan.ts";
-import { isDueForRefresh, isPaused } from "../table/blockers.ts";
-import type { Freshness } from "../table/freshness.ts";
+import { isDueForBackfill } from "../table/blockers.ts";
+import { ownRowsOf } from "../table/hooks.ts";
+import type { Defaults } from "../table/lifecycle/follow-source.ts";
 import { defaultsToConvert } from "../table/lifecycle/follow-source.ts";
-import { newTableState, type TableState, targetOf } from "../table/table-state.ts";
+import type { Freshness, TableState } from "../table/table-state.ts";
+import { isPaused, newTableState } from "../table/table-state.ts";
 import type { SyncRun } from "./run.ts";
 
-type CatalogIndex = ReadonlyMap<number, SourceTableSummary>;
+const needsSource = ({ services }: SyncRun, table: TableState): boolean =>
+  table.health.kind === "retrying" || (!isPaused(table) && isDueForBackfill(table, services));
 
-const needsSource = ({ services }: SyncRun, replica: TableState): boolean =>
-  replica.health.kind === "retrying" || (!isPaused(replica) && isDueForRefresh(replica, services.settings.refresh));
-
-/** The tables whose entry in the catalog is newer than their replica, or that need it to start a refresh. */
-function tablesToFollow(run: SyncRun, catalog: CatalogIndex): number[] {
+/** The tables whose entry in the catalog is newer than their state, or that need it to queue a backfill. */
+function tablesToFollow(run: SyncRun, catalog: ReadonlyMap<number, SourceTableSummary>): number[] {
   return [...catalog].flatMap(([oid, { revision, absent }]) => {
-    const replica = run.get(oid);
-    const followed = replica?.revision ?? run.summaryOf(oid)?.revision;
+    const table = run.get(oid);
+    const followed = table?.revision ?? run.summaryOf(oid)?.revision;
     if (followed === undefined) return absent ? [] : [oid];
-    return followed < revision || (replica && isDueForRefresh(replica, run.services.settings.refresh)) ? [oid] : [];
+    return followed < revision || (table && isDueForBackfill(table, run.services)) ? [oid] : [];
   });
 }
 
-async function convertDefaults(
-  run: SyncRun,
-  replica: TableState,
-  source: SourceTable,
-): Promise<Map<number, ConvertedDefault>> {
+async function convertDefaults(run: SyncRun, table: TableState, source: SourceTable): Promise<Defaults> {
   const { driver, settings } = run.services;
   const defaults = new Map<number, ConvertedDefault>();
-  for (const { column, text } of defaultsToConvert(replica, source, run.dialect)) {
+  for (const { column, text } of defaultsToConvert(table, source, run.dialect)) {
     const format = { source: column.source, target: column.target, nullable: column.nullable };
     defaults.set(column.attnum, await driver.call("convert-default", { format, text, rules: settings.defaults }));
   }
@@ -43,50 +43,47 @@ async function convertDefaults(
 }
 
 /** Readers of a name are as stale as the table that has it, until the new one takes over. */
-function firstFreshness(holders: Map<string, Freshness>, source: SourceTable, streamTimeMs: number): Freshness {
-  const held = holders.get(source.targetName);
+function firstFreshness(held: Freshness | undefined, streamTimeMs: number): Freshness {
   return held?.kind === "current"
     ? { kind: "behind", sinceMs: streamTimeMs }
     : (held ?? { kind: "empty", sinceMs: Date.now() });
 }
 
 async function followTables(run: SyncRun, oids: number[], sources: Map<number, SourceTable>): Promise<void> {
-  const holders = new Map(run.replicas.map((replica) => [targetOf(replica)?.currentName ?? "", replica.freshness]));
+  const holders = new Map(run.tables.map(({ target, freshness }) => [target?.currentName, freshness]));
   for (const oid of oids) {
     const source = sources.get(oid);
-    if (source && !run.get(oid)) run.add(newTableState(source, firstFreshness(holders, source, run.checkpoint.timeMs)));
-    await run.attempt(oid, async (replica) => {
+    if (source && !run.get(oid))
+      run.add(newTableState(source, firstFreshness(holders.get(source.targetName), run.checkpoint.timeMs)));
+    await run.attempt(oid, async ({ table }) => {
       if (!source) throw new WalhouseError("STATE_DAMAGED", "Its entry in the saved catalog was lost");
-      run.apply(oid, { kind: "source-read", source, defaults: await convertDefaults(run, replica, source) });
+      run.apply(oid, { kind: "source-read", source, defaults: await convertDefaults(run, table, source) });
     });
   }
 }
 
 /**
- * A new table takes the place of a stopped one that has its name. If that one has retained rows, it takes over the
- * replica as well, so that they stay.
+ * A new table takes the place of a stopped one that has its name. If that one has rows that only ClickHouse holds, the
+ * new one takes over its state as well, so that they stay.
  */
-function inheritRetained(run: SyncRun, sources: SourceTable[]): void {
-  const stopped = run.replicas.filter(({ phase, retained }) => phase.kind === "stopped" && retained.length > 0);
-  const holders = new Map(stopped.map((replica) => [targetOf(replica)?.currentName, replica]));
+function inheritOwnRows(run: SyncRun, sources: SourceTable[]): void {
+  const stopped = run.tables.filter((table) => table.stopped && ownRowsOf(table, run.services).length > 0);
+  const holders = new Map(stopped.map((table) => [table.target?.currentName, table]));
   for (const source of sources) {
     const holder = run.get(source.oid) || source.clash ? undefined : holders.get(source.targetName);
     if (holder) run.applyToAll([holder], () => ({ kind: "source-replaced", oid: source.oid, source }));
   }
 }
 
-/** In another database, a replica belongs to the table that has its name, whatever its OID. */
+/** In another database, a table's state belongs to the table that has its name, whatever its OID. */
 async function matchByName(run: SyncRun): Promise<void> {
   const { entries } = await run.services.state.poller.read(allEntries);
   await run.loadAll();
   const unclaimed = new Map(
-    entries
-      .values()
-      .filter(({ absent }) => !absent)
-      .map((source) => [qualified(source), source]),
+    [...entries.values()].flatMap((source) => (source.absent ? [] : [[qualified(source), source]])),
   );
-  const spare = spareOids([...entries.keys(), ...run.replicas.map(({ oid }) => oid)]);
-  run.applyToAll(run.replicas, ({ source: name, targetName }) => {
+  const spare = spareOids([...entries.keys(), ...run.tables.map(({ oid }) => oid)]);
+  run.applyToAll(run.tables, ({ source: name, targetName }) => {
     const source = unclaimed.get(qualified(name));
     if (source?.targetName !== targetName) return { kind: "source-replaced", oid: spare() };
     unclaimed.delete(qualified(name));
@@ -94,14 +91,11 @@ async function matchByName(run: SyncRun): Promise<void> {
   });
 }
 
-/**
- * Brings the cached schemas up to the poller's latest catalog, which is `wanted` or newer. Schemas may run ahead
- * of the changes, because changes find their columns by attnum.
- */
+/** The catalog that it follows is `wanted` or newer. */
 export async function followCatalog(run: SyncRun, wanted: Position): Promise<void> {
   const { state, settings } = run.services;
   const { revision, identity } = run.followed;
-  if (revision !== ORIGIN && wanted <= revision && !run.replicas.some((replica) => needsSource(run, replica))) return;
+  if (revision !== ORIGIN && wanted <= revision && !run.tables.some((table) => needsSource(run, table))) return;
   const { overview, summaries: catalog, entries } = await state.poller.read((index) => tablesToFollow(run, index));
   if (!overview || overview.revision < revision) return;
   if (isOtherSource(identity, overview.identity)) {
@@ -115,16 +109,20 @@ export async function followCatalog(run: SyncRun, wanted: Position): Promise<voi
 
   const leftOut = new Set(overview.leftOut.map((entry) => entry.table));
   const overrides = new Overrides(settings.overrides);
-  for (const { oid, source } of run.replicas) {
+  for (const { oid, source } of run.tables) {
     if (isGone(oid)) {
       const reason = entries.get(oid)?.absent ?? "it was dropped, or `tables` selects it no more";
-      const { exclude } = overrides.rulesFor(source);
-      run.apply(oid, { kind: "source-gone", reason, stillSelected: leftOut.has(qualified(source)), exclude });
+      run.apply(oid, {
+        kind: "source-gone",
+        reason,
+        stillSelected: leftOut.has(qualified(source)),
+        rules: overrides.rulesFor(source),
+      });
     }
     // A change in Postgres or in the settings may be just what a paused table was waiting for.
     else if ((catalog.get(oid)?.revision ?? ORIGIN) > revision) run.apply(oid, { kind: "retry-due" });
   }
-  inheritRetained(
+  inheritOwnRows(
     run,
     changed.flatMap((oid) => entries.get(oid) ?? []),
   );

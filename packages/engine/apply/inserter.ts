@@ -3,12 +3,14 @@ import { insertSql } from "../../clickhouse/ddl/statements.ts";
 import { Block } from "../../clickhouse/encode/block.ts";
 import { free } from "../../common/bytes.ts";
 import { WalhouseError } from "../../common/errors.ts";
-import type { Services } from "../services.ts";
+import type { Resources } from "../resources.ts";
 import type { UnfitCounts } from "../table/backfill.ts";
 import type { TargetTable } from "../table/target-table.ts";
 
 /** Encoding this much takes a few milliseconds. No socket is served meanwhile, not even that of the running insert. */
 const SLICE_BYTES = 512 * 1024;
+
+export type Inserting = Pick<Resources, "target" | "tuning">;
 
 /** Sends the rows written to `block`, in inserts of bounded size. One insert may run while the next is encoded. */
 export class Inserter {
@@ -17,13 +19,13 @@ export class Inserter {
   rows = 0;
   /** A hint for speed: clear it once two rows may share a key. */
   distinctKeys = true;
-  readonly #services: Services;
+  readonly #services: Inserting;
   readonly #table: TargetTable;
   #inserting: Promise<void> = Promise.resolve();
   /** The size of the block when other work last had a turn. */
   #yieldedAtBytes = 0;
 
-  constructor(services: Services, table: TargetTable, { binary = false } = {}) {
+  constructor(services: Inserting, table: TargetTable, { binary = false } = {}) {
     this.block = new Block(table.layout, binary);
     this.#services = services;
     this.#table = table;

@@ -1,48 +1,96 @@
+// Runs the pending operations that change a table's columns or rows, in their order.
+
 import { setTimeout as sleep } from "node:timers/promises";
-import { runPending } from "../../clickhouse/ddl/fence.ts";
+import { runFenced } from "../../clickhouse/ddl/fence.ts";
 import { sweptRows } from "../../clickhouse/rows/conditions.ts";
 import { deleteRows, hasRows, mutationFailure } from "../../clickhouse/rows/deletion.ts";
+import { concurrently } from "../../common/concurrently.ts";
 import { WalhouseError } from "../../common/errors.ts";
-import { markMoves } from "../../modes/keyed/moves.ts";
+import { because } from "../catalog/reasons.ts";
+import type { TableWork } from "../extensions.ts";
+import type { Placement } from "../table/placement.ts";
+import { isPaused, wholeBackfillOf } from "../table/table-state.ts";
+import type { Operation, OperationOf } from "../table/target-table.ts";
+import { changesRows, isOwed, pendingOf, withOperation } from "../table/target-table.ts";
+import { findPredecessor } from "./create-tables.ts";
+import { survey } from "./place-tables.ts";
 import type { SyncRun } from "./run.ts";
 
-/** The ALTERs must have been saved: after a crash, the table's fence is looked up among them. */
-export async function runAlters(run: SyncRun, oid: number): Promise<void> {
-  const table = run.targetOf(oid);
-  if (!table?.pendingAlters.length) return;
-  await runPending(run.services.target, table, (column) =>
-    run.apply(oid, { kind: "changes-missed", cause: `a merge ran while column ${column} was renamed in ClickHouse` }),
-  );
-  run.apply(oid, { kind: "alters-done" });
-}
-
 /** A mutation that has shown no end for this long may have been killed, and is started again. */
-const REISSUE_MS = 30 * 60_000;
+const RESTART_MS = 30 * 60_000;
 const SHORT_WAITS_MS = [10, 30, 100, 300, 1000];
 
-export async function markOldPlaces(run: SyncRun, oid: number): Promise<void> {
-  const table = run.targetOf(oid);
-  if (!table?.movedSince) return;
-  await markMoves(run.services.target, table, table.movedSince);
-  run.apply(oid, { kind: "moves-marked" });
-}
-
-/** Deletes the rows that a sweep is for. A long mutation is left to run, and looked at again in a later batch. */
-export async function sweep(run: SyncRun, oid: number): Promise<void> {
-  const [{ target }, table] = [run.services, run.targetOf(oid)];
-  if (!table?.sweep) return;
-  const swept = sweptRows(table.sweep, run.get(oid)?.retained ?? [], table.layout);
-  let remain = await hasRows(target, table, swept);
-  if (remain && Date.now() - (table.sweep.issuedAtMs ?? 0) > REISSUE_MS) {
-    await deleteRows(target, table, swept);
-    run.apply(oid, { kind: "sweep-issued" });
-    for (const waitMs of SHORT_WAITS_MS) remain &&= await sleep(waitMs).then(() => hasRows(target, table, swept));
+/** Returns whether no row meets the condition any more. A long mutation is left to run, and looked at in a later batch. */
+export async function deleteUntilGone(
+  work: TableWork,
+  operation: OperationOf<"sweep" | "task">,
+  condition: string,
+): Promise<boolean> {
+  const [{ target }, table] = [work.resources, work.target];
+  let remain = await hasRows(target, table, condition);
+  if (remain && Date.now() - (operation.startedAtMs ?? 0) > RESTART_MS) {
+    await deleteRows(target, table, condition);
+    work.decide((draft) =>
+      draft.changeTarget((old) => withOperation(old, { ...operation, startedAtMs: draft.context.nowMs })),
+    );
+    for (const waitMs of SHORT_WAITS_MS) remain &&= await sleep(waitMs).then(() => hasRows(target, table, condition));
   }
-  if (!remain) return run.apply(oid, { kind: "sweep-done" });
-  const failure = await mutationFailure(target, table);
-  if (!failure) return;
+  const failure = remain && (await mutationFailure(target, table));
+  if (!failure) return !remain;
   throw new WalhouseError(
     "CLICKHOUSE_REJECTED",
     `Old rows cannot be deleted: a mutation of ${table.currentName} fails with ${failure} (see system.mutations)`,
+  );
+}
+
+/** The ALTERs must have been saved: after a crash, the table's fence is looked up among them. */
+export async function runAlters(run: SyncRun, { table, target }: TableWork): Promise<void> {
+  const alters = pendingOf(target, "alter");
+  if (alters.length === 0) return;
+  await runFenced(run.services.target, target, alters, (column) =>
+    run.apply(table.oid, { kind: "rows-in-doubt", reason: because("values-lost", column) }),
+  );
+  for (const operation of alters) run.apply(table.oid, { kind: "operation-done", operation });
+}
+
+async function takeOver(run: SyncRun, work: TableWork, placement: Placement): Promise<boolean> {
+  // A table that has stopped, or that is being copied again, will not take over now.
+  const isOvertaken = (): boolean => work.table.stopped !== undefined || wholeBackfillOf(work.table) !== undefined;
+  const found = isOvertaken() ? undefined : await findPredecessor(run, work, placement);
+  for (const feature of run.services.extensions.features)
+    if (found && !isOvertaken() && (await feature.takeOver?.(work, found)) === false) return false;
+  return true;
+}
+
+/** Returns whether the operation is done. */
+function runOnRows(
+  run: SyncRun,
+  work: TableWork,
+  operation: Operation,
+  placement: Placement | undefined,
+): Promise<boolean> {
+  if (operation.kind === "sweep")
+    return deleteUntilGone(work, operation, sweptRows(operation.below, work.ownRows, work.target.layout));
+  if (operation.kind !== "task") return takeOver(run, work, placement as Placement);
+  const { modes, features } = run.services.extensions;
+  const task = [...modes, ...features].map(({ tasks }) => tasks?.[operation.name]).find(Boolean);
+  if (!task) throw new WalhouseError("FORMAT_UNKNOWN", `A table is owed the unknown task ${operation.name}`);
+  return task(work, operation);
+}
+
+export async function runOperations(run: SyncRun): Promise<void> {
+  const owed = run.tables.filter(
+    (table) => !isPaused(table) && (isOwed(table.target, "alter") || table.target?.pending.some(changesRows)),
+  );
+  const successors = owed.filter(({ target }) => isOwed(target, "take-over"));
+  const placement = successors.length > 0 ? await survey(run, successors) : undefined;
+  await concurrently(owed, run.services.tuning.parallelTables, ({ oid }) =>
+    run.attempt(oid, async (work) => {
+      await runAlters(run, work);
+      for (const operation of work.target.pending.filter(changesRows)) {
+        if (!(await runOnRows(run, work, operation, placement))) return;
+        run.apply(oid, { kind: "operation-done", operation });
+      }
+    }),
   );
 }

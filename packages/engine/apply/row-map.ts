@@ -1,7 +1,9 @@
 import type { ColumnWriter } from "../../clickhouse/encode/block.ts";
-import type { ColumnMapping } from "../catalog/column-mapping.ts";
+import { hasKey } from "../catalog/catalog.ts";
+import type { ColumnMapping } from "../stream/segment.ts";
 import { Change, NULL, type Tuple, UNCHANGED } from "../stream/tuple.ts";
-import { isKeyless, type Layout, timeColumns } from "../table/layout.ts";
+import type { Layout } from "../table/layout.ts";
+import { timeColumns } from "../table/layout.ts";
 
 /** What `RowMap.cells` holds for a column that has no cell. */
 const ABSENT = -1;
@@ -30,7 +32,7 @@ export class RowMap {
     this.#layout = layout;
     this.#keyCells = layout.key.map((attnum) => cellOf.get(attnum) ?? ABSENT);
     this.#labels = shape.cells.flatMap(({ attnum }, cell) => {
-      const labels = isKeyless(layout) || layout.key.includes(attnum) ? shape.labels?.[attnum] : undefined;
+      const labels = !hasKey(layout) || layout.key.includes(attnum) ? shape.labels?.[attnum] : undefined;
       return labels ? [{ cell, labels: new Set(labels) }] : [];
     });
     this.hasKey = !this.#keyCells.includes(ABSENT);

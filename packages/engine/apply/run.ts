@@ -1,19 +1,30 @@
+// The tables that one run of batch-sync has loaded. It steps them in memory, and saves all that has changed at once.
+
 import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import { clickhouseDialect } from "../../clickhouse/ddl/dialect.ts";
+import type { ListedTable } from "../../clickhouse/ddl/tables.ts";
 import { policyOf, scopeOf, toProblem } from "../../common/errors.ts";
 import { newId } from "../../common/ids.ts";
+import { printStored } from "../../common/stored.ts";
 import { qualified } from "../../settings/table-names.ts";
 import type { Lease } from "../../state/document.ts";
-import type { SyncParts } from "../../state/formats/documents.ts";
+import type { SyncParts } from "../../state/pipe-state.ts";
 import { ParkedSegments } from "../../state/segments.ts";
-import { type Invocation, reportGap, type Services } from "../services.ts";
+import type { TableWork } from "../extensions.ts";
+import { reportGap } from "../resources.ts";
+import type { Invocation, Services } from "../services.ts";
+import { publishedOf } from "../services.ts";
 import type { FollowedCatalog, PollerCheckpoint, SyncCheckpoint, Workload } from "../stream/checkpoints.ts";
+import { syncCheckpoint } from "../stream/checkpoints.ts";
 import { epochOf, ORIGIN } from "../stream/position.ts";
-import { isPaused, type TableSummary, workloadOf } from "../table/blockers.ts";
-import type { Dialect, Effect, TableEvent } from "../table/lifecycle/events.ts";
+import { workloadOf } from "../table/blockers.ts";
+import type { Dialect } from "../table/hooks.ts";
+import { ownRowsOf } from "../table/hooks.ts";
+import type { Effect, TableEvent } from "../table/lifecycle/step.ts";
 import { step } from "../table/lifecycle/step.ts";
-import { runningCopiesOf, type TableState, targetOf } from "../table/table-state.ts";
+import type { TableState, TableSummary } from "../table/table-state.ts";
+import { backfillsIn, isPaused } from "../table/table-state.ts";
 import type { TargetTable } from "../table/target-table.ts";
 
 /** An error that usually passes, and that came this quickly, gets two more tries on the spot. */
@@ -21,9 +32,25 @@ const QUICK_FAILURE_MS = 1000;
 const QUICK_RETRY_MS = [100, 500];
 
 /** How long one table may keep the others waiting. */
-export const TURN_MS = 30_000;
+export const TABLE_SLICE_MS = 30_000;
 
-/** One run of batch-sync: it loads tables, steps them, saves them, and then runs the effects. */
+type Change = { before?: TableState; now?: TableState };
+
+const runningIdsOf = (table: TableState | undefined): string[] =>
+  table ? backfillsIn(table, "running").map(({ id }) => id) : [];
+
+/** Lets go of the records and the parked changes that the tables no longer refer to. */
+async function discardUnused({ state, stores }: Pick<Services, "state" | "stores">, changes: Change[]): Promise<void> {
+  await state.progress.delete(
+    changes.flatMap(({ before, now }) => runningIdsOf(before).filter((id) => !runningIdsOf(now).includes(id))),
+  );
+  await state.lastWrites.delete(changes.flatMap(({ before, now }) => (before && !now ? [before.oid] : [])));
+  for (const { before, now } of changes) {
+    if (!before?.parked || before.parked.from === now?.parked?.from) continue;
+    await new ParkedSegments(stores.blobs, before.oid).discardUpTo(now?.parked?.from ?? before.parked.to);
+  }
+}
+
 export class SyncRun implements Invocation {
   readonly services: Services;
   readonly timeLeftMs: () => number;
@@ -32,17 +59,20 @@ export class SyncRun implements Invocation {
   /** What the next save will write, beside the workload. */
   readonly checkpoint: Omit<SyncCheckpoint, keyof Workload>;
   followed: FollowedCatalog;
-  /** The tables that were found under their names in this run. */
+  /** The tables that were found under their names in this run, and those whose last write was looked up. */
   readonly located = new Set<number>();
-  /** By UUID, the TTL clauses that tables had when they were last listed. */
-  ttls = new Map<string, string>();
-  /** The tables whose last write was looked up in this run. */
   readonly checked = new Set<number>();
+  /** By UUID, what ClickHouse had when its tables were last listed. */
+  listed = new Map<string, ListedTable>();
+  /** Set while replaced tables wait for a save before they can be dropped. */
+  owesDrops = false;
   /** The tables that are loaded. One that has been removed is undefined. */
-  readonly #replicas = new Map<number, TableState | undefined>();
+  readonly #tables = new Map<number, TableState | undefined>();
   /** For each table that has changed since the last save, how it was then. */
   readonly #unsaved = new Map<number, TableState | undefined>();
-  readonly #effects: TableEffect[] = [];
+  readonly #effects: { table: string; effect: Effect }[] = [];
+  /** The head as last saved, without its unset fields. */
+  #savedHead: string;
 
   constructor({ services, timeLeftMs }: Invocation, lease: Lease<SyncParts>, { origin }: PollerCheckpoint) {
     const { cursor = origin, timeMs = epochOf(origin) * 1000, request, watchUntilMs = 0 } = lease.head ?? {};
@@ -52,31 +82,32 @@ export class SyncRun implements Invocation {
     this.dialect = clickhouseDialect(services.owner);
     this.checkpoint = { cursor, timeMs, request, watchUntilMs: watchUntilMs > Date.now() ? watchUntilMs : undefined };
     this.followed = lease.overview ?? { revision: ORIGIN, reserved: [] };
+    this.#savedHead = lease.head && lease.overview ? printStored(syncCheckpoint, lease.head) : "";
   }
 
   /** The tables that are loaded. Those always include the active ones. */
-  get replicas(): TableState[] {
-    return [...this.#replicas.values()].filter((replica) => replica !== undefined);
+  get tables(): TableState[] {
+    return [...this.#tables.values()].filter((table) => table !== undefined);
+  }
+
+  /** Whether a table has changed since the last save. Nothing may be done in ClickHouse on the strength of that yet. */
+  get hasUnsaved(): boolean {
+    return this.#unsaved.size > 0;
   }
 
   get(oid: number): TableState | undefined {
-    return this.#replicas.get(oid);
-  }
-
-  targetOf(oid: number): TargetTable | undefined {
-    const replica = this.get(oid);
-    return replica && targetOf(replica);
+    return this.#tables.get(oid);
   }
 
   /** What the index says of a table that is not loaded. */
   summaryOf(oid: number): TableSummary | undefined {
-    return this.#replicas.has(oid) ? undefined : this.lease.summaries.get(oid);
+    return this.#tables.has(oid) ? undefined : this.lease.summaries.get(oid);
   }
 
   /** A table whose state is lost is removed. The catalog is then followed from the start, which brings it back as new. */
   async load(oids: Iterable<number>): Promise<void> {
-    const { entries, lost } = await this.lease.load([...oids].filter((oid) => !this.#replicas.has(oid)));
-    for (const [oid, replica] of entries) this.#replicas.set(oid, replica);
+    const { entries, lost } = await this.lease.load([...oids].filter((oid) => !this.#tables.has(oid)));
+    for (const [oid, table] of entries) this.#tables.set(oid, table);
     if (lost.length === 0) return;
     reportGap(this.services, "some of the saved schemas were lost");
     for (const oid of lost) this.#set(oid, undefined);
@@ -87,31 +118,32 @@ export class SyncRun implements Invocation {
     return this.load(this.lease.summaries.keys());
   }
 
-  add(replica: TableState): void {
-    this.#set(replica.oid, replica);
+  add(table: TableState): void {
+    this.#set(table.oid, table);
   }
 
   /** Takes a loaded table one step through its lifecycle. */
   apply(oid: number, event: TableEvent): void {
     const before = this.get(oid);
-    const replica = before && this.#step(before, event);
-    if (!isDeepStrictEqual(replica, before)) this.#set(oid, replica);
+    const table = before && this.#step(before, event);
+    // A field that is undefined is stored as one that is missing.
+    if (!isDeepStrictEqual(table, before) && JSON.stringify(table) !== JSON.stringify(before)) this.#set(oid, table);
   }
 
   /** For a step that gives tables other OIDs. They all change at once, since one may take another's. */
-  applyToAll(replicas: TableState[], eventFor: (replica: TableState) => TableEvent): void {
-    const stepped = replicas.flatMap((replica) => this.#step(replica, eventFor(replica)) ?? []);
-    for (const { oid } of replicas) this.#set(oid, undefined);
-    for (const replica of stepped) this.add(replica);
+  applyToAll(tables: TableState[], eventFor: (table: TableState) => TableEvent): void {
+    const stepped = tables.flatMap((table) => this.#step(table, eventFor(table)) ?? []);
+    for (const { oid } of tables) this.#set(oid, undefined);
+    for (const table of stepped) this.add(table);
   }
 
   /** Does one table's work unless it is paused, and pauses it if that fails. `work` must be safe to repeat. */
-  async attempt(oid: number, work: (replica: TableState) => Promise<unknown>): Promise<boolean> {
+  async attempt(oid: number, work: (on: TableWork) => Promise<unknown>): Promise<boolean> {
     for (let tries = 0; ; tries++) {
-      const [replica, startMs] = [this.get(oid), Date.now()];
-      if (!replica || isPaused(replica)) return false;
+      const [table, startMs] = [this.get(oid), Date.now()];
+      if (!table || isPaused(table)) return false;
       try {
-        await work(replica);
+        await work(this.#workOn(table));
         return true;
       } catch (error) {
         const problem = toProblem(error);
@@ -124,64 +156,59 @@ export class SyncRun implements Invocation {
     }
   }
 
-  /** Saves the checkpoint and the tables that have changed, all or none. */
+  /** Saves the checkpoint and the tables that have changed, all or none. With no change it writes nothing. */
   async save(): Promise<void> {
+    const head = { ...this.checkpoint, ...workloadOf(this.tables, this.services) };
     const changes = [...this.#unsaved].map(([oid, before]) => ({ oid, before, now: this.get(oid) }));
-    const effects = this.#effects.splice(0);
+    const [text, effects] = [printStored(syncCheckpoint, head), this.#effects.splice(0)];
     this.#unsaved.clear();
-    await this.lease.save(
-      { ...this.checkpoint, ...workloadOf(this.replicas, this.services.settings.refresh) },
-      { overview: this.followed, entries: new Map(changes.map(({ oid, now }) => [oid, now])) },
-    );
-    await runEffects(this.services, effects);
-    await discardUnused(this.services, changes);
+    if (changes.length > 0 || text !== this.#savedHead || !isDeepStrictEqual(this.followed, this.lease.overview))
+      await this.lease.save(head, {
+        overview: this.followed,
+        entries: new Map(changes.map(({ oid, now }) => [oid, now])),
+      });
+    this.#savedHead = text;
+
+    const { telemetry, driver } = this.services;
+    for (const { table, effect } of effects) {
+      if (effect.kind === "log") telemetry.log(effect.level, effect.message, { table });
+      else if (effect.kind === "count") telemetry.metric(effect.metric, effect.value);
+    }
+    if (effects.some(({ effect }) => effect.kind === "wake-copy")) await driver.start("copy", {});
+    if (changes.length > 0) await discardUnused(this.services, changes);
+  }
+
+  #workOn(first: TableState): TableWork {
+    const { services, timeLeftMs } = this;
+    const current = (): TableState => this.get(first.oid) ?? first;
+    return {
+      resources: services,
+      timeLeftMs,
+      get table() {
+        return current();
+      },
+      get target() {
+        return current().target as TargetTable;
+      },
+      get ownRows() {
+        return ownRowsOf(current(), services);
+      },
+      published: publishedOf(services, first, this.followed.identity),
+      listed: this.listed.get(first.target?.uuid ?? ""),
+      decide: (decide) => this.apply(first.oid, { kind: "decided", decide }),
+    };
   }
 
   #step(before: TableState, event: TableEvent): TableState | undefined {
-    const { settings } = this.services;
-    const { cursor, timeMs: streamTimeMs } = this.checkpoint;
-    const context = { nowMs: Date.now(), cursor, streamTimeMs, newId, settings, dialect: this.dialect };
-    const { replica, effects } = step(before, event, context);
-    const table = qualified((replica ?? before).source);
-    for (const effect of effects) this.#effects.push({ table, effect });
-    return replica;
+    const [{ settings, extensions }, { cursor, timeMs: streamTimeMs }] = [this.services, this.checkpoint];
+    const context = { nowMs: Date.now(), cursor, streamTimeMs, newId, settings, extensions, dialect: this.dialect };
+    const { table, effects } = step(before, event, context);
+    for (const effect of effects) this.#effects.push({ table: qualified((table ?? before).source), effect });
+    return table;
   }
 
-  #set(oid: number, replica: TableState | undefined): void {
+  #set(oid: number, table: TableState | undefined): void {
     if (!this.#unsaved.has(oid)) this.#unsaved.set(oid, this.get(oid));
-    this.#replicas.set(oid, replica);
-  }
-}
-
-// What follows a save.
-
-export interface TableEffect {
-  table: string;
-  effect: Effect;
-}
-
-export async function runEffects({ telemetry, driver }: Services, effects: TableEffect[]): Promise<void> {
-  for (const { table, effect } of effects) {
-    if (effect.kind === "log") telemetry.log(effect.level, effect.message, { table });
-    else if (effect.kind === "count") telemetry.metric(effect.metric, effect.value);
-  }
-  if (effects.some(({ effect }) => effect.kind === "wake-copy")) await driver.start("copy", {});
-}
-
-const jobIdsOf = (replica: TableState | undefined): string[] =>
-  replica ? runningCopiesOf(replica).map(({ id }) => id) : [];
-
-/** Lets go of the records and the parked changes that the tables no longer refer to. */
-export async function discardUnused(
-  { state, stores }: Services,
-  changes: { before?: TableState; now?: TableState }[],
-): Promise<void> {
-  await state.progress.delete(
-    changes.flatMap(({ before, now }) => jobIdsOf(before).filter((id) => !jobIdsOf(now).includes(id))),
-  );
-  await state.lastWrites.delete(changes.flatMap(({ before, now }) => (before && !now ? [before.oid] : [])));
-  for (const { before, now } of changes) {
-    if (!before?.parked || before.parked.from === now?.parked?.from) continue;
-    await new ParkedSegments(stores.blobs, before.oid).discardUpTo(now?.parked?.from ?? before.parked.to);
+    this.#tables.set(oid, table);
   }
 }

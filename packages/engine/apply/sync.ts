@@ -1,115 +1,168 @@
-import { isIntact } from "../../clickhouse/ddl/fence.ts";
-import { listTables, sealSql } from "../../clickhouse/ddl/tables.ts";
-import { reportStatus } from "../../features/status-table/status-table.ts";
-import { keepingLastError, untilNoNewDemand } from "../schedule/invocation.ts";
-import { type Invocation, reportGap } from "../services.ts";
-import { type Control, hasRequest, type PollerCheckpoint, type SyncCheckpoint } from "../stream/checkpoints.ts";
-import { withActivity } from "../table/blockers.ts";
-import { targetOf } from "../table/table-state.ts";
-import type { TargetTable } from "../table/target-table.ts";
-import { drain } from "./batches.ts";
-import { watchForLateMoves } from "./place-tables.ts";
-import { reconcileTables } from "./reconcile.ts";
-import { SyncRun } from "./run.ts";
-import { checkLastWrites } from "./write.ts";
+// Batch-sync. It takes each batch through the stages below, and saves between any two. So whatever one stage decides is
+// in the state before the next one acts on it, and a run after a crash carries on from there.
 
+import { isIntact } from "../../clickhouse/ddl/fence.ts";
+import type { TableReport } from "../extensions.ts";
+import { reportGap } from "../resources.ts";
+import { keepingLastError, untilNoNewDemand } from "../schedule/invocation.ts";
+import type { Invocation } from "../services.ts";
+import type { Control, PollerCheckpoint, SyncCheckpoint } from "../stream/checkpoints.ts";
+import { hasRequest } from "../stream/checkpoints.ts";
+import { conditionOf, syncedToMs } from "../table/blockers.ts";
+import type { TableEvent } from "../table/lifecycle/step.ts";
+import { backfillsIn, withActivity } from "../table/table-state.ts";
+import type { Batch } from "./batches.ts";
+import { queuedBatches } from "./batches.ts";
+import { createTables } from "./create-tables.ts";
+import { followCatalog } from "./follow-catalog.ts";
+import { runOperations } from "./operations.ts";
+import { adoptRestored, placeTables, swapInFilledTables, watchForLateMoves } from "./place-tables.ts";
+import { SyncRun } from "./run.ts";
+import { applyParked, checkLastWrites, writeBatch } from "./write.ts";
 export interface SyncEvent {
   /** Apply all that is queued, try every paused table at once, and check that every table is still in ClickHouse. */
   retry?: boolean;
-  /** The OIDs of tables with no key that are to be reloaded now. */
-  reload?: number[];
+  /** The OIDs of tables that a comparison has found to differ from Postgres. They are copied again now. */
+  differing?: number[];
 }
 
 export interface SyncResult {
   outcome: "done" | "idle" | "busy" | "paused";
 }
 
-/** Whether a batch has ended, or should have: the poller that would have ended it may be down. */
-function hasEndedBatch(polled: PollerCheckpoint, applied: SyncCheckpoint | undefined, intervalMs: number): boolean {
-  const overdue = Date.now() - polled.releasedAtMs > intervalMs;
-  if (!applied || applied.cursor < (overdue ? polled.sent : polled.released)) return true;
-  // On a quiet source, a batch has no segment, and only moves the time on.
-  return applied.cursor === polled.position && applied.timeMs < polled.timeMs;
+/** With `checksAll`, every loaded table is looked for in ClickHouse, whether or not it has changes. */
+type Round = Batch & { checksAll?: boolean };
+
+/** A stage that returns "again" has more to do once its decisions so far are saved. */
+type Stage = (run: SyncRun, round: Round) => Promise<"again" | void> | void;
+
+async function takeBackfillReports(run: SyncRun): Promise<void> {
+  const others = run.tables;
+  const reports = await run.services.state.progressOf(others);
+  for (const table of others) {
+    for (const { id } of backfillsIn(table, "running")) {
+      const progress = reports.get(id);
+      if (progress) run.apply(table.oid, { kind: "backfill-reported", id, progress, others });
+    }
+  }
 }
 
-const hasChores = (applied: SyncCheckpoint | undefined, control: Control): boolean =>
-  !applied ||
-  applied.busy ||
-  applied.copying ||
-  applied.watchUntilMs !== undefined ||
-  (applied.retryAtMs ?? Infinity) <= Date.now() ||
-  hasRequest(control, applied);
+const tellAll =
+  (event: TableEvent): Stage =>
+  (run) => {
+    for (const { oid } of run.tables) run.apply(oid, event);
+  };
 
-/** A restored table is not walhouse's to replace, until someone asks for the refresh that does so. */
-async function adoptRestored({ services }: SyncRun, name: string, { layout }: TargetTable): Promise<void> {
-  const { target, owner } = services;
-  const holder = (await listTables(target, owner)).find((table) => table.name === name);
-  if (holder?.restored) await target.command(sealSql(holder, layout, owner));
-}
+const STAGES: Stage[] = [
+  async (run, { changes, revision }) => {
+    await run.load(changes.keys());
+    await followCatalog(run, revision);
+    await takeBackfillReports(run);
+  },
+  createTables,
+  (run, { changes, checksAll = false }) => placeTables(run, checksAll || changes.size > 0),
+  runOperations,
+  swapInFilledTables,
+  tellAll({ kind: "stream-reached" }),
+  applyParked,
+  tellAll({ kind: "work-done" }),
+  writeBatch,
+];
 
 /** A request also rebuilds a table that someone has dropped or altered in ClickHouse. */
 async function takeRequests(run: SyncRun, { refresh }: Control): Promise<void> {
   if (!refresh || refresh.id === run.checkpoint.request) return;
   await run.load(Object.keys(refresh.tables).map(Number));
-  for (const replica of run.replicas) {
-    const [id, target] = [refresh.tables[replica.oid], targetOf(replica)];
-    if (!id) continue;
+  const asked = run.tables.filter(({ oid }) => refresh.tables[oid]);
+  await adoptRestored(run, asked);
+  for (const { oid, target } of asked) {
     const intact = !target?.uuid || (await isIntact(run.services.target, target));
-    if (target && !intact) await adoptRestored(run, replica.targetName, target);
-    run.apply(replica.oid, { kind: "refresh-requested", id, intact });
+    run.apply(oid, { kind: "refresh-requested", id: refresh.tables[oid] as string, intact });
   }
   run.checkpoint.request = refresh.id;
 }
 
-async function begin(run: SyncRun, control: Control, { retry, reload = [] }: SyncEvent): Promise<void> {
+async function begin(run: SyncRun, wanted: Control, { retry, differing = [] }: SyncEvent): Promise<void> {
   const { lease } = run;
   if (lease.head && !lease.overview) reportGap(run.services, "the saved schemas were lost");
-  await run.load(withActivity(lease.summaries, "active"));
+  await run.load([...withActivity(lease.summaries, "active"), ...differing]);
   watchForLateMoves(run);
   if (retry || run.checkpoint.watchUntilMs) await run.loadAll();
-  for (const { oid, health } of run.replicas)
+  for (const { oid, health } of run.tables)
     if (health.kind === "paused" && (retry || health.retry.retryAtMs <= Date.now()))
       run.apply(oid, { kind: "retry-due" });
-  await takeRequests(run, control);
-  await run.load(reload);
-  for (const oid of reload) run.apply(oid, { kind: "reload-requested" });
+  await takeRequests(run, wanted);
+  for (const oid of differing) run.apply(oid, { kind: "difference-found" });
 }
 
+/** The queued batches if they are due, and then one with no changes, for all that the last has left to do. */
+async function* roundsOf(run: SyncRun, polled: PollerCheckpoint, due: boolean, retry: boolean): AsyncGenerator<Round> {
+  if (due) yield* queuedBatches(run);
+  const { checkpoint } = run;
+  // On a quiet source, a batch has no segment, and only moves the time on.
+  if (checkpoint.cursor === polled.position) checkpoint.timeMs = Math.max(checkpoint.timeMs, polled.timeMs);
+  if (retry)
+    await checkLastWrites(
+      run,
+      run.tables.map(({ oid }) => oid),
+    );
+  const [{ cursor: to, timeMs }, checksAll] = [checkpoint, retry || checkpoint.watchUntilMs !== undefined];
+  yield { changes: new Map(), revision: run.followed.revision, to, timeMs, checksAll };
+}
+
+async function reportTables(run: SyncRun): Promise<TableReport[]> {
+  const { services } = run;
+  await run.loadAll();
+  const progress = await services.state.progressOf(run.tables);
+  return run.tables.map((table) => ({
+    table,
+    condition: conditionOf(table, services, progress),
+    syncedToMs: syncedToMs(table, services, run.checkpoint.timeMs),
+  }));
+}
+
+/** Whether a batch has ended, or should have: the poller that would have ended it may be down. */
+function hasEndedBatch(polled: PollerCheckpoint, applied: SyncCheckpoint | undefined, intervalMs: number): boolean {
+  const overdue = Date.now() - polled.releasedAtMs > intervalMs;
+  if (!applied || applied.cursor < (overdue ? polled.sent : polled.released)) return true;
+  return applied.cursor === polled.position && applied.timeMs < polled.timeMs;
+}
+
+const hasChores = (applied: SyncCheckpoint | undefined, wanted: Control): boolean =>
+  !applied ||
+  applied.busy ||
+  applied.copying ||
+  applied.watchUntilMs !== undefined ||
+  (applied.retryAtMs ?? Infinity) <= Date.now() ||
+  hasRequest(wanted, applied);
+
 async function syncOnce(invocation: Invocation, event: SyncEvent): Promise<SyncResult> {
-  const { retry = false, reload } = event;
-  const { state, settings } = invocation.services;
-  const [control = {}, polled, applied] = await Promise.all([
-    state.control.head(),
-    state.poller.head(),
-    state.sync.head(),
-  ]);
-  if (control.paused) return { outcome: "paused" };
-  const due = retry || (polled && hasEndedBatch(polled, applied, settings.syncInterval * 1000));
-  if (!polled || control.tornDown || !(due || reload || hasChores(applied, control))) return { outcome: "idle" };
+  const [{ services }, { retry = false, differing }] = [invocation, event];
+  const { state } = services;
+  const [wanted, polled, applied] = await Promise.all([services.readControl(), state.poller.head(), state.sync.head()]);
+  if (wanted.paused) return { outcome: "paused" };
+  if (!polled || wanted.tornDown) return { outcome: "idle" };
+  const due = retry || hasEndedBatch(polled, applied, services.settings.syncInterval * 1000);
+  if (!due && !differing && !hasChores(applied, wanted)) return { outcome: "idle" };
 
   const outcome = await state.sync.hold(async (lease) => {
     const run = new SyncRun(invocation, lease, polled);
-    await begin(run, control, event);
-    if (due) await drain(run);
-    if (run.checkpoint.cursor === polled.position)
-      run.checkpoint.timeMs = Math.max(run.checkpoint.timeMs, polled.timeMs);
-    if (retry)
-      await checkLastWrites(
-        run,
-        run.replicas.map(({ oid }) => oid),
-      );
-    await reconcileTables(run, run.followed.revision, retry || run.checkpoint.watchUntilMs !== undefined);
-    await run.save();
-    await reportStatus(run);
+    await begin(run, wanted, event);
+    for await (const round of roundsOf(run, polled, due, retry)) {
+      for (const stage of STAGES) {
+        for (let again = true; again; await run.save()) again = (await stage(run, round)) === "again";
+      }
+    }
+    for (const feature of services.extensions.features) await feature.afterSync?.(services, () => reportTables(run));
     return "done" as const;
   });
   return { outcome };
 }
 
-/** Batch-sync. With nothing to do it reads a few items and leaves ClickHouse alone, so that a Cloud service can idle. */
-export function sync(invocation: Invocation, event: SyncEvent): Promise<SyncResult> {
+/** With nothing to do it reads a few items and leaves ClickHouse alone, so that a Cloud service can idle. */
+export function batchSync(invocation: Invocation, event: SyncEvent): Promise<SyncResult> {
   const lastBatch = async (): Promise<unknown> => (await invocation.services.state.poller.head())?.released;
-  return keepingLastError(invocation, "batch-sync", () =>
+  return keepingLastError(invocation.services, "batch-sync", () =>
     untilNoNewDemand(invocation, lastBatch, (first) => syncOnce(invocation, first ? event : {})),
   );
 }

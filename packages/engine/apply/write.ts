@@ -1,122 +1,102 @@
+// Hands each table's changes to its mode. Those of a paused table are parked in the blob store, so that the queue can
+// move on, and are written in order once it is well again.
+
 import { lacksRow } from "../../clickhouse/rows/last-write.ts";
 import { concurrently } from "../../common/concurrently.ts";
-import { deleteExposedRows, expirySql } from "../../features/additions/expiry.ts";
-import { appendChanges } from "../../modes/append/append.ts";
-import { markMoves } from "../../modes/keyed/moves.ts";
-import { writeChanges } from "../../modes/keyed/write.ts";
 import { ParkedSegments } from "../../state/segments.ts";
-import { publishedOf } from "../services.ts";
-import { justAfter, latest, type Position } from "../stream/position.ts";
-import { lastTruncate, type Section } from "../stream/segment.ts";
-import { awaitsWholeCopy, changeTargetOf } from "../table/blockers.ts";
-import { isKeyless, rowsCanMove } from "../table/layout.ts";
-import type { WriteOutcome } from "../table/lifecycle/events.ts";
-import type { TableState } from "../table/table-state.ts";
-import type { TargetTable } from "../table/target-table.ts";
+import { because } from "../catalog/reasons.ts";
+import type { TableWork } from "../extensions.ts";
+import type { Position } from "../stream/position.ts";
+import { justAfter, latest } from "../stream/position.ts";
+import type { Section } from "../stream/segment.ts";
+import { lastTruncate } from "../stream/segment.ts";
+import { modeOf } from "../table/hooks.ts";
+import { changeTargetOf, wholeBackfillOf } from "../table/table-state.ts";
+import { isOwed } from "../table/target-table.ts";
+import type { Batch } from "./batches.ts";
 import { runAlters } from "./operations.ts";
-import { type SyncRun, TURN_MS } from "./run.ts";
-
-/** With the key of a row that was written, if there is one that can be looked up. */
-type Applied = WriteOutcome & { lastKey?: string[] };
-
-async function applyByKey(
-  run: SyncRun,
-  replica: TableState,
-  table: TargetTable,
-  sections: Section[],
-  after: Position,
-): Promise<Applied> {
-  const { settings, target } = run.services;
-  const expiry = expirySql(run.ttls.get(table.uuid ?? "") ?? "");
-  const { rows, onlyInserts, changedKeys, ...applied } = await writeChanges(run.services, {
-    published: publishedOf(settings, replica, run.followed.identity),
-    table,
-    sections,
-    after,
-    covered: awaitsWholeCopy(replica),
-    listsKeys: expiry !== undefined,
-  });
-  const since = justAfter(after);
-  // An insert has no earlier place, unless a retained row has its key.
-  if (rowsCanMove(table.layout) && (!onlyInserts || replica.retained.length > 0))
-    await markMoves(target, table, since, rows);
-  if (expiry) await deleteExposedRows(target, table, { expiry, keys: changedKeys, since });
-  return applied;
-}
-
-async function applyAppends(
-  { services }: SyncRun,
-  _: TableState,
-  table: TargetTable,
-  sections: Section[],
-  after: Position,
-): Promise<Applied> {
-  const { rows, ...outcome } = await appendChanges(services, table, sections, after);
-  return { ...outcome, lastKey: rows > 0 ? [] : undefined };
-}
+import type { SyncRun } from "./run.ts";
+import { TABLE_SLICE_MS } from "./run.ts";
 
 /** Writes a table's changes that come after `position`. */
-export async function applyChanges(
-  run: SyncRun,
-  replica: TableState,
-  sections: Section[],
-  position: Position,
-): Promise<void> {
-  const [{ oid, floor }, table] = [replica, changeTargetOf(replica)];
-  const { settings, state } = run.services;
-  if (!table) {
-    // Its rows will be copied again, but an ignored TRUNCATE decides which of those that it has now are retained.
-    const truncatedAt = settings.truncate === "ignore" ? lastTruncate(sections) : undefined;
-    return run.apply(oid, { kind: "changes-written", outcome: { unfit: {}, truncatedAt, lackedKey: false } });
-  }
-  const [write, after] = [isKeyless(table.layout) ? applyAppends : applyByKey, latest(position, floor)];
-  const { lastKey, ...outcome } = await write(run, replica, table, sections, after);
-  if (lastKey) await state.lastWrites.write([[oid, { fence: table.fence, key: lastKey, after }]]);
-  run.apply(oid, { kind: "changes-written", outcome });
+async function writeChanges(run: SyncRun, work: TableWork, sections: Section[], position: Position): Promise<void> {
+  const [{ table }, { extensions, state }] = [work, run.services];
+  const target = changeTargetOf(table);
+  // Its rows will all be copied again, but a TRUNCATE may bear on those that only ClickHouse holds.
+  if (!target) return run.apply(table.oid, { kind: "changes-written", unfit: {}, truncatedAt: lastTruncate(sections) });
+  const after = latest(position, table.minVersion);
+  const followUps = extensions.features.flatMap((feature) => feature.followUpFor?.(work) ?? []);
+  const written = await modeOf(extensions, table).write(work, { sections, after, listsKeys: followUps.length > 0 });
+  for (const followUp of followUps) await followUp(written, justAfter(after));
+  if (written.lastKey)
+    await state.lastWrites.write([[table.oid, { fence: target.fence, key: written.lastKey, after }]]);
+  run.apply(table.oid, { kind: "changes-written", unfit: written.unfit, truncatedAt: written.truncatedAt });
 }
 
-/** Sets a paused table's changes aside, so that the queue can move on. They chain like any segments. */
-export async function park(run: SyncRun, oid: number, sections: Section[], to: Position): Promise<void> {
-  const { cursor, timeMs } = run.checkpoint;
+/** Parked changes chain like any segments. */
+async function park(run: SyncRun, oid: number, sections: Section[], to: Position): Promise<void> {
+  const [{ cursor, timeMs }, { revision }] = [run.checkpoint, run.followed];
   const from = run.get(oid)?.parked?.to ?? cursor;
-  await new ParkedSegments(run.services.stores.blobs, oid).add({
-    from,
-    to,
-    revision: run.followed.revision,
-    timeMs,
-    sections,
-  });
+  await new ParkedSegments(run.services.stores.blobs, oid).add({ from, to, revision, timeMs, sections });
   run.apply(oid, { kind: "changes-parked", from, to });
 }
 
-/** Applies the parked changes in order. Segments left by a crashed run overlap the others, and do no harm. */
-export async function applyParked(run: SyncRun, oid: number): Promise<void> {
-  const start = run.get(oid)?.parked?.from;
-  if (!start) return;
-  const endMs = Date.now() + TURN_MS;
+/** Returns whether it has stopped at a TRUNCATE, whose fence must be saved before more can be written. */
+async function applyParkedOf(run: SyncRun, work: TableWork, start: Position): Promise<boolean> {
+  const [{ oid }, endMs] = [work.table, Date.now() + TABLE_SLICE_MS];
+  await runAlters(run, work);
   for await (const { from, to, sections } of new ParkedSegments(run.services.stores.blobs, oid).from(start)) {
-    const replica = run.get(oid);
-    if (!replica?.parked || run.timeLeftMs() < 0 || Date.now() > endMs) return;
-    if (from > replica.parked.from || to <= replica.parked.from || to > replica.parked.to) continue;
-    await applyChanges(run, replica, sections, replica.parked.from);
+    const { parked } = work.table;
+    if (!parked || run.timeLeftMs() < 0 || Date.now() > endMs) return false;
+    // Segments left by a crashed run overlap the others, and do no harm.
+    if (from > parked.from || to <= parked.from || to > parked.to) continue;
+    await writeChanges(run, work, sections, parked.from);
     run.apply(oid, { kind: "parked-applied", to });
-    await run.save();
-    await runAlters(run, oid);
+    if (isOwed(work.target, "alter")) return true;
   }
   run.apply(oid, { kind: "parked-exhausted" });
+  return false;
 }
 
-// Notices a ClickHouse table that has gone back in time, as after a restore that keeps its UUID and its fence.
+export async function applyParked(run: SyncRun): Promise<"again" | undefined> {
+  let waits = false;
+  for (const { oid, parked } of run.tables) {
+    if (!parked) continue;
+    await run.attempt(oid, async (work) => {
+      if (await applyParkedOf(run, work, parked.from)) waits = true;
+    });
+  }
+  return waits ? "again" : undefined;
+}
 
-/** Looks up the row that was last written to each table. It must come before the next write, which takes its place. */
+/**
+ * Notices a ClickHouse table that has gone back in time, as after a restore that keeps its UUID and its fence. It looks
+ * up the row that was last written, and so must come before the next write.
+ */
 export async function checkLastWrites(run: SyncRun, oids: number[]): Promise<void> {
-  const { state, target, tuning } = run.services;
+  const { state, tuning } = run.services;
   const unchecked = oids.filter((oid) => !run.checked.has(oid));
+  if (unchecked.length === 0) return;
   for (const oid of unchecked) run.checked.add(oid);
   await concurrently(await state.lastWrites.read(unchecked), tuning.parallelTables, ([oid, write]) =>
-    run.attempt(oid, async (replica) => {
-      const table = replica.phase.kind === "streaming" ? changeTargetOf(replica) : undefined;
-      if (table?.fence === write.fence && (await lacksRow(target, table, write))) run.apply(oid, { kind: "rows-lost" });
+    run.attempt(oid, async ({ table, target }) => {
+      if (table.stopped || wholeBackfillOf(table) || target.fence !== write.fence) return;
+      if (!(await lacksRow(run.services.target, target, write))) return;
+      run.services.telemetry.metric("Gaps", 1);
+      run.apply(oid, { kind: "rows-in-doubt", reason: because("rows-lost") });
     }),
   );
+}
+
+/** One insert for each table, and then the cursor moves. */
+export async function writeBatch(run: SyncRun, { changes, to, timeMs }: Batch): Promise<void> {
+  await checkLastWrites(run, [...changes.keys()]);
+  await concurrently(changes, run.services.tuning.parallelTables, async ([oid, sections]) => {
+    const table = run.get(oid);
+    if (!table?.target) return;
+    const written =
+      !table.parked && (await run.attempt(oid, (work) => writeChanges(run, work, sections, run.checkpoint.cursor)));
+    if (!written) await park(run, oid, sections, to);
+  });
+  Object.assign(run.checkpoint, { cursor: to, timeMs });
 }

@@ -1,8 +1,8 @@
 import { binaryCodecFor } from "../../clickhouse/encode/binary.ts";
 import type { ColumnWriter } from "../../clickhouse/encode/block.ts";
 import type { ReadColumn } from "../../postgres/scan/scans.ts";
+import type { Inserting } from "../apply/inserter.ts";
 import { Inserter } from "../apply/inserter.ts";
-import type { Services } from "../services.ts";
 import type { Tuple } from "../stream/tuple.ts";
 import { liveColumns } from "../table/layout.ts";
 import type { TargetTable } from "../table/target-table.ts";
@@ -16,7 +16,7 @@ interface CopiedRows {
 }
 
 /** The way of a copy's rows into a table. */
-export function copiedRows(services: Services, table: TargetTable): CopiedRows {
+export function copiedRows(services: Inserting, table: TargetTable): CopiedRows {
   const { layout } = table;
   const inserter = new Inserter(services, table, { binary: true });
   const [live, dropped] = [false, true].map((gone) =>

@@ -1,66 +1,97 @@
+// The copy function, which reads the rows of backfills. Batch-sync owns the backfills: this only looks them up, and
+// reports its progress. The invocation that holds the lease gives each its turns, and hands parts to other invocations.
+
 import { setTimeout as sleep } from "node:timers/promises";
-import { type ChunkOrder, type ChunkReport, copyOrderedChunk } from "../../modes/keyed/chunked-copy.ts";
-import type { Lease } from "../../state/document.ts";
-import type { CopyParts } from "../../state/formats/documents.ts";
+import type { Chooser, Lease } from "../../state/document.ts";
+import type { CopyParts, SyncParts } from "../../state/pipe-state.ts";
+import type { CopyWork, OpenBackfill } from "../extensions.ts";
 import { keepingLastError, untilNoNewDemand } from "../schedule/invocation.ts";
 import type { Invocation, Services } from "../services.ts";
-import { type CopyProgress, NO_PROGRESS } from "../table/backfill.ts";
-import { type OpenJob, openJobs } from "./jobs.ts";
-import { TimeSlice } from "./time-slice.ts";
+import { publishedOf } from "../services.ts";
+import type { BackfillProgress } from "../table/backfill.ts";
+import { NO_PROGRESS } from "../table/backfill.ts";
+import { modeOf } from "../table/hooks.ts";
+import { backfillsIn, withActivity } from "../table/table-state.ts";
+import { isOwed } from "../table/target-table.ts";
+import type { PartOrder } from "./time-slice.ts";
+import { runTimeSlice } from "./time-slice.ts";
 import { Workers } from "./workers.ts";
-
 export interface CopyEvent {
-  /** Try every failed copy at once. */
+  /** Try every failed backfill at once. */
   retry?: boolean;
-  /** From the invocation that holds the lease: copy this one chunk. */
-  order?: ChunkOrder;
+  /** From the invocation that holds the lease: copy this one part. */
+  order?: PartOrder;
   /** From that invocation too: do nothing, which shows that Lambda has room. */
   probe?: boolean;
 }
 
-export type CopyResult = { outcome: "done" | "idle" | "busy" } | ChunkReport;
-
-/** Beside long turns, it looks this often for jobs that have come since. */
+/** Beside long time slices, it looks this often for backfills that have come since. */
 const LOOK_AGAIN_MS = 10_000;
 
-type Ready = { open: OpenJob; progress: CopyProgress };
+async function openAmong(services: Services, pick: Chooser<SyncParts>): Promise<OpenBackfill[]> {
+  const { entries, overview } = await services.state.sync.read(pick);
+  return [...entries.values()].flatMap((table) => {
+    const { target } = table;
+    if (!target || isOwed(target, "alter")) return [];
+    const published = publishedOf(services, table, overview?.identity);
+    return backfillsIn(table, "running").map((backfill) => ({ table, target, backfill, published }));
+  });
+}
 
-async function readyJobs(services: Services, isTaken: (jobId: string) => boolean, retry: boolean): Promise<Ready[]> {
-  const [jobs, control] = await Promise.all([openJobs(services), services.state.control.head()]);
-  const free = control?.paused || control?.tornDown ? [] : jobs.filter(({ job }) => !isTaken(job.id));
-  const reports = await services.state.readProgress(free.map(({ job }) => job.id));
+const openBackfills = (services: Services): Promise<OpenBackfill[]> =>
+  openAmong(services, (summaries) => withActivity(summaries, "active"));
+
+const findOpen = async (services: Services, oid: number, id: string): Promise<OpenBackfill | undefined> =>
+  (await openAmong(services, () => [oid])).find(({ backfill }) => backfill.id === id);
+
+function workOn({ services, timeLeftMs }: Invocation, open: OpenBackfill): CopyWork {
+  async function isStillOpen(): Promise<boolean> {
+    const now = await findOpen(services, open.table.oid, open.backfill.id);
+    return now?.target.fence === open.target.fence && now.target.currentName === open.target.currentName;
+  }
+  return { ...open, resources: services, timeLeftMs, isStillOpen };
+}
+
+type Ready = { open: OpenBackfill; progress: BackfillProgress };
+
+async function readyBackfills(services: Services, taken: Set<string>, retry: boolean): Promise<Ready[]> {
+  const [all, wanted] = await Promise.all([openBackfills(services), services.readControl()]);
+  const free = wanted.paused || wanted.tornDown ? [] : all.filter(({ backfill }) => !taken.has(backfill.id));
+  const reports = await services.state.progress.read(free.map(({ backfill }) => backfill.id));
   return free
-    .map((open) => ({ open, progress: reports.get(open.job.id) ?? NO_PROGRESS }))
+    .map((open) => ({ open, progress: reports.get(open.backfill.id) ?? NO_PROGRESS }))
     .filter(({ progress }) => !progress.endedAt && (retry || (progress.retry?.retryAtMs ?? 0) <= Date.now()));
 }
 
-/** Gives the jobs their turns, several at a time, until none can get any further. */
+/** Gives the backfills their time slices, several at a time, until none can get any further. */
 async function coordinate(invocation: Invocation, lease: Lease<CopyParts>, retry: boolean): Promise<"done"> {
   const { services } = invocation;
-  const [lanes, running] = [new Workers(services), new Map<string, Promise<void>>()];
-  /** Jobs that have had their turn, and can get no further for now. */
-  const resting = new Set<string>();
+  const [workers, running] = [new Workers(services), new Map<string, Promise<void>>()];
+  /** The ids of those that can get no further for now. */
+  const waiting = new Set<string>();
   const failures: unknown[] = [];
-  const takeTurn = async ({ open, progress }: Ready): Promise<void> => {
+  const takeSlice = async ({ open, progress }: Ready): Promise<void> => {
     try {
-      if ((await new TimeSlice(invocation, lanes, open, progress).take()) === "rest") resting.add(open.job.id);
+      const mode = modeOf(services.extensions, open.table);
+      if ((await runTimeSlice(workOn(invocation, open), mode, workers, progress)) === "later")
+        waiting.add(open.backfill.id);
     } catch (error) {
       failures.push(error);
     }
-    running.delete(open.job.id);
+    running.delete(open.backfill.id);
   };
   try {
     for (let queue: Ready[] = []; invocation.timeLeftMs() > 0 && failures.length === 0; ) {
       const hasRoom = running.size < services.settings.copyConnections;
-      const taken = resting.union(running);
-      if (hasRoom && queue.length === 0) queue = await readyJobs(services, (jobId) => taken.has(jobId), retry);
+      const taken = waiting.union(running);
+      if (hasRoom && queue.length === 0) queue = await readyBackfills(services, taken, retry);
       const next = hasRoom ? queue.shift() : undefined;
       if (next) {
         await lease.confirm();
-        running.set(next.open.job.id, takeTurn(next));
+        running.set(next.open.backfill.id, takeSlice(next));
       } else if (running.size > 0)
         await Promise.race([...running.values(), sleep(LOOK_AGAIN_MS, null, { ref: false })]);
-      else if (taken.isSubsetOf(resting)) break;
+      else if (taken.isSubsetOf(waiting)) break;
     }
   } finally {
     await Promise.all(running.values());
@@ -69,18 +100,21 @@ async function coordinate(invocation: Invocation, lease: Lease<CopyParts>, retry
   return "done";
 }
 
-/**
- * The copy function: first loads, refreshes and healing. The invocation that holds the lease hands chunks to others,
- * and saves each that is finished, so a later run carries on.
- */
-export async function copy(invocation: Invocation, { retry = false, order, probe }: CopyEvent): Promise<CopyResult> {
+async function copyOrderedPart(invocation: Invocation, { oid, id, fence, mode, part }: PartOrder): Promise<object> {
+  const open = await findOpen(invocation.services, oid, id);
+  const work = open?.target.fence === fence ? workOn(invocation, open) : undefined;
+  return (await modeOf(invocation.services.extensions, { mode }).copyPart?.(work, part)) ?? {};
+}
+
+/** It saves each part that is finished, so a later run carries on. For an `order`, the result is the mode's. */
+export async function copy(invocation: Invocation, { retry = false, order, probe }: CopyEvent): Promise<object> {
   const { services } = invocation;
   if (probe) return { outcome: "idle" };
-  if (order) return copyOrderedChunk(services, order);
-  const jobIds = async (): Promise<string[]> => (await openJobs(services)).map(({ job }) => job.id).sort();
-  return keepingLastError(invocation, "copy", async () => {
+  if (order) return copyOrderedPart(invocation, order);
+  const ids = async (): Promise<string[]> => (await openBackfills(services)).map(({ backfill }) => backfill.id).sort();
+  return keepingLastError(services, "copy", async () => {
     if (!(await services.state.sync.head())?.copying) return { outcome: "idle" };
-    return untilNoNewDemand(invocation, jobIds, async (first) => ({
+    return untilNoNewDemand(invocation, ids, async (first) => ({
       outcome: await services.state.copy.hold((lease) => coordinate(invocation, lease, first && retry)),
     }));
   });

@@ -1,42 +1,43 @@
 import { hasCode } from "../../common/errors.ts";
-import type { Services } from "../services.ts";
-import type { CopyEvent } from "./copy.ts";
+import type { Resources } from "../resources.ts";
 
 /** The invocations that are left to the poller, batch-sync and convert-default, and one to spare. */
 const HEADROOM = 4;
 const PROBE_EVERY_MS = 10_000;
 
+type Working = Pick<Resources, "settings" | "driver" | "telemetry">;
+
 /**
- * Shares out `copyConnections`. One lane is this invocation's own, and each other is a further invocation. So a copy
+ * Shares out `copyConnections`. One worker is this invocation's own, and each other is a further invocation. So a copy
  * gets on even if Lambda gives it no other.
  */
 export class Workers {
-  readonly #services: Services;
+  readonly #services: Working;
   /** How many further invocations may run at once. It only falls, and the next invocation starts afresh. */
   #limit: number;
   #others = 0;
   #ownIsFree = true;
   #probedAtMs = 0;
-  readonly #waiting: { ownOnly: boolean; wake: (lane: "own" | "other") => void }[] = [];
+  readonly #waiting: { ownOnly: boolean; wake: (worker: "own" | "other") => void }[] = [];
 
-  constructor(services: Services) {
+  constructor(services: Working) {
     this.#services = services;
     this.#limit = services.settings.copyConnections - 1;
   }
 
   /** Does some work here, or has another invocation answer `event` in its place. If that one is lost, it tries again. */
-  async run<T>(work: () => Promise<T>, event?: CopyEvent): Promise<T> {
+  async run<T>(work: () => Promise<T>, event?: object): Promise<T> {
     for (;;) {
-      const lane = await new Promise<"own" | "other">((wake) => {
+      const worker = await new Promise<"own" | "other">((wake) => {
         this.#waiting.push({ ownOnly: !event, wake });
         this.#handOut();
       });
       try {
-        if (lane === "own" || !event) return await work();
+        if (worker === "own" || !event) return await work();
         const [answer] = await Promise.all([this.#ask<T>(event), this.#probeIfFull()]);
         if (answer) return answer.result;
       } finally {
-        if (lane === "own") this.#ownIsFree = true;
+        if (worker === "own") this.#ownIsFree = true;
         else this.#others--;
         this.#handOut();
       }
@@ -45,15 +46,15 @@ export class Workers {
 
   #handOut(): void {
     for (const waiter of this.#waiting.splice(0)) {
-      const lane = this.#ownIsFree ? "own" : !waiter.ownOnly && this.#others < this.#limit ? "other" : undefined;
-      if (lane === "own") this.#ownIsFree = false;
-      else if (lane === "other") this.#others++;
-      if (lane) waiter.wake(lane);
+      const worker = this.#ownIsFree ? "own" : !waiter.ownOnly && this.#others < this.#limit ? "other" : undefined;
+      if (worker === "own") this.#ownIsFree = false;
+      else if (worker === "other") this.#others++;
+      if (worker) waiter.wake(worker);
       else this.#waiting.push(waiter);
     }
   }
 
-  async #ask<T>(event: CopyEvent): Promise<{ result: T } | undefined> {
+  async #ask<T>(event: object): Promise<{ result: T } | undefined> {
     const { driver, telemetry } = this.#services;
     try {
       const result = await driver.callWorker<T>("copy", event);
@@ -63,14 +64,14 @@ export class Workers {
     } catch (error) {
       if (!hasCode(error, "AWS_UNAVAILABLE")) throw error;
       this.#limit = Math.max(0, this.#limit - 1);
-      telemetry.log("warn", `A copy's worker was lost, and its chunk is copied again: ${error.message}`);
+      telemetry.log("warn", `A copy's worker was lost, and its part is copied again: ${error.message}`);
     }
     return undefined;
   }
 
   /**
-   * If the lanes took the account's last invocation, Lambda would throttle the poller, and none of them. So once they
-   * are all busy, one more invocation is asked for. If that is throttled, lanes are given up.
+   * If the workers took the account's last invocation, Lambda would throttle the poller, and none of them. So once they
+   * are all busy, one more invocation is asked for. If that is throttled, workers are given up.
    */
   async #probeIfFull(): Promise<void> {
     if (this.#others < Math.max(this.#limit, HEADROOM) || Date.now() - this.#probedAtMs < PROBE_EVERY_MS) return;

@@ -1,9 +1,9 @@
 import type { Cut } from "../../postgres/replication/segment-builder.ts";
 import type { DocumentChanges } from "../../state/contents.ts";
 import type { Lease } from "../../state/document.ts";
-import type { PollerParts } from "../../state/formats/documents.ts";
+import type { PollerParts } from "../../state/pipe-state.ts";
 import { packSegment } from "../../state/segments.ts";
-import type { Services } from "../services.ts";
+import type { Resources } from "../resources.ts";
 import type { PollerCheckpoint } from "../stream/checkpoints.ts";
 import type { Position } from "../stream/position.ts";
 import { freeSegment } from "../stream/segment.ts";
@@ -41,18 +41,20 @@ export class PollerProgress {
   }
 }
 
+type Publishing = Pick<Resources, "settings" | "stores" | "driver">;
+
 /**
  * Puts cuts on the queue, in order, while the next ones are read and compressed. The saved position moves only once
  * the queue has a segment.
  */
 export class SegmentPublisher {
-  readonly #services: Services;
+  readonly #services: Publishing;
   readonly #progress: PollerProgress;
   /** The end of the last cut that was handed in, which may not be sent yet. */
   #end: Position;
   #sending: Promise<void> = Promise.resolve();
 
-  constructor(services: Services, progress: PollerProgress) {
+  constructor(services: Publishing, progress: PollerProgress) {
     this.#services = services;
     this.#progress = progress;
     this.#end = progress.checkpoint.sent;

@@ -1,25 +1,35 @@
+// The poller keeps each table in the publication that its mode asks for. The main one is made before the slot. An extra
+// one may be made when a table first needs it, and joins the stream only later.
+
 import { hasCode, type Problem } from "../../common/errors.ts";
 import { publicationChanges } from "../../postgres/catalog/membership.ts";
 import type { PublishedCatalog } from "../../postgres/catalog/read-catalog.ts";
 import type { LockBudget } from "../../postgres/connection/lock-budget.ts";
 import type { Session } from "../../postgres/connection/session.ts";
+import type { SlotCall } from "../../postgres/replication/decoding.ts";
 import { nextXid } from "../../postgres/replication/marker.ts";
-import { createPublicationSql, publicationNames, requireUsable } from "../../postgres/replication/publication.ts";
+import type { PublicationKind, Publications } from "../../postgres/replication/publication.ts";
+import {
+  createPublicationSql,
+  EXTRA_PUBLICATIONS,
+  publicationNames,
+  requireUsable,
+} from "../../postgres/replication/publication.ts";
 import { qualified } from "../../settings/table-names.ts";
 import type { Obstacle } from "../catalog/catalog.ts";
-import type { Services } from "../services.ts";
-import { streamsAppends } from "../stream/checkpoints.ts";
+import type { Invocation, Services } from "../services.ts";
+import type { PollerCheckpoint } from "../stream/checkpoints.ts";
 import type { PollerLease, PollerProgress } from "./progress.ts";
 
 /** Returns the refusals, or undefined if there was nothing to try. */
 export async function maintainPublications(
-  { settings, telemetry }: Services,
+  { settings, telemetry }: Pick<Services, "settings" | "telemetry">,
   locks: LockBudget,
   lease: PollerLease,
-  reading: PublishedCatalog,
+  catalog: PublishedCatalog,
 ): Promise<Map<string, Problem> | undefined> {
-  requireUsable(reading.publications.main, settings.name);
-  const changes = publicationChanges(reading, lease.overview?.filtered ?? []);
+  requireUsable(catalog.publications.main, settings.name);
+  const changes = publicationChanges(catalog, lease.overview?.filtered ?? []);
   if (changes.length === 0) return undefined;
   await lease.confirm();
   const refusals = new Map<string, Problem>();
@@ -35,12 +45,15 @@ export async function maintainPublications(
   return refusals;
 }
 
-// The life of the publication through which tables with no key are appended.
-
 /** Returns whether Postgres let this role make it. If not, a DBA must, and `check` says how. */
-export async function createAppendPublication(session: Session, pipe: string, version: number): Promise<boolean> {
+export async function tryToCreate(
+  session: Session,
+  pipe: string,
+  kind: PublicationKind,
+  version: number,
+): Promise<boolean> {
   try {
-    await session.query(createPublicationSql(pipe, "appends", version));
+    await session.query(createPublicationSql(pipe, kind, version));
     return true;
   } catch (error) {
     if (!hasCode(error, "POSTGRES_REJECTED")) throw error;
@@ -48,38 +61,59 @@ export async function createAppendPublication(session: Session, pipe: string, ve
   }
 }
 
-/** Takes note of a publication that has come or gone. */
-export async function noteAppendPublication(
-  session: Session,
-  progress: PollerProgress,
-  { publications: { appends } }: PublishedCatalog,
-): Promise<void> {
-  if (appends?.oid === progress.checkpoint.appendPublication?.oid) return;
-  await progress.save({ appendPublication: appends && { oid: appends.oid, awaitsXid: await nextXid(session) } });
+/** Takes note of the extra publications that have come or gone. */
+export async function notePublications(session: Session, progress: PollerProgress, found: Publications): Promise<void> {
+  for (const kind of EXTRA_PUBLICATIONS) {
+    const [{ [kind]: known, ...others }, oid] = [progress.checkpoint.extraPublications, found[kind]?.oid];
+    if (oid === known?.oid) continue;
+    await progress.save({
+      extraPublications: oid ? { ...others, [kind]: { oid, awaitsXid: await nextXid(session) } } : others,
+    });
+  }
 }
 
 /** For when the slot has reached a marker, before which every transaction below `xmin` had ended. */
-export async function admitAppendPublication(progress: PollerProgress, xmin: number): Promise<void> {
-  const { oid, awaitsXid = Infinity } = progress.checkpoint.appendPublication ?? {};
-  if (oid && awaitsXid < xmin) await progress.save({ appendPublication: { oid } });
+export async function admitPublications(progress: PollerProgress, xmin: number): Promise<void> {
+  for (const [kind, { oid, awaitsXid = Infinity }] of Object.entries(progress.checkpoint.extraPublications))
+    if (awaitsXid < xmin)
+      await progress.save({ extraPublications: { ...progress.checkpoint.extraPublications, [kind]: { oid } } });
 }
 
-/** The tables that would be appended are left out for as long as the stream lacks their publication. */
-export function withoutUnstreamed(reading: PublishedCatalog, pipe: string, progress: PollerProgress): PublishedCatalog {
-  if (streamsAppends(progress.checkpoint)) return reading;
-  const name = publicationNames(pipe).appends;
-  const why: Obstacle = reading.publications.appends
+/** The extra publications that a slot call may name. */
+export const streamedPublications = ({ extraPublications }: PollerCheckpoint): PublicationKind[] =>
+  EXTRA_PUBLICATIONS.filter((kind) => extraPublications[kind] && extraPublications[kind].awaitsXid === undefined);
+
+/** A large transaction cannot be decoded in parts, so a slot call may run until shortly before the function must end. */
+export const slotCall = ({ services, timeLeftMs }: Invocation, checkpoint?: PollerCheckpoint): SlotCall => ({
+  pipe: services.settings.name,
+  extraPublications: checkpoint && streamedPublications(checkpoint),
+  timeoutMs: Math.max(timeLeftMs(), 0) + services.tuning.marginMs / 3,
+});
+
+function withoutTablesOf(catalog: PublishedCatalog, kind: PublicationKind, name: string): PublishedCatalog {
+  const why: Obstacle = catalog.publications[kind]
     ? { reason: `publication ${name} is new, and waits for the transactions that are older`, transient: true }
     : { reason: `this role may not create publication ${name}`, fix: "Run what `walhouse check --sql` prints." };
   const waiting = new Set([
-    ...reading.tables.filter(({ oid }) => reading.routes.get(oid) === "appends"),
-    ...reading.unpublished.filter(({ belongsIn }) => belongsIn === "appends" && !reading.publications.appends),
+    ...catalog.tables.filter(({ oid }) => catalog.routes.get(oid) === kind),
+    ...catalog.unpublished.filter(({ belongsIn }) => belongsIn === kind && !catalog.publications[kind]),
   ]);
   return {
-    ...reading,
-    tables: reading.tables.filter((table) => !waiting.has(table)),
-    unpublished: reading.unpublished.filter((table) => !waiting.has(table)),
-    untracked: reading.untracked?.union(new Set(waiting.values().map(({ oid }) => oid))),
-    leftOut: [...reading.leftOut, ...waiting.values().map((table) => ({ table: qualified(table), ...why }))],
+    ...catalog,
+    tables: catalog.tables.filter((table) => !waiting.has(table)),
+    unpublished: catalog.unpublished.filter((table) => !waiting.has(table)),
+    untracked: catalog.untracked?.union(new Set(waiting.values().map(({ oid }) => oid))),
+    leftOut: [...catalog.leftOut, ...waiting.values().map((table) => ({ table: qualified(table), ...why }))],
   };
 }
+
+/** A table is left out for as long as the stream lacks its publication. */
+export const withoutUnstreamed = (
+  catalog: PublishedCatalog,
+  pipe: string,
+  checkpoint: PollerCheckpoint,
+): PublishedCatalog =>
+  EXTRA_PUBLICATIONS.filter((kind) => !streamedPublications(checkpoint).includes(kind)).reduce(
+    (rest, kind) => withoutTablesOf(rest, kind, publicationNames(pipe)[kind]),
+    catalog,
+  );

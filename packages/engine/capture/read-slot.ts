@@ -1,3 +1,6 @@
+// Reads the slot a window of WAL at a time. It peeks, queues, saves its position, and only then advances the slot, so a
+// crash at any point loses nothing.
+
 import { toProblem, WalhouseError } from "../../common/errors.ts";
 import { nextWindowLimit, throttleAfterDecoding, throttleAfterRepeating } from "../../common/throttle.ts";
 import { tookTooLong } from "../../postgres/connection/errors.ts";
@@ -8,10 +11,13 @@ import { COMMIT, RELATION, readCommit, relationOf } from "../../postgres/replica
 import { SegmentBuilder, type TableLookup } from "../../postgres/replication/segment-builder.ts";
 import { dropSlot, readSlot } from "../../postgres/replication/slot.ts";
 import { invalidate } from "../catalog/observe.ts";
-import { type Invocation, reportGap, slotCall } from "../services.ts";
+import { because } from "../catalog/reasons.ts";
+import { reportGap } from "../resources.ts";
+import type { Invocation } from "../services.ts";
 import { epochOf, latest, lsnOf, positionAt } from "../stream/position.ts";
 import type { TransactionSnapshot } from "../stream/transactions.ts";
 import type { PollerProgress, SegmentPublisher } from "./progress.ts";
+import { slotCall } from "./publications.ts";
 import { nextMoment } from "./track-catalog.ts";
 
 export interface Pass extends Invocation {
@@ -100,7 +106,7 @@ async function readOrNarrow(pass: Pass, width: number, reread: number): Promise<
       width === 1 ||
       (!tookTooLong(error) && (await firstIsTooLarge(services.source, slotCall(pass, progress.checkpoint), uptoLsn)));
     if (failure === "too-large" && (await isAlone())) {
-      await progress.save({ restUntilMs: Date.now() + throttleAfterRepeating(Date.now() - startMs) });
+      await progress.save({ throttledUntilMs: Date.now() + throttleAfterRepeating(Date.now() - startMs) });
       throw new WalhouseError("POSTGRES_LIMIT", `One transaction is too large to decode. ${toProblem(error).message}`);
     }
     await progress.save({ windowBytes: width > 1 ? Math.ceil(width / 8) : undefined });
@@ -111,18 +117,18 @@ async function readOrNarrow(pass: Pass, width: number, reread: number): Promise<
   }
 }
 
-/** Read, enqueue, save, and only then consume. `restMs` is the pause that it owes, should it have to do the same again. */
-export async function readToMarker(pass: Pass): Promise<{ reached: boolean; restMs: number }> {
+/** Read, enqueue, save, and only then consume. `throttleMs` is the pause that it owes, should it have to do the same again. */
+export async function readToMarker(pass: Pass): Promise<{ reached: boolean; throttleMs: number }> {
   const { services, progress, marker } = pass;
   const position = (): bigint => lsnOf(progress.checkpoint.position);
-  let restMs = 0;
+  let throttleMs = 0;
   for (let goOn = true; goOn && position() < marker.lsn; goOn &&= pass.timeLeftMs() >= 0) {
     const [reread, from, startMs] = [await rereadBytes(pass), position(), Date.now()];
     goOn = await readOrNarrow(pass, windowBytes(pass, reread), reread);
     await advance(services.source, slotCall(pass, progress.checkpoint), position());
-    restMs += throttleAfterDecoding(Date.now() - startMs, reread, Number(position() - from));
+    throttleMs += throttleAfterDecoding(Date.now() - startMs, reread, Number(position() - from));
   }
-  return { reached: position() >= marker.lsn, restMs };
+  return { reached: position() >= marker.lsn, throttleMs };
 }
 
 /**
@@ -151,7 +157,7 @@ export async function skipTransaction(
     await dropSlot(session, services.settings.name);
     throw new WalhouseError("POSTGRES_BUSY", `The slot was given up, as a change cannot be decoded. ${cause.message}`);
   }
-  const reason = `a transaction that changed it could not be decoded (${cause.message})`;
+  const reason = because("undecodable", cause.message);
   const moment = await nextMoment(session, position);
   const { entries } = await lease.load(
     messages.filter((message) => message[0] === RELATION).map((message) => relationOf(message)),

@@ -1,28 +1,29 @@
+// Keeps the saved catalog equal to Postgres's.
+
 import { isDeepStrictEqual } from "node:util";
+import type { Problem } from "../../common/errors.ts";
 import { WalhouseError } from "../../common/errors.ts";
 import { filteredNames, leftOutOf } from "../../postgres/catalog/membership.ts";
 import { type PublishedCatalog, readCatalog } from "../../postgres/catalog/read-catalog.ts";
 import { LockBudget } from "../../postgres/connection/lock-budget.ts";
 import type { Session } from "../../postgres/connection/session.ts";
 import { emitMarker, nextXid } from "../../postgres/replication/marker.ts";
+import { EXTRA_PUBLICATIONS } from "../../postgres/replication/publication.ts";
 import type { TableLookup } from "../../postgres/replication/segment-builder.ts";
-import { hasRowsBefore, mayBePrefilled, mayBeRefilled } from "../../postgres/scan/probes.ts";
+import { hasRowsBefore } from "../../postgres/scan/probes.ts";
 import { isPattern, parseTableName, qualified } from "../../settings/table-names.ts";
 import type { CatalogOverview, LeftOut, SourceTable, TableSnapshot } from "../catalog/catalog.ts";
+import { partitionsToProbe } from "../catalog/evidence.ts";
 import { disown } from "../catalog/lineage.ts";
-import { affectedTables, leavesToProbe, observe } from "../catalog/observe.ts";
+import { affectedTables, observe } from "../catalog/observe.ts";
 import { CatalogSettings, type Moment } from "../catalog/observe-table.ts";
-import { reportGap, type Services } from "../services.ts";
-import { identityText, isOtherSource } from "../stream/checkpoints.ts";
+import { reportGap } from "../resources.ts";
+import type { Services } from "../services.ts";
+import { identityText, isOtherSource } from "../stream/continuity.ts";
 import { epochOf, type Position, positionAt } from "../stream/position.ts";
 import type { TransactionSnapshot } from "../stream/transactions.ts";
 import type { PollerProgress } from "./progress.ts";
-import {
-  createAppendPublication,
-  maintainPublications,
-  noteAppendPublication,
-  withoutUnstreamed,
-} from "./publications.ts";
+import { maintainPublications, notePublications, tryToCreate, withoutUnstreamed } from "./publications.ts";
 
 interface Tracking {
   services: Services;
@@ -38,19 +39,30 @@ interface Observation {
   snapshot: TransactionSnapshot;
 }
 
-async function takeReading({ services, session, progress, locks }: Tracking): Promise<Observation> {
-  const { settings } = services;
-  const { lease, checkpoint } = progress;
-  const readAgain = (): Promise<PublishedCatalog> => readCatalog(session, settings, lease.overview?.filtered);
+/** Reads the catalog, and reads it again after each change that this calls for in the publications. */
+async function readPublished({
+  services,
+  session,
+  progress,
+  locks,
+}: Tracking): Promise<[PublishedCatalog, Map<string, Problem> | undefined]> {
+  const [{ name }, { lease }] = [services.settings, progress];
+  const readAgain = (): Promise<PublishedCatalog> => readCatalog(session, services, lease.overview?.filtered);
   let read = await readAgain();
-  const lacksAppends = !read.publications.appends && read.unpublished.some(({ belongsIn }) => belongsIn === "appends");
-  if (lacksAppends) await lease.confirm();
-  if (lacksAppends && (await createAppendPublication(session, settings.name, read.version))) read = await readAgain();
+  for (const kind of EXTRA_PUBLICATIONS) {
+    if (read.publications[kind] || !read.unpublished.some(({ belongsIn }) => belongsIn === kind)) continue;
+    await lease.confirm();
+    if (await tryToCreate(session, name, kind, read.version)) read = await readAgain();
+  }
   const refusals = await maintainPublications(services, locks, lease, read);
   if (refusals) read = await readAgain();
-  await noteAppendPublication(session, progress, read);
-  read = withoutUnstreamed(read, settings.name, progress);
+  await notePublications(session, progress, read.publications);
+  return [withoutUnstreamed(read, name, progress.checkpoint), refusals];
+}
 
+async function takeSnapshot(tracking: Tracking): Promise<Observation> {
+  const [{ settings }, { lease, checkpoint }] = [tracking.services, tracking.progress];
+  const [read, refusals] = await readPublished(tracking);
   const filtered = filteredNames(lease.overview?.filtered ?? [], read.tables);
   const names = new CatalogSettings(settings);
   const leftOut: LeftOut[] = [
@@ -80,44 +92,43 @@ export async function nextMoment(session: Session, position: Position): Promise<
 const isForeign = ({ lease, checkpoint }: PollerProgress): boolean =>
   isOtherSource(lease.overview?.identity, identityText(checkpoint.identity));
 
-/** `xmin` is that of the reading before. */
-async function probeLeaves(
-  locks: LockBudget,
+/** `xmin` is that of the snapshot before. */
+async function probePartitions(
+  { services, locks }: Tracking,
   previous: SourceTable[],
   tables: TableSnapshot[],
   xmin: number,
 ): Promise<Pick<Moment, "replaced" | "prefilled">> {
-  const { rewritten, added, keyless } = leavesToProbe(previous, tables);
-  const [replaced, prefilled] = [new Set<number>(), new Set<number>()];
-  for (const oid of rewritten) if (!(await hasRowsBefore(locks, oid, xmin))) replaced.add(oid);
-  for (const oid of replaced.intersection(keyless)) if (await mayBeRefilled(locks, oid)) prefilled.add(oid);
-  for (const oid of added) if (await mayBePrefilled(locks, oid)) prefilled.add(oid);
-  return { replaced, prefilled };
+  const { rewritten, added } = partitionsToProbe(previous, tables);
+  const [replaced, prefilled] = [[] as number[], [] as number[]];
+  for (const oid of rewritten) if (!(await hasRowsBefore(locks, oid, xmin))) replaced.push(oid);
+  for (const mode of services.extensions.modes) {
+    const own = tables.filter((table) => table.mode === mode.name);
+    prefilled.push(...((await mode.findPrefilled?.(locks, own, { added, replaced })) ?? []));
+  }
+  return { replaced: new Set(replaced), prefilled: new Set(prefilled) };
 }
 
 /** Saves a new revision of the `affected` tables. An entry that is lost starts over, which refreshes its table. */
-async function saveRevision(
-  { services, session, progress, locks }: Tracking,
-  seen: Observation,
-  affected: Set<number>,
-): Promise<void> {
+async function saveRevision(tracking: Tracking, seen: Observation, affected: Set<number>): Promise<void> {
+  const { services, session, progress } = tracking;
   const { lease, checkpoint } = progress;
   const moment = await nextMoment(session, checkpoint.position);
   const { entries: before, lost } = await lease.load(affected);
   if (lost.length > 0) reportGap(services, "part of the saved catalog was lost");
   const previous = isForeign(progress) ? disown([...before.values()]) : [...before.values()];
-  const reading = {
+  const catalog = {
     tables: seen.tables.filter((table) => affected.has(table.oid)),
     leftOut: seen.overview.leftOut,
     untracked: seen.untracked,
   };
-  const probed = await probeLeaves(locks, previous, reading.tables, checkpoint.xmin);
+  const probed = await probePartitions(tracking, previous, catalog.tables, checkpoint.xmin);
 
   const known = new Set(lease.overview?.leftOut.map((entry) => entry.table));
-  for (const { table, reason } of reading.leftOut)
+  for (const { table, reason } of catalog.leftOut)
     if (!known.has(table)) services.telemetry.log("warn", `Left out: ${reason}`, { table });
   const entries = new Map<number, SourceTable | undefined>([...affected].map((oid) => [oid, undefined]));
-  for (const table of observe(previous, reading, services.settings, { ...moment, ...probed })) {
+  for (const table of observe(previous, catalog, services, { ...moment, ...probed })) {
     if (table === before.get(table.oid)) entries.delete(table.oid);
     else entries.set(table.oid, table);
   }
@@ -139,7 +150,7 @@ export async function trackCatalog(
 ): Promise<TransactionSnapshot> {
   const { summaries, overview } = progress.lease;
   const tracking = { services, session, progress, locks: new LockBudget(services.source) };
-  const seen = await takeReading(tracking);
+  const seen = await takeSnapshot(tracking);
   const affected = isForeign(progress)
     ? new Set([...summaries.keys(), ...seen.tables.map(({ oid }) => oid)])
     : affectedTables(summaries, seen.tables, services.settings);

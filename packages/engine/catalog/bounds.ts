@@ -1,30 +1,40 @@
 // Which rows a partition holds, as conditions on its columns. Columns go by attnum, values as Postgres prints them.
+
 import { isDeepStrictEqual } from "node:util";
+import * as z from "zod/mini";
+import { flag, numbers, strings } from "../../common/stored.ts";
+import { storedPosition } from "../stream/position.ts";
 
 /** From `from` up to, but not including, `to`. The columns hold integers or times, or else the range is not recorded. */
-export interface RangeBound {
-  kind: "range";
-  columns: number[];
+const rangeBound = z.object({
+  kind: z.literal("range"),
+  columns: numbers,
   /** A value, MINVALUE or MAXVALUE for each column. */
-  from: string[];
-  to: string[];
-}
+  from: strings,
+  to: strings,
+});
+export type RangeBound = z.infer<typeof rangeBound>;
 
-export interface ListBound {
-  kind: "list";
-  column: number;
-  values: string[];
-  withNull?: true;
-}
+const listBound = z.object({ kind: z.literal("list"), column: z.number(), values: strings, withNull: flag });
+export type ListBound = z.infer<typeof listBound>;
 
-export type Bound = RangeBound | ListBound | { kind: "default"; siblings: (RangeBound | ListBound)[] };
+const defaultBound = z.object({
+  kind: z.literal("default"),
+  siblings: z.array(z.discriminatedUnion("kind", [rangeBound, listBound])),
+});
 
-export interface Bounded {
+export const bounded = z.object({
   /** One for each level of partitioning that can be told by values. A row meets them all. */
-  bounds: Bound[];
+  bounds: z.array(z.discriminatedUnion("kind", [rangeBound, listBound, defaultBound])),
   /** False if a level is missing, as one by hash is. Other rows then meet the bounds too. */
-  exact: boolean;
-}
+  exact: z.boolean(),
+});
+export type Bounded = z.infer<typeof bounded>;
+export type Bound = Bounded["bounds"][number];
+
+/** The rows that are within some bounds, and older than some version. */
+export const rowRange = z.extend(bounded, { before: storedPosition });
+export type RowRange = z.infer<typeof rowRange>;
 
 const INTEGER = /^-?\d+$/;
 const TIME = /^\d{4}-[-\d :.+]+$/;
@@ -50,12 +60,12 @@ function isApart(partition: Bound, other: Bound): boolean {
 export const isDefault = (bounds: Bound[]): boolean => bounds.some(({ kind }) => kind === "default");
 
 /**
- * Whether a partition may claim rows within `region`. A default partition takes whatever comes, which is no claim on a
+ * Whether a partition may claim rows within `range`. A default partition takes whatever comes, which is no claim on a
  * range that was dropped.
  */
-export const mayClaim = (partition: Bound[], region: Bound[]): boolean =>
-  (!isDefault(partition) || isDefault(region)) &&
-  !partition.some((bound) => region.some((other) => isApart(bound, other)));
+export const mayClaim = (partition: Bound[], range: Bound[]): boolean =>
+  (!isDefault(partition) || isDefault(range)) &&
+  !partition.some((bound) => range.some((other) => isApart(bound, other)));
 
 /** Whether each of `outer`'s conditions is one of `inner`'s too. */
 export const encloses = (outer: Bound[], inner: Bound[]): boolean =>
@@ -67,8 +77,8 @@ function joinRanges(a: Bound, b: Bound): Bound | undefined {
   return isDeepStrictEqual(b.to, a.from) ? { ...a, from: b.from } : undefined;
 }
 
-/** The union of two regions, if they are the same or differ only by two ranges that touch. */
-export function join(a: Bound[], b: Bound[]): Bound[] | undefined {
+/** The union of two sets of bounds, if they are the same or differ only by two ranges that touch. */
+export function joinBounds(a: Bound[], b: Bound[]): Bound[] | undefined {
   if (a.length !== b.length) return undefined;
   const [level, ...more] = [...a.keys()].filter((index) => !isDeepStrictEqual(a[index], b[index]));
   if (level === undefined) return a;
@@ -82,11 +92,14 @@ export function renumberBound<B extends Bound>(bound: B, renumbered: (attnum: nu
   return { ...bound, siblings: bound.siblings.map((sibling) => renumberBound(sibling, renumbered)) };
 }
 
+export const renumberAll = <B extends Bounded>(all: B[], renumbered: (attnum: number) => number): B[] =>
+  all.map((each) => ({ ...each, bounds: each.bounds.map((bound) => renumberBound(bound, renumbered)) }));
+
 const columnsOf = (bound: Bound): number[] =>
   bound.kind === "range" ? bound.columns : bound.kind === "list" ? [bound.column] : bound.siblings.flatMap(columnsOf);
 
-/** ClickHouse cannot test a bound on a column that is withheld from it. Only a table with no key can have one. */
-export function testable<B extends Bounded>(bounded: B, withheld: number[]): B {
-  const bounds = bounded.bounds.filter((bound) => !columnsOf(bound).some((attnum) => withheld.includes(attnum)));
-  return bounds.length === bounded.bounds.length ? bounded : { ...bounded, bounds, exact: false };
+/** ClickHouse cannot test a bound on a column that is withheld from it. */
+export function testable<B extends Bounded>(rows: B, withheld: number[]): B {
+  const bounds = rows.bounds.filter((bound) => !columnsOf(bound).some((attnum) => withheld.includes(attnum)));
+  return bounds.length === rows.bounds.length ? rows : { ...rows, bounds, exact: false };
 }

@@ -1,180 +1,212 @@
-import type { Problem } from "../../common/errors.ts";
+// The poller's view of Postgres's catalog. A snapshot is what one look at it shows. An entry (`SourceTable`) is the
+// latest snapshot of a table, with the settings that apply to it and all that comparing snapshots has shown. Each
+// change to the entries is a revision, named by the position at which it was seen.
+
+import * as z from "zod/mini";
+import { flag, numbers, storedProblem, strings } from "../../common/stored.ts";
+import { tableRules } from "../../settings/overrides.ts";
 import type { TableName } from "../../settings/table-names.ts";
-import type { Position } from "../stream/position.ts";
-import type { ValueType } from "../table/layout.ts";
-import type { Bounded } from "./bounds.ts";
+import { storedPosition } from "../stream/position.ts";
+import { bounded } from "./bounds.ts";
+import { storedReason } from "./reasons.ts";
+/** A Postgres type, reduced to what decides how its values are read. Domains are already resolved. */
+export const valueType = z.object({
+  /** `pg_type.typname` for a built-in type; else "hstore", "vector", "enum" or "other". For an array, its element's. */
+  base: z.string(),
+  /** The modifier that applies to `base`, or -1. */
+  typmod: z.number(),
+  /** Set for an array: the character between its elements. */
+  delimiter: z.optional(z.string()),
+});
+export type ValueType = z.infer<typeof valueType>;
 
-export interface ColumnSnapshot {
-  attnum: number;
-  name: string;
-  typeOid: number;
-  typeName: string;
-  type: ValueType;
-  notNull: boolean;
+const columnSnapshot = z.object({
+  attnum: z.number(),
+  name: z.string(),
+  typeOid: z.number(),
+  typeName: z.string(),
+  type: valueType,
+  notNull: z.boolean(),
   /** The transaction that last changed the column's catalog row. While it stays, so do the name and the type. */
-  xmin: string;
+  xmin: z.string(),
   /** One for each enum label (`oid@xmin=label`) and composite type (`oid:attnums`) behind the type. */
-  typeFingerprints: string[];
-  /** Set for an enum that is part of the key, or whose table has none. */
-  labels?: string[];
+  typeFingerprints: strings,
+  /** Set for an enum that helps to tell rows apart: its labels. */
+  labels: z.optional(strings),
   /** Set if the publication has a column list that lacks it. */
-  unpublished?: true;
-}
+  unpublished: flag,
+});
+export type ColumnSnapshot = z.infer<typeof columnSnapshot>;
 
-/** A table that holds rows: a plain table itself, or one partition. */
-export interface PartitionSnapshot extends Bounded {
-  oid: number;
-  name: string;
-  filenode: number;
+/** A table that holds rows. A table that is not partitioned counts as its own only partition. */
+export const partition = z.extend(bounded, { oid: z.number(), name: z.string() });
+export type Partition = z.infer<typeof partition>;
+
+const partitionFile = z.extend(partition, {
+  filenode: z.number(),
   /** Changes when the partition is attached again. */
-  link: string;
+  link: z.string(),
+});
+
+export interface PartitionSnapshot extends z.infer<typeof partitionFile> {
   /** `attmissingval` by the root's attnum. */
   stored: Record<number, string>;
-  /** With no key: how many rows Postgres has counted as changed in ways that the stream does not bring. */
-  writes?: number;
 }
 
-/** How a table is replicated that has no key for the stream to go by. */
-export interface Keyless {
-  /** Why it has none, and what would give it one. */
-  reason: string;
-  fix?: string;
-  /** Whether its inserts are published. Those of an unlogged table or a materialized view cannot be. */
-  appends: boolean;
-  /** Changes whenever Postgres's counters may have missed something, as in a crash or a reset. */
-  countedSince?: string;
-}
+const tableName = z.object({ schema: z.string(), name: z.string() });
+
+const tableFacts = z.extend(tableName, {
+  oid: z.number(),
+  partitioned: z.boolean(),
+  /** The name of the mode that replicates it. */
+  mode: z.string(),
+  /** What keeps it from a cheaper mode, and what would change that. */
+  drawback: z.optional(z.object({ reason: z.string(), fix: z.optional(z.string()) })),
+  /** Whatever else its mode reads from Postgres, to notice changes that the stream does not bring. */
+  evidence: z.optional(z.unknown()),
+  /** Names of the generated columns that pgoutput does not send. */
+  generated: strings,
+  lastAttnum: z.number(),
+  key: numbers,
+  /** Changes when the key is defined again. */
+  keyId: z.number(),
+  /** Changes when the table leaves the publication and returns. It is empty if no publication holds the table. */
+  membership: z.string(),
+  /** Changes when the table is moved to another schema, if it is published by way of its schema. */
+  schemaLink: z.optional(z.string()),
+  /** The transaction that last altered the publication itself, and its owner since. */
+  publication: z.object({ xmin: z.string(), owner: z.optional(z.number()) }),
+  /** Whether the publication has a row filter or a column list for it. */
+  filtered: z.boolean(),
+  /** Whether the publication names it. If it only covers it, Postgres lets the table be unlogged for a time. */
+  listed: z.boolean(),
+  /** Why a query of the table returns rows that it does not hold itself, and that are not replicated. */
+  missingRows: z.optional(z.string()),
+});
 
 /** What the Postgres catalog says of one table that can be replicated. */
-export interface TableSnapshot extends TableName {
-  oid: number;
-  partitioned: boolean;
+export interface TableSnapshot extends z.infer<typeof tableFacts> {
   /** The columns that pgoutput can send, in attnum order. */
   columns: ColumnSnapshot[];
-  /** Names of the generated columns that it does not send. */
-  generated: string[];
-  lastAttnum: number;
-  /** Empty if it is `keyless`. */
-  key: number[];
-  keyless?: Keyless;
-  /** Changes when the key is defined again. */
-  keyId: number;
-  /** Changes when the table leaves the publication and returns. */
-  membership: string;
-  /** Changes when the table is moved to another schema, if it is published by way of its schema. */
-  schemaLink?: string;
-  /** The transaction that last altered the publication itself, and its owner since. */
-  publication: { xmin: string; owner?: number };
-  /** Whether the publication has a row filter or a column list for it. */
-  filtered: boolean;
-  /** Whether the publication names it. If it only covers it, Postgres lets the table be unlogged for a time. */
-  listed: boolean;
-  leaves: PartitionSnapshot[];
-  /** Why a query of the table returns rows that it does not hold itself, and that are not replicated. */
-  missingRows?: string;
-  /** Names in `overrides` that withhold columns, match no table, and seem meant for this one. */
+  partitions: PartitionSnapshot[];
+  /** Names in `overrides` that match no table, and seem meant for this one. */
   misnamedAs: TableName[];
 }
 
-export interface LeftOut {
-  table: string;
-  reason: string;
-  fix?: string;
-  /** The name that it would have in ClickHouse, if it exists. */
-  targetName?: string;
-  /** Set if the next pass may well succeed. */
-  transient?: true;
-  /** Set if `tables` names something that cannot be replicated, such as a view. */
-  notATable?: true;
-}
+/** For a table in Postgres, or the layout of one in ClickHouse. */
+export const hasKey = ({ key }: { key: number[] }): boolean => key.length > 0;
 
+const leftOut = z.object({
+  table: z.string(),
+  reason: z.string(),
+  fix: z.optional(z.string()),
+  /** The name that it would have in ClickHouse, if it exists. */
+  targetName: z.optional(z.string()),
+  /** Set if the next pass may well succeed. */
+  transient: flag,
+  /** Set if `tables` names something that cannot be replicated, such as a view. */
+  notATable: flag,
+});
+export type LeftOut = z.infer<typeof leftOut>;
 export type Obstacle = Omit<LeftOut, "table">;
 
-/** What the rows that are older than a column hold in it. Postgres keeps this in `attmissingval`. */
-export type MissingValue = { kind: "null" } | { kind: "stored"; text: string } | { kind: "unknown" };
+export interface CatalogSnapshot {
+  tables: TableSnapshot[];
+  leftOut: LeftOut[];
+  /** The OIDs of the other tables and partitions that exist. */
+  untracked?: ReadonlySet<number>;
+}
 
 /** What the settings and the publication mean for one column. */
-export interface ColumnDecision {
+const columnDecision = z.object({
   /** The names that it has or had, and that the settings have rules for. */
-  knownAs: string[];
-  excluded?: true;
-  /** The name under which `include` keeps it out. */
-  unlistedAs?: string;
-  typeOverride?: string;
-}
+  knownAs: strings,
+  /** Set if its values must not leave Postgres. */
+  excluded: flag,
+  /** The name under which it was kept out for not being listed. */
+  unlistedAs: z.optional(z.string()),
+});
+export type ColumnDecision = z.infer<typeof columnDecision>;
 
-export interface SourceColumn extends ColumnSnapshot, ColumnDecision {
-  missingValue: MissingValue;
-}
+const sourceColumn = z.extend(columnSnapshot, {
+  ...columnDecision.shape,
+  typeOverride: z.optional(z.string()),
+  /** What the rows that are older than the column hold in it. Postgres keeps this in `attmissingval`. */
+  missingValue: z.discriminatedUnion("kind", [
+    z.object({ kind: z.literal("null") }),
+    z.object({ kind: z.literal("stored"), text: z.string() }),
+    z.object({ kind: z.literal("unknown") }),
+  ]),
+});
+export type SourceColumn = z.infer<typeof sourceColumn>;
 
-export interface SourcePartition extends Omit<PartitionSnapshot, "stored"> {
-  /** The revision at which none of its earlier rows was found any more. */
-  replacedAt?: Position;
-  /** With no key: the last revision at which it may have come with rows that the stream lacks. */
-  prefilledAt?: Position;
-}
+const columnSet = z.object({ columns: z.array(sourceColumn), lastAttnum: z.number() });
+export type ColumnSet = z.infer<typeof columnSet>;
 
-export interface ColumnSet {
-  columns: SourceColumn[];
-  lastAttnum: number;
-}
-
-/** A reading, with the settings that apply to it and what comparing it with earlier readings has shown. */
-export interface SourceTable extends Omit<TableSnapshot, "columns" | "leaves" | "misnamedAs">, ColumnSet {
-  leaves: SourcePartition[];
-  /** Of the reading and the settings. While it stays the same, the entry needs no look. */
-  digest: string;
+export const sourceTable = z.extend(tableFacts, {
+  columns: z.array(sourceColumn),
+  partitions: z.array(
+    z.extend(partitionFile, {
+      /** The revision at which none of its earlier rows was found any more. */
+      replacedAt: z.optional(storedPosition),
+      /** The last revision at which it may have come with rows that the stream lacks, if its mode asks. */
+      prefilledAt: z.optional(storedPosition),
+    }),
+  ),
+  /** Of the snapshot and the settings. While it stays the same, the entry needs no look. */
+  digest: z.string(),
   /** Transactions that commit from here on have exactly these columns. */
-  revision: Position;
-  /** Changes that commit before this are left to the copy. */
-  trackedFrom: Position;
+  revision: storedPosition,
+  /** Changes that commit before this are left to the backfill. */
+  trackedFrom: storedPosition,
   /** The columns at or before the poller's position, while that is short of `revision`. */
-  base?: ColumnSet;
+  base: z.optional(columnSet),
   /** Older transactions may print labels that have been renamed since. */
-  typesChangedAtXid: number;
+  typesChangedAtXid: z.number(),
   /**
    * The last event after which the rows in ClickHouse cannot be proven right. Transactions that began before `xid` may
    * have written rows that the stream lacks.
    */
-  invalidated: { at: Position; xid: number; reason: string };
-  /** With no key: the last revision that found it changed in a way that the stream does not bring. */
-  modifiedAt?: Position;
+  invalidated: z.object({ at: storedPosition, xid: z.number(), reason: storedReason }),
+  /** The last revision at which its mode found a change that the stream does not bring. */
+  unstreamedAt: z.optional(storedPosition),
   /** Why the table is replicated no more. The rest then stands as last seen. */
-  absent?: string;
-  targetName: string;
+  absent: z.optional(z.string()),
+  targetName: z.string(),
   /** The earlier names under which the settings have rules for its columns. */
-  formerNames: TableName[];
-  withholding: { exclude: string[]; include?: string[] };
-  clash?: Problem;
+  formerNames: z.array(tableName),
+  rules: tableRules,
+  metadataPrefix: z.string(),
+  clash: z.optional(storedProblem),
   /** Why the settings are not clear enough to go on. */
-  doubt?: string;
-  orderBy?: string[];
-  partitionBy?: string;
-  droppedPartitions: "keep" | "delete";
-  metadataPrefix: string;
-  /** Column names in the overrides that match no column, now or before. */
-  unmatched: { exclude: string[]; include: string[]; types: string[] };
-}
+  doubt: z.optional(z.string()),
+});
+export type SourceTable = z.infer<typeof sourceTable>;
+
+export const excludedAttnums = ({ columns }: SourceTable): number[] =>
+  columns.flatMap(({ attnum, excluded }) => (excluded ? [attnum] : []));
 
 /** What holds for the catalog as a whole. */
-export interface CatalogOverview {
-  revision: Position;
+export const catalogOverview = z.object({
+  revision: storedPosition,
   /** Which database, in which history, its OIDs and attnums belong to. */
-  identity?: string;
-  leftOut: LeftOut[];
+  identity: z.optional(z.string()),
+  leftOut: z.array(leftOut),
   /** The tables and partitions that the publication has filtered. walhouse never publishes one of these names itself. */
-  filtered: string[];
+  filtered: strings,
   /** Set when a table's entry was found to be lost. The next pass then checks them all. */
-  damaged: boolean;
-}
+  damaged: z.boolean(),
+});
+export type CatalogOverview = z.infer<typeof catalogOverview>;
 
 /** Enough of a table's entry to tell whether it must be loaded. */
-export interface SourceTableSummary {
-  digest: string;
-  revision: Position;
-  targetName: string;
-  absent: boolean;
-}
+export const sourceTableSummary = z.object({
+  digest: z.string(),
+  revision: storedPosition,
+  targetName: z.string(),
+  absent: z.boolean(),
+});
+export type SourceTableSummary = z.infer<typeof sourceTableSummary>;
 
 export const summarizeSourceTable = ({ digest, revision, targetName, absent }: SourceTable): SourceTableSummary => ({
   digest,

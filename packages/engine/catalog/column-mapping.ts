@@ -1,10 +1,11 @@
 // pgoutput describes a row by its columns' names, types and order. It gives no attnums, and the catalog is read only
-// once per poll. This file works out which column each cell belongs to when the table changed between two readings.
+// once per poll. This file works out which column each cell belongs to when the table changed between two snapshots.
 //
-// Say the first reading has id (attnum 1), a (2) and b (3), and the next has id (1), a (2) and c (4): b was dropped and
+// Say the first snapshot has id (attnum 1), a (2) and b (3), and the next has id (1), a (2) and c (4): b was dropped and
 // c added. A row with four cells can only be 1, 2, 3, 4, and a row with two only 1, 2. A row with three is 1, 2, 3 if
 // it was written before both changes, and 1, 2, 4 if after them. The name of its last cell does not settle this, since
 // b may have been renamed to c before it was dropped. So c is uncertain, and is read from Postgres again for that row.
+import type { ColumnMapping } from "../stream/segment.ts";
 import type { ColumnSet, SourceColumn } from "./catalog.ts";
 
 /** A column as a Relation message gives it: with no attnum. */
@@ -14,17 +15,7 @@ export interface WireColumn {
   identity: boolean;
 }
 
-/** Says which column each cell of a tuple belongs to. */
-export interface ColumnMapping {
-  /** By cell. An attnum of 0 marks a cell that was blanked. */
-  cells: { attnum: number; typeOid: number; identity: boolean }[];
-  /** Columns whose value the tuples may hold but do not prove. Those values are read from Postgres again. */
-  uncertain: number[];
-  /** By attnum, for enums whose labels may have been renamed since: the labels that they have now. */
-  labels?: Record<number, string[]>;
-}
-
-/** An attnum that may have been in use between two readings. With neither column, it came and went unseen. */
+/** An attnum that may have been in use between two snapshots. With neither column, it came and went unseen. */
 interface ColumnHistory {
   attnum: number;
   before?: SourceColumn;
@@ -50,13 +41,13 @@ function historiesBetween(base: ColumnSet, current: ColumnSet): ColumnHistory[] 
 
 /**
  * Whether a cell can be this column. Any rename or retype rewrites the column's row in `pg_attribute`. If that row is
- * the same in both readings, the cell must have its name and type. If not, the column may have had any in between.
+ * the same in both snapshots, the cell must have its name and type. If not, the column may have had any in between.
  */
 function fits({ before, now }: ColumnHistory, wire: WireColumn): boolean {
   return !before || before.xmin !== now?.xmin || (wire.name === now.name && wire.typeOid === now.typeOid);
 }
 
-/** For each cell, every history that it fills in some history that leads from the one reading to the other. */
+/** For each cell, every history that it fills in some history that leads from the one snapshot to the other. */
 function candidates(wire: WireColumn[], histories: ColumnHistory[]): ColumnHistory[][] {
   const nextFrom = (index: number): number[] => {
     const found: number[] = [];
@@ -89,7 +80,7 @@ function attnumFor(wire: WireColumn, histories: ColumnHistory[]): number {
   return named && !named.now && others.length === 0 ? named.attnum : 0;
 }
 
-/** Places a Relation message that dates from between two readings. If none of it fits, every cell is blanked. */
+/** Places a Relation message that dates from between two snapshots. If none of it fits, every cell is blanked. */
 export function mapColumns(wire: WireColumn[], base: ColumnSet, current: ColumnSet): ColumnMapping {
   const options = candidates(wire, historiesBetween(base, current));
   const uncertain = options.flatMap((histories) =>

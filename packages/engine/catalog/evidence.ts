@@ -1,35 +1,59 @@
-import type {
-  ColumnSnapshot,
-  MissingValue,
-  PartitionSnapshot,
-  SourceColumn,
-  SourceTable,
-  TableSnapshot,
-} from "./catalog.ts";
+// walhouse sees the catalog only once per poll. These functions work out, from the traces that two snapshots of a table
+// hold, what may have happened to it in between.
 
-/** A leaf that is in both readings, and whether it has a new file. */
-interface KeptLeaf extends PartitionSnapshot {
+import type { ColumnSnapshot, PartitionSnapshot, SourceColumn, SourceTable, TableSnapshot } from "./catalog.ts";
+import { hasKey } from "./catalog.ts";
+import type { Reason } from "./reasons.ts";
+import { because } from "./reasons.ts";
+
+/** A partition that is in both snapshots, and whether it has a new file. */
+interface KeptPartition extends PartitionSnapshot {
   rewritten: boolean;
 }
 
-export function keptLeaves(before: Pick<SourceTable, "leaves">, now: TableSnapshot): KeptLeaf[] {
-  const old = new Map(before.leaves.map((leaf) => [leaf.oid, leaf]));
-  return now.leaves
-    .filter((leaf) => old.get(leaf.oid)?.link === leaf.link)
-    .map((leaf) => ({ ...leaf, rewritten: old.get(leaf.oid)?.filenode !== leaf.filenode }));
+type Earlier = Pick<SourceTable, "oid" | "partitions">;
+
+export function keptPartitions(before: Earlier, now: TableSnapshot): KeptPartition[] {
+  const old = new Map(before.partitions.map((each) => [each.oid, each]));
+  return now.partitions
+    .filter(({ oid, link }) => old.get(oid)?.link === link)
+    .map((each) => ({ ...each, rewritten: old.get(each.oid)?.filenode !== each.filenode }));
+}
+
+/** The OIDs of the published partitions whose rows can tell more than the catalog does. */
+export function partitionsToProbe(
+  previous: Earlier[],
+  tables: TableSnapshot[],
+): Record<"rewritten" | "added", number[]> {
+  const before = new Map(previous.map((table) => [table.oid, table]));
+  const probes = { rewritten: [] as number[], added: [] as number[] };
+  for (const table of tables) {
+    const old = before.get(table.oid);
+    if (!old || !table.publication.xmin) continue;
+    const kept = new Map(keptPartitions(old, table).map((each) => [each.oid, each]));
+    for (const { oid } of table.partitions) {
+      if (!kept.has(oid)) probes.added.push(oid);
+      else if (kept.get(oid)?.rewritten) probes.rewritten.push(oid);
+    }
+  }
+  return probes;
 }
 
 /**
  * For a column first seen now. A rewrite erases stored defaults, so after one, "none stored" proves nothing.
  * ADD COLUMN treats all partitions alike, so one that was not rewritten speaks for the rest.
  */
-export function missingValueOf(column: ColumnSnapshot, before: SourceTable, leaves: KeptLeaf[]): MissingValue {
-  if (column.attnum <= before.lastAttnum) return { kind: "unknown" };
-  const witnesses = leaves.filter((leaf) => !leaf.rewritten || column.attnum in leaf.stored);
-  const [text, ...others] = new Set(witnesses.map((leaf) => leaf.stored[column.attnum]));
+export function missingValueOf(
+  { attnum }: ColumnSnapshot,
+  before: SourceTable,
+  partitions: KeptPartition[],
+): SourceColumn["missingValue"] {
+  if (attnum <= before.lastAttnum) return { kind: "unknown" };
+  const witnesses = partitions.filter(({ rewritten, stored }) => !rewritten || attnum in stored);
+  const [text, ...others] = new Set(witnesses.map(({ stored }) => stored[attnum]));
   if (others.length > 0) return { kind: "unknown" };
   if (text !== undefined) return { kind: "stored", text };
-  return { kind: leaves.length > 0 && witnesses.length === 0 ? "unknown" : "null" };
+  return { kind: partitions.length > 0 && witnesses.length === 0 ? "unknown" : "null" };
 }
 
 const withoutXmin = (fingerprint: string): string => fingerprint.replace(/@\d+/, "");
@@ -39,74 +63,58 @@ const withoutXmin = (fingerprint: string): string => fingerprint.replace(/@\d+/,
  * then renamed back. But that also happens when a new label needs room between two others, which is harmless.
  */
 function printsAsBefore(was: string[], now: string[]): boolean {
-  // Format 1 did not record the labels.
+  // The same catalog row has the same label, so a fingerprint that lacks its label is as good.
   const exact = new Set(now.flatMap((fingerprint) => [fingerprint, fingerprint.replace(/=.*/s, "")]));
   const labels = new Set(now.length > was.length ? now.map(withoutXmin) : []);
   return was.every((fingerprint) => exact.has(fingerprint) || labels.has(withoutXmin(fingerprint)));
 }
 
-/** Why the stream may lack some of the table's changes between two readings, if there is a reason. */
-function whyUnpublished(before: SourceTable, now: TableSnapshot): string | undefined {
-  if (before.absent || before.membership !== now.membership) return "the table was out of the publication for a time";
-  if (before.schemaLink && now.schemaLink && before.schemaLink !== now.schemaLink)
-    return "the table was moved to another schema, which may not be published";
+/** Why the stream may lack some of the table's changes between two snapshots, if there is a reason. */
+function whyUnpublished(before: SourceTable, now: TableSnapshot): Reason | undefined {
+  if (before.absent || before.membership !== now.membership) return because("unpublished");
+  if (before.schemaLink && now.schemaLink && before.schemaLink !== now.schemaLink) return because("schema-moved");
   // The catalog shows only that the publication was altered. A new owner explains that.
   const [was, is] = [before.publication, now.publication];
   const newOwner = was.owner !== undefined && was.owner !== is.owner;
-  return was.xmin === is.xmin || newOwner
-    ? undefined
-    : "the publication was altered, and may have left out changes for a time";
+  return was.xmin === is.xmin || newOwner ? undefined : because("publication-altered");
 }
 
 /**
  * Why the rows that were replicated before `now` may no longer be right, if there is a reason.
- * `replaced` holds the leaves that have a new file with none of their old rows. VACUUM FULL keeps those rows;
- * ALTER TYPE keeps none, in any leaf.
+ * `replaced` holds the partitions that have a new file with none of their old rows. VACUUM FULL keeps those rows;
+ * ALTER TYPE keeps none, in any partition.
  */
 export function whyInvalidated(
   before: SourceTable,
   now: TableSnapshot,
   columns: SourceColumn[],
-  replaced: Set<number>,
-): string | undefined {
-  if (Boolean(before.keyless) !== Boolean(now.keyless)) return now.keyless ? "it lost its key" : "it gained a key";
+  replaced: ReadonlySet<number>,
+): Reason | undefined {
+  if (hasKey(before) !== hasKey(now)) return because(hasKey(now) ? "key-gained" : "key-lost");
   const unpublished = whyUnpublished(before, now);
   if (unpublished) return unpublished;
-  const links = new Map(before.leaves.map((leaf) => [leaf.oid, leaf.link]));
-  const reattached = now.leaves.find((leaf) => (links.get(leaf.oid) ?? leaf.link) !== leaf.link);
-  if (reattached) return `partition ${reattached.name} was detached and attached again`;
+  const links = new Map(before.partitions.map(({ oid, link }) => [oid, link]));
+  const reattached = now.partitions.find(({ oid, link }) => (links.get(oid) ?? link) !== link);
+  if (reattached) return because("partition-reattached", reattached.name);
 
-  const kept = keptLeaves(before, now);
-  const rewritten = kept.length > 0 && kept.every((leaf) => replaced.has(leaf.oid));
+  const kept = keptPartitions(before, now);
+  const rewritten = kept.length > 0 && kept.every(({ oid }) => replaced.has(oid));
   const old = new Map(before.columns.map((column) => [column.attnum, column]));
   for (const column of columns) {
     const was = old.get(column.attnum);
     if (!was || column.excluded) continue;
-    if (was.excluded) return `column ${column.name} was withheld for a time`;
-    if (rewritten && was.xmin !== column.xmin) return `column ${column.name} was altered and the table rewritten`;
-    if (!printsAsBefore(was.typeFingerprints, column.typeFingerprints))
-      return `a label or field of the type of column ${column.name} changed`;
+    if (was.excluded) return because("column-let-in", column.name);
+    if (rewritten && was.xmin !== column.xmin) return because("column-rewritten", column.name);
+    if (!printsAsBefore(was.typeFingerprints, column.typeFingerprints)) return because("type-changed", column.name);
   }
-  if (rewritten && !now.listed && !now.partitioned) return "all its rows were replaced, perhaps while it was unlogged";
-  // This is for the columns that are not replicated. With no key, a rewrite must not pass for a TRUNCATE of each partition.
+  if (rewritten && !now.listed && !now.partitioned) return because("rows-replaced");
+  // A rewrite for a column that is not replicated looks like a TRUNCATE of each partition. Only a key could then tell
+  // the rows that are copied again from those that were there.
   const isAltered =
     before.lastAttnum !== now.lastAttnum || columns.some(({ attnum, xmin }) => old.get(attnum)?.xmin !== xmin);
-  if (rewritten && isAltered && now.keyless && now.partitioned) return "a column was altered and the table rewritten";
-  if (before.keyId !== now.keyId) return "the key was defined again";
+  if (rewritten && isAltered && now.partitioned && !hasKey(now)) return because("table-rewritten");
+  if (before.keyId !== now.keyId) return because("key-redefined");
   // A partition's changes come under its parent's name. ATTACH and DETACH leave no trace but on every column's row.
   const untouched = columns.some((column) => old.get(column.attnum)?.xmin === column.xmin);
-  return untouched ? undefined : "every column was altered, as happens when a table is attached and detached again";
-}
-
-/**
- * Whether a table with no key may have changed in a way that the stream does not bring. `prefilled` is as in
- * `Moment`.
- */
-export function wasModified(before: SourceTable, now: TableSnapshot, prefilled: ReadonlySet<number>): boolean {
-  if (!now.keyless) return false;
-  const { appends, countedSince } = now.keyless;
-  const old = new Map(before.leaves.map((leaf) => [leaf.oid, leaf]));
-  const differs = ({ oid, writes = 0, filenode }: PartitionSnapshot): boolean =>
-    writes !== (old.get(oid)?.writes ?? 0) || (appends ? prefilled.has(oid) : filenode !== old.get(oid)?.filenode);
-  return countedSince !== before.keyless?.countedSince || now.leaves.some(differs);
+  return untouched ? undefined : because("was-partition");
 }

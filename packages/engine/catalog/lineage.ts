@@ -1,11 +1,14 @@
-// Rules that withhold columns must outlive the OIDs and attnums that they were tied to.
+// The settings name tables and columns, and their rules follow those through renames by OID and attnum. The rules must
+// also outlive those numbers, as when a table is restored from a dump or a partition is detached.
 
-import type { ColumnPast } from "../../features/withholding/column-rules.ts";
 import { qualified, type TableName } from "../../settings/table-names.ts";
-import type { SourceTable, TableSnapshot } from "./catalog.ts";
+import type { ColumnDecision, SourceTable, TableSnapshot } from "./catalog.ts";
+
+/** What was decided about a column before, and the name that it had then. */
+export type ColumnPast = ColumnDecision & { name: string };
 
 /** What a table takes over from other entries, by name. */
-export interface Inheritance {
+export interface Lineage {
   tableNames: TableName[];
   columns: Map<string, ColumnPast[]>;
 }
@@ -16,35 +19,35 @@ const nameOf = ({ schema, name }: TableName): TableName => ({ schema, name });
 export const hasPast = ({ formerNames, columns }: SourceTable): boolean =>
   formerNames.length > 0 || columns.some(({ name, knownAs }) => knownAs.some((known) => known !== name));
 
-const withholdsAny = ({ columns }: SourceTable): boolean => columns.some(({ excluded }) => excluded);
+const excludesAny = ({ columns }: SourceTable): boolean => columns.some(({ excluded }) => excluded);
 
-/** Whether an entry withholds columns of rows that may be replicated again: those of the `untracked` relations. */
+/** Whether an entry excludes columns of rows that may be replicated again: those of the `untracked` relations. */
 export const guardsAny = (table: SourceTable, untracked: ReadonlySet<number>): boolean =>
-  withholdsAny(table) && table.leaves.some(({ oid }) => untracked.has(oid));
+  excludesAny(table) && table.partitions.some(({ oid }) => untracked.has(oid));
 
 /** A detached partition may be published long after. Until then, an absent entry keeps its parent's rules for it. */
 export function keepersOf(parent: SourceTable, now: SourceTable, untracked: ReadonlySet<number>): SourceTable[] {
-  if (!parent.partitioned || !withholdsAny(parent)) return [];
-  const attached = new Set(now.leaves.map(({ oid }) => oid));
-  return parent.leaves
+  if (!parent.partitioned || !excludesAny(parent)) return [];
+  const attached = new Set(now.partitions.map(({ oid }) => oid));
+  return parent.partitions
     .filter(({ oid }) => !attached.has(oid) && untracked.has(oid))
-    .map((leaf) => ({ ...parent, oid: -leaf.oid, leaves: [leaf], base: undefined, absent: "it was detached" }));
+    .map((part) => ({ ...parent, oid: -part.oid, partitions: [part], base: undefined, absent: "it was detached" }));
 }
 
 /**
  * A table inherits from the table that last had its name, as after a dump and restore, and a detached partition from
  * its parent. Their attnums need not agree, so columns go by name: the one last seen, and the one that it has now.
  */
-export function inheritanceAmong(before: SourceTable[], now: TableSnapshot[]): (table: TableSnapshot) => Inheritance {
+export function lineageAmong(before: SourceTable[], now: TableSnapshot[]): (table: TableSnapshot) => Lineage {
   const namesakes = Map.groupBy(before, qualified);
   const parents = new Map(
-    before.flatMap((table) => (table.partitioned ? table.leaves.map((leaf) => [leaf.oid, table]) : [])),
+    before.flatMap((table) => (table.partitioned ? table.partitions.map((part) => [part.oid, table]) : [])),
   );
   const current = new Map(now.map((table) => [table.oid, table]));
   return (table) => {
     const forebears = [
       ...(namesakes.get(qualified(table)) ?? []),
-      ...table.leaves.flatMap((leaf) => parents.get(leaf.oid) ?? []),
+      ...table.partitions.flatMap((part) => parents.get(part.oid) ?? []),
     ].filter(({ oid }) => oid !== table.oid);
     const named = [...new Set(forebears)].flatMap(({ oid, columns }) => {
       const namesNow = new Map(current.get(oid)?.columns.map(({ attnum, name }) => [attnum, name]));
@@ -73,7 +76,7 @@ export function disown(entries: SourceTable[]): SourceTable[] {
   return entries.map((entry) => ({
     ...entry,
     oid: spare(),
-    leaves: [],
+    partitions: [],
     base: undefined,
     absent: "it was in another database",
   }));

@@ -1,24 +1,53 @@
+// Folds a new snapshot of one table into its entry.
+
 import { hash } from "node:crypto";
-import { decideColumn, namesOfNoColumn, unmatchedNames, withholds } from "../../features/withholding/column-rules.ts";
-import { hasColumnRules, Overrides, type TableRules } from "../../settings/overrides.ts";
+import type { TableRules } from "../../settings/overrides.ts";
+import { expressionTokens, hasColumnRules, Overrides } from "../../settings/overrides.ts";
 import type { Settings } from "../../settings/schema.ts";
-import { defaultTarget, qualified, type TableName } from "../../settings/table-names.ts";
+import type { TableName } from "../../settings/table-names.ts";
+import { defaultTarget, qualified } from "../../settings/table-names.ts";
 import type { Position } from "../stream/position.ts";
-import type { ColumnSet, SourceColumn, SourceTable, TableSnapshot } from "./catalog.ts";
-import { keptLeaves, missingValueOf, wasModified, whyInvalidated } from "./evidence.ts";
-import type { Inheritance } from "./lineage.ts";
+import type { ColumnDecision, ColumnSet, ColumnSnapshot, SourceColumn, SourceTable, TableSnapshot } from "./catalog.ts";
+import { keptPartitions, missingValueOf, whyInvalidated } from "./evidence.ts";
+import type { ColumnPast, Lineage } from "./lineage.ts";
+import { because } from "./reasons.ts";
+/** What a mode adds to the comparison of snapshots. */
+export interface CatalogMode {
+  name: string;
+  /** Whether `evidence` shows a change that the stream does not bring. `prefilled` is as in `Moment`. */
+  hasUnstreamedChange?(before: SourceTable, now: TableSnapshot, prefilled: ReadonlySet<number>): boolean;
+}
+
+/**
+ * Decides which columns may leave Postgres. Everything goes by its result: the poller blanks the cells of an excluded
+ * column, and all else reads only the columns of the layout, which lacks it.
+ */
+export interface ColumnPolicy {
+  /** `columns` has a decision for each of the table's. With a `doubt`, the table waits for clearer settings. */
+  decide(
+    table: TableSnapshot,
+    known: { overrides: Overrides; formerNames: TableName[]; pastsOf: (column: ColumnSnapshot) => ColumnPast[] },
+  ): { rules: TableRules; columns: ColumnDecision[]; doubt?: string };
+  /** For a column that has only a name, such as one that Postgres has dropped. */
+  keepsOut(rules: TableRules, name: string): boolean;
+}
+
+export interface CatalogContext {
+  settings: Settings;
+  extensions: { modes: CatalogMode[]; columns: ColumnPolicy };
+}
 
 export interface Moment {
-  /** The end of the WAL just after the reading. */
+  /** The end of the WAL just after the snapshot. */
   revision: Position;
-  /** A transaction id taken just after the reading. */
+  /** A transaction id taken just after the snapshot. */
   xid: number;
   /** How far the poller has read. */
   position: Position;
-  /** Leaves with a new file in which no row from before the last reading was found. */
-  replaced: Set<number>;
-  /** Partitions of tables with no key, new or replaced, which may have come with rows that the stream lacks. */
-  prefilled?: Set<number>;
+  /** Partitions with a new file in which no row from before the last snapshot was found. */
+  replaced: ReadonlySet<number>;
+  /** Partitions, new or replaced, that their mode has found may have come with rows that the stream lacks. */
+  prefilled?: ReadonlySet<number>;
 }
 
 /** The settings that bear on a table's entry. */
@@ -50,87 +79,74 @@ export const baseOf = (table: SourceTable, position: Position): ColumnSet =>
 function formerNamesOf(
   before: SourceTable | undefined,
   now: TableName,
-  inherited: Inheritance,
+  lineage: Lineage,
   overrides: Overrides,
 ): TableName[] {
   const own = before ? [{ schema: before.schema, name: before.name }, ...before.formerNames] : [];
-  const distinct = new Map([...own, ...inherited.tableNames].map((name) => [qualified(name), name]));
+  const distinct = new Map([...own, ...lineage.tableNames].map((name) => [qualified(name), name]));
   distinct.delete(qualified(now));
   return [...distinct.values()].filter((name) => hasColumnRules(overrides.rulesFor(name)));
+}
+
+/** A name in `types`, `orderBy` or `partitionBy` follows its column through renames, as long as the settings keep it. */
+function followNames(names: string[], { types, orderBy = [], partitionBy = "" }: TableRules): string[] {
+  const placing = [...orderBy, ...expressionTokens(partitionBy).map(({ name }) => name)];
+  return names.filter((name) => Object.hasOwn(types, name) || placing.includes(name));
 }
 
 function observeColumns(
   before: SourceTable | undefined,
   now: TableSnapshot,
-  rules: TableRules,
-  inherited: Inheritance,
-): { columns: SourceColumn[]; doubt?: string } {
+  lineage: Lineage,
+  decide: (pastsOf: (column: ColumnSnapshot) => ColumnPast[]) => ReturnType<ColumnPolicy["decide"]>,
+): { rules: TableRules; columns: SourceColumn[]; doubt?: string } {
   const old = new Map(before?.columns.map((column) => [column.attnum, column]));
-  const leaves = before ? keptLeaves(before, now) : [];
-  const pastsOf = ({ attnum, name }: TableSnapshot["columns"][number]): Parameters<typeof decideColumn>[1] =>
-    [old.get(attnum) ?? [], inherited.columns.get(name) ?? []].flat();
-  const known = new Set(
-    now.columns.flatMap((column) => [column.name, ...pastsOf(column).flatMap((past) => past.knownAs)]),
-  );
-  const unmatched = namesOfNoColumn(rules.exclude, known);
-  const doubts: (string | undefined)[] = [];
-  const columns = now.columns.map((column): SourceColumn => {
-    const { doubt, ...decision } = decideColumn(column, pastsOf(column), rules, unmatched);
-    doubts.push(doubt);
-    if (!before || decision.excluded) return { ...column, ...decision, missingValue: { kind: "unknown" } };
-    return {
-      ...column,
-      ...decision,
-      missingValue: old.get(column.attnum)?.missingValue ?? missingValueOf(column, before, leaves),
-    };
+  const kept = before ? keptPartitions(before, now) : [];
+  const pastsOf = ({ attnum, name }: ColumnSnapshot): ColumnPast[] =>
+    [old.get(attnum) ?? [], lineage.columns.get(name) ?? []].flat();
+  const decided = decide(pastsOf);
+  const { types } = decided.rules;
+  const columns = now.columns.map((column, place): SourceColumn => {
+    const decision = decided.columns[place] as ColumnDecision;
+    const followed = followNames([...pastsOf(column).flatMap((past) => past.knownAs), column.name], decided.rules);
+    const known = { ...column, ...decision, knownAs: [...new Set([...decision.knownAs, ...followed])] };
+    if (decision.excluded) return { ...known, missingValue: { kind: "unknown" } };
+    const typed = followed.findLast((name) => Object.hasOwn(types, name));
+    const missingValue = before && (old.get(column.attnum)?.missingValue ?? missingValueOf(column, before, kept));
+    return { ...known, typeOverride: typed && types[typed], missingValue: missingValue ?? { kind: "unknown" } };
   });
-  return { columns, doubt: doubts.find(Boolean) };
-}
-
-/** An entry in `overrides` that seems meant for the table applies to it already, so that nothing leaks while it waits. */
-function rulesOf(now: TableSnapshot, formerNames: TableName[], overrides: Overrides): TableRules & { doubt?: string } {
-  const rules = overrides.rulesFor(now, formerNames);
-  const wouldLeak = (name: TableName): boolean =>
-    now.columns.some((column) => withholds(overrides.rulesFor(name), column.name) && !withholds(rules, column.name));
-  const meant = now.misnamedAs.find(wouldLeak);
-  if (!meant) return rules;
-  const doubt = `\`overrides\` withholds columns of ${qualified(meant)}, and there is no such table; is this one meant?`;
-  return { ...overrides.rulesFor(now, [...formerNames, meant]), doubt };
+  return { ...decided, columns };
 }
 
 const fingerprintsOf = (columns: SourceColumn[]): string => columns.flatMap((column) => column.typeFingerprints).join();
 
-/** Folds a new reading of one table into its entry. */
 export function observeTable(
   before: SourceTable | undefined,
   now: TableSnapshot,
-  settings: CatalogSettings,
-  inherited: Inheritance,
+  lineage: Lineage,
+  { settings, extensions }: { settings: CatalogSettings; extensions: CatalogContext["extensions"] },
   { revision, xid, position, replaced, prefilled = new Set() }: Moment,
 ): SourceTable {
   const digest = settings.digestWith(now);
   if (before?.digest === digest && !before.absent) return before;
 
-  const formerNames = formerNamesOf(before, now, inherited, settings.overrides);
-  const rules = rulesOf(now, formerNames, settings.overrides);
-  const { columns, doubt } = observeColumns(before, now, rules, inherited);
-  const reason = before ? whyInvalidated(before, now, columns, replaced) : "the table's history is unknown";
+  const { overrides, metadataPrefix } = settings;
+  const formerNames = formerNamesOf(before, now, lineage, overrides);
+  const { rules, columns, doubt } = observeColumns(before, now, lineage, (pastsOf) =>
+    extensions.columns.decide(now, { overrides, formerNames, pastsOf }),
+  );
+  const reason = before ? whyInvalidated(before, now, columns, replaced) : because("history-unknown");
   const tracked = before && !before.absent ? before : undefined;
-  const oldLeaves = new Map(before?.leaves.map((leaf) => [leaf.oid, leaf]));
-  const { misnamedAs: _, ...read } = now;
+  const oldPartitions = new Map(before?.partitions.map((each) => [each.oid, each]));
+  const mode = extensions.modes.find(({ name }) => name === now.mode);
+  const { misnamedAs: _, ...facts } = now;
   return {
-    ...read,
+    ...facts,
     columns,
-    leaves: now.leaves.map(({ oid, name, filenode, link, bounds, exact, writes }) => ({
-      oid,
-      name,
-      filenode,
-      link,
-      bounds,
-      exact,
-      writes,
-      replacedAt: replaced.has(oid) ? revision : oldLeaves.get(oid)?.replacedAt,
-      prefilledAt: prefilled.has(oid) ? revision : oldLeaves.get(oid)?.prefilledAt,
+    partitions: now.partitions.map(({ stored: _stored, ...each }) => ({
+      ...each,
+      replacedAt: replaced.has(each.oid) ? revision : oldPartitions.get(each.oid)?.replacedAt,
+      prefilledAt: prefilled.has(each.oid) ? revision : oldPartitions.get(each.oid)?.prefilledAt,
     })),
     digest,
     revision,
@@ -138,16 +154,12 @@ export function observeTable(
     base: tracked && baseOf(tracked, position),
     typesChangedAtXid:
       before && fingerprintsOf(before.columns) === fingerprintsOf(columns) ? before.typesChangedAtXid : xid,
-    invalidated: before && reason === undefined ? before.invalidated : { at: revision, xid, reason: reason ?? "" },
-    modifiedAt: before && wasModified(before, now, prefilled) ? revision : before?.modifiedAt,
+    invalidated: reason ? { at: revision, xid, reason } : (before as SourceTable).invalidated,
+    unstreamedAt: before && mode?.hasUnstreamedChange?.(before, now, prefilled) ? revision : before?.unstreamedAt,
     formerNames,
     targetName: rules.target ?? defaultTarget(now),
-    withholding: { exclude: rules.exclude, include: rules.include },
-    orderBy: rules.orderBy,
-    partitionBy: rules.partitionBy,
-    droppedPartitions: rules.droppedPartitions ?? "keep",
-    metadataPrefix: settings.metadataPrefix,
-    doubt: rules.conflict ?? rules.doubt ?? doubt,
-    unmatched: unmatchedNames(rules, columns),
+    rules,
+    metadataPrefix,
+    doubt: rules.conflict ?? doubt,
   };
 }

@@ -1,14 +1,18 @@
 // When the slot is looked at, and when a batch ends.
-import type { Settings } from "../../settings/schema.ts";
+//
+// There is one schedule for both drivers. Each minute the poller makes a scheduled run, which fills the minute with
+// ticks, one each `pollInterval`. The poller starts batch-sync when a batch ends, and batch-sync starts the copy function.
 
-/** Schedules are a minute apart at the finest. */
+import type { Settings } from "../../settings/schema.ts";
+import type { Pace } from "../resources.ts";
+/** Lambda's schedules are a minute apart at the finest. */
 export const SCHEDULE_MS = 60_000;
 
 /** The longest that Lambda lets a function run. */
 export const FUNCTION_TIMEOUT_SECONDS = 900;
 
-/** Below this, one invocation that waits between its polls costs less than an invocation for each. */
-const SHORTEST_TICK_MS = 5000;
+export const LAMBDA_PACE: Pace = { pollSeconds: 10, shortestTickMs: 5000, pollsAreFree: false };
+export const PROCESS_PACE: Pace = { pollSeconds: 1, shortestTickMs: 0, pollsAreFree: true };
 
 /** A batch ends this much early, so that it is in ClickHouse when its interval is over. */
 const APPLY_MS = 300;
@@ -17,25 +21,26 @@ type Intervals = Pick<Settings, "syncInterval" | "pollInterval">;
 
 export const batchMs = ({ syncInterval }: Intervals): number => syncInterval * 1000 - APPLY_MS;
 
-/** The time between two polls on Lambda. */
-export const lambdaPollMs = ({ syncInterval, pollInterval = 10 }: Intervals): number =>
-  Math.min(pollInterval * 1000, syncInterval * 1000, SCHEDULE_MS);
+export function pollsInOneInvocation({ syncInterval, pollInterval }: Intervals, pace: Pace): boolean {
+  return Math.min(pollInterval ?? pace.pollSeconds, syncInterval) * 1000 < pace.shortestTickMs;
+}
 
-/** The same in a process that runs anyway, where a poll costs nothing. */
-export const localPollMs = (settings: Intervals): number =>
-  Math.min((settings.pollInterval ?? 1) * 1000, batchMs(settings));
+/** The time between two polls. Where each is paid for, the minute is not given one more just to end batches early. */
+export function pollMs(settings: Intervals, pace: Pace): number {
+  const arePaid = !pace.pollsAreFree && !pollsInOneInvocation(settings, pace);
+  const longest = arePaid ? settings.syncInterval * 1000 : batchMs(settings);
+  return Math.min((settings.pollInterval ?? pace.pollSeconds) * 1000, longest, SCHEDULE_MS);
+}
 
-export const pollsInOneInvocation = (settings: Intervals): boolean => lambdaPollMs(settings) < SHORTEST_TICK_MS;
-
-/** In seconds from now, the polls that are still to come before the next scheduled run. */
-export function remainingTicks(settings: Intervals, elapsedMs: number): number[] {
-  const pollMs = lambdaPollMs(settings);
+/** In seconds from now, the ticks that are still to come before the next scheduled run. */
+export function remainingTicks(settings: Intervals, pace: Pace, elapsedMs: number): number[] {
+  const everyMs = pollMs(settings, pace);
   return Array.from(
-    { length: Math.ceil(SCHEDULE_MS / pollMs) - 1 },
-    (_, tick) => ((tick + 1) * pollMs - elapsedMs) / 1000,
+    { length: Math.ceil(SCHEDULE_MS / everyMs) - 1 },
+    (_, tick) => ((tick + 1) * everyMs - elapsedMs) / 1000,
   ).filter((delay) => delay >= 0);
 }
 
 /** Polls come a little early or late. One that is nearly due ends the batch, or that would wait for a whole poll more. */
-export const isBatchDue = (settings: Intervals, pollMs: number, ageMs: number): boolean =>
-  ageMs >= batchMs(settings) - pollMs / 2;
+export const isBatchDue = (settings: Intervals, pace: Pace, ageMs: number): boolean =>
+  ageMs >= batchMs(settings) - pollMs(settings, pace) / 2;

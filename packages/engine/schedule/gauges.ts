@@ -1,8 +1,12 @@
 import { refusedWrites } from "../../postgres/catalog/refused-writes.ts";
 import { readSlot } from "../../postgres/replication/slot.ts";
-import type { Services } from "../services.ts";
+import type { Resources } from "../resources.ts";
 import type { PollerCheckpoint, SyncCheckpoint } from "../stream/checkpoints.ts";
 import { epochOf } from "../stream/position.ts";
+
+// The gauges that the poller reports once a minute.
+
+type Gauged = Pick<Resources, "settings" | "source" | "state" | "telemetry">;
 
 const secondsSince = (timeMs: number): number => Math.max(0, (Date.now() - timeMs) / 1000);
 
@@ -10,12 +14,12 @@ const secondsSince = (timeMs: number): number => Math.max(0, (Date.now() - timeM
 const appliedMs = (polled: PollerCheckpoint | undefined, applied: SyncCheckpoint | undefined): number =>
   applied?.timeMs || (polled ? epochOf(polled.origin) * 1000 : Date.now());
 
-async function reportSlot({ source, settings, telemetry }: Services): Promise<void> {
+async function reportSlot({ source, settings, telemetry }: Gauged): Promise<void> {
   const slot = await source.session((session) => readSlot(session, settings.name));
   telemetry.metric("SlotBytes", slot?.heldBytes ?? 0);
 }
 
-async function reportStalest({ state, telemetry }: Services): Promise<void> {
+async function reportStalest({ state, telemetry }: Gauged): Promise<void> {
   const [polled, applied] = await Promise.all([state.poller.head(), state.sync.head()]);
   telemetry.metric(
     "StalestTableSeconds",
@@ -24,11 +28,11 @@ async function reportStalest({ state, telemetry }: Services): Promise<void> {
 }
 
 /** These matter most when passes fail, so they are measured whatever became of them. */
-export async function reportRisks(services: Services): Promise<void> {
+export async function reportRisks(services: Gauged): Promise<void> {
   await Promise.allSettled([reportSlot(services), reportStalest(services)]);
 }
 
-export async function reportProgress({ state, source, settings, telemetry }: Services): Promise<void> {
+export async function reportProgress({ state, source, settings, telemetry }: Gauged): Promise<void> {
   const [polled, applied] = await Promise.all([state.poller.head(), state.sync.head()]);
   const refused = await source.session((session) => refusedWrites(session, settings.name));
   for (const { table, reason } of refused)

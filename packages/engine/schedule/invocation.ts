@@ -1,12 +1,14 @@
 // What the three long-running functions have in common.
+
 import { isDeepStrictEqual } from "node:util";
 import { hasCode, toProblem } from "../../common/errors.ts";
 import type { WorkerName } from "../../state/pipe-state.ts";
+import type { Resources } from "../resources.ts";
 import type { Invocation } from "../services.ts";
 
 /** Keeps a run's error for `status`, until a later run goes well. Failing to do so changes nothing else. */
 export async function keepingLastError<Result extends { outcome: string }>(
-  { services }: Invocation,
+  { state }: Pick<Resources, "state">,
   name: WorkerName,
   work: () => Promise<Result>,
 ): Promise<Result> {
@@ -15,12 +17,12 @@ export async function keepingLastError<Result extends { outcome: string }>(
     const result = await work();
     if (result.outcome !== "busy")
       await quietly(async () => {
-        if ((await services.state.lastErrors.read([name])).size > 0) await services.state.lastErrors.delete([name]);
+        if ((await state.lastErrors.read([name])).size > 0) await state.lastErrors.delete([name]);
       });
     return result;
   } catch (error) {
     if (!hasCode(error, "LEASE_LOST"))
-      await quietly(() => services.state.lastErrors.write([[name, { ...toProblem(error), atMs: Date.now() }]]));
+      await quietly(() => state.lastErrors.write([[name, { ...toProblem(error), atMs: Date.now() }]]));
     throw error;
   }
 }

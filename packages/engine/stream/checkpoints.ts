@@ -1,168 +1,127 @@
-import type { Problem } from "../../common/errors.ts";
-import { lsnOf, type Position } from "./position.ts";
+// How far the poller and batch-sync have come, and what the operator wants of them. Each is the head of a document in
+// the state: small, and read by every run.
 
-/** What the operator has asked for. The API writes it, and the functions read it. */
-export interface Control {
-  paused?: boolean;
+import * as z from "zod/mini";
+import { storedProblem, strings } from "../../common/stored.ts";
+import { storedPosition } from "./position.ts";
+
+const pipeConfig = z.object({
+  /** The settings in force, as JSON. */
+  settings: z.string(),
+  /** Where each database was reached when the pipe was set up, with no credentials. */
+  addresses: z.object({ postgres: z.optional(z.string()), clickhouse: z.optional(z.string()) }),
+  /** The UUID of the ClickHouse database. The poller's checkpoint has the identity of the other. */
+  clickhouseId: z.optional(z.string()),
+});
+export type PipeConfig = z.infer<typeof pipeConfig>;
+
+/** The commands write it, and the functions read it. */
+export const control = z.object({
+  /** A deployed stage has none, since its settings and addresses come with the deploy. */
+  config: z.optional(pipeConfig),
+  paused: z.optional(z.boolean()),
   /** Keeps a poller that is still scheduled from making the slot again. */
-  tornDown?: boolean;
+  tornDown: z.optional(z.boolean()),
   /** The id of the latest refresh request, and by table the id of the last request that names it. */
-  refresh?: { id: string; tables: Record<number, string> };
-}
+  refresh: z.optional(z.object({ id: z.string(), tables: z.record(z.number(), z.string()) })),
+});
+export type Control = z.infer<typeof control>;
 
 /** A failover begins a timeline. `guarded` says that standbys had every change before the slot gave it out. */
-export interface Timeline {
-  id: string;
-  guarded: boolean;
-}
+const timeline = z.object({ id: z.string(), guarded: z.boolean() });
+export type Timeline = z.infer<typeof timeline>;
 
-/** A transaction as the stream shows it. One that a restore has replaced has another id or time. */
-export interface Commit {
-  /** Its commit's LSN, as a position. */
-  at: Position;
-  xid: number;
-  timeMs: number;
-}
+/** A transaction as the stream shows it, at its commit's LSN. One that a restore has replaced has another id or time. */
+const commit = z.object({ at: storedPosition, xid: z.number(), timeMs: z.number() });
+export type Commit = z.infer<typeof commit>;
 
 /** Which database this is, and which history of it. OIDs and attnums mean something only while it stays the same. */
-export interface SourceIdentity {
+const sourceIdentity = z.object({
   /** The cluster's system identifier, and the database's OID. */
-  database: string;
+  database: z.string(),
   /** The last epoch that began because the database had gone back in time, or 0. */
-  rewoundIn: number;
-}
+  rewoundIn: z.number(),
+});
+export type SourceIdentity = z.infer<typeof sourceIdentity>;
 
-export const identityText = (identity: SourceIdentity | undefined): string | undefined =>
-  identity && `${identity.database}/${identity.rewoundIn}`;
-
-/** Compares two results of `identityText`. An earlier release saved none, and knew of no rewind. */
-export const isOtherSource = (saved: string | undefined, now: string | undefined): boolean =>
-  saved === undefined ? now !== undefined && !now.endsWith("/0") : saved !== now;
-
-/** How far the poller has come. */
-export interface PollerCheckpoint {
+export const pollerCheckpoint = z.object({
   /** Where this epoch began, and why the one before it ended. */
-  origin: Position;
-  gap?: string;
-  publicationOid: number;
+  origin: storedPosition,
+  gap: z.optional(z.string()),
+  publicationOid: z.number(),
   /**
-   * The publication of tables with no key, if there is one. Postgres fails on a change that is older than a publication
-   * which the slot call names. So a new one is named only once the slot is past every transaction below `awaitsXid`.
+   * The pipe's other publications, by kind. Postgres fails on a change that is older than a publication which the slot
+   * call names. So a new one is named only once the slot is past every transaction below `awaitsXid`.
    */
-  appendPublication?: { oid: number; awaitsXid?: number };
-  timeline?: Timeline;
-  identity?: SourceIdentity;
-  /** What this deployment calls itself in the WAL. */
-  deployment?: string;
+  extraPublications: z.record(z.string(), z.object({ oid: z.number(), awaitsXid: z.optional(z.number()) })),
+  timeline: z.optional(timeline),
+  identity: z.optional(sourceIdentity),
+  /** What this deployment last called itself in the WAL. */
+  deployment: z.optional(z.string()),
   /** Every change up to here is on the queue. */
-  position: Position;
+  position: storedPosition,
   /** The source's clock at `position`. */
-  timeMs: number;
+  timeMs: z.number(),
   /** The end of the last segment. There is no change between it and `position`. */
-  sent: Position;
+  sent: storedPosition,
   /** The end of the last batch, when it ended, and the number of changes queued since. */
-  released: Position;
-  releasedAtMs: number;
-  waiting: number;
+  released: storedPosition,
+  releasedAtMs: z.number(),
+  waiting: z.number(),
   /** The newest revision of the catalog. */
-  revision: Position;
-  /** Every transaction below this had ended at the last catalog reading. */
-  xmin: number;
+  revision: storedPosition,
+  /** Every transaction below this had ended at the last catalog snapshot. */
+  xmin: z.number(),
   /** The last transaction before `position`, if that is known. */
-  lastCommit?: Commit;
+  lastCommit: z.optional(commit),
   /** The last marker, and what `endedCount` gives for as long as no other transaction has ended since it began. */
-  lastMarker?: { at: Position; ended: number };
+  lastMarker: z.optional(z.object({ at: storedPosition, ended: z.number() })),
   /** Set after a slot call has been slow, or has failed for its size: the most WAL that the next may cover. */
-  windowBytes?: number;
+  windowBytes: z.optional(z.number()),
   /** Set while every slot call does much of the same work again: the earliest time for the next. */
-  restUntilMs?: number;
-}
-
-export const streamsAppends = ({ appendPublication }: PollerCheckpoint): boolean =>
-  appendPublication !== undefined && appendPublication.awaitsXid === undefined;
+  throttledUntilMs: z.optional(z.number()),
+});
+export type PollerCheckpoint = z.infer<typeof pollerCheckpoint>;
 
 /** The tables taken together, so that an idle run and the gauges need not load any. */
-export interface Workload {
-  /** Whether there is work apart from new changes: a copy, a sweep, DDL, or parked changes. */
-  busy: boolean;
-  copying: boolean;
-  /** When the next paused table is due to be tried, or the next stale one to be reloaded. */
-  retryAtMs?: number;
+const workload = z.object({
+  /** Whether there is work apart from new changes: a backfill, a pending operation, or parked changes. */
+  busy: z.boolean(),
+  copying: z.boolean(),
+  /** When the next table that waits for a time is due. */
+  retryAtMs: z.optional(z.number()),
   /** The source's time since which some table has been getting no fresher. */
-  staleSinceMs?: number;
-  pausedTables: number;
-  refreshesNeeded: number;
-}
+  staleSinceMs: z.optional(z.number()),
+  pausedTables: z.number(),
+  refreshesNeeded: z.number(),
+});
+export type Workload = z.infer<typeof workload>;
 
-/** How far batch-sync has come. */
-export interface SyncCheckpoint extends Workload {
+export const syncCheckpoint = z.extend(workload, {
   /** Every change up to here is in ClickHouse, or parked. */
-  cursor: Position;
+  cursor: storedPosition,
   /** The source's clock at `cursor`. */
-  timeMs: number;
+  timeMs: z.number(),
   /** The id of the last refresh request that was taken up. */
-  request?: string;
+  request: z.optional(z.string()),
   /** Until then, a RENAME or EXCHANGE from a run that was cut short may still land, so every run checks the names. */
-  watchUntilMs?: number;
-}
+  watchUntilMs: z.optional(z.number()),
+});
+export type SyncCheckpoint = z.infer<typeof syncCheckpoint>;
 
 /** Whether a refresh request waits for batch-sync. */
-export const hasRequest = (control: Control | undefined, checkpoint: SyncCheckpoint): boolean =>
-  control?.refresh !== undefined && control.refresh.id !== checkpoint.request;
+export const hasRequest = (wanted: Control | undefined, checkpoint: SyncCheckpoint): boolean =>
+  wanted?.refresh !== undefined && wanted.refresh.id !== checkpoint.request;
 
 /** What batch-sync has taken from the catalog as a whole. */
-export interface FollowedCatalog {
-  revision: Position;
-  identity?: string;
+export const followedCatalog = z.object({
+  revision: storedPosition,
+  identity: z.optional(z.string()),
   /** The ClickHouse names of the tables that are selected but left out. */
-  reserved: string[];
-}
+  reserved: strings,
+});
+export type FollowedCatalog = z.infer<typeof followedCatalog>;
 
 /** What a function's last run failed with. */
-export interface LastError extends Problem {
-  atMs: number;
-}
-
-/** What the server shows at the start of a pass. */
-export interface ServerState {
-  /** As in `SourceIdentity`. */
-  database: string;
-  timeline?: Timeline;
-  /** The end of the flushed WAL. It is the kind of LSN that markers give, which matters where a server has two kinds. */
-  walLsn: bigint;
-  publicationOid: number | null;
-  slot?: { lost: boolean; confirmedLsn: bigint };
-}
-
-export interface Break {
-  cause: string;
-  /** Whether the database may have lost something that was read from it. Its OIDs and attnums may then be used again. */
-  rewound: boolean;
-}
-
-export const REWOUND: Break = { cause: "the database went back to an earlier point", rewound: true };
-
-function whySlotIsUnfit({ publicationOid, position }: PollerCheckpoint, server: ServerState): string | undefined {
-  if (!server.slot) return "the replication slot was dropped";
-  if (server.slot.lost) return "Postgres invalidated the replication slot";
-  if (server.publicationOid !== publicationOid) return "the publication was dropped";
-  return server.slot.confirmedLsn > lsnOf(position)
-    ? "the replication slot was made again, or another client read it"
-    : undefined;
-}
-
-/** Why the slot cannot carry on from the checkpoint, as far as can be told without reading the WAL. */
-export function findBreak(checkpoint: PollerCheckpoint, server: ServerState): Break | undefined {
-  const { identity, timeline, position } = checkpoint;
-  if (identity && identity.database !== server.database)
-    return { cause: "this is another cluster or database", rewound: true };
-  if (server.walLsn < lsnOf(position)) return REWOUND;
-  const promoted = timeline !== undefined && server.timeline !== undefined && timeline.id !== server.timeline.id;
-  const unfit = whySlotIsUnfit(checkpoint, server);
-  if (unfit) return { cause: unfit, rewound: promoted };
-  if (!promoted || timeline.guarded) return undefined;
-  return {
-    cause: "a standby took over, and may lack changes that were read (synchronized_standby_slots prevents that)",
-    rewound: true,
-  };
-}
+export const lastError = z.extend(storedProblem, { atMs: z.number() });
+export type LastError = z.infer<typeof lastError>;

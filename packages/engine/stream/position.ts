@@ -1,3 +1,4 @@
+import * as z from "zod/mini";
 /**
  * A place in the stream, and also a row's version: 32 hex digits that compare as text.
  *
@@ -6,6 +7,8 @@
  * The epoch rises when the stream starts over, so versions keep rising even if a restore rewinds the LSN.
  */
 export type Position = string;
+
+export const storedPosition = z.string().check(z.regex(/^[0-9a-f]{32}$/));
 
 export const ORIGIN: Position = "0".repeat(32);
 export const END: Position = "f".repeat(32);

@@ -1,5 +1,4 @@
 import { free, viewOf } from "../../common/bytes.ts";
-import type { ColumnMapping } from "../catalog/column-mapping.ts";
 import { ORIGIN, type Position, positionAt, positionOfVersion, STEP, versionBytes } from "./position.ts";
 import { damaged, TRUNCATE } from "./tuple.ts";
 
@@ -23,6 +22,16 @@ export const segmentBytes = (segment: Segment): number => sizeOf(recordsOf(segme
 
 /** For a segment that nobody will read again. */
 export const freeSegment = (segment: Pick<Segment, "sections">): void => free(recordsOf(segment));
+
+/** Says which column each cell of a tuple belongs to. */
+export interface ColumnMapping {
+  /** By cell. An attnum of 0 marks a cell that was blanked. */
+  cells: { attnum: number; typeOid: number; identity: boolean }[];
+  /** Columns whose value the tuples may hold but do not prove. Those values are read from Postgres again. */
+  uncertain: number[];
+  /** By attnum, for enums whose labels may have been renamed since: the labels that they have now. */
+  labels?: Record<number, string[]>;
+}
 
 /**
  * One table's changes, in order. Each record is

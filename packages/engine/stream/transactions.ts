@@ -1,4 +1,5 @@
-/** Which transactions a reading could see. Ids are 64-bit, and fit a number. */
+import * as z from "zod/mini";
+/** Which transactions a query in Postgres could see. Ids are 64-bit, and fit a number. */
 export interface TransactionSnapshot {
   xmin: number;
   xmax: number;
@@ -21,11 +22,12 @@ export const sees = (snapshot: TransactionSnapshot, xid: number): boolean =>
 export const endedCount = ({ xmax, running }: TransactionSnapshot): number => xmax - running.size;
 
 /** A transaction in Postgres that has not ended. A prepared one has a `gid`, and no process. */
-export interface OpenTransaction {
-  pid: number | null;
-  gid: string | null;
-  database: string;
-}
+export const openTransaction = z.object({
+  pid: z.nullable(z.number()),
+  gid: z.nullable(z.string()),
+  database: z.string(),
+});
+export type OpenTransaction = z.infer<typeof openTransaction>;
 
 export const describeTransaction = ({ pid, gid, database }: OpenTransaction): string =>
   `${gid === null ? `the open transaction of process ${pid}` : `prepared transaction '${gid}'`} in database ${database}`;

@@ -1,7 +1,11 @@
 import { isDeepStrictEqual } from "node:util";
-import { withholds } from "../../features/withholding/column-rules.ts";
 import type { SourceTable } from "../catalog/catalog.ts";
-import { isKeyless, keyColumns, type Layout, type LayoutColumn, placeColumns, sortColumns } from "./layout.ts";
+import { hasKey } from "../catalog/catalog.ts";
+import type { ColumnPolicy } from "../catalog/observe-table.ts";
+import type { Reason } from "../catalog/reasons.ts";
+import { because } from "../catalog/reasons.ts";
+import type { Layout, LayoutColumn } from "./layout.ts";
+import { keyColumns, placeColumns, sortColumns } from "./layout.ts";
 import type { TypeRules } from "./wanted-layout.ts";
 
 export type Alteration =
@@ -19,33 +23,33 @@ export interface AlterPlan {
   /** What changed, in words. */
   changes: string[];
   /** Why the rows must be copied again, if they must. */
-  refresh: string[];
+  refresh: Reason[];
 }
 
 /**
  * Why the table cannot be altered into `wanted`. ClickHouse fixes the order of rows when it creates a table. And a
  * column whose values may not convert is refilled in a new table, so that readers keep the old values meanwhile.
  */
-export function whyRebuild(current: Layout, wanted: Layout, types: TypeRules): string | undefined {
+export function whyRebuild(current: Layout, wanted: Layout, types: TypeRules): Reason | undefined {
   const differ = (columnsOf: (layout: Layout) => LayoutColumn[]): boolean => {
     const [was, now] = [current, wanted].map((layout) =>
       columnsOf(layout).map(({ attnum, name, target }) => [attnum, name, target]),
     );
     return !isDeepStrictEqual(was, now);
   };
-  if (isKeyless(current) !== isKeyless(wanted)) return isKeyless(wanted) ? "it lost its key" : "it gained a key";
-  if (differ(keyColumns)) return "the key was renamed, retyped, reordered or redefined";
-  if (differ(sortColumns)) return "orderBy changed, or one of its columns was renamed or retyped";
+  if (hasKey(current) !== hasKey(wanted)) return because(hasKey(wanted) ? "key-gained" : "key-lost");
+  if (differ(keyColumns)) return because("key-changed");
+  if (differ(sortColumns)) return because("order-changed", "orderBy");
   if (current.partitionBy !== wanted.partitionBy || differ(placeColumns))
-    return "partitionBy changed, or one of its columns was renamed or retyped";
-  if (current.metadataPrefix !== wanted.metadataPrefix) return "metadataPrefix changed";
+    return because("order-changed", "partitionBy");
+  if (current.metadataPrefix !== wanted.metadataPrefix) return because("prefix-changed");
   const before = new Map(current.columns.map((column) => [column.attnum, column]));
   const relaxed = placeColumns(wanted).find(({ attnum, nullable }) => nullable && !before.get(attnum)?.nullable);
-  if (relaxed) return `column ${relaxed.name}, which orders or partitions the table, now allows NULL`;
+  if (relaxed) return because("order-nullable", relaxed.name);
   const retyped = wanted.columns.find(
     ({ attnum, target }) => !types.widens(before.get(attnum)?.target ?? target, target),
   );
-  return retyped && `column ${retyped.name} changed type`;
+  return retyped && because("column-retyped", retyped.name);
 }
 
 /** The name that a column has, or last had, in Postgres. */
@@ -56,11 +60,16 @@ export const sourceNameOf = ({ name, dropped }: LayoutColumn): string =>
  * The columns of `current` that Postgres has dropped and that are not withheld, out of the way of any column that has
  * taken their name.
  */
-export function droppedColumns(current: Layout, wanted: Layout, table: SourceTable): LayoutColumn[] {
+export function droppedColumns(
+  current: Layout,
+  wanted: Layout,
+  table: SourceTable,
+  policy: ColumnPolicy,
+): LayoutColumn[] {
   const present = new Set(table.columns.map((column) => column.attnum));
   const taken = new Set(wanted.columns.map((column) => column.name));
   return current.columns
-    .filter((column) => !present.has(column.attnum) && !withholds(table.withholding, sourceNameOf(column)))
+    .filter((column) => !present.has(column.attnum) && !policy.keepsOut(table.rules, sourceNameOf(column)))
     .map((column) => {
       const name = taken.has(column.name) ? `${column.name}__dropped_${column.attnum}` : column.name;
       return { ...column, name, dropped: true, nullable: true };
@@ -110,9 +119,8 @@ function added(
   }
   const omitted = converted && "omitted" in converted ? converted.omitted : undefined;
   plan.changes.push(`column ${column.name} added${omitted ? `; its default was omitted: ${omitted}` : ""}`);
-  if (omitted) plan.refresh.push(`the default of column ${column.name} was omitted: ${omitted}`);
-  else if (missing?.kind !== "null")
-    plan.refresh.push(`Postgres has no stored value for column ${column.name} in earlier rows`);
+  if (omitted) plan.refresh.push(because("default-omitted", column.name, omitted));
+  else if (missing?.kind !== "null") plan.refresh.push(because("default-unknown", column.name));
   return column;
 }
 
@@ -125,12 +133,13 @@ export function planAlter(
   wanted: Layout,
   table: SourceTable,
   defaults: ReadonlyMap<number, ConvertedDefault>,
+  policy: ColumnPolicy,
 ): AlterPlan {
   const plan: AlterPlan = { layout: { ...wanted, columns: [] }, steps: [], changes: [], refresh: [] };
   const remaining = new Map(current.columns.map((column) => [column.attnum, column]));
   const [removals, updates, renames] = [[] as Alteration[], [] as Alteration[], new Map<string, string>()];
 
-  for (const now of [...wanted.columns, ...droppedColumns(current, wanted, table)].sort(
+  for (const now of [...wanted.columns, ...droppedColumns(current, wanted, table, policy)].sort(
     (a, b) => a.attnum - b.attnum,
   )) {
     const was = remaining.get(now.attnum);
@@ -148,7 +157,7 @@ export function planAlter(
         plan.changes.push(`column ${now.name} changed type; it is ${now.target} in ClickHouse`);
       // With the same source type, a new target comes from an override, and the old one may have lost digits.
       if (!printsAlike(was, now) || (retyped && isDeepStrictEqual(was.source, now.source)))
-        plan.refresh.push(`column ${now.name} changed type`);
+        plan.refresh.push(because("column-retyped", now.name));
       if (was.name !== now.name) renames.set(was.name, now.name);
       if (retyped || column.nullable !== was.nullable) updates.push({ kind: "modify", column });
     } else updates.push({ kind: "add", column });

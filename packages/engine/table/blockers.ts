@@ -1,161 +1,165 @@
-// What a table's phase and health mean to batch-sync, the copy function, `status` and the metrics.
+// The one answer to why a table waits. Its state, its freshness, the gauges, and whether batch-sync has work to do all
+// follow from the list of its blockers.
 
-import type { RowRange } from "../../features/retention/ranges.ts";
-import { isStale } from "../../modes/reload/state.ts";
-import type { Settings } from "../../settings/schema.ts";
 import type { Workload } from "../stream/checkpoints.ts";
-import type { Position } from "../stream/position.ts";
 import { describeTransaction } from "../stream/transactions.ts";
-import type { CopyProgress, RetryState } from "./backfill.ts";
-import { isCurrent, staleSinceMs } from "./freshness.ts";
-import { copiesOf, refreshNeedOf, runningCopiesOf, type TableState, targetOf } from "./table-state.ts";
-import { needsAltering, needsPlacing, type TargetTable } from "./target-table.ts";
-
-export type StateName =
-  "waiting" | "streaming" | "copying" | "catching-up" | "paused" | "needs-refresh" | "incomplete" | "stale" | "stopped";
-
-/** The progress of copies, by job id. */
-export type Copies = ReadonlyMap<string, CopyProgress>;
-
-export const isPaused = ({ health }: TableState): boolean => health.kind === "paused";
-
-/** A table is held up by its own changes, or by a copy that fails. */
-export const retryOf = (replica: TableState, copies: Copies): RetryState | undefined =>
-  replica.health.kind === "ok"
-    ? copiesOf(replica)
-        .map((job) => copies.get(job.id)?.retry)
-        .find(Boolean)
-    : replica.health.retry;
-
-/** The table that streamed changes go to, if they go anywhere. */
-export const changeTargetOf = (replica: TableState): TargetTable | undefined =>
-  replica.phase.kind === "needs-rebuild" ? undefined : targetOf(replica);
-
-/** Whether a copy that has yet to start will read every row anyway. */
-export const awaitsWholeCopy = ({ phase }: TableState): boolean => phase.kind === "copying" && !phase.copy.version;
-
-/** Retained rows that a refresh could not tell from stale ones. They make it wait until it is asked for. */
-export const rowsAtRisk = ({ retained, releasing }: TableState): RowRange | undefined =>
-  releasing ? undefined : retained.find(({ exact }) => !exact);
-
-/** Whether it needs a refresh that may start without anyone being asked. */
-export function isDueForRefresh(replica: TableState, refresh: Settings["refresh"]): boolean {
-  const need = refreshNeedOf(replica);
-  return need !== undefined && (need.approved || refresh === "auto") && !rowsAtRisk(replica);
+import type { ProgressById, RetryState } from "./backfill.ts";
+import type { Blocker, StateName, StepContext, TableContext } from "./hooks.ts";
+import { hooksFor, modeOf, STATE_NAMES } from "./hooks.ts";
+import type { Freshness, TableState } from "./table-state.ts";
+import { backfillsIn, backfillsUnderWay, changeTargetOf, staleSinceMs, wantedBackfillOf } from "./table-state.ts";
+import type { Operation, TargetTable } from "./target-table.ts";
+/** Whether it wants a backfill that may start without anyone being asked. */
+export function isDueForBackfill(table: TableState, context: TableContext): boolean {
+  const wanted = wantedBackfillOf(table);
+  if (!wanted || table.stopped) return false;
+  return (wanted.stage.approved || context.settings.refresh === "auto") && !holdOn(table, context);
 }
 
-/** Whether something can still be done for it, apart from new changes and from copies that keep failing. */
-function hasWork(replica: TableState): boolean {
-  const [target, jobs] = [targetOf(replica), copiesOf(replica)];
-  if (!target) return false;
-  if (replica.parked || needsAltering(target)) return true;
-  if (replica.phase.kind === "needs-rebuild" || replica.phase.kind === "stopped") return false;
-  if (jobs.length > 0) return jobs.some((job) => !job.failing);
-  // A table that is not full may have to wait for its name, and no copy is filling this one.
-  return replica.discards.length > 0 || (target.filled && needsPlacing(target) && !target.blocked);
+const holdOn = (table: TableState, { extensions }: TableContext): string | undefined =>
+  hooksFor(extensions, table)
+    .map((hooks) => hooks.holdsBackfill?.(table))
+    .find(Boolean);
+
+const failed = (retry: RetryState): Blocker => ({
+  state: "paused",
+  waitsFor: `a retry after ${retry.problem.code}`,
+  retry,
+});
+
+function wantedBlockers(table: TableState, context: TableContext): Blocker[] {
+  const wanted = wantedBackfillOf(table);
+  if (!wanted || table.stopped) return [];
+  const hold = holdOn(table, context);
+  return [
+    {
+      state: wanted.routine && !hold ? "copying" : "needs-refresh",
+      waitsFor: hold ? `a refresh to be asked for, since ${hold}` : "a refresh",
+      busy: isDueForBackfill(table, context),
+    },
+  ];
 }
 
-/** Whether batch-sync has something to do for it, other than to apply new changes or to retry. */
-export const isBusy = (replica: TableState, refresh: Settings["refresh"]): boolean =>
-  replica.health.kind === "ok" && (hasWork(replica) || isDueForRefresh(replica, refresh));
+/** Without `progress`, it goes by what batch-sync has last heard from the copy function. */
+function backfillBlockers(table: TableState, progress?: ProgressById): Blocker[] {
+  const backfills = backfillsUnderWay(table);
+  if (backfills.length === 0) return [];
+  const running = backfillsIn(table, "running");
+  const reports = running.map(({ id }) => progress?.get(id));
+  const writers = reports.flatMap((report) => report?.writers ?? []);
+  const failing = running.filter(({ stage }) => stage.failing);
+  const failures: Blocker[] = progress
+    ? reports.flatMap((report) => (report?.retry ? failed(report.retry) : []))
+    : failing.map(() => ({ state: "paused", waitsFor: "a retry of its copy" }));
+  const next = reports.some((report) => !report?.endedAt)
+    ? "its copy"
+    : "the next batch, which starts or ends its copy";
+  const waitsFor = writers.length > 0 ? `the end of ${writers.map(describeTransaction).join(", and of ")}` : next;
+  return [...failures, { state: "copying", waitsFor, busy: failing.length < backfills.length }];
+}
 
-export function stateOf(replica: TableState, copies: Copies): StateName {
-  const { phase } = replica;
-  if (phase.kind === "stopped") return "stopped";
-  if (retryOf(replica, copies)) return "paused";
-  switch (phase.kind) {
-    case "new":
-      return "waiting";
-    case "needs-refresh":
-    case "needs-rebuild":
-      return countsAsNeedingRefresh(replica) ? "needs-refresh" : "copying";
-    case "copying":
-      return "copying";
-    case "streaming":
-      if (phase.partitionCopies.length > 0) return "copying";
-      if (hasWork(replica)) return "catching-up";
-      if (replica.missingRows) return "incomplete";
-      if (isStale(replica)) return "stale";
-      return isCurrent(replica) ? "streaming" : "waiting";
+function operationBlocker(table: TableState, { currentName, filled }: TargetTable, operation: Operation): Blocker {
+  const work = (waitsFor: string): Blocker => ({ state: "catching-up", waitsFor, busy: true });
+  switch (operation.kind) {
+    case "create":
+      return { state: "catching-up", waitsFor: "its table to be created" };
+    case "rename": {
+      // One that is not full may have to wait for its name, and filling it is the work of others.
+      if (filled && !operation.blocked && !table.stopped && changeTargetOf(table))
+        return work("its name in ClickHouse");
+      const until = `until then it is named ${currentName} in ClickHouse, not ${table.targetName}`;
+      return { state: "waiting", waitsFor: `another table to be ready; ${until}` };
+    }
+    case "alter":
+      return work("an ALTER in ClickHouse");
+    case "take-over":
+      return work("what only its earlier table holds to be carried over");
+    case "task":
+    case "sweep":
+      return work("ClickHouse to delete old rows");
   }
 }
 
-const countsAsPaused = (replica: TableState): boolean =>
-  replica.health.kind !== "ok" ||
-  copiesOf(replica).some((job) => job.failing) ||
-  (replica.phase.kind === "stopped" && replica.phase.stillSelected);
-
-function nextTryMs(replica: TableState): number | undefined {
-  if (replica.health.kind !== "ok") return replica.health.retry.retryAtMs;
-  return replica.phase.kind === "streaming" && isStale(replica) ? replica.keyless?.restUntilMs : undefined;
+/** The one that matters most comes first. With none, the table is equal to Postgres as of the last batch. */
+export function blockersOf(table: TableState, context: TableContext, progress?: ProgressById): Blocker[] {
+  const { target, stopped, health, parked, missingRows } = table;
+  const blockers: Blocker[] = [];
+  if (stopped) blockers.push({ state: "stopped", waitsFor: `being replicated again; ${stopped.reason}` });
+  if (health.kind !== "ok") blockers.push(failed(health.retry));
+  if (!target) blockers.push({ state: "waiting", waitsFor: "its first batch" });
+  blockers.push(...wantedBlockers(table, context), ...backfillBlockers(table, progress));
+  if (parked) blockers.push({ state: "catching-up", waitsFor: "its parked changes to be applied", busy: true });
+  if (target) blockers.push(...target.pending.map((operation) => operationBlocker(table, target, operation)));
+  if (!stopped) blockers.push(...hooksFor(context.extensions, table).flatMap((hooks) => hooks.blockers?.(table) ?? []));
+  if (missingRows) blockers.push({ state: "incomplete", waitsFor: `rows that are out of reach: ${missingRows}` });
+  return blockers.sort((a, b) => STATE_NAMES.indexOf(a.state) - STATE_NAMES.indexOf(b.state));
 }
 
-/** A routine reload is no cause for alarm, unless it waits to be asked for. */
-const countsAsNeedingRefresh = (replica: TableState): boolean =>
-  refreshNeedOf(replica) !== undefined && (!refreshNeedOf(replica)?.reload || rowsAtRisk(replica) !== undefined);
+/** What a table's blockers come to. */
+export interface Condition {
+  state: StateName;
+  waitsFor?: string;
+  retry?: RetryState;
+  /** Whether batch-sync has something to do for it, other than to apply new changes or to retry. */
+  busy: boolean;
+  dueAtMs?: number;
+  /** Whether it counts towards the alarm for paused tables, and that for refreshes. */
+  paused: boolean;
+  needsRefresh: boolean;
+}
 
-/** Tables that are not active add nothing to it, so they may be left out. */
-export function workloadOf(replicas: TableState[], refresh: Settings["refresh"]): Workload {
-  const earliest = (times: number[]): number | undefined =>
-    times.length > 0 ? times.reduce((a, b) => Math.min(a, b)) : undefined;
+const earliest = (times: (number | undefined)[]): number | undefined =>
+  times.reduce((a, b) => (a === undefined || (b !== undefined && b < a) ? b : a), undefined);
+
+export function conditionOf(table: TableState, context: TableContext, progress?: ProgressById): Condition {
+  const [blockers, { health, stopped }] = [blockersOf(table, context, progress), table];
+  const has = (wanted: StateName): boolean => blockers.some(({ state }) => state === wanted);
   return {
-    busy: replicas.some((replica) => isBusy(replica, refresh)),
-    copying: replicas.some((replica) => runningCopiesOf(replica).length > 0),
-    retryAtMs: earliest(replicas.flatMap((replica) => nextTryMs(replica) ?? [])),
-    staleSinceMs: earliest(replicas.flatMap((replica) => staleSinceMs(replica) ?? [])),
-    pausedTables: replicas.filter(countsAsPaused).length,
-    refreshesNeeded: replicas.filter(countsAsNeedingRefresh).length,
+    state: blockers[0]?.state ?? "streaming",
+    waitsFor: stopped?.stillSelected === false ? undefined : blockers[0]?.waitsFor,
+    retry: blockers.find(({ retry }) => retry)?.retry,
+    busy: health.kind === "ok" && blockers.some(({ busy }) => busy),
+    dueAtMs: health.kind === "ok" ? earliest(blockers.map(({ dueAtMs }) => dueAtMs)) : health.retry.retryAtMs,
+    paused: has("paused") || stopped?.stillSelected === true,
+    needsRefresh: has("needs-refresh"),
   };
 }
 
-/** Enough of a replica to tell whether it must be loaded. */
-export interface TableSummary {
-  revision: Position;
-  /** Every run loads the active tables. It loads the others only when a change or the catalog concerns them. */
-  activity: "active" | "streaming" | "stopped";
-  keyless?: true;
+/** Tables that are not active add nothing to it, so they may be left out. */
+export function workloadOf(tables: TableState[], context: TableContext): Workload {
+  const conditions = tables.map((table) => conditionOf(table, context));
+  return {
+    busy: conditions.some(({ busy }) => busy),
+    copying: tables.some((table) => backfillsIn(table, "running").length > 0),
+    retryAtMs: earliest(conditions.map(({ dueAtMs }) => dueAtMs)),
+    staleSinceMs: earliest(tables.map(staleSinceMs)),
+    pausedTables: conditions.filter(({ paused }) => paused).length,
+    refreshesNeeded: conditions.filter(({ needsRefresh }) => needsRefresh).length,
+  };
 }
 
-export function summarizeTable(replica: TableState): TableSummary {
-  const { phase, revision } = replica;
-  const keyless = replica.keyless && true;
-  if (phase.kind !== "streaming" && phase.kind !== "stopped") return { revision, keyless, activity: "active" };
-  const active =
-    countsAsPaused(replica) ||
-    hasWork(replica) ||
-    phase.target.pendingNames.length > 0 ||
-    staleSinceMs(replica) !== undefined;
-  return { revision, keyless, activity: active ? "active" : phase.kind };
+export const isCurrent = (table: TableState, context: TableContext): boolean => blockersOf(table, context).length === 0;
+
+/** For a table that is current. `streamTimeMs` is the source's time at batch-sync's cursor. */
+function completeToMs(table: TableState, { extensions }: TableContext, streamTimeMs: number): number {
+  const mode = modeOf(extensions, table);
+  return Math.min(streamTimeMs, Math.max(streamTimeMs - mode.lateMs, mode.loadedAtMs?.(table) ?? 0));
 }
 
-export const withActivity = (
-  summaries: ReadonlyMap<number, TableSummary>,
-  wanted: TableSummary["activity"],
-): number[] => [...summaries].flatMap(([oid, { activity }]) => (activity === wanted ? [oid] : []));
+/** The freshness after a step. */
+export function nextFreshness(table: TableState, context: StepContext): Freshness {
+  const { freshness, missingRows } = table;
+  if (isCurrent(table, context)) return { kind: "current" };
+  if (freshness.kind === "current")
+    return { kind: "behind", sinceMs: completeToMs(table, context, context.streamTimeMs) };
+  // A table that is stale again by the end of each backfill still gets fresher with each.
+  const loadedMs = missingRows ? undefined : modeOf(context.extensions, table).loadedAtMs?.(table);
+  const isFresher = loadedMs !== undefined && (freshness.kind === "empty" || loadedMs > freshness.sinceMs);
+  return isFresher ? { kind: "behind", sinceMs: loadedMs } : freshness;
+}
 
-/** In words, the first thing that keeps a table from being as fresh as the stream. */
-export function waitsFor(replica: TableState, copies: Copies): string | undefined {
-  const { phase, targetName } = replica;
-  if (phase.kind === "stopped") return phase.stillSelected ? `being replicated again; ${phase.reason}` : undefined;
-  const retry = retryOf(replica, copies);
-  if (retry) return `a retry after ${retry.problem.code}`;
-  if (phase.kind === "new") return "its first batch";
-  if ("need" in phase) {
-    const atRisk = rowsAtRisk(replica);
-    return atRisk ? `a refresh to be asked for, since it will delete retained rows: ${atRisk.note}` : "a refresh";
-  }
-  const jobs = copiesOf(replica);
-  const writers = jobs.flatMap(({ id }) => copies.get(id)?.writers ?? []);
-  if (writers.length > 0) return `the end of ${writers.map(describeTransaction).join(", and of ")}`;
-  if (jobs.some(({ id, version }) => version && !copies.get(id)?.endedAt)) return "its copy";
-  if (jobs.length > 0) return "the next batch, which starts or ends its copy";
-  if (replica.parked) return "its parked changes to be applied";
-  if (phase.target.pendingAlters.length > 0) return "an ALTER in ClickHouse";
-  if (!phase.target.filled && replica.retained.length > 0) return "its retained rows to be carried over";
-  if (needsAltering(phase.target) || replica.discards.length > 0) return "ClickHouse to delete old rows";
-  if (phase.target.currentName !== targetName)
-    return `another table to be ready; until then it is named ${phase.target.currentName} in ClickHouse, not ${targetName}`;
-  if (replica.keyless && isStale(replica))
-    return `its next reload, which the budget on the source allows at ${new Date(replica.keyless.restUntilMs).toISOString()}`;
-  return replica.missingRows && `rows that are out of reach: ${replica.missingRows}`;
+/** Null if it has never been complete, or if that is not known. */
+export function syncedToMs(table: TableState, context: TableContext, streamTimeMs: number): number | null {
+  if (isCurrent(table, context)) return completeToMs(table, context, streamTimeMs);
+  return table.freshness.kind === "behind" ? table.freshness.sinceMs : null;
 }

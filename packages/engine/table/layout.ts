@@ -1,44 +1,43 @@
-/** A Postgres type, reduced to what decides how its values are read. Domains are already resolved. */
-export interface ValueType {
-  /** `pg_type.typname` for a built-in type; else "hstore", "vector", "enum" or "other". For an array, its element's. */
-  base: string;
-  /** The modifier that applies to `base`, or -1. */
-  typmod: number;
-  /** Set for an array: the character between its elements. */
-  delimiter?: string;
-}
+// The columns and the order of one ClickHouse table.
+
+import * as z from "zod/mini";
+import { numbers } from "../../common/stored.ts";
+import { hasKey, valueType } from "../catalog/catalog.ts";
 
 /** How one column's values get from Postgres into ClickHouse. */
-export interface ColumnFormat {
-  source: ValueType;
+const columnFormat = z.object({
+  source: valueType,
   /** The ClickHouse type, without the `Nullable` that `nullable` adds. Arrays ignore `nullable`. */
-  target: string;
-  nullable: boolean;
-}
+  target: z.string(),
+  nullable: z.boolean(),
+});
+export type ColumnFormat = z.infer<typeof columnFormat>;
 
-export interface LayoutColumn extends ColumnFormat {
-  attnum: number;
+const layoutColumn = z.extend(columnFormat, {
+  attnum: z.number(),
   /** The name in ClickHouse. It is also the name in Postgres unless the column was dropped. */
-  name: string;
+  name: z.string(),
   /** The declared type in Postgres. */
-  typeOid: number;
-  dropped: boolean;
+  typeOid: z.number(),
+  dropped: z.boolean(),
   /** What rows older than the column read: as Postgres prints it, and as a ClickHouse literal. */
-  missingValue?: { text: string; literal: string };
-}
+  missingValue: z.optional(z.object({ text: z.string(), literal: z.string() })),
+});
+export type LayoutColumn = z.infer<typeof layoutColumn>;
 
-/** The shape of one ClickHouse table, apart from the metadata columns. */
-export interface Layout {
-  columns: LayoutColumn[];
+/** It leaves out the metadata columns. */
+export const storedLayout = z.object({
+  columns: z.array(layoutColumn),
   /** Attnums of the key, in sorting order. With none, a row is known by its version and its row id. */
-  key: number[];
+  key: numbers,
   /** Attnums of the sort key, if it has columns beside the key's. */
-  sortKey?: number[];
+  sortKey: z.optional(numbers),
   /** A ClickHouse expression, and the attnums of the columns outside the key that it reads, if there are any. */
-  partitionBy?: string;
-  partitionColumns?: number[];
-  metadataPrefix: string;
-}
+  partitionBy: z.optional(z.string()),
+  partitionColumns: z.optional(numbers),
+  metadataPrefix: z.string(),
+});
+export type Layout = z.infer<typeof storedLayout>;
 
 export interface MetadataNames {
   version: string;
@@ -58,12 +57,10 @@ export const metadataNames = (prefix: string): MetadataNames => ({
   rowId: `${prefix}_row_id`,
 });
 
-export const isKeyless = ({ key }: Pick<Layout, "key">): boolean => key.length === 0;
-
 /** The names of the metadata columns that a table has. */
 export function metadataColumns(layout: Pick<Layout, "key" | "metadataPrefix">): string[] {
   const { version, isDeleted, syncedAt, rowId } = metadataNames(layout.metadataPrefix);
-  return [version, isDeleted, syncedAt, ...(isKeyless(layout) ? [rowId] : [])];
+  return [version, isDeleted, syncedAt, ...(!hasKey(layout) ? [rowId] : [])];
 }
 
 const columnsAt = ({ columns }: Layout, attnums: number[]): LayoutColumn[] =>
@@ -79,7 +76,7 @@ export const sortColumns = (layout: Layout): LayoutColumn[] => columnsAt(layout,
 /** All that the ClickHouse table is ordered by. */
 export function orderColumns(layout: Layout): Pick<LayoutColumn, "name" | "target" | "nullable">[] {
   const { version, rowId } = metadataNames(layout.metadataPrefix);
-  const identity = isKeyless(layout) ? [version, rowId] : [];
+  const identity = !hasKey(layout) ? [version, rowId] : [];
   return [...sortColumns(layout), ...identity.map((name) => ({ name, target: "UInt128", nullable: false }))];
 }
 
@@ -89,10 +86,22 @@ export const placeColumns = (layout: Layout): LayoutColumn[] =>
 
 /** Whether an update can give a row another place though its key stays. */
 export const rowsCanMove = (layout: Layout): boolean =>
-  !isKeyless(layout) && Boolean(layout.sortKey ?? layout.partitionColumns);
+  hasKey(layout) && Boolean(layout.sortKey ?? layout.partitionColumns);
 
 /** The columns that a tombstone fills with the time of the delete. Left at zero, they would have a TTL expire it at once. */
 export const timeColumns = ({ columns }: Layout): LayoutColumn[] =>
   columns.filter(({ target }) => target.startsWith("Date"));
 
 export const liveColumns = (layout: Layout): LayoutColumn[] => layout.columns.filter((column) => !column.dropped);
+
+/** The new name of each column that two layouts share, metadata columns included, by its old name. */
+export function renamesBetween(from: Layout, to: Layout): Map<string, string> {
+  const names = new Map(to.columns.map(({ attnum, name }) => [attnum, name]));
+  const metadata = metadataColumns(to);
+  return new Map([
+    ...from.columns.flatMap(({ attnum, name }) =>
+      names.has(attnum) ? [[name, names.get(attnum) as string] as const] : [],
+    ),
+    ...metadataColumns(from).flatMap((name, place) => (metadata[place] ? [[name, metadata[place]] as const] : [])),
+  ]);
+}

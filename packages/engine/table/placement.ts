@@ -1,5 +1,8 @@
 import type { Problem } from "../../common/errors.ts";
-import { type TableState, targetOf } from "./table-state.ts";
+import { hasKey } from "../catalog/catalog.ts";
+import type { TableState } from "./table-state.ts";
+import type { TargetTable } from "./target-table.ts";
+import { pendingOf } from "./target-table.ts";
 
 export interface ExistingTable {
   name: string;
@@ -21,6 +24,10 @@ const SCRATCH_PREFIX = "_walhouse_";
 export const scratchName = (id: string): string => SCRATCH_PREFIX + id;
 export const isScratch = (name: string): boolean => name.startsWith(SCRATCH_PREFIX);
 
+/** The names that a table has, or may have got since walhouse last looked. */
+const namesOf = (target: TargetTable | undefined): string[] =>
+  target ? [target.currentName, ...pendingOf(target, "rename").flatMap(({ names }) => names)] : [];
+
 export const foreignTable = (name: string): Problem => ({
   code: "TARGET_FOREIGN",
   message: `ClickHouse already has a table ${name} that this pipe did not create, or cannot prove that it did`,
@@ -37,36 +44,39 @@ export class Placement {
   readonly #ownNames = new Set<string>();
   /** Names that a table will take once it is full. */
   readonly #awaited: Set<string>;
-  /** By UUID, the replicas that are not stopped. */
+  /** By UUID, the tables that are not stopped. */
   readonly #owners = new Map<string, TableState>();
-  /** The UUIDs of all replicas' tables, or the name of one that is being created. */
+  /** The UUIDs of all tables in the state, or the name of one that is being created. */
   readonly #needed = new Set<string>();
 
   /** `reserved` are the names of tables that are selected but left out. */
-  constructor(replicas: TableState[], existing: ExistingTable[], reserved: string[]) {
+  constructor(states: TableState[], existing: ExistingTable[], reserved: string[]) {
     this.#awaited = new Set(reserved);
     for (const table of existing) this.#add(table);
-    for (const replica of replicas) {
-      const target = targetOf(replica);
+    for (const state of states) {
+      const { target } = state;
       if (!target) continue;
-      for (const name of [target.currentName, ...target.pendingNames]) this.#ownNames.add(name);
+      for (const name of namesOf(target)) this.#ownNames.add(name);
       this.#needed.add(target.uuid ?? target.currentName);
-      if (replica.phase.kind === "stopped") continue;
+      if (state.stopped) continue;
       if (target.predecessor && !target.filled) this.#needed.add(target.predecessor.uuid);
-      if (target.uuid) this.#owners.set(target.uuid, replica);
-      if (!target.filled) this.#awaited.add(replica.targetName);
+      if (target.uuid) this.#owners.set(target.uuid, state);
+      if (!target.filled) this.#awaited.add(state.targetName);
     }
-    for (const replica of replicas) this.#vouchFor(replica);
+    for (const state of states) this.#vouchFor(state);
   }
 
   /**
    * The next step for one table. Unless a late worker's rename is `expected`, a name that walhouse does not know is
    * taken for someone's own doing, and left alone. `spareId` names a scratch table, should one be needed.
    */
-  nextMove(replica: TableState, expected: boolean, spareId: string): Move {
-    const [target, to, stopped] = [targetOf(replica), replica.targetName, replica.phase.kind === "stopped"];
+  nextMove(state: TableState, expected: boolean, spareId: string): Move {
+    const [target, to, stopped] = [state.target, state.targetName, state.stopped];
     const from = this.#byUuid.get(target?.uuid ?? "")?.name;
-    if (from === undefined || !(from === to || expected || isScratch(from) || this.#ownNames.has(from)))
+    if (
+      from === undefined ||
+      !(from === to || (expected && !stopped) || isScratch(from) || this.#isWhereLeft(state, from))
+    )
       return {
         kind: "refuse",
         problem: { code: "TARGET_CHANGED", message: `ClickHouse table ${target?.currentName} was dropped or renamed` },
@@ -79,8 +89,9 @@ export class Placement {
     if (from === to || (stopped && !isScratch(from))) return stay;
 
     const holder = this.#byName.get(to);
-    // Readers of the old name keep this table until its successor is full. One with no key may have duplicates until then.
-    const waits = this.#awaited.has(from) || (replica.keyless !== undefined && !target?.filled);
+    // Readers of the old name keep this table until its successor is full. With no key, a table may hold
+    // duplicates until it is full itself.
+    const waits = this.#awaited.has(from) || (target?.filled === false && !hasKey(target.layout));
     if (!holder) return waits ? stay : { kind: "rename", from, to };
     if (!holder.ours) return { kind: "refuse", problem: foreignTable(to) };
     const owner = this.#owners.get(holder.uuid);
@@ -117,7 +128,7 @@ export class Placement {
     return holder?.ours && !this.#owners.has(holder.uuid) ? holder : undefined;
   }
 
-  /** The names of scratch tables that no replica needs. */
+  /** The names of scratch tables that the state does not need. */
   get leftovers(): string[] {
     return this.existing
       .filter(({ name, uuid, ours }) => ours && isScratch(name) && !this.#needed.has(uuid) && !this.#needed.has(name))
@@ -125,17 +136,17 @@ export class Placement {
   }
 
   /** A table may lack its seal just after a move. The state then proves it, by its UUID and the name that it has. */
-  #vouchFor(replica: TableState): void {
-    const target = targetOf(replica);
+  #vouchFor(state: TableState): void {
+    const { target } = state;
     const table = this.#byUuid.get(target?.uuid ?? "");
-    if (table && this.#isWhereLeft(replica, table.name)) this.#add({ ...table, ours: true });
+    if (table && this.#isWhereLeft(state, table.name)) this.#add({ ...table, ours: true });
     const replaced = this.#byUuid.get(target?.predecessor?.uuid ?? "");
-    if (replaced?.name === replica.targetName) this.#add({ ...replaced, ours: true });
+    if (replaced?.name === state.targetName) this.#add({ ...replaced, ours: true });
   }
 
-  /** Tables that trade names pass through each other's. */
-  #isWhereLeft(replica: TableState, name: string): boolean {
-    return replica.phase.kind === "stopped" ? name === targetOf(replica)?.currentName : this.#ownNames.has(name);
+  /** Tables that trade names pass through each other's. A stopped one takes no part in that. */
+  #isWhereLeft(state: TableState, name: string): boolean {
+    return state.stopped ? namesOf(state.target).includes(name) : this.#ownNames.has(name);
   }
 
   #add(table: ExistingTable): void {

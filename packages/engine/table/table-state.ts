@@ -1,125 +1,127 @@
-import type { Partition, RowRange } from "../../features/retention/ranges.ts";
-import type { KeylessState } from "../../modes/reload/state.ts";
-import type { TableName } from "../../settings/table-names.ts";
-import { ORIGIN, type Position } from "../stream/position.ts";
-import type { RetryState, UnfitCounts } from "./backfill.ts";
-import type { Freshness } from "./freshness.ts";
+// All that batch-sync knows about one Postgres table. Only `step` makes a new state from it.
+
+import * as z from "zod/mini";
+import { strings } from "../../common/stored.ts";
+import type { SourceTable } from "../catalog/catalog.ts";
+import { partition } from "../catalog/catalog.ts";
+import { ORIGIN, storedPosition } from "../stream/position.ts";
+import type { Backfill, BackfillIn, Stage } from "./backfill.ts";
+import { isIn, isWhole, retryState, storedBackfill, unfitCounts } from "./backfill.ts";
 import type { TargetTable } from "./target-table.ts";
+import { targetTable } from "./target-table.ts";
 
-export interface CopyJob {
-  id: string;
-  /** The partitions to copy. Without them it is the whole table, and older rows are swept out at the end. */
-  leaves?: number[];
-  /** It starts once the stream has come this far. */
-  notBefore: Position;
-  /** Set once it has started. It is the version of its rows: where the stream stood then. */
-  version?: Position;
-  /** It reads only once every transaction that began before this one, and that wrote to the table, has ended. */
-  afterXid?: number;
-  /** Whether the copy function last reported a failure. */
-  failing: boolean;
-}
+/** Up to when, by the source's clock, readers of a table's name see all its changes. */
+const freshness = z.discriminatedUnion("kind", [
+  /** As far as batch-sync has come. */
+  z.object({ kind: z.literal("current") }),
+  z.object({ kind: z.literal("behind"), sinceMs: z.number() }),
+  /** It has never been complete. */
+  z.object({ kind: z.literal("empty"), sinceMs: z.number() }),
+]);
+export type Freshness = z.infer<typeof freshness>;
 
-export interface RefreshNeed {
-  reason: string;
-  /** Whether it may start under manual refreshes too: it was asked for, or it takes the place of a copy under way. */
-  approved: boolean;
-  /** Set if it is only the routine reload of a table with no key. */
-  reload?: true;
-}
+const historyEntry = z.object({ at: z.string(), changes: strings, ddl: strings, refresh: z.optional(z.string()) });
+export type HistoryEntry = z.infer<typeof historyEntry>;
 
-/** Where a table stands in its lifecycle. docs/architecture.md has the diagram. */
-export type Phase =
-  /** It has no table in ClickHouse yet. */
-  | { kind: "new" }
-  /** All its rows are being copied, beside the stream. */
-  | { kind: "copying"; target: TargetTable; copy: CopyJob; partitionCopies: CopyJob[] }
-  | { kind: "streaming"; target: TargetTable; partitionCopies: CopyJob[] }
-  /** It takes changes, but its earlier rows may be wrong. */
-  | { kind: "needs-refresh"; target: TargetTable; need: RefreshNeed; partitionCopies: CopyJob[] }
-  /** Its ClickHouse table cannot be altered to fit, and takes no more changes. */
-  | { kind: "needs-rebuild"; target: TargetTable; need: RefreshNeed }
-  /** It is replicated no more. `stillSelected` says that the settings ask for a table of its name all the same. */
-  | { kind: "stopped"; target: TargetTable; reason: string; stillSelected: boolean };
-
-/** A paused table is left alone, and its changes are parked. A retrying one is worked on, but has yet to succeed. */
-export type Health = { kind: "ok" } | { kind: "paused" | "retrying"; retry: RetryState };
-
-export interface HistoryEntry {
-  at: string;
-  changes: string[];
-  ddl: string[];
-  refresh?: string;
-}
-
-/** All that batch-sync knows about one Postgres table. Only `step` makes a new one from it. */
-export interface TableState {
-  readonly oid: number;
-  readonly source: TableName & { partitioned: boolean };
-  readonly targetName: string;
-  readonly phase: Phase;
-  readonly health: Health;
+export const tableState = z.object({
+  oid: z.number(),
+  source: z.object({ schema: z.string(), name: z.string(), partitioned: z.boolean() }),
+  mode: z.string(),
+  targetName: z.string(),
+  /** Undefined until its first batch. */
+  target: z.optional(targetTable),
+  /** Set if it is replicated no more. `stillSelected` says that the settings ask for a table of its name all the same. */
+  stopped: z.optional(z.object({ reason: z.string(), stillSelected: z.boolean() })),
+  /** At most one is of all rows. */
+  backfills: z.array(storedBackfill),
+  /** A paused table is left alone, and its changes are parked. A retrying one is worked on, but has yet to succeed. */
+  health: z.discriminatedUnion("kind", [
+    z.object({ kind: z.literal("ok") }),
+    z.object({ kind: z.enum(["paused", "retrying"]), retry: retryState }),
+  ]),
   /** The revision of the catalog that it follows, and the partitions that the table had then. */
-  readonly revision: Position;
-  readonly leaves: Partition[];
-  /** Changes below this version are covered by a copy or a TRUNCATE. */
-  readonly floor: Position;
+  revision: storedPosition,
+  partitions: z.array(partition),
+  /** Changes below this version are covered by a backfill or a TRUNCATE. */
+  minVersion: storedPosition,
   /** The stretch of its changes that waits in the blob store. */
-  readonly parked?: { from: Position; to: Position };
+  parked: z.optional(z.object({ from: storedPosition, to: storedPosition })),
   /** The last refresh request that was taken up. */
-  readonly request?: string;
-  readonly freshness: Freshness;
+  request: z.optional(z.string()),
+  freshness,
   /** Why the table has rows that are not replicated. */
-  readonly missingRows?: string;
-  readonly keyless?: KeylessState;
-  /** The rows that only ClickHouse holds. They stay until someone asks for a refresh. */
-  readonly retained: RowRange[];
-  /** Set from such a request until its copy starts. */
-  readonly releasing: boolean;
-  /** Rows that have left Postgres with no message in the stream, and are to be deleted. */
-  readonly discards: RowRange[];
-  /** Since the last refresh began. */
-  readonly unfit: UnfitCounts;
-  readonly history: HistoryEntry[];
-}
-
-type Named = Pick<TableState, "oid" | "targetName"> & TableState["source"];
+  missingRows: z.optional(z.string()),
+  /** Since the last backfill of all rows was queued. */
+  unfit: unfitCounts,
+  /** Its latest schema changes and backfills, for `status`. */
+  log: z.array(historyEntry),
+  /** What modes and features keep, each under its own name and with its own schema. */
+  extensions: z.record(z.string(), z.unknown()),
+});
+export type TableState = Readonly<z.infer<typeof tableState>>;
 
 export const newTableState = (
-  { oid, schema, name, partitioned, targetName }: Named,
-  freshness: Freshness,
+  { oid, schema, name, partitioned, mode, targetName }: SourceTable,
+  since: Freshness,
 ): TableState => ({
   oid,
   source: { schema, name, partitioned },
+  mode,
   targetName,
-  phase: { kind: "new" },
+  backfills: [],
   health: { kind: "ok" },
   revision: ORIGIN,
-  leaves: [],
-  floor: ORIGIN,
-  freshness,
-  retained: [],
-  releasing: false,
-  discards: [],
+  partitions: [],
+  minVersion: ORIGIN,
+  freshness: since,
   unfit: {},
-  history: [],
+  log: [],
+  extensions: {},
 });
 
-export const targetOf = ({ phase }: TableState): TargetTable | undefined =>
-  "target" in phase ? phase.target : undefined;
+export const isPaused = ({ health }: TableState): boolean => health.kind === "paused";
 
-export const refreshNeedOf = ({ phase }: TableState): RefreshNeed | undefined =>
-  "need" in phase ? phase.need : undefined;
+export const wholeBackfillOf = ({ backfills }: TableState): Backfill | undefined => backfills.find(isWhole);
 
-export const partitionCopiesOf = ({ phase }: TableState): CopyJob[] =>
-  "partitionCopies" in phase ? phase.partitionCopies : [];
+export const backfillsIn = <Kind extends Stage>({ backfills }: TableState, kind: Kind): BackfillIn<Kind>[] =>
+  backfills.filter((backfill) => isIn(backfill, kind));
 
-export const copiesOf = (replica: TableState): CopyJob[] => [
-  ...(replica.phase.kind === "copying" ? [replica.phase.copy] : []),
-  ...partitionCopiesOf(replica),
-];
+/** Only a backfill of all rows can be at this stage. */
+export const wantedBackfillOf = (table: TableState): BackfillIn<"wanted"> | undefined =>
+  backfillsIn(table, "wanted")[0];
 
-export type RunningCopy = CopyJob & { version: Position };
+/** Those that are queued or running. */
+export const backfillsUnderWay = ({ backfills }: TableState): Backfill[] =>
+  backfills.filter((backfill) => !isIn(backfill, "wanted"));
 
-export const runningCopiesOf = (replica: TableState): RunningCopy[] =>
-  copiesOf(replica).filter((job): job is RunningCopy => job.version !== undefined);
+export const isCopyingAll = (table: TableState): boolean => backfillsUnderWay(table).some(isWhole);
+
+/** The table that streamed changes go to, if they go anywhere. */
+export const changeTargetOf = (table: TableState): TargetTable | undefined =>
+  wantedBackfillOf(table)?.stage.rebuild ? undefined : table.target;
+
+/** Since when it has been getting no fresher, if so. A table that nobody asks for any more does not count. */
+export const staleSinceMs = ({ freshness: since, stopped }: TableState): number | undefined =>
+  since.kind === "current" || stopped?.stillSelected === false ? undefined : since.sinceMs;
+
+/** Enough of a table's state to tell whether it must be loaded. */
+export const tableSummary = z.object({
+  revision: storedPosition,
+  mode: z.string(),
+  /** Every run loads the active tables. It loads the others only when a change or the catalog concerns them. */
+  activity: z.enum(["active", "streaming", "stopped"]),
+});
+export type TableSummary = z.infer<typeof tableSummary>;
+
+export function summarizeTable(table: TableState): TableSummary {
+  const { revision, mode, target, stopped, health, parked, backfills } = table;
+  // Whatever a mode or a feature makes a table wait for shows in its freshness.
+  const isIdle = target?.pending.length === 0 && health.kind === "ok" && !parked && staleSinceMs(table) === undefined;
+  if (isIdle && stopped && !stopped.stillSelected) return { revision, mode, activity: "stopped" };
+  return { revision, mode, activity: isIdle && !stopped && backfills.length === 0 ? "streaming" : "active" };
+}
+
+export const withActivity = (
+  summaries: ReadonlyMap<number, TableSummary>,
+  wanted: TableSummary["activity"],
+): number[] => [...summaries].flatMap(([oid, { activity }]) => (activity === wanted ? [oid] : []));

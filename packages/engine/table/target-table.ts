@@ -1,106 +1,131 @@
-import type { RowRange } from "../../features/retention/ranges.ts";
-import { latest, ORIGIN, type Position } from "../stream/position.ts";
-import type { CopySnapshot } from "./backfill.ts";
-import type { Layout } from "./layout.ts";
+// One table in ClickHouse, and the operations that it is owed. An operation is saved before it is tried, is safe to
+// repeat, and leaves the list only when it is done. So a run after a crash just carries on with the list.
+
+import * as z from "zod/mini";
+import { strings } from "../../common/stored.ts";
+import { storedPosition } from "../stream/position.ts";
+import { storedLayout } from "./layout.ts";
+
+/** What goes into the table's log once an operation is done. */
+const report = z.optional(z.object({ changes: strings, ddl: strings }));
 
 /** An ALTER that ClickHouse accepts only while the table's fence is `from`, and that moves it to `to`. */
-export interface FencedAlter {
-  from: string;
-  to: string;
-  commands: string[];
-}
+const fencedAlter = z.object({ from: z.string(), to: z.string(), commands: strings });
+export type FencedAlter = z.infer<typeof fencedAlter>;
 
-/**
- * One table in ClickHouse, with the work that it is owed. That work is saved before it is done, so that a run after a
- * crash can finish it. A rebuild makes another table.
- */
-export interface TargetTable {
-  layout: Layout;
-  /** ClickHouse's id for it, once it exists. */
-  uuid?: string;
-  currentName: string;
-  /** The names that walhouse is about to give it, or may have given it since it last looked. */
-  pendingNames: string[];
-  /** Whether another table keeps it from its name. */
-  blocked: boolean;
-  /** The fence after `pendingAlters` have run. Inserts must name it. */
-  fence: string;
-  pendingAlters: FencedAlter[];
-  /** Whether it has held every row, and so may take over from another table. */
-  filled: boolean;
-  sweep?: Sweep;
-  /** Rows from this version on may have moved, and their old places have yet to get tombstones. */
-  movedSince?: Position;
-  /** The table that it will replace, until it has. */
-  predecessor?: Predecessor;
-}
+/** Set on an operation that ClickHouse carries out in the background. */
+const startedAtMs = z.optional(z.number());
 
-/** Rows that are still to be deleted: those below a version, unless they are retained, and those in `discards`. */
-export interface Sweep {
-  below: Position;
-  discards: RowRange[];
-  /**
-   * After the copy of a table with no key, the rows that are there twice: those of its other tries, which have its
-   * `version`, and the streamed rows that its snapshot saw.
-   */
-  duplicates?: CopySnapshot & { version: Position; upTo: Position };
-  issuedAtMs?: number;
-}
+const operation = z.discriminatedUnion("kind", [
+  z.object({ kind: z.literal("create") }),
+  /** Gives the table its name, and puts away the table that it replaces. */
+  z.object({
+    kind: z.literal("rename"),
+    /** The names that it may have got since walhouse last looked. */
+    names: strings,
+    /** Whether another table keeps it from its name. */
+    blocked: z.boolean(),
+    report,
+  }),
+  z.extend(fencedAlter, { kind: z.literal("alter"), report }),
+  /** Lets the features bring over what only the table before it holds. */
+  z.object({ kind: z.literal("take-over") }),
+  /** Work that a mode or a feature defines. */
+  z.object({ kind: z.literal("task"), name: z.string(), input: z.optional(z.unknown()), startedAtMs }),
+  /** Deletes the rows below a version, but for those that only ClickHouse is meant to hold. */
+  z.object({ kind: z.literal("sweep"), below: storedPosition, startedAtMs }),
+]);
+export type Operation = z.infer<typeof operation>;
+export type OperationOf<Kind extends Operation["kind"]> = Extract<Operation, { kind: Kind }>;
 
-export interface Predecessor {
-  uuid: string;
+const predecessor = z.object({
+  uuid: z.string(),
   /**
    * Whether it replicated the same Postgres table. That is "presumed" of one that only has the name, as after a loss of
    * state. Unless it is "known", `layout` is its successor's, and columns go by name.
    */
-  sameSource: "known" | "presumed" | "no";
-  layout: Layout;
+  sameSource: z.enum(["known", "presumed", "no"]),
+  layout: storedLayout,
   /** Set if it is known, and is owed no ALTER. It can then take its successor's place again. */
-  fence?: string;
-  /** A digest of the users' additions that were taken over from it. */
-  additions?: string;
-  /** How far its retained rows have been carried over: to a limit in its sort key, or all the way. */
-  carriedTo?: (string | null)[] | "end";
-}
+  fence: z.optional(z.string()),
+});
+export type Predecessor = z.infer<typeof predecessor>;
+
+export const targetTable = z.object({
+  layout: storedLayout,
+  /** ClickHouse's id for it, once it exists. */
+  uuid: z.optional(z.string()),
+  currentName: z.string(),
+  /** The fence after the pending ALTERs have run. Inserts must name it. */
+  fence: z.string(),
+  /** In the order in which they run. */
+  pending: z.array(operation),
+  /** Whether it has held every row, and so may take over from another table. */
+  filled: z.boolean(),
+  /** The table that it will replace, until it has. */
+  predecessor: z.optional(predecessor),
+});
+export type TargetTable = z.infer<typeof targetTable>;
 
 /**
- * One of the rows last written to a table. If ClickHouse no longer has that key at a version above `after`, the table
- * has gone back in time. It tells nothing once the fence has moved, since a sweep may have deleted the row.
+ * One of the rows last written to a table, with its key as ClickHouse literals. If ClickHouse no longer has that key at
+ * a version above `after`, the table has gone back in time. It tells nothing once the fence has moved, since a sweep
+ * may have deleted the row.
  */
-export interface LastWrite {
-  fence: string;
-  /** As ClickHouse literals. */
-  key: string[];
-  after: Position;
-}
+export const lastWrite = z.object({ fence: z.string(), key: strings, after: storedPosition });
+export type LastWrite = z.infer<typeof lastWrite>;
 
-export const withAlter = (target: TargetTable, commands: string[], fence: string): TargetTable => ({
+const ORDER: Operation["kind"][] = ["create", "rename", "alter", "take-over", "task", "sweep"];
+
+/** These come after the others, and a table is not full before they are done. */
+export const changesRows = ({ kind }: Operation): boolean => ORDER.indexOf(kind) > ORDER.indexOf("alter");
+
+/** The list has at most one operation of each id. */
+export const idOfOperation = (each: Operation): string =>
+  each.kind === "alter" ? each.to : each.kind === "task" ? each.name : each.kind;
+
+export const pendingOf = <Kind extends Operation["kind"]>(
+  target: TargetTable | undefined,
+  kind: Kind,
+): OperationOf<Kind>[] => target?.pending.filter((each): each is OperationOf<Kind> => each.kind === kind) ?? [];
+
+export const isOwed = (target: TargetTable | undefined, kind: Operation["kind"]): boolean =>
+  pendingOf(target, kind).length > 0;
+
+export const withoutOperation = (target: TargetTable, done: Operation): TargetTable => ({
   ...target,
-  fence,
-  pendingAlters: [...target.pendingAlters, { from: target.fence, to: fence, commands }],
+  pending: target.pending.filter((each) => idOfOperation(each) !== idOfOperation(done)),
 });
 
-/** Adds to the sweep that is owed. The fence moves first, so that an insert that was held up cannot bring a swept row back. */
-export function withSweep(target: TargetTable, more: Partial<Sweep>, fence: string): TargetTable {
-  const { below = ORIGIN, discards = [], duplicates } = target.sweep ?? {};
-  return {
-    ...withAlter(target, [], fence),
-    sweep: {
-      below: latest(below, more.below ?? ORIGIN),
-      discards: [...discards, ...(more.discards ?? [])],
-      duplicates: more.duplicates ?? duplicates,
-    },
-  };
+/** Adds an operation, in place of any with its id. */
+export const withOperation = (target: TargetTable, added: Operation): TargetTable => ({
+  ...target,
+  pending: [...withoutOperation(target, added).pending, added].sort(
+    (a, b) => ORDER.indexOf(a.kind) - ORDER.indexOf(b.kind),
+  ),
+});
+
+export const withAlter = (
+  target: TargetTable,
+  to: string,
+  { commands = [], report: done }: Partial<Pick<OperationOf<"alter">, "commands" | "report">> = {},
+): TargetTable =>
+  withOperation({ ...target, fence: to }, { kind: "alter", from: target.fence, to, commands, report: done });
+
+/** The fence moves first, so that an insert that was held up cannot undo the operation, say by bringing a row back. */
+export function withFencedOperation(target: TargetTable, added: Operation, fence: string): TargetTable {
+  return withOperation(withAlter(target, fence), added);
 }
 
-export const withMoves = (target: TargetTable, since: Position, fence: string): TargetTable => ({
-  ...withAlter(target, [], fence),
-  movedSince: target.movedSince && target.movedSince < since ? target.movedSince : since,
-});
-
-/** Whether it has yet to get its name, or to put away the table that it replaces. */
-export const needsPlacing = ({ pendingNames, filled, predecessor }: TargetTable): boolean =>
-  pendingNames.length > 0 || (filled && predecessor !== undefined);
-
-export const needsAltering = (target: TargetTable): boolean =>
-  target.pendingAlters.length > 0 || target.sweep !== undefined || target.movedSince !== undefined;
+/** `name` is one more that it may come to have. */
+export function withRename(target: TargetTable, name?: string, changes: string[] = []): TargetTable {
+  const [old] = pendingOf(target, "rename");
+  const names = [...(old?.names ?? []), ...(name === undefined ? [] : [name])];
+  const all = [...(old?.report?.changes ?? []), ...changes];
+  return withOperation(target, {
+    kind: "rename",
+    names,
+    blocked: false,
+    report: all.length > 0 ? { changes: all, ddl: [] } : undefined,
+  });
+}

@@ -1,8 +1,9 @@
 import { hasCode, WalhouseError } from "../../common/errors.ts";
 import { expressionTokens } from "../../settings/overrides.ts";
 import { qualified } from "../../settings/table-names.ts";
-import type { SourceColumn, SourceTable } from "../catalog/catalog.ts";
-import { type Layout, type LayoutColumn, metadataColumns, type ValueType } from "./layout.ts";
+import type { SourceColumn, SourceTable, ValueType } from "../catalog/catalog.ts";
+import type { Layout, LayoutColumn } from "./layout.ts";
+import { metadataColumns } from "./layout.ts";
 
 /** What planning needs to know about ClickHouse's types. */
 export interface TypeRules {
@@ -83,10 +84,10 @@ function readPartitionBy(table: SourceTable, expression: string): { sql: string;
 
 /** Key columns that `orderBy` lacks are appended, or different rows would replace each other. */
 export function rowOrderOf(table: SourceTable): Pick<Layout, "key" | "sortKey" | "partitionBy" | "partitionColumns"> {
-  const named = table.orderBy?.map((name) => columnNamed(table, name, "orderBy").attnum) ?? [];
+  const named = table.rules.orderBy?.map((name) => columnNamed(table, name, "orderBy").attnum) ?? [];
   const sortKey = [...new Set([...named, ...table.key])];
   const isKey = (attnum: number): boolean => table.key.includes(attnum);
-  const partitioning = table.partitionBy ? readPartitionBy(table, table.partitionBy) : undefined;
+  const partitioning = table.rules.partitionBy ? readPartitionBy(table, table.rules.partitionBy) : undefined;
   const partitionColumns = partitioning?.columns.filter((attnum) => !isKey(attnum));
   return {
     key: sortKey.filter(isKey),

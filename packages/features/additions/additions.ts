@@ -1,33 +1,38 @@
 // What users add to a replicated table in ClickHouse, and how a rebuild carries it over.
+
 import { hash } from "node:crypto";
+import * as z from "zod/mini";
 import type { ColumnDefinition, TableDefinition } from "../../clickhouse/ddl/definition.ts";
 import { settingsWithoutHold } from "../../clickhouse/ddl/merge-hold.ts";
 import { namesIn, renameColumns } from "../../clickhouse/ddl/sql-text.ts";
+import type { Clause } from "../../clickhouse/ddl/statements.ts";
 import { quoteName } from "../../clickhouse/quote.ts";
-import { type Layout, metadataColumns } from "../../engine/table/layout.ts";
-import type { Predecessor } from "../../engine/table/target-table.ts";
-
-export type Addition =
-  /** A codec, say, on a replicated column or a metadata column. */
-  | { kind: "option"; column: string; sql: string }
-  | { kind: "column"; column: string; sql: string }
-  | { kind: "setting" | "element" | "sample" | "ttl" | "comment"; sql: string };
+import type { Target } from "../../clickhouse/target.ts";
+import { whyCreateRefused } from "../../clickhouse/trial.ts";
+import { WalhouseError } from "../../common/errors.ts";
+import { because } from "../../engine/catalog/reasons.ts";
+import type { Feature } from "../../engine/extensions.ts";
+import { extensionState } from "../../engine/table/hooks.ts";
+import { metadataColumns, renamesBetween } from "../../engine/table/layout.ts";
+import { wantBackfill } from "../../engine/table/lifecycle/backfills.ts";
+import type { Predecessor, TargetTable } from "../../engine/table/target-table.ts";
+import { deleteExposedRows, expirySql } from "./expiry.ts";
 
 const OUR_ELEMENT = /^(CONSTRAINT|INDEX) walhouse_/;
 const OUR_MARK = /^(COMMENT )?'walhouse format \d+, pipe [^']+'$/;
 const STANDARD_SETTINGS = ["index_granularity = 8192", "allow_nullable_key = 1", "share_nested_offsets = 0"];
 
 /** In an order in which each needs only those before it. */
-export function additionsOf(table: TableDefinition, { layout, sameSource }: Predecessor): Addition[] {
+export function additionsOf(table: TableDefinition, { layout, sameSource }: Predecessor): Clause[] {
   const ours = new Set([...layout.columns.map(({ name }) => name), ...metadataColumns(layout)]);
   // Without the table's own layout, a plain column, or one with a constant default, may have been replicated once.
   const isDerived = ({ computed }: ColumnDefinition): boolean =>
     computed !== undefined && (computed.kind !== "DEFAULT" || !namesIn(computed.expression).isDisjointFrom(ours));
   const isUsers = (column: ColumnDefinition): boolean =>
     !ours.has(column.name) && (sameSource === "known" || isDerived(column));
-  const each = (kind: "setting" | "element" | "sample" | "ttl" | "comment", all: (string | undefined)[]): Addition[] =>
+  const each = (kind: "setting" | "element" | "sample" | "ttl" | "comment", all: (string | undefined)[]): Clause[] =>
     all.flatMap((sql) => (sql === undefined ? [] : [{ kind, sql }]));
-  const additions: Addition[] = [
+  const all: Clause[] = [
     ...each("setting", settingsWithoutHold(table)).filter(({ sql }) => !STANDARD_SETTINGS.includes(sql)),
     ...table.columns.filter(isUsers).map(({ name, sql }) => ({ kind: "column", column: name, sql }) as const),
     ...table.columns
@@ -38,28 +43,13 @@ export function additionsOf(table: TableDefinition, { layout, sameSource }: Pred
     ...each("ttl", [table.ttl]),
     ...each("comment", [table.comment]),
   ];
-  return additions.filter(({ sql }) => !OUR_MARK.test(sql));
-}
-
-export const digestOf = (additions: Addition[]): string | undefined =>
-  additions.length > 0 ? hash("sha1", JSON.stringify(additions), "base64") : undefined;
-
-/** The new name of each column that two layouts share, metadata columns included, by its old name. */
-export function renamesBetween(from: Layout, to: Layout): Map<string, string> {
-  const names = new Map(to.columns.map(({ attnum, name }) => [attnum, name]));
-  const metadata = metadataColumns(to);
-  return new Map([
-    ...from.columns.flatMap(({ attnum, name }) =>
-      names.has(attnum) ? [[name, names.get(attnum) as string] as const] : [],
-    ),
-    ...metadataColumns(from).flatMap((name, place) => (metadata[place] ? [[name, metadata[place]] as const] : [])),
-  ]);
+  return all.filter(({ sql }) => !OUR_MARK.test(sql));
 }
 
 /** Rewrites additions for a table in which columns have other names. A column that is gone takes its options along. */
-export function adapt(additions: Addition[], renames: ReadonlyMap<string, string>): Addition[] {
+export function adapt(additions: Clause[], renames: ReadonlyMap<string, string>): Clause[] {
   const changed = new Map([...renames].filter(([from, to]) => from !== to));
-  return additions.flatMap((addition): Addition[] => {
+  return additions.flatMap((addition): Clause[] => {
     const sql = addition.kind === "setting" ? addition.sql : renameColumns(addition.sql, changed);
     if (addition.kind !== "option") return [{ ...addition, sql }];
     const column = renames.get(addition.column);
@@ -67,7 +57,7 @@ export function adapt(additions: Addition[], renames: ReadonlyMap<string, string
   });
 }
 
-export function describeAddition(addition: Addition): string {
+export function describeAddition(addition: Clause): string {
   switch (addition.kind) {
     case "option":
       return `the ${/^\w+/.exec(addition.sql)?.[0]} of column ${quoteName(addition.column)}`;
@@ -85,3 +75,52 @@ export function describeAddition(addition: Addition): string {
       return "the comment";
   }
 }
+
+/** Throws if a new table can be created, but not with the additions of the table `from`. It names the first at fault. */
+export async function requireAdditionsFit(
+  target: Target,
+  table: TargetTable,
+  additions: Clause[],
+  from: string,
+): Promise<void> {
+  const refusalOf = (count: number): Promise<string | undefined> =>
+    whyCreateRefused(target, table, additions.slice(0, count));
+  if (additions.length === 0 || !(await refusalOf(additions.length)) || (await refusalOf(0))) return;
+  for (const [place, addition] of additions.entries()) {
+    const refusal = await refusalOf(place + 1);
+    if (!refusal) continue;
+    const message = `ClickHouse table ${from} must be rebuilt, and ${describeAddition(addition)} cannot be carried over. ${refusal}`;
+    throw new WalhouseError("ADDITION_BLOCKS", message);
+  }
+}
+
+/** A digest of the additions that the newest table was created with. */
+const additionsState = extensionState("additions", z.object({ digest: z.string() }), { digest: "" });
+
+const digestOf = (all: Clause[]): string => (all.length > 0 ? hash("sha1", JSON.stringify(all), "base64") : "");
+
+export const additions: Feature = {
+  clausesFor(work, found) {
+    const [{ resources, target }, added] = [work, found ? additionsOf(found.definition, found.predecessor) : []];
+    work.decide((draft) => additionsState.set(draft, { digest: digestOf(added) }));
+    const clauses = found ? adapt(added, renamesBetween(found.predecessor.layout, target.layout)) : [];
+    return {
+      clauses,
+      explainRefusal: () => requireAdditionsFit(resources.target, target, clauses, found?.definition.name ?? ""),
+    };
+  },
+
+  async takeOver(work, { definition, predecessor }) {
+    if (digestOf(additionsOf(definition, predecessor)) !== additionsState.of(work.table).digest)
+      work.decide((draft) =>
+        wantBackfill(draft, because("interrupted", "the table that it replaces was altered"), { rebuild: true }),
+      );
+    return true;
+  },
+
+  followUpFor({ resources, target, listed }) {
+    const expiry = expirySql(listed?.ttl ?? "");
+    if (!expiry) return undefined;
+    return ({ changedKeys: keys = [] }, since) => deleteExposedRows(resources.target, target, { expiry, keys, since });
+  },
+};

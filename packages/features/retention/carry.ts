@@ -6,12 +6,17 @@ import { columnType } from "../../clickhouse/ddl/type-map.ts";
 import { wireType } from "../../clickhouse/encode/column.ts";
 import { nameList, quoteName, quoteText } from "../../clickhouse/quote.ts";
 import { inRanges, liveRowsIn } from "../../clickhouse/rows/conditions.ts";
+import { keyRanges } from "../../clickhouse/rows/key-ranges.ts";
 import type { Target } from "../../clickhouse/target.ts";
 import { hasCode, WalhouseError } from "../../common/errors.ts";
-import { isKeyless, keyColumns, type Layout, type LayoutColumn, metadataNames } from "../../engine/table/layout.ts";
+import { TABLE_SLICE_MS } from "../../engine/apply/run.ts";
+import type { RowRange } from "../../engine/catalog/bounds.ts";
+import { hasKey } from "../../engine/catalog/catalog.ts";
+import type { FoundPredecessor, TableWork } from "../../engine/extensions.ts";
+import type { Layout, LayoutColumn } from "../../engine/table/layout.ts";
+import { keyColumns, metadataNames, orderColumns, renamesBetween } from "../../engine/table/layout.ts";
 import type { TargetTable } from "../../engine/table/target-table.ts";
-import { renamesBetween } from "../additions/additions.ts";
-import type { RowRange } from "./ranges.ts";
+import { retentionState } from "./ranges.ts";
 
 /** Both methods throw RETAINED_ROWS_BLOCK if a value does not convert to its column's new type. */
 export interface Carry {
@@ -40,7 +45,7 @@ export function planCarry(
   retained: RowRange[],
 ): Carry {
   const { layout, currentName, fence } = successor;
-  const narrowed = keyColumns(oldLayout).find(({ attnum }) => !isKeyless(layout) && !layout.key.includes(attnum));
+  const narrowed = keyColumns(oldLayout).find(({ attnum }) => hasKey(layout) && !layout.key.includes(attnum));
   if (narrowed)
     throw new WalhouseError(
       "RETAINED_ROWS_BLOCK",
@@ -55,7 +60,7 @@ export function planCarry(
   });
   const { rowId } = metadataNames(layout.metadataPrefix);
   // Rows that had a key differ in their values, so a hash of those tells them apart.
-  if (isKeyless(layout) && !columns.some(({ to }) => to === rowId)) {
+  if (!hasKey(layout) && !columns.some(({ to }) => to === rowId)) {
     const values = nameList(oldLayout.columns.filter(({ name }) => types.has(name)));
     columns.push({
       to: rowId,
@@ -105,4 +110,41 @@ export async function requireDistinctKeys(
       "RETAINED_ROWS_BLOCK",
       `The retained rows of ${old.name} do not each have a key of their own`,
     );
+}
+
+const ROWS_PER_INSERT = 2_000_000;
+
+/** The layout by which the old table's rows can be read, if they are rows of this table at all. */
+function readableLayout({ predecessor: { layout, sameSource }, definition }: FoundPredecessor): Layout | undefined {
+  if (sameSource !== "presumed") return sameSource === "known" ? layout : undefined;
+  const names = new Set(definition.columns.map(({ name }) => name));
+  const unsorted = { ...layout, sortKey: undefined };
+  if (orderColumns(unsorted).every(({ name }) => names.has(name))) return unsorted;
+  // It had a key that is not known. Any column can divide it into ranges.
+  const first = layout.columns.find(({ name }) => names.has(name));
+  return !hasKey(layout) && first ? { ...unsorted, key: [first.attnum] } : undefined;
+}
+
+/** Returns whether all have been carried. */
+export async function carryRetained(work: TableWork, found: FoundPredecessor): Promise<boolean> {
+  const [{ target }, successor, { predecessor, definition }] = [work.resources, work.target, found];
+  const [{ retained, carried }, layout] = [retentionState.of(work.table), readableLayout(found)];
+  const start = carried && carried.into === successor.uuid ? carried.upTo : undefined;
+  if (retained.length === 0) return true;
+  if (!layout || (!start && (await target.count(liveRowsIn(definition.name, retained, layout), 1)) === 0)) {
+    if (predecessor.sameSource === "presumed") work.decide((draft) => retentionState.set(draft, { retained: [] }));
+    return true;
+  }
+  const old = { name: definition.name, layout };
+  const hadNoKey = definition.columns.some(({ name }) => name === metadataNames(layout.metadataPrefix).rowId);
+  if (hadNoKey && hasKey(successor.layout) && !start)
+    await requireDistinctKeys(target, old, successor.layout, retained);
+  const carry = planCarry(definition, layout, successor, retained);
+  const endMs = Date.now() + TABLE_SLICE_MS;
+  for await (const { condition, upTo } of keyRanges((sql) => target.query(sql), old, ROWS_PER_INSERT, start)) {
+    await carry.run(target, condition);
+    work.decide((draft) => retentionState.set(draft, { carried: upTo && { into: successor.uuid ?? "", upTo } }));
+    if (upTo && (Date.now() > endMs || work.timeLeftMs() < 0)) return false;
+  }
+  return true;
 }

@@ -1,75 +1,76 @@
-// Rows that only ClickHouse holds: those of a partition that has left, and those from before an ignored TRUNCATE.
+// Ranges of rows that have left Postgres with no delete: with their partition, or by a TRUNCATE.
 
-import { type Bound, type Bounded, encloses, join, mayClaim } from "../../engine/catalog/bounds.ts";
-import { latest, type Position } from "../../engine/stream/position.ts";
-
-/** The rows that are within some bounds, and older than some version. */
-export interface RowRange extends Bounded {
-  before: Position;
-  /** Whether they left Postgres with their partition, or were truncated. */
-  cause: "departure" | "truncate";
+import * as z from "zod/mini";
+import type { Bound, Bounded } from "../../engine/catalog/bounds.ts";
+import { encloses, isDefault, joinBounds, mayClaim, rowRange } from "../../engine/catalog/bounds.ts";
+import type { Partition } from "../../engine/catalog/catalog.ts";
+import type { Position } from "../../engine/stream/position.ts";
+import { latest } from "../../engine/stream/position.ts";
+import { extensionState } from "../../engine/table/hooks.ts";
+import type { TableState } from "../../engine/table/table-state.ts";
+export const leftRange = z.extend(rowRange, {
+  cause: z.enum(["departure", "truncate"]),
   /** What happened, in words. */
-  note: string;
-}
+  note: z.string(),
+});
+export type LeftRange = z.infer<typeof leftRange>;
 
-export interface Partition extends Bounded {
-  oid: number;
-  name: string;
-}
-
-/** The bounds of a leaf that comes, goes or is emptied. They are exact too if none of the `others` shares them. */
+/** The bounds of a partition that comes, goes or is emptied. They are exact too if none of the `others` shares them. */
 export const boundsAmong = ({ bounds, exact }: Partition, others: Partition[]): Bounded => ({
   bounds,
   exact: exact || !others.some((other) => encloses(bounds, other.bounds)),
 });
 
-export const departureOf = (leaf: Partition, staying: Partition[], before: Position): RowRange => ({
-  ...boundsAmong(leaf, staying),
+export const departureOf = (partition: Partition, staying: Partition[], before: Position): LeftRange => ({
+  ...boundsAmong(partition, staying),
   before,
   cause: "departure",
-  note: `partition ${leaf.name} was dropped or detached`,
+  note: `partition ${partition.name} was dropped or detached`,
 });
 
-export const truncationOf = (leaf: Partition, untouched: Partition[], before: Position): RowRange => ({
-  ...boundsAmong(leaf, untouched),
+export const truncationOf = (partition: Partition, untouched: Partition[], before: Position): LeftRange => ({
+  ...boundsAmong(partition, untouched),
   before,
   cause: "truncate",
-  note: `partition ${leaf.name} seems to have been truncated`,
+  note: `partition ${partition.name} seems to have been truncated`,
 });
 
 /**
- * Adds a region, joined with any that it touches, so that daily drops do not pile up. Joining raises a region's
- * version, and so is not done where one of `leaves` has since put live rows into it.
+ * Adds a range, joined with any that it touches, so that daily drops do not pile up. Joining raises a range's
+ * version, and so is not done where one of `partitions` has since put live rows into it.
  */
-export function withRegion(regions: RowRange[], region: RowRange, leaves: Partition[]): RowRange[] {
-  for (const other of regions) {
-    const bounds = other.cause === region.cause && other.exact === region.exact && join(other.bounds, region.bounds);
+export function withRange(ranges: LeftRange[], range: LeftRange, partitions: Partition[]): LeftRange[] {
+  for (const other of ranges) {
+    const bounds = other.cause === range.cause && other.exact === range.exact && joinBounds(other.bounds, range.bounds);
     if (!bounds) continue;
-    const same = encloses(other.bounds, region.bounds);
-    if (!same && leaves.some((leaf) => mayClaim(leaf.bounds, bounds))) continue;
-    const note = same ? region.note : `${region.note.replace(/, as were others$/, "")}, as were others`;
-    const rest = regions.filter((each) => each !== other);
-    return withRegion(rest, { ...region, bounds, note, before: latest(other.before, region.before) }, leaves);
+    const same = encloses(other.bounds, range.bounds);
+    if (!same && partitions.some((partition) => mayClaim(partition.bounds, bounds))) continue;
+    const note = same ? range.note : `${range.note.replace(/, as were others$/, "")}, as were others`;
+    const rest = ranges.filter((each) => each !== other);
+    return withRange(rest, { ...range, bounds, note, before: latest(other.before, range.before) }, partitions);
   }
-  return [...regions, region];
+  return [...ranges, range];
 }
 
 /** What a new partition covers again is retained no more. `reclaimed` are those rows. */
-export function coverAgain(retained: RowRange[], partition: Bounded): { retained: RowRange[]; reclaimed: RowRange[] } {
+export function coverAgain(
+  retained: LeftRange[],
+  partition: Bounded,
+): { retained: LeftRange[]; reclaimed: LeftRange[] } {
   const claimed = retained.filter(
     ({ cause, bounds }) => partition.exact && cause === "departure" && mayClaim(partition.bounds, bounds),
   );
   return {
-    retained: retained.filter((region) => !(claimed.includes(region) && encloses(partition.bounds, region.bounds))),
-    reclaimed: claimed.map((region) => ({ ...region, bounds: [...region.bounds, ...partition.bounds] })),
+    retained: retained.filter((range) => !(claimed.includes(range) && encloses(partition.bounds, range.bounds))),
+    reclaimed: claimed.map((range) => ({ ...range, bounds: [...range.bounds, ...partition.bounds] })),
   };
 }
 
-/** The bounds of all that no leaf holds, given leaves that share their first `level` bounds. */
-function gapsBetween(leaves: Partition[], level: number): Bound[][] {
-  if (leaves.some(({ bounds }) => bounds.length <= level)) return [];
-  const groups = [...Map.groupBy(leaves, ({ bounds }) => JSON.stringify(bounds[level])).values()];
-  const own = groups.map(([leaf]) => leaf?.bounds[level] as Bound);
+/** The bounds of all that no partition holds, given partitions that share their first `level` bounds. */
+function gapsBetween(partitions: Partition[], level: number): Bound[][] {
+  if (partitions.some(({ bounds }) => bounds.length <= level)) return [];
+  const groups = [...Map.groupBy(partitions, ({ bounds }) => JSON.stringify(bounds[level])).values()];
+  const own = groups.map(([partition]) => partition?.bounds[level] as Bound);
   const siblings = own.filter((bound) => bound.kind !== "default");
   const below = groups.flatMap((group, place) =>
     gapsBetween(group, level + 1).map((rest) => [own[place] as Bound, ...rest]),
@@ -78,7 +79,36 @@ function gapsBetween(leaves: Partition[], level: number): Bound[][] {
 }
 
 /** For a table whose history is not known: whatever lies outside its partitions was retained. */
-export function outsideOf(leaves: Partition[], before: Position): RowRange[] {
+export function outsideOf(partitions: Partition[], before: Position): LeftRange[] {
   const note = "partitions were dropped or detached before walhouse lost its state";
-  return gapsBetween(leaves, 0).map((bounds) => ({ bounds, exact: true, before, cause: "departure", note }));
+  return gapsBetween(partitions, 0).map((bounds) => ({ bounds, exact: true, before, cause: "departure", note }));
+}
+
+/** The default partitions that may have taken rows within some bounds, since the partition for those has left. */
+export const defaultsCovering = (departed: Bounded[], partitions: Partition[]): Partition[] =>
+  partitions.filter(({ bounds }) => {
+    const above = bounds.filter(({ kind }) => kind !== "default");
+    return isDefault(bounds) && departed.some((each) => encloses(above, each.bounds));
+  });
+
+export const retentionState = extensionState(
+  "retention",
+  z.object({
+    /** The rows that only ClickHouse holds. They stay until someone asks for a refresh. */
+    retained: z.array(leftRange),
+    /** Set from such a request until its backfill starts. */
+    releasing: z.boolean(),
+    /** Rows that are to be deleted, and those for which that is a pending operation already. */
+    discards: z.array(leftRange),
+    discarding: z.array(leftRange),
+    /** While retained rows are carried into a new table: its UUID, and how far in the sort key they have come. */
+    carried: z.optional(z.object({ into: z.string(), upTo: z.array(z.nullable(z.string())) })),
+  }),
+  { retained: [], releasing: false, discards: [], discarding: [] },
+);
+
+/** Retained rows that a refresh could not tell from stale ones. They make it wait until it is asked for. */
+export function rowsAtRisk(table: TableState): LeftRange | undefined {
+  const { retained, releasing } = retentionState.of(table);
+  return releasing ? undefined : retained.find(({ exact }) => !exact);
 }

@@ -3,12 +3,11 @@
 import { quoteName, quoteText } from "../../clickhouse/quote.ts";
 import type { Target } from "../../clickhouse/target.ts";
 import { explain, toProblem, WalhouseError } from "../../common/errors.ts";
-import type { SyncRun } from "../../engine/apply/run.ts";
-import { stateOf, waitsFor } from "../../engine/table/blockers.ts";
-import { syncedToMs } from "../../engine/table/freshness.ts";
+import { problemFinding } from "../../common/finding.ts";
+import type { Feature } from "../../engine/extensions.ts";
 import { qualified } from "../../settings/table-names.ts";
 
-export interface StatusRow {
+interface StatusRow {
   table: string;
   target: string;
   state: string;
@@ -20,14 +19,10 @@ const TIME = "DateTime64(3, 'UTC')";
 
 const statusComment = (owner: string): string => `walhouse status format 1, pipe ${owner}`;
 
-export const foreignStatusTable = (name: string): WalhouseError =>
+const foreignStatusTable = (name: string): WalhouseError =>
   new WalhouseError("SETTINGS_INVALID", `"statusTable" is ${name}, which is the name of another table in ClickHouse`);
 
-export async function findStatusTable(
-  target: Target,
-  name: string,
-  owner: string,
-): Promise<"ours" | "foreign" | undefined> {
+async function findStatusTable(target: Target, name: string, owner: string): Promise<"ours" | "foreign" | undefined> {
   const [found] = await target.query<{ comment: string }>(
     `SELECT comment FROM system.tables WHERE database = currentDatabase() AND name = ${quoteText(name)}`,
   );
@@ -47,7 +42,7 @@ const timeSql = (timeMs: number | null): string =>
   timeMs === null ? "NULL" : quoteText(new Date(timeMs).toISOString().replace("T", " ").slice(0, -1));
 
 /** Replaces all the rows. The table is merged at once, so that it reads right without FINAL too. */
-export async function writeStatusTable(target: Target, name: string, owner: string, rows: StatusRow[]): Promise<void> {
+async function writeStatusTable(target: Target, name: string, owner: string, rows: StatusRow[]): Promise<void> {
   await provide(target, name, owner);
   const [table, now] = [quoteName(name), timeSql(Date.now())];
   const values = rows.map((row) => [
@@ -65,26 +60,41 @@ export async function writeStatusTable(target: Target, name: string, owner: stri
     await target.command(`ALTER TABLE ${table} DELETE WHERE ${gone} SETTINGS mutations_sync = 1`);
 }
 
-/** Writes the `statusTable`, if there is one. A failure leaves its times old, and holds up nothing. */
-export async function reportStatus(run: SyncRun): Promise<void> {
-  const { settings, state, target, owner, telemetry } = run.services;
-  if (!settings.statusTable) return;
-  await run.loadAll();
-  const copies = await state.progressOf(run.replicas);
-  // A table that was dropped gives way to a new one of its name.
-  const replicas = run.replicas.toSorted(
-    (a, b) => Number(b.phase.kind === "stopped") - Number(a.phase.kind === "stopped"),
-  );
-  const rows = [...new Map(replicas.map((replica) => [qualified(replica.source), replica]))].map(
-    ([table, replica]) => ({
-      table,
-      target: replica.targetName,
-      state: stateOf(replica, copies),
-      syncedToMs: syncedToMs(replica, run.checkpoint.timeMs),
-      waitsFor: waitsFor(replica, copies) ?? null,
-    }),
-  );
-  await writeStatusTable(target, settings.statusTable, owner, rows).catch((error: unknown) =>
-    telemetry.log("warn", `The status table could not be written: ${explain(toProblem(error))}`),
-  );
-}
+export const statusTable: Feature = {
+  // A failure leaves its times old, and holds up nothing.
+  async afterSync(resources, report) {
+    const name = resources.settings.statusTable;
+    if (!name) return;
+    // A table that was dropped gives way to a new one of its name.
+    const reports = (await report()).sort(
+      (a, b) => Number(Boolean(b.table.stopped)) - Number(Boolean(a.table.stopped)),
+    );
+    const rows = [...new Map(reports.map((each) => [qualified(each.table.source), each]))].map(
+      ([
+        table,
+        {
+          table: { targetName },
+          condition,
+          syncedToMs,
+        },
+      ]): StatusRow => ({
+        table,
+        target: targetName,
+        state: condition.state,
+        syncedToMs,
+        waitsFor: condition.waitsFor ?? null,
+      }),
+    );
+    await writeStatusTable(resources.target, name, resources.owner, rows).catch((error: unknown) =>
+      resources.telemetry.log("warn", `The status table could not be written: ${explain(toProblem(error))}`),
+    );
+  },
+
+  async checkTarget({ settings: { statusTable: name }, target, owner }, tables) {
+    if (!name) return [];
+    const taken =
+      tables.some(({ targetName }) => targetName === name) ||
+      (await findStatusTable(target, name, owner)) === "foreign";
+    return taken ? [problemFinding(toProblem(foreignStatusTable(name)))] : [];
+  },
+};

@@ -1,7 +1,7 @@
 import { createRequire } from "node:module";
 import { Command, Option } from "commander";
 import { explain, toProblem, WalhouseError } from "../../common/errors.ts";
-import { growHeapFreely } from "../heap.ts";
+import { growHeapFreely } from "../../common/heap.ts";
 import type { Pipe, PipeOptions } from "../process/pipe.ts";
 import { plan } from "./commands/plan.ts";
 import { pause, refresh, resume, run, sync, tearDown } from "./commands/run.ts";

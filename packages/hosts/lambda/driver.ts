@@ -1,13 +1,15 @@
 import { InvokeCommand, LambdaClient } from "@aws-sdk/client-lambda";
 import { SendMessageBatchCommand, SQSClient } from "@aws-sdk/client-sqs";
 import { WalhouseError } from "../../common/errors.ts";
-import { deployed, type FunctionName } from "../../settings/linked-pipe.ts";
+import type { Driver, FunctionName } from "../../engine/resources.ts";
+import { LAMBDA_PACE } from "../../engine/schedule/cadence.ts";
+import { deployed } from "../../settings/linked-pipe.ts";
 import { CLIENT_OPTIONS, call, named } from "../../state/aws/clients.ts";
 import { tickBody } from "./ticks.ts";
 
 const MESSAGES_PER_BATCH = 10;
 
-/** Longer than a chunk's read and insert can take. A socket for each of the most lanes that the settings allow. */
+/** Longer than a chunk's read and insert can take. A socket for each of the most workers that the settings allow. */
 const WORKER_OPTIONS = {
   maxAttempts: 1,
   requestHandler: { ...CLIENT_OPTIONS.requestHandler, requestTimeout: 240_000, httpsAgent: { maxSockets: 128 } },
@@ -21,19 +23,8 @@ async function invoke<Result>(client: LambdaClient, name: FunctionName, event: o
   return JSON.parse(Payload.transformToString()) as Result;
 }
 
-/** How one function reaches another. */
-export interface Driver {
-  /** Waits for the result. */
-  call<Result>(name: FunctionName, event: object): Promise<Result>;
-  /** Only starts it. */
-  start(name: FunctionName, event: object): Promise<void>;
-  /** Like `call`, for one more invocation of a function that is running. It may be long, and is not retried. */
-  callWorker<Result>(name: FunctionName, event: object): Promise<Result | "throttled">;
-  /** Has the poller invoked once after each delay. */
-  delayPolls(delaysSeconds: number[]): Promise<void>;
-}
-
 export class LambdaDriver implements Driver {
+  readonly pace = LAMBDA_PACE;
   readonly #client = new LambdaClient(CLIENT_OPTIONS);
   #workerClient: LambdaClient | undefined;
   #sqs: SQSClient | undefined;

@@ -2,11 +2,13 @@ import { Logger } from "@aws-lambda-powertools/logger";
 import { Metrics } from "@aws-lambda-powertools/metrics";
 import type { MiddlewareObj } from "@middy/core";
 import { explain, policyOf, toProblem } from "../../common/errors.ts";
+import { growHeapFreely } from "../../common/heap.ts";
 import { METRIC_NAMESPACE, METRICS, type Telemetry } from "../../common/metrics.ts";
-import { type Invocation, Services } from "../../engine/services.ts";
+import { TUNING } from "../../engine/resources.ts";
+import type { Invocation } from "../../engine/services.ts";
 import { deployed } from "../../settings/linked-pipe.ts";
 import { awsStores } from "../../state/aws/aws-stores.ts";
-import { growHeapFreely } from "../heap.ts";
+import { PipeServices } from "../services.ts";
 import { LambdaDriver } from "./driver.ts";
 
 /** The part of Lambda's context that the functions use, and what the middleware adds to it. */
@@ -26,6 +28,7 @@ export function withServices<Event, Result>(): MiddlewareObj<Event, Result, Erro
   return {
     before: ({ context }) => {
       const [telemetry, driver] = [cloudWatchTelemetry(context.awsRequestId), new LambdaDriver()];
+      let services: PipeServices | undefined;
       cleanUps.set(context, async (error) => {
         const problem = error && toProblem(error);
         if (problem)
@@ -34,12 +37,12 @@ export function withServices<Event, Result>(): MiddlewareObj<Event, Result, Erro
           });
         telemetry.flush();
         driver.close();
-        await context.invocation?.services.close();
+        await services?.close();
       });
-      const services = new Services({ telemetry, driver, openStores: awsStores });
+      services = new PipeServices({ telemetry, driver, openStores: awsStores });
       context.invocation = {
         services,
-        timeLeftMs: () => context.getRemainingTimeInMillis() - services.tuning.marginMs,
+        timeLeftMs: () => context.getRemainingTimeInMillis() - TUNING.marginMs,
       };
     },
     after: ({ context }) => cleanUps.get(context)?.(),

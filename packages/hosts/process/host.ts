@@ -1,32 +1,69 @@
-import { convertDefault, type DefaultRequest } from "../../clickhouse/ddl/default-literal.ts";
-import { sync } from "../../engine/apply/sync.ts";
+// The driver that stands in for Lambda. It runs the functions in this process, each one invocation at a time.
+
+import type { DefaultRequest } from "../../clickhouse/ddl/default-literal.ts";
+import { convertDefault } from "../../clickhouse/ddl/default-literal.ts";
+import type { Problem } from "../../common/errors.ts";
+import { batchSync } from "../../engine/apply/sync.ts";
 import { copy } from "../../engine/backfill/copy.ts";
-import { FUNCTION_TIMEOUT_SECONDS } from "../../engine/schedule/cadence.ts";
+import type { FunctionName } from "../../engine/resources.ts";
+import { FUNCTION_TIMEOUT_SECONDS, PROCESS_PACE } from "../../engine/schedule/cadence.ts";
 import { poll } from "../../engine/schedule/poll.ts";
-import { type Invocation, Services, type ServicesOptions } from "../../engine/services.ts";
-import type { FunctionName } from "../../settings/linked-pipe.ts";
-import { openStores } from "../../state/open-stores.ts";
-import type { Driver } from "../lambda/driver.ts";
+import type { Invocation } from "../../engine/services.ts";
+import { findSettings } from "../../settings/file.ts";
+import { parseSettings } from "../../settings/schema.ts";
+import { embeddedStores } from "../../state/embedded/embedded-stores.ts";
+import { openStores, usesAwsStores } from "../../state/open-stores.ts";
+import type { LocalHost } from "../../tools/local-host.ts";
+import type { ServicesOptions } from "../services.ts";
+import { PipeServices } from "../services.ts";
+import type { Intent } from "./binding.ts";
+import { Binding, nameOfOnlyPipe } from "./binding.ts";
 
 const FUNCTIONS: Record<FunctionName, (invocation: Invocation, event: object) => Promise<unknown>> = {
   poller: poll,
-  "batch-sync": sync,
+  "batch-sync": batchSync,
   "convert-default": async (_, event) => convertDefault(event as DefaultRequest),
   copy,
 };
 
-/** Stands in for Lambda: runs the functions in this process, each one invocation at a time unless it calls for another. */
-export class Host implements Driver {
-  readonly services: Services;
-  /** While it is false, `start` does nothing. */
+export interface HostOptions extends Omit<ServicesOptions, "driver" | "openStores"> {
+  /** Has it use the embedded store, whatever the environment names. */
+  embedded?: boolean;
+}
+
+export class Host implements LocalHost {
+  readonly services: PipeServices;
+  pace = PROCESS_PACE;
   triggers = true;
+  /** Ticks are fired only while `run` keeps the schedule. */
+  ticking = false;
+  readonly #binding: Binding | undefined;
   readonly #last = new Map<FunctionName, Promise<unknown>>();
   readonly #queued = new Map<FunctionName, object>();
   readonly #listeners = new Set<(error: unknown) => void>();
+  #ticks: NodeJS.Timeout[] = [];
   #stopping = false;
 
-  constructor(services: Omit<ServicesOptions, "driver" | "openStores"> & Partial<Pick<ServicesOptions, "openStores">>) {
-    this.services = new Services({ openStores, ...services, driver: this });
+  /** With `bound` false, its settings and URLs count as the pipe's own, as a deployed function's do. */
+  constructor({ embedded = false, ...options }: HostOptions, bound = true) {
+    const { env = process.env } = options;
+    const [given, isEmbedded] = [options.settings ?? findSettings(env), embedded || !usesAwsStores(env)];
+    this.services = new PipeServices({
+      ...options,
+      settings: given ?? parseSettings({ name: isEmbedded ? nameOfOnlyPipe(env) : undefined }),
+      openStores: isEmbedded ? embeddedStores : openStores,
+      driver: this,
+    });
+    this.#binding = bound ? new Binding(this.services, given, !isEmbedded) : undefined;
+  }
+
+  /** Every command starts with it. */
+  async open(intent: Intent): Promise<Problem[]> {
+    return (await this.#binding?.open(intent)) ?? [];
+  }
+
+  provide(intent: "setup" | "run"): Promise<void> {
+    return this.#binding?.store(intent) ?? this.services.stores.provide();
   }
 
   call<Result>(name: FunctionName, event: object): Promise<Result> {
@@ -37,8 +74,11 @@ export class Host implements Driver {
     return this.invoke(name, event) as Promise<Result>;
   }
 
-  /** `runTriggers` has a timer instead. */
-  async delayPolls(_delaysSeconds: number[]): Promise<void> {}
+  async delayPolls(delaysSeconds: number[]): Promise<void> {
+    for (const timer of this.#ticks) clearTimeout(timer);
+    const tick = (): void => void (this.ticking && this.start("poller", { trigger: "tick" }));
+    this.#ticks = this.ticking ? delaysSeconds.map((seconds) => setTimeout(tick, seconds * 1000).unref()) : [];
+  }
 
   /** Starts that pile up behind a running invocation become one. */
   async start(name: FunctionName, event: object): Promise<void> {
@@ -56,13 +96,11 @@ export class Host implements Driver {
     });
   }
 
-  /** Has `listener` told of the errors of invocations that nobody waits for, until the result is disposed of. */
   onError(listener: (error: unknown) => void): Disposable {
     this.#listeners.add(listener);
     return { [Symbol.dispose]: () => void this.#listeners.delete(listener) };
   }
 
-  /** Resolves when the invocations so far have ended. */
   async idle(...names: FunctionName[]): Promise<void> {
     for (const name of names) await this.#last.get(name);
   }

@@ -1,4 +1,6 @@
+import type { Problem } from "../../common/errors.ts";
 import { toProblem, WalhouseError } from "../../common/errors.ts";
+import { problemFinding } from "../../common/finding.ts";
 import type { Telemetry } from "../../common/metrics.ts";
 import { loadSettings } from "../../settings/file.ts";
 import { parseSettings, type Settings, type SettingsInput } from "../../settings/schema.ts";
@@ -10,14 +12,17 @@ import { type PlanOptions, plan } from "../../tools/plan/command.ts";
 import type { Migration } from "../../tools/plan/migration-files.ts";
 import type { Plan } from "../../tools/plan/report.ts";
 import { type RefreshNotice, refresh } from "../../tools/refresh.ts";
-import { changeControl } from "../../tools/saved-state.ts";
+import { setPaused } from "../../tools/saved-state.ts";
 import { type SetupReport, setup } from "../../tools/setup.ts";
 import { readStatus, type Status } from "../../tools/status/status.ts";
-import { type SyncOptions, type SyncReport, sync } from "../../tools/sync.ts";
+import type { SyncOptions, SyncReport } from "../../tools/sync.ts";
+import { syncNow } from "../../tools/sync.ts";
 import { type TeardownReport, teardown } from "../../tools/teardown.ts";
 import { type TableVerdict, type VerifyOptions, verify } from "../../tools/verify/command.ts";
+import type { Intent } from "./binding.ts";
 import { Host } from "./host.ts";
-import { type RunOptions, runTriggers } from "./run.ts";
+import type { RunOptions } from "./run.ts";
+import { runSchedules } from "./run.ts";
 
 /** An error that is not one of walhouse's own is a fault in walhouse, and gets the code that says so. */
 async function typed<T>(work: () => Promise<T>): Promise<T> {
@@ -45,53 +50,65 @@ export class Pipe {
 
   /** It writes no file. */
   init(): Promise<InitReport> {
-    return typed(() => init(this.#host.services));
+    const { services } = this.#host;
+    return typed(() => init(services, (settings) => services.another({ settings, openStores: embeddedStores })));
   }
 
   check(): Promise<CheckReport> {
-    return typed(async () => checkReport(await preflight(this.#host.services)));
+    return typed(async () => {
+      // What keeps the state from being read is found again by the checks, which say more.
+      const problems = await this.#host.open("preview").catch(() => []);
+      const { postgres, clickhouse } = await preflight(this.#host.services);
+      return checkReport({
+        postgres: [...postgres, ...problems.map((problem) => problemFinding(problem))],
+        clickhouse,
+      });
+    });
   }
 
   setup(): Promise<SetupReport> {
-    return typed(() => setup(this.#host));
+    return this.#command("setup", (host, changes) => setup(host, changes));
   }
 
   sync(options: SyncOptions = {}): Promise<SyncReport> {
-    return typed(() => sync(this.#host, options));
+    return this.#command("run", (host) => syncNow(host, options));
   }
 
   run(options: RunOptions = {}): Promise<void> {
-    return typed(() => runTriggers(this.#host, options));
+    return this.#command("run", (host) => runSchedules(host, options));
   }
 
   status(): Promise<Status> {
-    return typed(() => readStatus(this.#host.services));
+    return this.#command("read", ({ services }) => readStatus(services));
   }
 
   verify(tables: string[] = [], options: VerifyOptions = {}): Promise<TableVerdict[]> {
-    return typed(() => verify(this.#host, tables, options));
+    return this.#command("run", (host) => verify(host, tables, options));
   }
 
   /** Takes the SQL of one migration, or several migrations in order. */
   plan(migrations: string | Migration[], options: PlanOptions = {}): Promise<Plan> {
     const all = typeof migrations === "string" ? [{ name: "migration", sql: migrations }] : migrations;
-    return typed(() => plan(this.#host.services, all, options));
+    return this.#command("preview", ({ services }) => {
+      const { shadowUrl = services.env.WALHOUSE_SHADOW_URL || undefined, signal } = options;
+      return plan(services, services.requireUrl("postgres"), all, { shadowUrl, signal });
+    });
   }
 
   refresh(tables: string[]): Promise<RefreshNotice[]> {
-    return typed(() => refresh(this.#host.services, tables));
+    return this.#command("read", ({ services }) => refresh(services, tables));
   }
 
   pause(): Promise<void> {
-    return typed(() => changeControl(this.#host.services, (control) => ({ ...control, paused: true })));
+    return this.#command("control", ({ services }) => setPaused(services, true));
   }
 
   resume(): Promise<void> {
-    return typed(() => changeControl(this.#host.services, (control) => ({ ...control, paused: false })));
+    return this.#command("control", ({ services }) => setPaused(services, false));
   }
 
   teardown(): Promise<TeardownReport> {
-    return typed(() => teardown(this.#host.services));
+    return this.#command("control", ({ services }) => teardown(services));
   }
 
   close(): Promise<void> {
@@ -100,6 +117,10 @@ export class Pipe {
 
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
+  }
+
+  #command<T>(intent: Intent, work: (host: Host, changes: Problem[]) => Promise<T>): Promise<T> {
+    return typed(async () => work(this.#host, await this.#host.open(intent)));
   }
 }
 
@@ -122,7 +143,7 @@ export function createPipe({ settings, stateDir, telemetry, env = process.env, .
   const host = new Host({
     ...urls,
     settings: typeof settings === "string" ? loadSettings(settings) : settings && parseSettings(settings),
-    ...(stateDir ? { env: { ...env, WALHOUSE_STATE_DIR: stateDir }, openStores: embeddedStores } : { env }),
+    ...(stateDir ? { env: { ...env, WALHOUSE_STATE_DIR: stateDir }, embedded: true } : { env }),
     telemetry: { log: (...line) => telemetry?.log?.(...line), metric: (...point) => telemetry?.metric?.(...point) },
   });
   return new Pipe(host);

@@ -1,11 +1,14 @@
+// `walhouse run`: the schedules that Lambda would have, in one process.
+
 import { once } from "node:events";
+import { setTimeout as sleep } from "node:timers/promises";
 import { policyOf, toProblem } from "../../common/errors.ts";
-import { batchMs, localPollMs, SCHEDULE_MS } from "../../engine/schedule/cadence.ts";
+import { SCHEDULE_MS } from "../../engine/schedule/cadence.ts";
 import type { PollResult } from "../../engine/schedule/poll.ts";
 import { notSetUp } from "../../tools/saved-state.ts";
 import type { Host } from "./host.ts";
 
-/** Where Lambda's schedules for batch-sync and the copy fire each minute, these fire each second. */
+/** Where Lambda's schedules for batch-sync and the copy function fire each minute, these fire each second. */
 const CHORES_MS = 1000;
 
 export interface RunOptions {
@@ -15,34 +18,35 @@ export interface RunOptions {
   onError?: (error: unknown) => void;
 }
 
-/** Fires the schedules until it is told to stop. Only a first pass that cannot work ends it sooner. */
-export async function runTriggers(
+/** Only a first run of the poller that cannot work ends it. */
+async function pollEachMinute(host: Host, signal: AbortSignal, onError: (error: unknown) => void): Promise<void> {
+  for (let first = true; !signal.aborted; first = false) {
+    const nextMs = Date.now() + SCHEDULE_MS;
+    try {
+      if ((await host.call<PollResult>("poller", {})).outcome === "torn-down") throw notSetUp(host.services);
+    } catch (error) {
+      if (first && policyOf(toProblem(error).code) === "stop") throw error;
+      if (!signal.aborted) onError(error);
+    }
+    await sleep(Math.max(0, nextMs - Date.now()), null, { signal }).catch(() => {});
+  }
+}
+
+export async function runSchedules(
   host: Host,
   { signal = new AbortController().signal, onError = () => {} }: RunOptions,
 ): Promise<void> {
-  const { settings, stores } = host.services;
   const stop: Promise<unknown> = signal.aborted ? Promise.resolve() : once(signal, "abort");
+  await host.provide("run");
   using _listening = host.onError(onError);
-  await stores.provide();
-  const first = host.call<PollResult>("poller", { once: true }).then(
-    ({ outcome }) => (outcome === "torn-down" ? Promise.reject(notSetUp(host.services)) : stop),
-    (error: unknown) => {
-      if (policyOf(toProblem(error).code) === "stop") throw error;
-      onError(error);
-      return stop;
-    },
-  );
-  // As on Lambda, a whole pass comes now and then, and shows that a quiet source is still being watched.
-  const pollMs = localPollMs(settings);
-  const ticksPerPass = Math.ceil(Math.min(batchMs(settings), SCHEDULE_MS) / pollMs);
-  let ticks = 0;
-  using _polls = setInterval(
-    () => void host.start("poller", { once: true, tick: ++ticks % ticksPerPass !== 0 }),
-    pollMs,
-  );
   using _chores = setInterval(() => {
     void host.start("batch-sync", {});
     void host.start("copy", {});
   }, CHORES_MS);
-  await Promise.race([first, stop]);
+  host.ticking = true;
+  try {
+    await Promise.race([pollEachMinute(host, signal, onError), stop]);
+  } finally {
+    host.ticking = false;
+  }
 }

@@ -1,26 +1,34 @@
+// The mode of a table with no key. Publishing its updates and deletes would make Postgres refuse them, so it goes through
+// a publication of inserts and TRUNCATE only. Those are appended. Any other change reloads it, as in the reload mode.
+
 import type { ColumnWriter } from "../../clickhouse/encode/block.ts";
 import { Inserter } from "../../engine/apply/inserter.ts";
 import { RowMap } from "../../engine/apply/row-map.ts";
-import type { Services } from "../../engine/services.ts";
-import { type Position, positionOfVersion } from "../../engine/stream/position.ts";
+import type { Obstacle } from "../../engine/catalog/catalog.ts";
+import type { Changes, Mode, TableWork, Written } from "../../engine/extensions.ts";
+import type { Position } from "../../engine/stream/position.ts";
+import { positionOfVersion } from "../../engine/stream/position.ts";
 import type { Section } from "../../engine/stream/segment.ts";
 import { ChangeReader } from "../../engine/stream/segment.ts";
 import { INSERT, OVERSIZE, TRUNCATE } from "../../engine/stream/tuple.ts";
-import type { WriteOutcome } from "../../engine/table/lifecycle/events.ts";
-import type { TargetTable } from "../../engine/table/target-table.ts";
+import type { Candidate, Route } from "../../postgres/catalog/route.ts";
+import { canUnpublish } from "../../postgres/catalog/route.ts";
 import { rowTooLarge } from "../../postgres/connection/copy-frames.ts";
+import type { Publications } from "../../postgres/replication/publication.ts";
+import { alterPublicationSql, isSound, operationsSql } from "../../postgres/replication/publication.ts";
+import type { Settings } from "../../settings/schema.ts";
+import { countersMoved, readCounters } from "../reload/counters.ts";
+import { reloading } from "../reload/reload.ts";
+import { noteModified } from "../reload/reloads.ts";
+import { findPrefilled } from "./prefilled.ts";
 
 /**
- * Inserts the changes after `after` into a table with no key. A row's position is its identity, so doing it twice is
- * harmless. An insert that lacks a value cannot be completed without a key, and is left to a reload like any update.
+ * A row's position is its identity, so inserting it twice is harmless. An insert that lacks a value cannot be completed
+ * without a key, and is left to a reload like any update.
  */
-export async function appendChanges(
-  services: Services,
-  table: TargetTable,
-  sections: Section[],
-  after: Position,
-): Promise<WriteOutcome & { rows: number }> {
-  const inserter = new Inserter(services, table);
+async function appendChanges(work: TableWork, { sections, after }: Changes): Promise<Written> {
+  const { resources, target: table } = work;
+  const inserter = new Inserter(resources, table);
   const { block } = inserter;
   const { writers } = block;
   let truncatedAt: Position | undefined;
@@ -40,7 +48,7 @@ export async function appendChanges(
     for (const record = new ChangeReader(section, after); record.next(); ) {
       if (record.op === TRUNCATE) truncatedAt = record.position;
       else if (record.op === OVERSIZE) throw rowTooLarge();
-      else if (append(record, maps[record.shape] as RowMap)) block.endKeylessRow(record.version, record.rowId);
+      else if (append(record, maps[record.shape] as RowMap)) block.endRowWithId(record.version, record.rowId);
       else skipped = Buffer.from(record.version);
       const wait = inserter.flushIfFull();
       if (wait) await wait;
@@ -50,7 +58,41 @@ export async function appendChanges(
   await inserter.run(async () => {
     for (const section of sections) await write(section);
   });
-  services.telemetry.metric("Rows", inserter.rows);
+  resources.telemetry.metric("Rows", inserter.rows);
   const skippedAt = skipped && positionOfVersion(skipped);
-  return { rows: inserter.rows, unfit: inserter.unfit, truncatedAt, skippedAt, lackedKey: false };
+  if (skippedAt) work.decide((draft) => noteModified(draft, skippedAt));
+  return { unfit: inserter.unfit, truncatedAt, lastKey: inserter.rows > 0 ? [] : undefined };
 }
+
+/** A key is of no use while only someone else can publish the table by it. Until then, it is replicated as before. */
+function whyKeyIsUnused({ root, owned }: Candidate, { main, appends }: Publications): Obstacle | undefined {
+  if (!main || main.members.has(root.oid) || !appends?.members.has(root.oid) || (owned && main.owned)) return undefined;
+  return { reason: `it is not in publication ${main.name}`, fix: alterPublicationSql(main.name, "ADD", root) };
+}
+
+function claim(table: Candidate, publications: Publications, settings: Settings): Route | Obstacle | undefined {
+  const [{ root, key, unpublishable }, { main, appends }] = [table, publications];
+  const drawback = "reason" in key ? key : whyKeyIsUnused(table, publications);
+  if (unpublishable || !drawback || settings.keyless !== "replicate") return undefined;
+  if (main?.members.has(root.oid) && !canUnpublish(main, root.oid)) return { through: "main", drawback };
+  if (!appends || isSound(appends, "appends")) return { through: "appends", drawback };
+  return {
+    reason: `publication ${appends.name} must publish inserts and TRUNCATE, and nothing else`,
+    fix: operationsSql(appends.name, "appends"),
+  };
+}
+
+export const appendMode: Mode = {
+  ...reloading,
+  name: "append",
+  isStreamed: true,
+
+  claim,
+  publicationFor: ({ keyless }) => (keyless === "replicate" ? "appends" : undefined),
+  readEvidence: (session, tables) => readCounters(session, tables, false),
+  findPrefilled,
+  hasUnstreamedChange: (before, now, prefilled) =>
+    countersMoved(before, now) || now.partitions.some(({ oid }) => prefilled.has(oid)),
+
+  write: appendChanges,
+};

@@ -1,9 +1,9 @@
 import { resize } from "../../common/throttle.ts";
 import type { Inserter } from "../../engine/apply/inserter.ts";
 import type { RowMap } from "../../engine/apply/row-map.ts";
-import type { Services } from "../../engine/services.ts";
 import { keyColumns, type Layout, type LayoutColumn } from "../../engine/table/layout.ts";
 import { tookTooLong } from "../../postgres/connection/errors.ts";
+import type { Source } from "../../postgres/connection/source.ts";
 import type { Published } from "../../postgres/replication/row-filter.ts";
 import { readByKey } from "../../postgres/scan/scans.ts";
 
@@ -30,7 +30,7 @@ const KEYS_PER_QUERY = { first: 100, most: 2000 };
  * For the same reason, a change whose row is gone can be skipped.
  */
 export async function reread(
-  { source }: Services,
+  source: Source,
   published: Published,
   layout: Layout,
   changes: PartialChange[],

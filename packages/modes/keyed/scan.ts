@@ -1,41 +1,34 @@
 // How a table with a key is cut into chunks of pages, and which of those have been copied.
 
+import * as z from "zod/mini";
+import type { Chunk } from "../../postgres/scan/scans.ts";
+import type { PartitionSize } from "../../postgres/scan/tables.ts";
+
 /** From the first page up to, but not including, the second. */
-export type PageRange = [from: number, to: number];
+const pageRange = z.tuple([z.number(), z.number()]);
+export type PageRange = z.infer<typeof pageRange>;
 
-export interface PartitionSize {
-  oid: number;
-  filenode: number;
-  pages: number;
-  /** With TOAST. */
-  bytes: number;
-}
-
-export interface PartitionScan {
-  oid: number;
-  filenode: number;
-  pagesPerChunk: number;
+const partitionScan = z.object({
+  oid: z.number(),
+  filenode: z.number(),
+  pagesPerChunk: z.number(),
   /** In order. */
-  remaining: PageRange[];
-}
+  remaining: z.array(pageRange),
+});
+export type PartitionScan = z.infer<typeof partitionScan>;
 
 /**
- * How far a copy has read. It takes up leaves in the order of their OIDs and keeps only those that it is working on,
- * so its size does not depend on the number of partitions.
+ * How far a backfill has read. It takes up partitions in the order of their OIDs and keeps only those that it is working
+ * on, so its size does not depend on their number.
  */
-export interface Scan {
-  leaves: PartitionScan[];
-  /** The last leaf that was taken up. */
-  lastOid: number;
-  pagesDone: number;
-  pagesTotal: number;
-}
-
-export interface Chunk {
-  leaf: number;
-  filenode: number;
-  pages: PageRange;
-}
+export const storedScan = z.object({
+  partitions: z.array(partitionScan),
+  /** The last partition that was taken up. */
+  lastOid: z.number(),
+  pagesDone: z.number(),
+  pagesTotal: z.number(),
+});
+export type Scan = z.infer<typeof storedScan>;
 
 export const pagesIn = (ranges: PageRange[]): number => ranges.reduce((sum, [from, to]) => sum + to - from, 0);
 
@@ -48,21 +41,21 @@ export function chunkBytesFor(sizes: PartitionSize[], connections: number, most:
   return Math.min(most, Math.max(Math.ceil(share), SMALL_CHUNK_BYTES));
 }
 
-/** By the leaf's average. Pages that point to large values hold far more, so a chunk shrinks when it is slow. */
+/** By the partition's average. Pages that point to large values hold far more, so a chunk shrinks when it is slow. */
 export const largestChunk = ({ pages, bytes }: PartitionSize, chunkBytes: number): number =>
   Math.max(1, Math.ceil((pages * chunkBytes) / Math.max(bytes, 1)));
 
 /** Pages that are added later hold only rows written since the copy began, and the stream brings those. */
-function planLeaf(size: PartitionSize, chunkBytes: number): PartitionScan {
+function planPartition(size: PartitionSize, chunkBytes: number): PartitionScan {
   const { oid, filenode, pages } = size;
   return { oid, filenode, pagesPerChunk: largestChunk(size, chunkBytes), remaining: pages > 0 ? [[0, pages]] : [] };
 }
 
-const isUnfinished = (leaf: PartitionScan): boolean => leaf.remaining.length > 0;
+const isUnfinished = (partition: PartitionScan): boolean => partition.remaining.length > 0;
 
 /**
- * Squares a scan with the leaves that the table has now, given in the order of their OIDs. It starts over on a leaf
- * that was rewritten, and lets go of one that has left. `upcoming` are the leaves that it has yet to take up.
+ * Squares a scan with the partitions that the table has now, given in the order of their OIDs. It starts over on a partition
+ * that was rewritten, and lets go of one that has left. `upcoming` are the partitions that it has yet to take up.
  */
 export function resumeScan(
   previous: Scan | undefined,
@@ -70,24 +63,24 @@ export function resumeScan(
   chunkBytes: number,
 ): { scan: Scan; upcoming: PartitionScan[] } {
   const { lastOid = 0, pagesDone = 0 } = previous ?? {};
-  const begun = new Map(previous?.leaves.map((leaf) => [leaf.oid, leaf]));
-  const leaves = sizes
+  const begun = new Map(previous?.partitions.map((partition) => [partition.oid, partition]));
+  const partitions = sizes
     .flatMap((size) => {
-      const leaf = begun.get(size.oid);
-      return leaf ? [leaf.filenode === size.filenode ? leaf : planLeaf(size, chunkBytes)] : [];
+      const partition = begun.get(size.oid);
+      return partition ? [partition.filenode === size.filenode ? partition : planPartition(size, chunkBytes)] : [];
     })
     .filter(isUnfinished);
   const upcoming = sizes
-    .flatMap((size) => (size.oid > lastOid ? [planLeaf(size, chunkBytes)] : []))
+    .flatMap((size) => (size.oid > lastOid ? [planPartition(size, chunkBytes)] : []))
     .filter(isUnfinished);
-  const pagesLeft = pagesIn([...leaves, ...upcoming].flatMap((leaf) => leaf.remaining));
-  return { scan: { leaves, lastOid, pagesDone, pagesTotal: pagesDone + pagesLeft }, upcoming };
+  const pagesLeft = pagesIn([...partitions, ...upcoming].flatMap((partition) => partition.remaining));
+  return { scan: { partitions, lastOid, pagesDone, pagesTotal: pagesDone + pagesLeft }, upcoming };
 }
 
-export const takeUp = (scan: Scan, leaf: PartitionScan): Scan => ({
+export const takeUp = (scan: Scan, partition: PartitionScan): Scan => ({
   ...scan,
-  leaves: [...scan.leaves, leaf],
-  lastOid: leaf.oid,
+  partitions: [...scan.partitions, partition],
+  lastOid: partition.oid,
 });
 
 function without(ranges: PageRange[], [start, end]: PageRange): PageRange[] {
@@ -100,25 +93,29 @@ function without(ranges: PageRange[], [start, end]: PageRange): PageRange[] {
 }
 
 /** The first chunk that is neither done nor being read. */
-export function nextChunk({ leaves }: Scan, reading: Chunk[]): Chunk | undefined {
-  for (const { oid, filenode, pagesPerChunk, remaining } of leaves) {
+export function nextChunk({ partitions }: Scan, reading: Chunk[]): Chunk | undefined {
+  for (const { oid, filenode, pagesPerChunk, remaining } of partitions) {
     const [free] = reading.reduce(
-      (ranges, chunk) => (chunk.leaf === oid ? without(ranges, chunk.pages) : ranges),
+      (ranges, chunk) => (chunk.partition === oid ? without(ranges, chunk.pages) : ranges),
       remaining,
     );
-    if (free) return { leaf: oid, filenode, pages: [free[0], Math.min(free[1], free[0] + pagesPerChunk)] };
+    if (free) return { partition: oid, filenode, pages: [free[0], Math.min(free[1], free[0] + pagesPerChunk)] };
   }
   return undefined;
 }
 
 export const withChunkSize = (scan: Scan, oid: number, pagesPerChunk: number): Scan => ({
   ...scan,
-  leaves: scan.leaves.map((leaf) => (leaf.oid === oid ? { ...leaf, pagesPerChunk } : leaf)),
+  partitions: scan.partitions.map((partition) => (partition.oid === oid ? { ...partition, pagesPerChunk } : partition)),
 });
 
 export function markDone(scan: Scan, chunk: Chunk): Scan {
-  const leaves = scan.leaves
-    .map((leaf) => (leaf.oid === chunk.leaf ? { ...leaf, remaining: without(leaf.remaining, chunk.pages) } : leaf))
+  const partitions = scan.partitions
+    .map((partition) =>
+      partition.oid === chunk.partition
+        ? { ...partition, remaining: without(partition.remaining, chunk.pages) }
+        : partition,
+    )
     .filter(isUnfinished);
-  return { ...scan, leaves, pagesDone: scan.pagesDone + pagesIn([chunk.pages]) };
+  return { ...scan, partitions, pagesDone: scan.pagesDone + pagesIn([chunk.pages]) };
 }

@@ -2,16 +2,19 @@ import { convertDefault, literalOf } from "../../clickhouse/ddl/default-literal.
 import type { ColumnWriter } from "../../clickhouse/encode/block.ts";
 import { Inserter } from "../../engine/apply/inserter.ts";
 import { RowMap } from "../../engine/apply/row-map.ts";
-import type { Services } from "../../engine/services.ts";
-import { type Position, STEP } from "../../engine/stream/position.ts";
+import { because } from "../../engine/catalog/reasons.ts";
+import type { Changes, TableWork, Written } from "../../engine/extensions.ts";
+import { justAfter, type Position, STEP } from "../../engine/stream/position.ts";
 import type { Section } from "../../engine/stream/segment.ts";
 import { ChangeReader } from "../../engine/stream/segment.ts";
 import { DELETE, INSERT, OVERSIZE, TRUNCATE } from "../../engine/stream/tuple.ts";
-import { isComparable, keyColumns, type LayoutColumn } from "../../engine/table/layout.ts";
-import type { WriteOutcome } from "../../engine/table/lifecycle/events.ts";
+import { isWhole } from "../../engine/table/backfill.ts";
+import { isComparable, keyColumns, type LayoutColumn, rowsCanMove } from "../../engine/table/layout.ts";
+import { wantBackfill } from "../../engine/table/lifecycle/backfills.ts";
+import { backfillsIn } from "../../engine/table/table-state.ts";
 import type { TargetTable } from "../../engine/table/target-table.ts";
 import { rowTooLarge } from "../../postgres/connection/copy-frames.ts";
-import type { Published } from "../../postgres/replication/row-filter.ts";
+import { markMoves } from "./moves.ts";
 import { type PartialChange, reread } from "./reread.ts";
 
 /** Turns one table's records into rows. */
@@ -28,7 +31,7 @@ class ChangeWriter {
   readonly #table: TargetTable;
   readonly #after: Position;
 
-  constructor(inserter: Inserter, { table, after, listsKeys }: Changes) {
+  constructor(inserter: Inserter, table: TargetTable, { after, listsKeys }: Changes) {
     this.changedKeys = listsKeys ? new Set() : undefined;
     this.#inserter = inserter;
     this.#table = table;
@@ -110,48 +113,27 @@ class ChangeWriter {
   }
 }
 
-export interface Changes {
-  published: Published;
-  table: TargetTable;
-  sections: Section[];
-  /** Changes up to here are skipped. */
-  after: Position;
-  /** Set if a copy that has yet to start will read every row anyway. */
-  covered: boolean;
-  /** Whether `changedKeys` is wanted. */
-  listsKeys: boolean;
-}
-
-export interface Written extends WriteOutcome {
-  rows: number;
-  onlyInserts: boolean;
-  /** Keys are given as ClickHouse literals. */
-  lastKey?: string[];
-  changedKeys: string[][];
-}
-
-/** Inserts a table's changes. Versions come from the stream, so doing it twice is harmless. */
-export async function writeChanges(services: Services, changes: Changes): Promise<Written> {
-  const { published, table, sections, covered } = changes;
-  const inserter = new Inserter(services, table);
-  const writer = new ChangeWriter(inserter, changes);
+export async function writeByKey(work: TableWork, changes: Changes): Promise<Written> {
+  const { resources, published, table, target } = work;
+  // A backfill that has yet to start will read every row anyway.
+  const isCovered = backfillsIn(table, "queued").some(isWhole);
+  const inserter = new Inserter(resources, target);
+  const writer = new ChangeWriter(inserter, target, changes);
   await inserter.run(async () => {
-    for (const section of sections) await writer.write(section);
-    if (writer.partial.size === 0 || covered) return;
-    await reread(services, published, table.layout, [...writer.partial.values()], inserter);
+    for (const section of changes.sections) await writer.write(section);
+    if (writer.partial.size === 0 || isCovered) return;
+    await reread(resources.source, published, target.layout, [...writer.partial.values()], inserter);
     for (const key of writer.partial.keys()) writer.changedKeys?.add(key);
   });
-  services.telemetry.metric("Rows", inserter.rows);
-  const key = keyColumns(table.layout);
+  resources.telemetry.metric("Rows", inserter.rows);
+  // An insert has no earlier place, unless a row that only ClickHouse holds has its key.
+  if (rowsCanMove(target.layout) && (!writer.onlyInserts || work.ownRows.length > 0))
+    await markMoves(resources.target, target, justAfter(changes.after), inserter.rows);
+  if (writer.lackedKey && !isCovered) work.decide((draft) => wantBackfill(draft, because("changes-lacked-key")));
+
+  const key = keyColumns(target.layout);
   const asLiterals = (json: string): string[] =>
     (JSON.parse(json) as string[]).map((text, part) => literalOf(key[part] as LayoutColumn, text));
-  return {
-    rows: inserter.rows,
-    onlyInserts: writer.onlyInserts,
-    lastKey: writer.lastKey(),
-    changedKeys: [...(writer.changedKeys ?? [])].map(asLiterals),
-    unfit: inserter.unfit,
-    truncatedAt: writer.truncatedAt,
-    lackedKey: writer.lackedKey && !covered,
-  };
+  const changedKeys = [...(writer.changedKeys ?? [])].map(asLiterals);
+  return { unfit: inserter.unfit, truncatedAt: writer.truncatedAt, lastKey: writer.lastKey(), changedKeys };
 }

@@ -1,38 +1,123 @@
-// When a table with no key is copied again.
+// When a table that has no key is copied again. Its updates and deletes cannot be streamed, so any sign of one makes it
+// stale, and it is then reloaded: copied whole into a new table, as often as the budget on the source allows.
 
-import { testable } from "../../engine/catalog/bounds.ts";
-import type { SourceTable } from "../../engine/catalog/catalog.ts";
-import { latest, ORIGIN, type Position } from "../../engine/stream/position.ts";
-import { isSettled } from "../../engine/table/freshness.ts";
-import { needRefresh } from "../../engine/table/lifecycle/backfills.ts";
-import type { Draft } from "../../engine/table/lifecycle/draft.ts";
-import { targetOf } from "../../engine/table/table-state.ts";
-import { withheldAttnums } from "../../features/withholding/column-rules.ts";
-import { isStale } from "./state.ts";
+import * as z from "zod/mini";
+import { validate } from "../../common/stored.ts";
+import { throttleAfterRepeating } from "../../common/throttle.ts";
+import { because } from "../../engine/catalog/reasons.ts";
+import type { Position } from "../../engine/stream/position.ts";
+import { latest, ORIGIN, storedPosition } from "../../engine/stream/position.ts";
+import type { BackfillIn, BackfillProgress } from "../../engine/table/backfill.ts";
+import { blockersOf } from "../../engine/table/blockers.ts";
+import type { Draft, TableHooks, TableMode } from "../../engine/table/hooks.ts";
+import { extensionState, modeOf } from "../../engine/table/hooks.ts";
+import { restartUnfinished, wantBackfill } from "../../engine/table/lifecycle/backfills.ts";
+import type { TableState } from "../../engine/table/table-state.ts";
+import { isCopyingAll, wholeBackfillOf } from "../../engine/table/table-state.ts";
+import { withOperation } from "../../engine/table/target-table.ts";
 
-/** A reload is how such a table is replicated, so it starts under manual refreshes too. */
-export const needReload = (draft: Draft, reason: string): void => needRefresh(draft, reason, { reload: true });
+/** A backfill that has ended: its version, and the source's clock at its snapshot. */
+const load = z.object({ version: storedPosition, timeMs: z.number() });
 
-export function followKeyless(draft: Draft, source: SourceTable): void {
-  const [{ keyless, modifiedAt = ORIGIN }, withheld] = [source, withheldAttnums(source)];
-  const known = draft.replica.keyless ?? { modifiedAt, restUntilMs: 0, reloads: 0 };
-  draft.set({
-    keyless: keyless && { ...known, appends: keyless.appends, modifiedAt: latest(known.modifiedAt, modifiedAt) },
-    retained: draft.replica.retained.map((region) => testable(region, withheld)),
+export const reloadState = extensionState(
+  "reload",
+  z.object({
+    /** The last sign of a change that the stream does not bring. */
+    modifiedAt: storedPosition,
+    /** The last load that ended, and the last one that readers got to see. */
+    copied: z.optional(load),
+    shown: z.optional(load),
+    /** No reload starts by itself before then. */
+    throttledUntilMs: z.number(),
+    reloads: z.number(),
+  }),
+  { modifiedAt: ORIGIN, throttledUntilMs: 0, reloads: 0 },
+);
+
+/** Whether it has changed since its last backfill began, in a way that only another can bring. */
+export const isStale = (table: TableState): boolean => reloadState.of(table).modifiedAt > table.minVersion;
+
+/** Whether readers see a load that was taken after the stream had reached `position`. */
+export const isLoadedSince = (table: TableState, position: Position): boolean =>
+  (reloadState.of(table).shown?.version ?? "") >= position;
+
+export const noteModified = (draft: Draft, at: Position): void =>
+  reloadState.set(draft, { modifiedAt: latest(reloadState.of(draft.table).modifiedAt, at) });
+
+/** The smallest table still costs some statements on both sides. */
+const LEAST_RELOAD_MS = 250;
+
+/** The wait that a table owes after a reload. It shares one budget with `otherReloads` more tables. */
+export function throttleAfterReload(readMs: number, otherReloads: number): number {
+  const spentMs = Math.max(readMs, LEAST_RELOAD_MS);
+  return (spentMs + throttleAfterRepeating(spentMs)) * (otherReloads + 1) - spentMs;
+}
+
+/** The try at copying that read all the rows. `xid` was taken for it, and is in the row id of each. */
+export const snapshotRead = z.object({ xid: z.number(), snapshot: z.string(), timeMs: z.number(), readMs: z.number() });
+
+/**
+ * The rows that are there twice after a backfill: those of its other tries, which have its `version`, and the streamed
+ * rows up to `upTo` that its snapshot saw.
+ */
+export const duplicates = z.object({
+  xid: z.number(),
+  snapshot: z.string(),
+  version: storedPosition,
+  upTo: storedPosition,
+});
+
+export const DROP_DUPLICATES = "drop-duplicates";
+
+function endLoad(
+  draft: Draft,
+  { stage }: BackfillIn<"running">,
+  progress: BackfillProgress,
+  others: TableState[],
+): void {
+  const [{ xid, snapshot, timeMs, readMs }, { cursor, nowMs, extensions }] = [
+    validate(snapshotRead, progress.checkpoint),
+    draft.context,
+  ];
+  const input: z.infer<typeof duplicates> = { xid, snapshot, version: stage.version, upTo: cursor };
+  draft.changeTarget((target) => withOperation(target, { kind: "task", name: DROP_DUPLICATES, input }));
+  const sharesBudget = (other: TableState): boolean =>
+    other.oid !== draft.table.oid && !modeOf(extensions, other).replacesRows && (isCopyingAll(other) || isStale(other));
+  reloadState.set(draft, {
+    copied: { version: stage.version, timeMs },
+    throttledUntilMs: nowMs + throttleAfterReload(readMs, others.filter(sharesBudget).length),
   });
 }
 
-export const noteModified = (draft: Draft, at: Position): void =>
-  draft.changeKeyless(({ modifiedAt }) => ({ modifiedAt: latest(modifiedAt, at) }));
-
-/** A copy that is under way ends first, or a table that changes all the time would never be loaded. */
-export function reloadIfRested(draft: Draft): void {
-  const { replica, context } = draft;
-  if (isStale(replica) && isSettled(replica) && context.nowMs >= (replica.keyless?.restUntilMs ?? 0))
-    needReload(draft, "it has changed in a way that is not streamed");
+/** Any other work ends first, or a table that changes all the time would never be loaded. */
+function reloadIfDue(draft: Draft): void {
+  const { table, context } = draft;
+  if (!isStale(table) || context.nowMs < reloadState.of(table).throttledUntilMs) return;
+  // It can only be "paused" here while it is being retried.
+  if (
+    blockersOf(table, context).every(({ state }) => state === "stale" || state === "incomplete" || state === "paused")
+  )
+    wantBackfill(draft, because("unstreamed-change"), { routine: true });
 }
 
-/** With no key, neither a later change nor a carried row can replace a copied one. So the copy starts over. */
-export function restartUnfinished(draft: Draft, reason: string): void {
-  if (draft.replica.keyless && targetOf(draft.replica)?.filled === false) needReload(draft, `${reason} during a copy`);
-}
+export const reloadLifecycle: TableHooks & Pick<TableMode, "loadedAtMs"> = {
+  following: (draft, { unstreamedAt = ORIGIN }) => noteModified(draft, unstreamedAt),
+  // A partition cannot be copied alone. A new one needs no copy, unless the catalog has found it prefilled.
+  partitionsChanged(draft, { revision }, { departed, emptied }) {
+    if (departed.length + emptied.length > 0) restartUnfinished(draft, "a partition left or was emptied");
+    if (emptied.length > 0) noteModified(draft, revision);
+  },
+  streamReached: reloadIfDue,
+  backfillQueued(draft, { routine }) {
+    if (routine) reloadState.set(draft, { reloads: reloadState.of(draft.table).reloads + 1 });
+  },
+  backfillEnded: endLoad,
+  swappedIn: (draft) => reloadState.set(draft, { shown: reloadState.of(draft.table).copied }),
+  loadedAtMs: (table) => reloadState.of(table).shown?.timeMs,
+  blockers(table) {
+    if (!isStale(table) || wholeBackfillOf(table)) return [];
+    const dueAtMs = reloadState.of(table).throttledUntilMs;
+    const waitsFor = `its next reload, which the budget on the source allows at ${new Date(dueAtMs).toISOString()}`;
+    return [{ state: "stale", waitsFor, dueAtMs }];
+  },
+};

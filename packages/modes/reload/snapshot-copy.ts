@@ -1,17 +1,27 @@
+// With no key, rows that are read under different snapshots cannot be matched up. So the table is copied in one go. A try
+// that fails cannot be carried on, and its rows are deleted later, along with the streamed rows that the snapshot saw.
+
+import type * as z from "zod/mini";
+import { olderThan } from "../../clickhouse/ddl/statements.ts";
+import { quoteName } from "../../clickhouse/quote.ts";
 import { WalhouseError } from "../../common/errors.ts";
+import { validate } from "../../common/stored.ts";
+import { throttleAfterRepeating } from "../../common/throttle.ts";
+import { deleteUntilGone } from "../../engine/apply/operations.ts";
 import { copiedRows } from "../../engine/backfill/copied-rows.ts";
-import type { OpenJob } from "../../engine/backfill/jobs.ts";
-import type { Invocation } from "../../engine/services.ts";
-import { publishedOf } from "../../engine/services.ts";
-import { versionBytes } from "../../engine/stream/position.ts";
-import type { CopyProgress } from "../../engine/table/backfill.ts";
+import type { TableWork, TimeSlice } from "../../engine/extensions.ts";
+import { justAfter, versionBytes } from "../../engine/stream/position.ts";
+import { parseSnapshot } from "../../engine/stream/transactions.ts";
+import type { Layout } from "../../engine/table/layout.ts";
+import { metadataNames } from "../../engine/table/layout.ts";
+import type { OperationOf } from "../../engine/table/target-table.ts";
 import { nextXid } from "../../postgres/replication/marker.ts";
 import { copyCells } from "../../postgres/scan/copy-cells.ts";
 import { underOneSnapshot } from "../../postgres/scan/snapshot-read.ts";
 import { tableBytes } from "../../postgres/scan/tables.ts";
 import { qualified } from "../../settings/table-names.ts";
-import { tooLargeForSnapshot } from "./state.ts";
-
+import type { snapshotRead } from "./reloads.ts";
+import { duplicates } from "./reloads.ts";
 /** The time that a table of the largest size is given. It is most of one invocation. */
 export const LONGEST_SNAPSHOT_MS = 600_000;
 
@@ -19,48 +29,79 @@ const ROWS_BETWEEN_LOOKS_AT_THE_CLOCK = 4096;
 
 class OutOfTime extends Error {}
 
-/**
- * Copies a table with no key, all at once. A try that fails cannot be carried on, and its rows are swept out later.
- * It returns "late" if it needs a fresh invocation, and "altered" if the table is not the one that was asked for.
- */
-export async function copySnapshot(
-  { services, timeLeftMs }: Invocation,
-  { replica, table, job, identity }: OpenJob,
-): Promise<Pick<CopyProgress, "rows" | "unfit" | "read"> | "late" | "altered"> {
-  const { source, settings, tuning } = services;
-  const bytes = await source.session((session) => tableBytes(session, replica.oid));
-  if (bytes > tuning.snapshotBytes) throw tooLargeForSnapshot(qualified(replica.source), bytes, tuning.snapshotBytes);
-  if (timeLeftMs() < (LONGEST_SNAPSHOT_MS * bytes) / tuning.snapshotBytes) return "late";
+const gibibytes = (bytes: number): string => `${Number((bytes / 2 ** 30).toPrecision(3))} GiB`;
 
-  const [xid, startMs] = [await source.session(nextXid), Date.now()];
-  const { inserter, columns, writeCells } = copiedRows(services, table);
-  const [version, rowId] = [versionBytes(job.version), Buffer.alloc(16)];
+export const tooLargeForSnapshot = (table: string, bytes: number, limit: number): WalhouseError =>
+  new WalhouseError(
+    "TABLE_TOO_LARGE",
+    `${table} has no key and holds ${gibibytes(bytes)}, and one snapshot can cover ${gibibytes(limit)}`,
+  );
+
+/** Returns false if the table is not the one that was asked for. */
+async function readAll(slice: TimeSlice): Promise<boolean> {
+  const { resources, target, backfill, published, timeLeftMs } = slice;
+  const [xid, startMs] = [await resources.source.session(nextXid), Date.now()];
+  const { inserter, columns, writeCells } = copiedRows(resources, target);
+  const [version, rowId] = [versionBytes(backfill.stage.version), Buffer.alloc(16)];
   rowId.writeBigUInt64LE(BigInt(xid), 8);
   let rows = 0;
-  const request = {
-    published: publishedOf(settings, replica, identity),
-    columns,
-    timeoutMs: timeLeftMs() + tuning.marginMs / 3,
-  };
-  const reading = inserter.run(() =>
-    underOneSnapshot(source, request, async ({ session, from, cells: select, snapshot, timeMs }) => {
+  const request = { published, columns, timeoutMs: timeLeftMs() + resources.tuning.marginMs / 3 };
+  const read = await inserter.run(() =>
+    underOneSnapshot(resources.source, request, async ({ session, from, cells: select, snapshot, timeMs }) => {
       await copyCells(session, select, from, (row, cells) => {
         if (++rows % ROWS_BETWEEN_LOOKS_AT_THE_CLOCK === 0 && timeLeftMs() < 0) throw new OutOfTime();
         writeCells(row, cells);
         rowId.writeUIntLE(rows, 0, 6);
-        inserter.block.endKeylessRow(version, rowId);
+        inserter.block.endRowWithId(version, rowId);
         return inserter.flushIfFull();
       });
-      return { xid, snapshot, timeMs, readMs: Date.now() - startMs };
+      return { xid, snapshot, timeMs, readMs: Date.now() - startMs } satisfies z.infer<typeof snapshotRead>;
     }),
   );
+  if (read) await slice.save({ checkpoint: read }, { rows, unfit: inserter.unfit });
+  return read !== undefined;
+}
+
+async function tryToCopy(slice: TimeSlice): Promise<"done" | "later"> {
+  const [{ source, tuning }, name] = [slice.resources, qualified(slice.table.source)];
+  const bytes = await source.session((session) => tableBytes(session, slice.table.oid));
+  if (bytes > tuning.snapshotBytes) throw tooLargeForSnapshot(name, bytes, tuning.snapshotBytes);
+  // It needs a fresh invocation.
+  if (slice.timeLeftMs() < (LONGEST_SNAPSHOT_MS * bytes) / tuning.snapshotBytes) return "later";
+  const startMs = Date.now();
   try {
-    const read = await reading;
-    return read ? { rows, unfit: inserter.unfit, read } : "altered";
+    return (await readAll(slice)) ? "done" : "later";
   } catch (error) {
+    // All that this try has read will be read again.
+    slice.throttle(throttleAfterRepeating(Date.now() - startMs));
     if (!(error instanceof OutOfTime)) throw error;
-    if (Date.now() - startMs < LONGEST_SNAPSHOT_MS) return "late";
-    const message = `${qualified(replica.source)} has no key, and could not be read within ${LONGEST_SNAPSHOT_MS / 60_000} minutes`;
-    throw new WalhouseError("TABLE_TOO_LARGE", message);
+    if (Date.now() - startMs < LONGEST_SNAPSHOT_MS) return "later";
+    throw new WalhouseError(
+      "TABLE_TOO_LARGE",
+      `${name} has no key, and could not be read within ${LONGEST_SNAPSHOT_MS / 60_000} minutes`,
+    );
   }
+}
+
+export const copyAtOnce = async (slice: TimeSlice): Promise<"done" | "later"> =>
+  slice.progress.checkpoint ? "done" : slice.onWorker(() => tryToCopy(slice));
+
+const xidOf = ({ metadataPrefix }: Layout): string =>
+  `toUInt64(bitShiftRight(${quoteName(metadataNames(metadataPrefix).rowId)}, 64))`;
+
+/** The condition for the rows that a snapshot in Postgres saw. */
+export function seenBy(snapshot: string, layout: Layout): string {
+  const { xmax, running } = parseSnapshot(snapshot);
+  return `(${xidOf(layout)} < ${xmax} AND NOT has([${[...running].join()}]::Array(UInt64), ${xidOf(layout)}))`;
+}
+
+export function dropDuplicates(work: TableWork, task: OperationOf<"task">): Promise<boolean> {
+  const [{ version, upTo, xid, snapshot }, { layout }] = [validate(duplicates, task.input), work.target];
+  const since = `NOT ${olderThan(layout, version)} AND ${olderThan(layout, justAfter(upTo))}`;
+  const copied = olderThan(layout, justAfter(version));
+  return deleteUntilGone(
+    work,
+    task,
+    `(${since} AND ${xidOf(layout)} != ${xid} AND (${copied} OR ${seenBy(snapshot, layout)}))`,
+  );
 }

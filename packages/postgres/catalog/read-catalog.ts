@@ -1,16 +1,14 @@
-import type { LeftOut, Obstacle, TableSnapshot } from "../../engine/catalog/catalog.ts";
-import type { CatalogSnapshot } from "../../engine/catalog/observe.ts";
+import type { CatalogSnapshot, LeftOut, Obstacle, TableSnapshot } from "../../engine/catalog/catalog.ts";
 import { namesOfNoTable, selectTables } from "../../engine/catalog/selection.ts";
 import { parseSnapshot, type TransactionSnapshot } from "../../engine/stream/transactions.ts";
-import { withCounters } from "../../modes/reload/counters.ts";
-import { seemsMeantFor, withholdsColumns } from "../../settings/overrides.ts";
-import type { Settings } from "../../settings/schema.ts";
+import { seemsMeantFor } from "../../settings/overrides.ts";
 import { isNegated, parseTableName, qualified } from "../../settings/table-names.ts";
 import type { Session } from "../connection/session.ts";
 import { type Publications, readPublications } from "../replication/publication.ts";
 import { COLUMNS, type ColumnRow, RELATIONS, type RelationRow } from "./queries.ts";
+import type { Router, RoutingContext } from "./route.ts";
 import { distributedTables, listRelations, type Relation } from "./selection.ts";
-import { toReading } from "./table-reading.ts";
+import { toSnapshot } from "./table-snapshot.ts";
 import { Types } from "./types.ts";
 
 /** A table that could be replicated, once it is in one of the pipe's publications. */
@@ -34,12 +32,9 @@ const SERVER = `SELECT pg_current_snapshot()::text AS snapshot, current_setting(
   to_regclass('pg_catalog.pg_dist_partition') IS NOT NULL AS "hasCitus"`;
 
 /** What keeps a selected relation out, whatever its columns and its keys. */
-function whyHeldBack(table: Relation, settings: Settings, strayExceptions: string[]): Obstacle | undefined {
-  const isMaterialized = table.kind === "materialized view";
-  if (table.kind !== "table" && !(isMaterialized && settings.keyless === "replicate")) {
-    const fix = `Take it out of \`tables\`${isMaterialized ? ', or set "keyless" to "replicate"' : ""}.`;
-    return { reason: `it is a ${table.kind}`, fix, notATable: true };
-  }
+function whyHeldBack(table: Relation, strayExceptions: string[]): Obstacle | undefined {
+  if (table.kind === "view" || table.kind === "foreign table")
+    return { reason: `it is a ${table.kind}`, fix: "Take it out of `tables`.", notATable: true };
   // An exception in `tables` that names no table must not let a table of nearly that name through.
   const meant = strayExceptions.find((name) => seemsMeantFor(name, table));
   if (!meant) return undefined;
@@ -49,12 +44,24 @@ function whyHeldBack(table: Relation, settings: Settings, strayExceptions: strin
   };
 }
 
-export const namesOf = (table: TableSnapshot): string[] => [qualified(table), ...table.leaves.map(({ name }) => name)];
+export const namesOf = (table: TableSnapshot): string[] => [
+  qualified(table),
+  ...table.partitions.map(({ name }) => name),
+];
 
 const ONCE_FILTERED: Obstacle = {
   reason: "it had a row filter or a column list, and no publication can hold it now",
   fix: "Take it out of `tables`, or give it another name if it is to be replicated whole.",
 };
+
+async function withEvidence(session: Session, tables: TableSnapshot[], modes: Router[]): Promise<TableSnapshot[]> {
+  const found = new Map<number, unknown>();
+  for (const mode of modes) {
+    const own = tables.filter((table) => table.mode === mode.name);
+    if (own.length > 0) for (const entry of (await mode.readEvidence?.(session, own)) ?? []) found.set(...entry);
+  }
+  return tables.map((table) => (found.has(table.oid) ? { ...table, evidence: found.get(table.oid) } : table));
+}
 
 /**
  * Reads the selected tables under one snapshot, and takes no lock on any of them. `filtered` is as in
@@ -62,10 +69,11 @@ const ONCE_FILTERED: Obstacle = {
  */
 export async function readCatalog(
   session: Session,
-  settings: Settings,
+  context: RoutingContext,
   filtered: string[] = [],
   ownership?: Ownership,
 ): Promise<PublishedCatalog> {
+  const { settings, extensions } = context;
   await session.query("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY");
   const { snapshot, version, hasCitus } = await session.one<{ snapshot: string; version: number; hasCitus: boolean }>(
     SERVER,
@@ -91,15 +99,12 @@ export async function readCatalog(
   const columnsOf = Map.groupBy(columns, (row) => row.table);
   const exceptions = settings.tables.filter(isNegated).map((entry) => entry.trim().slice(1));
   const strayExceptions = namesOfNoTable(exceptions, all);
-  const withholding = Object.entries(settings.overrides).flatMap(([key, override]) =>
-    withholdsColumns(override) ? [key] : [],
-  );
-  const strayOverrides = namesOfNoTable(withholding, all);
-  const server = { types, publications, version, replicatesKeyless: settings.keyless === "replicate" };
+  const strayOverrides = namesOfNoTable(Object.keys(settings.overrides), all);
+  const server = { types, publications, version };
   const reads = selected.map((table) => {
     const rows = { relations: relations.get(table.oid) ?? [], columns: columnsOf.get(table.oid) ?? [] };
     const found = { ...table, ...rows, namedInFull: namedInFull.has(table.oid) };
-    return { table, read: whyHeldBack(table, settings, strayExceptions) ?? toReading(found, server) };
+    return { table, read: whyHeldBack(table, strayExceptions) ?? toSnapshot(found, server, context) };
   });
   const accountedFor = new Set(reads.flatMap(({ table, read }) => ("reason" in read ? [] : table.oid))).union(negated);
   const missingRowsOf = ({ oid, children }: Relation): string | undefined => {
@@ -118,9 +123,9 @@ export async function readCatalog(
       leftOut.push({ table: qualified(table), ...read });
       continue;
     }
-    const { through, reading } = read;
+    const { through } = read;
     const misnamedAs = strayOverrides.filter((key) => seemsMeantFor(key, table)).map(parseTableName);
-    const whole = { ...reading, missingRows: missingRowsOf(table), misnamedAs };
+    const whole = { ...read.snapshot, missingRows: missingRowsOf(table), misnamedAs };
     if (through === "none" && namesOf(whole).some((name) => filtered.includes(name)))
       leftOut.push({ table: qualified(table), ...ONCE_FILTERED });
     else if (through === "none" || publications[through]?.members.has(table.oid)) {
@@ -130,7 +135,7 @@ export async function readCatalog(
   }
   return {
     snapshot: parseSnapshot(snapshot),
-    tables: await withCounters(session, tables),
+    tables: await withEvidence(session, tables, extensions.modes),
     untracked: new Set(all.map(({ oid }) => oid)).difference(routes),
     version,
     publications,

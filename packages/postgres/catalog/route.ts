@@ -1,35 +1,49 @@
-// How a table gets to ClickHouse: by its key through the pipe's publication, or with no key through the append
-// publication, or through none.
-import type { Keyless, Obstacle } from "../../engine/catalog/catalog.ts";
+// How a table gets to ClickHouse: in which mode, and through which of the pipe's publications. This gathers the facts,
+// and the modes choose.
+
+import type { Obstacle, TableSnapshot } from "../../engine/catalog/catalog.ts";
+import type { Settings } from "../../settings/schema.ts";
 import { qualified } from "../../settings/table-names.ts";
+import type { Session } from "../connection/session.ts";
 import { quoteTable } from "../connection/session.ts";
-import {
-  alterPublicationSql,
-  isSound,
-  operationsSql,
-  type Publication,
-  type Publications,
-} from "../replication/publication.ts";
-import { findKey } from "./keys.ts";
+import type { Publication, PublicationKind, Publications } from "../replication/publication.ts";
+import { PUBLICATION_KINDS } from "../replication/publication.ts";
 import type { RelationRow } from "./queries.ts";
 import type { UniqueIndex } from "./unique-indexes.ts";
-
 export interface Candidate {
   root: RelationRow;
-  leaves: RelationRow[];
   owned: boolean;
   namedInFull: boolean;
-  /** The generated columns that a publication would not send. */
-  generatedIn: (publication: Publication | undefined) => string[];
+  /** Why it writes no WAL that could be published, if it does not. */
+  unpublishable?: Obstacle;
+  /** The index that identifies its rows in the stream, or why there is none. */
+  key: UniqueIndex | Obstacle;
 }
 
-export interface Server {
-  publications: Publications;
-  version: number;
-  replicatesKeyless: boolean;
+export interface Route {
+  through: PublicationKind | "none";
+  key?: UniqueIndex;
+  drawback?: TableSnapshot["drawback"];
 }
 
-export type Route = { through: "main"; key: UniqueIndex } | { through: keyof Publications | "none"; keyless: Keyless };
+/** The part of a mode that reading the catalog needs. */
+export interface Router {
+  name: string;
+  /** Takes the table, says what keeps it out, or returns nothing to leave it to the next mode. */
+  claim(table: Candidate, publications: Publications, settings: Settings): Route | Obstacle | undefined;
+  /** The publication that it will ask for under these settings. Made before the slot, it can be streamed at once. */
+  publicationFor?(settings: Settings): PublicationKind | undefined;
+  /** By OID, the `evidence` of its own tables. */
+  readEvidence?(session: Session, tables: TableSnapshot[]): Promise<Map<number, unknown>>;
+}
+
+export interface RoutingContext {
+  settings: Settings;
+  extensions: { modes: Router[] };
+}
+
+export const publicationsFor = (modes: Router[], settings: Settings): PublicationKind[] =>
+  modes.flatMap((mode) => mode.publicationFor?.(settings) ?? []);
 
 /** walhouse takes a table out of the publication only if it could put it back as it was. */
 export function canUnpublish(publication: Publication, oid: number): boolean {
@@ -37,47 +51,34 @@ export function canUnpublish(publication: Publication, oid: number): boolean {
   return publication.owned && member !== undefined && member.listed && !member.filtered;
 }
 
-/** Why the table writes no WAL that could be published. */
-function whyUnpublishable({ root, leaves }: Candidate): Obstacle | undefined {
-  if (root.kind === "m") return { reason: "it is a materialized view" };
-  const unlogged = leaves.find(({ logged }) => !logged);
+export function whyUnpublishable(root: RelationRow, partitions: RelationRow[]): Obstacle | undefined {
+  if (root.kind === "m") {
+    const fix = 'Take it out of `tables`, or set "keyless" to "replicate".';
+    return { reason: "it is a materialized view", fix, notATable: true };
+  }
+  const unlogged = partitions.find(({ logged }) => !logged);
   if (!unlogged) return undefined;
   const subject = unlogged === root ? "it" : `partition ${qualified(unlogged)}`;
   return { reason: `${subject} is unlogged`, fix: `ALTER TABLE ${quoteTable(unlogged)} SET LOGGED;` };
 }
 
-/** A key is of no use while only someone else can publish the table by it. Until then, it is replicated as before. */
-function whyKeyIsUnused({ root, owned }: Candidate, { main, appends }: Publications): Obstacle | undefined {
-  if (!main || main.members.has(root.oid) || !appends?.members.has(root.oid) || (owned && main.owned)) return undefined;
-  return { reason: `it is not in publication ${main.name}`, fix: alterPublicationSql(main.name, "ADD", root) };
-}
-
-export function chooseRoute(table: Candidate, { publications, version, replicatesKeyless }: Server): Route | Obstacle {
-  const { root, leaves } = table;
-  const { main, appends } = publications;
-  const foreign = leaves.find(({ kind }) => kind === "f");
+export function chooseRoute(
+  table: Candidate,
+  partitions: RelationRow[],
+  publications: Publications,
+  { settings, extensions }: RoutingContext,
+): (Route & { mode: string }) | Obstacle {
+  const foreign = partitions.find(({ kind }) => kind === "f");
   if (foreign) return { reason: `partition ${qualified(foreign)} is a foreign table` };
-  const members = [main, appends].flatMap((publication) => publication?.members.get(root.oid) ?? []);
+  const members = PUBLICATION_KINDS.flatMap((kind) => publications[kind]?.members.get(table.root.oid) ?? []);
   if (members.length > 1 && members.some(({ filtered }) => filtered))
     return {
       reason: "it is in both of the pipe's publications, so that one lets through what the other filters",
       fix: "Take it out of one of them.",
     };
-
-  const unpublishable = whyUnpublishable(table);
-  if (unpublishable && replicatesKeyless && table.namedInFull)
-    return { through: "none", keyless: { ...unpublishable, appends: false } };
-  if (unpublishable) return unpublishable;
-
-  const found = findKey(root, leaves, table.generatedIn(main), version);
-  const key = "reason" in found ? found : (replicatesKeyless && whyKeyIsUnused(table, publications)) || found;
-  if (!("reason" in key)) return { through: "main", key };
-  if (!replicatesKeyless) return key;
-  const staysInMain = main?.members.has(root.oid) && !canUnpublish(main, root.oid);
-  if (!staysInMain && appends && !isSound(appends, "appends"))
-    return {
-      reason: `publication ${appends.name} must publish inserts and TRUNCATE, and nothing else`,
-      fix: operationsSql(appends.name, "appends"),
-    };
-  return { through: staysInMain ? "main" : "appends", keyless: { ...key, appends: true } };
+  for (const mode of extensions.modes) {
+    const claimed = mode.claim(table, publications, settings);
+    if (claimed) return "reason" in claimed ? claimed : { ...claimed, mode: mode.name };
+  }
+  return { reason: "no mode can replicate it" };
 }

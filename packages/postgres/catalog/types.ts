@@ -1,4 +1,4 @@
-import type { ValueType } from "../../engine/table/layout.ts";
+import type { ValueType } from "../../engine/catalog/catalog.ts";
 import type { Session } from "../connection/session.ts";
 
 interface TypeRow {

@@ -119,7 +119,7 @@ async function keyTypeFindings(session: Session, tables: TableSnapshot[]): Promi
 
 /** The copy reads each table and partition directly. `entries` is the `tables` setting. */
 export async function accessFindings(session: Session, tables: TableSnapshot[], entries: string[]): Promise<Finding[]> {
-  const oidsOf = (table: TableSnapshot): number[] => [table.oid, ...table.leaves.map((leaf) => leaf.oid)];
+  const oidsOf = (table: TableSnapshot): number[] => [table.oid, ...table.partitions.map((leaf) => leaf.oid)];
   const rows = await session.query<Access>(ACCESS, [tables.flatMap(oidsOf)]);
   const schemas = [...Map.groupBy(rows, (row) => row.schema).values()];
   const patterns = entries.filter((entry) => isPattern(entry) && !isNegated(entry)).map(matcher);

@@ -1,9 +1,11 @@
 // The calls that read the WAL through the slot.
+
 import { formatLsn } from "../../engine/stream/position.ts";
 import { binaryRows, MAX_ROW_BYTES, type RowHandler } from "../connection/copy-frames.ts";
 import { PostgresError } from "../connection/errors.ts";
 import { quoteName, quoteText, type Session } from "../connection/session.ts";
 import type { Source } from "../connection/source.ts";
+import type { PublicationKind } from "./publication.ts";
 import { publicationNames } from "./publication.ts";
 import { slotName } from "./slot.ts";
 
@@ -11,8 +13,8 @@ const CELL_LENGTH_BYTES = 4;
 
 export interface SlotCall {
   pipe: string;
-  /** Whether it names the append publication too. */
-  appends?: boolean;
+  /** Those that it names beside the main one. */
+  extraPublications?: PublicationKind[];
   timeoutMs: number;
 }
 
@@ -46,9 +48,9 @@ export function decode<T>(
 }
 
 /** With `messages`, even a transaction that holds only a marker has its BEGIN and COMMIT sent. */
-export function changesSql({ pipe, appends }: SlotCall, limits: string, binary: boolean): string {
+export function changesSql({ pipe, extraPublications = [] }: SlotCall, limits: string, binary: boolean): string {
   const names = publicationNames(pipe);
-  const publications = [names.main, ...(appends ? [names.appends] : [])].map(quoteName).join();
+  const publications = [names.main, ...extraPublications.map((kind) => names[kind])].map(quoteName).join();
   return `pg_logical_slot_peek_binary_changes(${quoteText(slotName(pipe))}, ${limits}, 'proto_version', '1',
     'publication_names', ${quoteText(publications)}, 'messages', 'true', 'binary', '${binary}')`;
 }

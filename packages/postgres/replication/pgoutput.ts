@@ -2,7 +2,7 @@ import { int32At } from "../../common/bytes.ts";
 import type { WireColumn } from "../../engine/catalog/column-mapping.ts";
 import { damaged } from "../../engine/stream/tuple.ts";
 
-export const [BEGIN, COMMIT, RELATION, TYPE, ORIGIN] = [...Buffer.from("BCRYO")];
+export const [BEGIN, COMMIT, RELATION, TYPE, ORIGIN_MESSAGE] = [...Buffer.from("BCRYO")];
 
 /** Where a change's tuples start: after its kind and its relation's OID. */
 export const TUPLES_AT = 5;

@@ -37,7 +37,10 @@ export interface Publications {
   appends?: Publication;
 }
 
-export const PUBLICATION_KINDS = ["main", "appends"] as const;
+export type PublicationKind = keyof Publications;
+
+export const EXTRA_PUBLICATIONS: PublicationKind[] = ["appends"];
+export const PUBLICATION_KINDS: PublicationKind[] = ["main", ...EXTRA_PUBLICATIONS];
 
 /** No pipe has a hyphen in its name. */
 export const publicationNames = (pipe: string): Record<keyof Publications, string> => ({

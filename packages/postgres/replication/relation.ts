@@ -1,6 +1,9 @@
 import type { SourceTable } from "../../engine/catalog/catalog.ts";
-import { type ColumnMapping, mapColumns, type WireColumn } from "../../engine/catalog/column-mapping.ts";
+import { hasKey } from "../../engine/catalog/catalog.ts";
+import type { WireColumn } from "../../engine/catalog/column-mapping.ts";
+import { mapColumns } from "../../engine/catalog/column-mapping.ts";
 import { epochOf, lsnOf } from "../../engine/stream/position.ts";
+import type { ColumnMapping } from "../../engine/stream/segment.ts";
 import { Change } from "../../engine/stream/tuple.ts";
 
 /** A shape, and the cells that may leave Postgres if not all of them may. */
@@ -12,7 +15,7 @@ export interface Placed {
 /** The last Relation message for a table that the catalog knows. */
 export class StreamedTable {
   readonly change: Change;
-  readonly keyless: boolean;
+  readonly hasKey: boolean;
   readonly #wire: WireColumn[];
   readonly #table: SourceTable;
   readonly #trackedLsn: bigint;
@@ -22,7 +25,7 @@ export class StreamedTable {
   constructor(wire: WireColumn[], table: SourceTable, epoch: number) {
     const lsnIn = (position: string): bigint => (epochOf(position) < epoch ? 0n : lsnOf(position));
     this.change = new Change(wire.length);
-    this.keyless = table.keyless !== undefined;
+    this.hasKey = hasKey(table);
     this.#wire = wire;
     this.#table = table;
     this.#trackedLsn = lsnIn(table.trackedFrom);
@@ -49,7 +52,7 @@ export class StreamedTable {
         ({ attnum, typeFingerprints }) => sent.has(attnum) && typeFingerprints.length > 0,
       );
       // With no key, a value cannot be read again. A label that the enum still has is taken as it is.
-      shape.uncertain.push(...affected.flatMap(({ attnum, labels }) => (this.keyless && labels ? [] : attnum)));
+      shape.uncertain.push(...affected.flatMap(({ attnum, labels }) => (!this.hasKey && labels ? [] : attnum)));
       shape.labels = Object.fromEntries(affected.flatMap(({ attnum, labels }) => (labels ? [[attnum, labels]] : [])));
     }
     const keep = shape.cells.map((cell) => cell.attnum !== 0);

@@ -9,7 +9,7 @@ import {
   type Begin,
   COMMIT,
   checkSkipped,
-  ORIGIN,
+  ORIGIN_MESSAGE,
   RELATION,
   readBegin,
   readCommit,
@@ -110,7 +110,7 @@ export class SegmentBuilder {
     else if (kind === COMMIT) this.#commit(message);
     else if (kind === TRUNCATE) this.#mark(kind, readTruncate(message));
     else if (kind === OVERSIZE) this.#mark(kind, [relationOf(message.subarray(1))]);
-    else if (kind === TYPE || kind === ORIGIN) checkSkipped(message);
+    else if (kind === TYPE || kind === ORIGIN_MESSAGE) checkSkipped(message);
     else throw damaged("a message is of no known kind");
   }
 
@@ -169,8 +169,8 @@ export class SegmentBuilder {
         ? relation.change.blanked(op, bytes, placed.keep, this.#unconverted)
         : new Uint8Array(bytes.buffer, bytes.byteOffset + start + TUPLES_AT, end - start - TUPLES_AT);
     const builder = this.#builder(oid);
-    // A copy's snapshot tells the rows that it has seen by their transaction.
-    if (relation.keyless) this.bytes += builder.mention(this.#lsn, step, this.#xid);
+    // With no key, a row is known by its transaction.
+    if (!relation.hasKey) this.bytes += builder.mention(this.#lsn, step, this.#xid);
     this.bytes += builder.add(this.#lsn, step, op, placed.shape, tuples);
     this.changes++;
   }

@@ -42,12 +42,12 @@ async function ownerOf(source: Source, { pipe, timeoutMs }: SlotCall): Promise<s
   }
 }
 
-/** For a slot that Postgres has not invalidated. */
-export async function requireOwnSlot(source: Source, call: SlotCall, deployment: string): Promise<void> {
+/** For a slot that Postgres has not invalidated. `names` are this deployment's, the present one first. */
+export async function requireOwnSlot(source: Source, call: SlotCall, names: string[]): Promise<void> {
   const owner = await ownerOf(source, call);
-  if (owner !== undefined && owner !== deployment)
+  if (owner !== undefined && !names.includes(owner))
     throw new WalhouseError(
       "SLOT_TAKEN",
-      `Slot ${slotName(call.pipe)} is read by another deployment: ${owner}. This one is ${deployment}`,
+      `Slot ${slotName(call.pipe)} is read by another deployment: ${owner}. This one is ${names[0]}`,
     );
 }

@@ -1,10 +1,16 @@
 import { WalhouseError } from "../../common/errors.ts";
 import type { LayoutColumn } from "../../engine/table/layout.ts";
-import type { Chunk } from "../../modes/keyed/scan.ts";
 import { quoteName, quoteText, type Session } from "../connection/session.ts";
 import { type Published, rowFilterOf } from "../replication/row-filter.ts";
 import { type Cell, type CellHandler, copyCells } from "./copy-cells.ts";
 import { type LockedColumn, lockTable } from "./lock-table.ts";
+
+/** A range of pages in one file of a partition: from the first up to, but not including, the second. */
+export interface Chunk {
+  partition: number;
+  filenode: number;
+  pages: [from: number, to: number];
+}
 
 /** A column to read, and whether in Postgres's binary form. */
 export type ReadColumn = LayoutColumn & Pick<Cell, "binary">;
@@ -33,11 +39,11 @@ export function cellsOf(wanted: ReadColumn[], found: LockedColumn[]): Cell[] {
 export async function scanPages(
   session: Session,
   published: Published,
-  { leaf, filenode, pages: [fromPage, toPage] }: Chunk,
+  { partition, filenode, pages: [fromPage, toPage] }: Chunk,
   columns: ReadColumn[],
   onRow: CellHandler,
 ): Promise<"read" | "rewritten" | "altered"> {
-  const table = await lockTable(session, leaf, published.oid);
+  const table = await lockTable(session, partition, published.oid);
   const filter = await rowFilterOf(session, published);
   const found = table && currentColumns(columns, table.columns);
   const isRewritten = table !== undefined && table.filenode !== filenode;

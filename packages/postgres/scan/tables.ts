@@ -1,7 +1,14 @@
 import type { OpenTransaction } from "../../engine/stream/transactions.ts";
-import type { PartitionSize } from "../../modes/keyed/scan.ts";
 import { OPEN_TRANSACTIONS } from "../catalog/transactions.ts";
 import type { Session } from "../connection/session.ts";
+
+export interface PartitionSize {
+  oid: number;
+  filenode: number;
+  pages: number;
+  /** With TOAST. */
+  bytes: number;
+}
 
 const TREE = `WITH RECURSIVE tree(oid) AS (
   SELECT $1::oid UNION ALL SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = tree.oid
@@ -13,7 +20,7 @@ export async function tableBytes(session: Session, root: number): Promise<number
   return (await session.one<{ bytes: number }>(sql, [root])).bytes;
 }
 
-/** The leaves that `root` has now: all of them, or those of `only`. */
+/** The partitions that `root` has now: all of them, or those of `only`. */
 export function partitionSizes(session: Session, root: number, only?: number[]): Promise<PartitionSize[]> {
   return session.query<PartitionSize>(
     `${TREE} SELECT oid, (pg_relation_size(oid) / current_setting('block_size')::int)::float8 AS pages,
@@ -42,11 +49,11 @@ export function writersOf(session: Session, root: number, xid: number): Promise<
 /** Estimates, by the last ANALYZE or by the counters. A table whose own file is empty has no bytes. */
 export const tableStatistics = (
   session: Session,
-  leaves: number[],
+  partitions: number[],
 ): Promise<{ oid: number; rows: number; bytes: number }[]> =>
   session.query(
     `SELECT oid, greatest(reltuples::int8, pg_stat_get_live_tuples(oid))::float8 AS rows,
        CASE WHEN pg_relation_size(oid) > 0 THEN pg_table_size(oid) ELSE 0 END::float8 AS bytes
      FROM pg_class WHERE oid = ANY($1)`,
-    [leaves],
+    [partitions],
   );

@@ -1,19 +1,36 @@
+// A pipe's stores in a local folder: SQLite for the state and the queue, and files for the blobs.
+
+import { existsSync, readdirSync } from "node:fs";
 import { hostname } from "node:os";
-import { resolve } from "node:path";
+import { join, resolve } from "node:path";
 import type { Stores } from "../stores.ts";
 import { FileBlobs } from "./file-blobs.ts";
-import { Folder } from "./folder.ts";
+import { Folder, fileIdIn } from "./folder.ts";
 import { SqliteQueue } from "./sqlite-queue.ts";
 import { SqliteState } from "./sqlite-state.ts";
 
-/** A pipe's stores in a local folder. Nothing is written there until `provide` is called. */
+const pipesFolder = (env: NodeJS.ProcessEnv): string => resolve(env.WALHOUSE_STATE_DIR || ".walhouse", "pipes");
+
+/** The names of the pipes that have a folder there. */
+export const embeddedPipes = (env: NodeJS.ProcessEnv): string[] =>
+  existsSync(pipesFolder(env)) ? readdirSync(pipesFolder(env)) : [];
+
+/** Nothing is written to the folder until `provide` is called. */
 export function embeddedStores(pipe: string, env: NodeJS.ProcessEnv): Stores {
-  const folder = new Folder(resolve(env.WALHOUSE_STATE_DIR || ".walhouse", "pipes", pipe));
+  const folder = new Folder(join(pipesFolder(env), pipe));
+  const [before, after] = ["the folder ", ` on ${hostname()}`];
   return {
     state: new SqliteState(folder),
     queue: new SqliteQueue(folder),
     blobs: new FileBlobs(folder),
-    deployment: `the folder ${folder.path} on ${hostname()}`,
+    deployment: before + folder.path + after,
+    isElsewhere(deployment) {
+      const other =
+        deployment.startsWith(before) &&
+        deployment.endsWith(after) &&
+        fileIdIn(deployment.slice(before.length, -after.length));
+      return Boolean(other) && other !== fileIdIn(folder.path);
+    },
     provide: () => folder.create(),
     close: () => folder.close(),
   };

@@ -1,4 +1,4 @@
-import { existsSync, mkdirSync, statfsSync } from "node:fs";
+import { existsSync, mkdirSync, statfsSync, statSync } from "node:fs";
 import { join } from "node:path";
 import type { DatabaseSync, SQLInputValue } from "node:sqlite";
 import { WalhouseError } from "../../common/errors.ts";
@@ -22,10 +22,17 @@ const RESERVE_BYTES = 64 * 1024 * 1024;
 /** Runs one statement, and returns its rows. */
 export type Sql = <Row>(statement: string, ...values: SQLInputValue[]) => Row[];
 
+/** Tells the database in a folder from any other, under whatever path. It is undefined if there is none. */
+export function fileIdIn(folder: string): string | undefined {
+  const file = statSync(join(folder, "state.db"), { throwIfNoEntry: false });
+  return file && `${file.dev}:${file.ino}`;
+}
+
 /** The folder that holds one pipe's embedded store, and the SQLite database in it. Many processes may share it. */
 export class Folder {
   readonly path: string;
   #database: DatabaseSync | undefined;
+  #fileId: string | undefined;
 
   constructor(path: string) {
     this.path = path;
@@ -82,7 +89,9 @@ export class Folder {
   }
 
   #open(): DatabaseSync {
-    if (this.#database) return this.#database;
+    // A database that was deleted lives on for whoever has it open, and would be a second state for the same slot.
+    if (this.#database && this.#fileId === fileIdIn(this.path)) return this.#database;
+    this.close();
     if (!existsSync(this.path))
       throw new WalhouseError("NOT_SET_UP", `There is no state in ${this.path} (see WALHOUSE_STATE_DIR)`);
     const { DatabaseSync } = process.getBuiltinModule("node:sqlite");
@@ -96,7 +105,7 @@ export class Folder {
       database.close();
       throw error;
     }
-    this.#database = database;
+    [this.#database, this.#fileId] = [database, fileIdIn(this.path)];
     return database;
   }
 }

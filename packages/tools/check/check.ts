@@ -11,11 +11,9 @@ import { ORIGIN } from "../../engine/stream/position.ts";
 import type { Layout } from "../../engine/table/layout.ts";
 import { foreignTable, Placement } from "../../engine/table/placement.ts";
 import { wantedLayout } from "../../engine/table/wanted-layout.ts";
-import { findStatusTable, foreignStatusTable } from "../../features/status-table/status-table.ts";
 import { leftOutOf } from "../../postgres/catalog/membership.ts";
 import { readCatalog } from "../../postgres/catalog/read-catalog.ts";
 import { accessFindings } from "../../postgres/checks/access.ts";
-import { keylessFindings } from "../../postgres/checks/keyless.ts";
 import { ownerFindings, writeFindings } from "../../postgres/checks/publication.ts";
 import { leftOutFindings, unmatchedFinding } from "../../postgres/checks/selection.ts";
 import { slotBlockerFindings } from "../../postgres/checks/slot-blockers.ts";
@@ -23,9 +21,8 @@ import type { Session } from "../../postgres/connection/session.ts";
 import { serverFindings } from "../../postgres/preflight.ts";
 import { Overrides } from "../../settings/overrides.ts";
 import { parseTableName, qualified } from "../../settings/table-names.ts";
-import { savedCatalog, savedTables } from "../saved-state.ts";
-import { refuseOthersSlot } from "../slot-owner.ts";
-import { tableNotes } from "../status/table-status.ts";
+import { refuseOthersSlot, savedCatalog, savedTables } from "../saved-state.ts";
+import { sourceNotes } from "../status/table-status.ts";
 
 export type Preflight = { postgres: Finding[]; clickhouse: Finding[] };
 
@@ -35,10 +32,10 @@ interface Planned {
   layout: Layout;
 }
 
-function layoutFindings(table: SourceTable, planned: Planned[]): Finding[] {
+function layoutFindings(services: Services, table: SourceTable, planned: Planned[]): Finding[] {
   try {
     planned.push({ table, layout: wantedLayout(table, clickhouseDialect("")) });
-    const notes = tableNotes(table).map(
+    const notes = sourceNotes(table, services).map(
       (note): Finding => ({ level: "warning", message: `${qualified(table)}: ${note}` }),
     );
     if (!table.missingRows) return notes;
@@ -67,14 +64,14 @@ async function slotOwnerFindings(services: Services): Promise<Finding[]> {
 async function tableFindings(services: Services, session: Session, planned: Planned[]): Promise<Finding[]> {
   const { settings } = services;
   const { entries, filtered } = await savedCatalog(services);
-  const read = await readCatalog(session, settings, filtered);
-  const reading = { tables: [...read.tables, ...read.unpublished], leftOut: read.leftOut };
+  const read = await readCatalog(session, services, filtered);
+  const snapshot = { tables: [...read.tables, ...read.unpublished], leftOut: read.leftOut };
   const moment = { revision: ORIGIN, position: ORIGIN, xid: 0, replaced: new Set<number>() };
-  const tables = observe(entries, reading, settings, moment).filter(({ absent }) => !absent);
+  const tables = observe(entries, snapshot, services, moment).filter(({ absent }) => !absent);
   const selected = new Set([...tables.map(qualified), ...read.leftOut.map((entry) => entry.table)]);
   const unused = new Overrides(settings.overrides).unused([...selected].map(parseTableName));
   const leftOut = leftOutOf(read, settings.name, { filtered });
-  const layouts = tables.flatMap((table) => layoutFindings(table, planned));
+  const layouts = tables.flatMap((table) => layoutFindings(services, table, planned));
   return [
     countFinding(planned, leftOut),
     ...read.unmatched.map(unmatchedFinding),
@@ -84,19 +81,22 @@ async function tableFindings(services: Services, session: Session, planned: Plan
     ...(await ownerFindings(session, settings.name, read, filtered)),
     ...leftOutFindings(leftOut),
     ...(await writeFindings(session, settings.name, read)),
-    ...(await accessFindings(session, reading.tables, settings.tables)),
-    ...(await keylessFindings(session, reading.tables, services.tuning.snapshotBytes)),
+    ...(await accessFindings(session, snapshot.tables, settings.tables)),
+    ...(await extensionFindings(services, "checkSource", tables)),
     ...layouts,
   ];
 }
 
-async function statusTableFindings({ target, owner, settings }: Services, planned: Planned[]): Promise<Finding[]> {
-  const name = settings.statusTable;
-  if (!name) return [];
-  const taken =
-    planned.some(({ table }) => table.targetName === name) ||
-    (await findStatusTable(target, name, owner)) === "foreign";
-  return taken ? [problemFinding(toProblem(foreignStatusTable(name)))] : [];
+/** What the modes and the features find on one side. */
+async function extensionFindings(
+  services: Services,
+  hook: "checkSource" | "checkTarget",
+  tables: SourceTable[],
+): Promise<Finding[]> {
+  const findings: Finding[] = [];
+  for (const each of [...services.extensions.modes, ...services.extensions.features])
+    findings.push(...((await each[hook]?.(services, tables)) ?? []));
+  return findings;
 }
 
 async function takenNames(services: Services, planned: Planned[]): Promise<Finding[]> {
@@ -113,7 +113,7 @@ async function takenNames(services: Services, planned: Planned[]): Promise<Findi
 
 /** Any other table's statement is made of parts that walhouse chose itself. */
 const needsTrial = ({ table, layout }: Planned): boolean =>
-  Boolean(table.partitionBy || table.orderBy) || hasRiskyName(layout);
+  Boolean(table.rules.partitionBy || table.rules.orderBy) || hasRiskyName(layout);
 
 async function trialFindings({ target }: Services, planned: Planned[]): Promise<Finding[]> {
   const layouts = planned.filter(needsTrial).map(({ layout }) => layout);
@@ -150,7 +150,11 @@ export async function preflight(services: Services): Promise<Preflight> {
     return [
       ...server,
       ...(await takenNames(services, planned)),
-      ...(await statusTableFindings(services, planned)),
+      ...(await extensionFindings(
+        services,
+        "checkTarget",
+        planned.map(({ table }) => table),
+      )),
       ...(await trialFindings(services, planned)),
     ];
   });

@@ -12,26 +12,23 @@ export interface PlanOptions {
 
 export async function plan(
   services: Services,
+  postgresUrl: string,
   migrations: Migration[],
-  { shadowUrl, signal }: PlanOptions,
+  options: PlanOptions,
 ): Promise<Plan> {
-  const { settings, source, postgresUrl, owner, tuning, env } = services;
+  const { settings, extensions, source, owner, tuning } = services;
   // No other command needs what starts a server.
   const { planMigrations } = await import("./plan.ts");
-  const [{ entries, filtered }, replicas] = await Promise.all([savedCatalog(services), savedTables(services)]);
-  return planMigrations(
-    {
-      settings,
-      source,
-      postgresUrl,
-      shadowUrl: shadowUrl ?? (env.WALHOUSE_SHADOW_URL || undefined),
-      saved: { entries, replicas },
-      filtered,
-      openTarget: () => services.target,
-      owner,
-      snapshotBytes: tuning.snapshotBytes,
-      signal,
-    },
-    migrations,
-  );
+  const [{ entries, filtered }, tables] = await Promise.all([savedCatalog(services), savedTables(services)]);
+  const input = {
+    ...options,
+    settings,
+    extensions,
+    source,
+    postgresUrl,
+    owner,
+    filtered,
+    snapshotBytes: tuning.snapshotBytes,
+  };
+  return planMigrations({ ...input, saved: { entries, tables }, openTarget: () => services.target }, migrations);
 }

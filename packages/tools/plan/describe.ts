@@ -1,8 +1,11 @@
 import { moveSql } from "../../clickhouse/ddl/tables.ts";
-import { rowsAtRisk } from "../../engine/table/blockers.ts";
+import type { Reason } from "../../engine/catalog/reasons.ts";
+import { because, describeReasons } from "../../engine/catalog/reasons.ts";
 import { liveColumns } from "../../engine/table/layout.ts";
-import { partitionCopiesOf, refreshNeedOf, type TableState, targetOf } from "../../engine/table/table-state.ts";
-import { isStale } from "../../modes/reload/state.ts";
+import type { TableState } from "../../engine/table/table-state.ts";
+import { wholeBackfillOf } from "../../engine/table/table-state.ts";
+import { retentionState, rowsAtRisk } from "../../features/retention/ranges.ts";
+import { isStale } from "../../modes/reload/reloads.ts";
 import type { Settings } from "../../settings/schema.ts";
 import { qualified } from "../../settings/table-names.ts";
 import { wayAroundCopy } from "./advice.ts";
@@ -26,23 +29,22 @@ const NOTHING: TablePlan = {
   saferWay: null,
 };
 
-/** Why rows would be copied, and of which leaves. */
-export function copyOf({ after, before }: Prediction): { reason: string; leaves: number[] } | undefined {
+/** Why rows would be copied, and of which partitions. */
+export function copyOf({
+  after,
+}: Prediction): { reasons: Reason[]; partitions: number[]; isWhole: boolean; routine?: true } | undefined {
   if (!after) return undefined;
-  const all = after.leaves.map(({ oid }) => oid);
-  const reason = after.history.findLast(({ refresh }) => refresh)?.refresh ?? refreshNeedOf(after)?.reason;
-  if (reason) return { reason, leaves: all };
-  if (before && (after.phase.kind === "copying" || isStale(after)))
-    return { reason: "it has no key, and is changed in a way that is not streamed", leaves: all };
-  const leaves = partitionCopiesOf(after).flatMap((job) => job.leaves ?? []);
-  const names = after.leaves.flatMap(({ oid, name }) => (leaves.includes(oid) ? [name] : []));
-  return leaves.length > 0
-    ? { reason: `only ${names.join(", ")}, since a partition's rows come with no message`, leaves }
+  const [all, whole] = [after.partitions.map(({ oid }) => oid), wholeBackfillOf(after)];
+  if (whole) return { reasons: whole.reasons, partitions: all, isWhole: true, routine: whole.routine };
+  if (isStale(after)) return { reasons: [because("unstreamed-change")], partitions: all, isWhole: true, routine: true };
+  const partitions = after.backfills.flatMap(({ rows }) => (rows.kind === "partitions" ? rows.oids : []));
+  return partitions.length > 0
+    ? { reasons: after.backfills.flatMap(({ reasons }) => reasons), partitions, isWhole: false }
     : undefined;
 }
 
 function newColumnsOf({ before, after, entry }: Prediction): TablePlan["newColumns"] {
-  const layout = before && targetOf(before)?.layout;
+  const layout = before?.target?.layout;
   const known = new Set(layout && liveColumns(layout).map(({ attnum }) => attnum));
   if (!after || !entry) return [];
   return entry.columns.flatMap(({ attnum, name, typeName, excluded }) =>
@@ -52,14 +54,17 @@ function newColumnsOf({ before, after, entry }: Prediction): TablePlan["newColum
 
 function stakesOf(after: TableState, before: TableState | undefined, copiesAll: boolean): string[] {
   const atRisk = rowsAtRisk(after);
-  const dropped = (targetOf(after)?.layout.columns ?? []).filter((column) => column.dropped).map(({ name }) => name);
-  const reclaimed = after.discards.filter(({ note }) => before?.retained.some((region) => region.note === note));
+  const dropped = (after.target?.layout.columns ?? []).filter((column) => column.dropped).map(({ name }) => name);
+  const { retained, discards } = retentionState.of(after);
+  const reclaimed = discards.filter(
+    ({ note }) => before && retentionState.of(before).retained.some((range) => range.note === note),
+  );
   return [
     ...reclaimed.map(({ note }) => `retained rows are deleted, as a partition covers their range again (${note})`),
     ...(copiesAll && atRisk
       ? [`the copy waits for \`walhouse refresh\`, which deletes retained rows (${atRisk.note})`]
       : []),
-    ...(copiesAll && !atRisk ? after.retained.map(({ note }) => `retained rows are kept (${note})`) : []),
+    ...(copiesAll && !atRisk ? retained.map(({ note }) => `retained rows are kept (${note})`) : []),
     ...(copiesAll && dropped.length > 0 ? [`the copy empties ${dropped.join(", ")}, which Postgres has dropped`] : []),
   ];
 }
@@ -85,25 +90,25 @@ export function describe(prediction: Prediction, settings: Settings): TablePlan 
   }
   if (!after) return undefined;
   const [copy, problem] = [copyOf(prediction), after.health.kind === "ok" ? undefined : after.health.retry.problem];
-  const changes = after.history.flatMap((entry) => entry.changes);
+  const { changes, ddl } = prediction;
   const wasPaused = before && before.health.kind !== "ok" && before.health.retry.problem.code === problem?.code;
   if ((!problem && !copy && changes.length === 0) || wasPaused) return undefined;
 
-  const isRenamed = before && before.targetName !== after.targetName && !targetOf(after)?.predecessor;
+  const isRenamed = before && before.targetName !== after.targetName && !after.target?.predecessor;
   const rename = isRenamed ? [moveSql({ kind: "rename", from: before.targetName, to: after.targetName })] : [];
-  const copiesAll = copy?.leaves.length === after.leaves.length && partitionCopiesOf(after).length === 0;
-  const mustBeAsked = before && copiesAll && settings.refresh === "manual" && !isStale(after);
+  const copiesAll = copy?.isWhole ?? false;
+  const mustBeAsked = before && copiesAll && settings.refresh === "manual" && !copy?.routine;
   const common = {
     ...NOTHING,
     table: qualified(after.source),
     target: after.targetName,
     changes: before ? changes : ["table created, or selected"],
-    ddl: [...after.history.flatMap((entry) => entry.ddl), ...rename],
+    ddl: [...ddl, ...rename],
     newColumns: newColumnsOf(prediction),
     atStake: stakesOf(after, before, copiesAll),
   };
   if (problem) return { ...common, effect: "pause", problem };
   if (!copy) return { ...common, effect: "alter" };
-  const reason = mustBeAsked ? `${copy.reason}; it waits for \`walhouse refresh\`` : copy.reason;
-  return { ...common, effect: "copy", reason, saferWay: wayAroundCopy(copy.reason) };
+  const reason = describeReasons(copy.reasons) + (mustBeAsked ? "; it waits for `walhouse refresh`" : "");
+  return { ...common, effect: "copy", reason, saferWay: wayAroundCopy(copy.reasons) };
 }

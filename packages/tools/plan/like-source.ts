@@ -1,9 +1,8 @@
 // A dump closes the gaps that dropped columns leave, and forgets the defaults that are stored for old rows. This puts
-// both back into the shadow's readings.
+// both back into the shadow's snapshots.
 
 import { renumberBound } from "../../engine/catalog/bounds.ts";
-import type { TableSnapshot } from "../../engine/catalog/catalog.ts";
-import type { CatalogSnapshot } from "../../engine/catalog/observe.ts";
+import type { CatalogSnapshot, TableSnapshot } from "../../engine/catalog/catalog.ts";
 import { qualified } from "../../settings/table-names.ts";
 
 /** One table as the source has it, and as the shadow has it before the migration. */
@@ -22,11 +21,11 @@ function renumber(table: TableSnapshot, { source, shadow }: Pair): TableSnapshot
       .map((column) => ({ ...column, attnum: renumbered(column.attnum) }))
       .sort((a, b) => a.attnum - b.attnum),
     key: table.key.map(renumbered),
-    leaves: table.leaves.map((leaf) => ({
-      ...leaf,
-      bounds: leaf.bounds.map((bound) => renumberBound(bound, renumbered)),
+    partitions: table.partitions.map((each) => ({
+      ...each,
+      bounds: each.bounds.map((bound) => renumberBound(bound, renumbered)),
       stored: Object.fromEntries(
-        Object.entries(leaf.stored).map(([attnum, text]) => [renumbered(Number(attnum)), text]),
+        Object.entries(each.stored).map(([attnum, text]) => [renumbered(Number(attnum)), text]),
       ),
     })),
   };
@@ -34,8 +33,8 @@ function renumber(table: TableSnapshot, { source, shadow }: Pair): TableSnapshot
 
 /** A rewrite erases a stored default, and so alters the catalog row of its column. */
 function eraseStored(table: TableSnapshot, { source, shadow }: Pair): TableSnapshot {
-  if (table.partitioned || table.leaves[0]?.filenode === shadow.leaves[0]?.filenode) return table;
-  const stored = source.leaves[0]?.stored ?? {};
+  if (table.partitioned || table.partitions[0]?.filenode === shadow.partitions[0]?.filenode) return table;
+  const stored = source.partitions[0]?.stored ?? {};
   return {
     ...table,
     columns: table.columns.map((column) => (column.attnum in stored ? { ...column, xmin: "erased" } : column)),
@@ -49,9 +48,9 @@ export function likeSource({
 }: Record<"source" | "before" | "after", CatalogSnapshot>): [before: CatalogSnapshot, after: CatalogSnapshot] {
   const sources = new Map(source.tables.map((table) => [qualified(table), table]));
   const shadows = new Map(before.tables.map((table) => [table.oid, table]));
-  const adapt = (reading: CatalogSnapshot): CatalogSnapshot => ({
-    ...reading,
-    tables: reading.tables.map((table) => {
+  const adapt = (snapshot: CatalogSnapshot): CatalogSnapshot => ({
+    ...snapshot,
+    tables: snapshot.tables.map((table) => {
       const shadow = shadows.get(table.oid);
       const original = shadow && sources.get(qualified(shadow));
       if (!shadow || !original) return table;

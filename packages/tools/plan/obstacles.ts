@@ -1,22 +1,21 @@
 // What ClickHouse would refuse. Statements are tried on empty twins, never on a replicated table.
 
 import { readDefinition, type TableDefinition } from "../../clickhouse/ddl/definition.ts";
+import type { Clause } from "../../clickhouse/ddl/statements.ts";
 import { liveRowsIn } from "../../clickhouse/rows/conditions.ts";
 import type { Target } from "../../clickhouse/target.ts";
-import { requireAdditionsFit, tryLayouts, whyAltersRefused } from "../../clickhouse/trial.ts";
+import { tryLayouts, whyAltersRefused } from "../../clickhouse/trial.ts";
 import { WalhouseError } from "../../common/errors.ts";
-import { isKeyless, type Layout, metadataColumns } from "../../engine/table/layout.ts";
+import { hasKey } from "../../engine/catalog/catalog.ts";
+import type { Layout } from "../../engine/table/layout.ts";
+import { metadataColumns, renamesBetween } from "../../engine/table/layout.ts";
 import { type ExistingTable, foreignTable } from "../../engine/table/placement.ts";
-import { type TableState, targetOf } from "../../engine/table/table-state.ts";
+import type { TableState } from "../../engine/table/table-state.ts";
 import type { TargetTable } from "../../engine/table/target-table.ts";
-import {
-  type Addition,
-  adapt,
-  additionsOf,
-  describeAddition,
-  renamesBetween,
-} from "../../features/additions/additions.ts";
+import { isOwed, pendingOf } from "../../engine/table/target-table.ts";
+import { adapt, additionsOf, describeAddition, requireAdditionsFit } from "../../features/additions/additions.ts";
 import { planCarry, requireDistinctKeys } from "../../features/retention/carry.ts";
+import { retentionState } from "../../features/retention/ranges.ts";
 import type { Prediction } from "./predict.ts";
 import { requireUnread, viewsOn } from "./views.ts";
 
@@ -24,13 +23,13 @@ async function requireAltersFit(
   target: Target,
   old: TargetTable,
   altered: TargetTable,
-  additions: Addition[],
+  additions: Clause[],
 ): Promise<void> {
   const names = new Map(altered.layout.columns.map(({ attnum, name }) => [attnum, name]));
   const leaving = old.layout.columns.flatMap(({ attnum, name }) => (names.get(attnum) === name ? [] : [name]));
   if (leaving.length > 0)
     requireUnread(await viewsOn(target, old.currentName), leaving, "ClickHouse refuses to rename or drop it");
-  const refusal = additions.length > 0 && (await whyAltersRefused(target, old, additions, altered.pendingAlters));
+  const refusal = additions.length > 0 && (await whyAltersRefused(target, old, additions, pendingOf(altered, "alter")));
   if (refusal) throw new WalhouseError("CLICKHOUSE_REJECTED", refusal);
 }
 
@@ -39,7 +38,7 @@ async function requireViewsFit(
   target: Target,
   name: string,
   { layout }: TargetTable,
-  additions: Addition[],
+  additions: Clause[],
 ): Promise<void> {
   const views = await viewsOn(target, name);
   const holder = views.length > 0 ? await readDefinition(target, name) : undefined;
@@ -53,18 +52,18 @@ async function requireRetainedFit(
   target: Target,
   old: TableDefinition,
   layout: Layout,
-  replica: TableState,
+  state: TableState,
 ): Promise<void> {
-  const [table, { retained }] = [targetOf(replica) as TargetTable, replica];
+  const [table, { retained }] = [state.target as TargetTable, retentionState.of(state)];
   if (retained.length === 0 || (await target.count(liveRowsIn(old.name, retained, layout), 1)) === 0) return;
-  if (isKeyless(layout) && !isKeyless(table.layout))
+  if (!hasKey(layout) && hasKey(table.layout))
     await requireDistinctKeys(target, { name: old.name, layout }, table.layout, retained);
   await planCarry(old, layout, table, retained).rehearse(target);
 }
 
 /** A table that is replicated already keeps its own additions when it takes the name of one that has stopped. */
-async function additionsLost(target: Target, displaced: TableState, kept: Addition[]): Promise<string[]> {
-  const [layout, definition] = [targetOf(displaced)?.layout, await readDefinition(target, displaced.targetName)];
+async function additionsLost(target: Target, displaced: TableState, kept: Clause[]): Promise<string[]> {
+  const [layout, definition] = [displaced.target?.layout, await readDefinition(target, displaced.targetName)];
   if (!layout || !definition) return [];
   return additionsOf(definition, { uuid: definition.uuid, layout, sameSource: "known" })
     .filter(({ sql }) => !kept.some((addition) => addition.sql === sql))
@@ -81,7 +80,7 @@ export async function tryInClickHouse(
   stopping: TableState[],
   { before, after, altered }: Prediction,
 ): Promise<string[]> {
-  const [old, table] = [before && targetOf(before), after && targetOf(after)];
+  const [old, table] = [before?.target, after?.target];
   if (!after || !table) return [];
   const holder = existing.get(after.targetName);
   if (holder && !holder.ours) {
@@ -94,7 +93,7 @@ export async function tryInClickHouse(
   const sameSource = old ? (old.uuid ? "known" : "presumed") : "no";
   const predecessor = { uuid: "", layout: (old ?? table).layout, sameSource } as const;
   const additions = definition ? additionsOf(definition, predecessor) : [];
-  if (definition && old && altered?.pendingAlters.length)
+  if (definition && old && altered && isOwed(altered, "alter"))
     await requireAltersFit(target, { ...old, currentName: definition.name }, altered, additions);
   const isHolder = table.filled && holder?.name === name;
   if (holder && !isHolder) await requireViewsFit(target, holder.name, table, additions);

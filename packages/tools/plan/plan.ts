@@ -2,8 +2,9 @@ import { clickhouseDialect } from "../../clickhouse/ddl/dialect.ts";
 import { listTables } from "../../clickhouse/ddl/tables.ts";
 import type { Target } from "../../clickhouse/target.ts";
 import { explain, type Problem, remedyOf, scopeOf, toProblem, WalhouseError } from "../../common/errors.ts";
+import { hasKey } from "../../engine/catalog/catalog.ts";
 import { Placement } from "../../engine/table/placement.ts";
-import { tooLargeForSnapshot } from "../../modes/reload/state.ts";
+import { tooLargeForSnapshot } from "../../modes/reload/snapshot-copy.ts";
 import { tableStatistics } from "../../postgres/scan/tables.ts";
 import { qualified } from "../../settings/table-names.ts";
 import { copyOf, describe } from "./describe.ts";
@@ -46,8 +47,8 @@ async function withObstacles(
   try {
     const target = openTarget();
     // With no state, the stage is not known.
-    const listed = await listTables(target, owner, saved.replicas.length === 0);
-    const existing = new Map(new Placement(saved.replicas, listed, []).existing.map((table) => [table.name, table]));
+    const listed = await listTables(target, owner, saved.tables.length === 0);
+    const existing = new Map(new Placement(saved.tables, listed, []).existing.map((table) => [table.name, table]));
     const stopping = planned.flatMap(({ prediction: { before, gone } }) => (gone && before) || []);
     for (const each of toTry) {
       signal?.throwIfAborted();
@@ -86,18 +87,18 @@ function withoutReplaced(tables: TablePlan[]): TablePlan[] {
  * The source's tables and partitions whose rows would be copied. A new table that takes another's name is taken to get
  * as many rows as that has, if the migration could select them.
  */
-function sourceLeavesOf(
+function sourcePartitionsOf(
   prediction: Prediction,
   { source }: Rehearsal,
   inSource: Rehearsed["inSource"],
   migrations: Migration[],
 ): number[] {
   const [copy, { entry }] = [copyOf(prediction), prediction];
-  const leaves = copy?.leaves.flatMap((oid) => inSource.get(oid)?.oid ?? []) ?? [];
-  if (!copy || !entry || leaves.length > 0 || inSource.has(entry.oid)) return leaves;
+  const partitions = copy?.partitions.flatMap((oid) => inSource.get(oid)?.oid ?? []) ?? [];
+  if (!copy || !entry || partitions.length > 0 || inSource.has(entry.oid)) return partitions;
   const namesake = source.tables.find((table) => qualified(table) === qualified(entry));
   const selects = migrations.some(({ sql }) => /\b(SELECT|AS\s+TABLE)\b/i.test(sql));
-  return namesake && selects ? namesake.leaves.map(({ oid }) => oid) : [];
+  return namesake && selects ? namesake.partitions.map(({ oid }) => oid) : [];
 }
 
 /** Says what the migrations would do to the pipe. It only reads the source, and changes no replicated table. */
@@ -107,16 +108,16 @@ export async function planMigrations(input: PlanInput, migrations: Migration[]):
   if (!rehearsal) return { ...outcome, tables: [] };
 
   const planned: Planned[] = [];
-  for (const prediction of predict(saved, rehearsal, settings, clickhouseDialect(owner))) {
+  for (const prediction of predict(saved, rehearsal, input, clickhouseDialect(owner))) {
     const described = describe(prediction, settings);
     if (!described) continue;
-    const leaves = sourceLeavesOf(prediction, rehearsal, inSource, migrations);
-    const sizes = leaves.length > 0 ? await source.session((session) => tableStatistics(session, leaves)) : [];
+    const partitions = sourcePartitionsOf(prediction, rehearsal, inSource, migrations);
+    const sizes = partitions.length > 0 ? await source.session((session) => tableStatistics(session, partitions)) : [];
     const [rows, bytes] = (["rows", "bytes"] as const).map((unit) =>
       sizes.reduce((sum, size) => sum + size[unit], 0),
     ) as [number, number];
     const table = { ...described, rows, bytes };
-    const tooLarge = prediction.after?.keyless && bytes > snapshotBytes;
+    const tooLarge = prediction.entry && !hasKey(prediction.entry) && bytes > snapshotBytes;
     const problem =
       described.problem ?? (tooLarge && toProblem(tooLargeForSnapshot(table.table, bytes, snapshotBytes)));
     planned.push({ prediction, table: problem ? paused(table, problem) : table });

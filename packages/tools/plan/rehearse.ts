@@ -1,6 +1,7 @@
 import { someNames } from "../../common/finding.ts";
-import type { TableSnapshot } from "../../engine/catalog/catalog.ts";
-import { type CatalogSnapshot, leavesToProbe } from "../../engine/catalog/observe.ts";
+import type { CatalogSnapshot, TableSnapshot } from "../../engine/catalog/catalog.ts";
+import { partitionsToProbe } from "../../engine/catalog/evidence.ts";
+import type { Extensions } from "../../engine/extensions.ts";
 import { type PublishedCatalog, readCatalog } from "../../postgres/catalog/read-catalog.ts";
 import { listRelations, type Relation } from "../../postgres/catalog/selection.ts";
 import type { Source } from "../../postgres/connection/source.ts";
@@ -14,6 +15,7 @@ import { ownershipLike, pollShadow } from "./shadow/shadow-catalog.ts";
 import { Watch } from "./shadow/watch.ts";
 
 export interface RehearsalInput extends ShadowRequest {
+  extensions: Extensions;
   /** As in `CatalogOverview`. */
   filtered: string[];
 }
@@ -72,13 +74,12 @@ function keylessWrites(
   attaches: boolean,
 ): Pick<Rehearsal, "prefilled" | "modified"> {
   const written = after.tables.filter(({ oid }) => inserted.has(oid));
-  const filledLeaves = new Set(written.flatMap(({ leaves }) => leaves.map(({ oid }) => oid)));
+  const filledLeaves = new Set(
+    written.flatMap(({ partitioned, partitions }) => (partitioned ? partitions.map(({ oid }) => oid) : [])),
+  );
   return {
     prefilled: new Set([...(attaches ? added : []), ...[...added, ...replaced].filter((oid) => filledLeaves.has(oid))]),
-    modified: new Set([
-      ...changed,
-      ...written.flatMap(({ oid, keyless }) => (keyless?.appends === false ? [oid] : [])),
-    ]),
+    modified: new Set([...changed, ...written.flatMap(({ oid, membership }) => (membership ? [] : [oid]))]),
   };
 }
 
@@ -89,7 +90,7 @@ export async function rehearse(input: RehearsalInput, migrations: Migration[]): 
   await using cleanUp = new AsyncDisposableStack();
   const shadow = await prepareShadow(input, cleanUp);
   const catalogOf = (database: Source): Promise<[PublishedCatalog, Relation[]]> =>
-    database.session(async (session) => [await readCatalog(session, settings, filtered), await listRelations(session)]);
+    database.session(async (session) => [await readCatalog(session, input, filtered), await listRelations(session)]);
   const [[current, originals], [restored, relations]] = await Promise.all([
     catalogOf(source),
     catalogOf(shadow.database),
@@ -104,7 +105,7 @@ export async function rehearse(input: RehearsalInput, migrations: Migration[]): 
   }
   const ownership = ownershipLike(current, inSource);
   const poll = (): Promise<CatalogSnapshot> =>
-    shadow.database.session((session) => pollShadow(session, settings, filtered, ownership));
+    shadow.database.session((session) => pollShadow(session, input, filtered, ownership));
 
   const before = await poll();
   const watch = new Watch(shadow);
@@ -114,7 +115,7 @@ export async function rehearse(input: RehearsalInput, migrations: Migration[]): 
   if (outcome.refusal) return { outcome, inSource };
   const after = await poll();
 
-  const { rewritten, added, keyless } = leavesToProbe(before.tables, after.tables);
+  const { rewritten, added } = partitionsToProbe(before.tables, after.tables);
   const replaced = await replacedLeaves(source, rewritten, watch, inSource);
   const survivors = new Map((await shadow.database.session(listRelations)).map((relation) => [relation.oid, relation]));
   const rehearsal: Rehearsal = {
@@ -124,7 +125,7 @@ export async function rehearse(input: RehearsalInput, migrations: Migration[]): 
     replaced,
     ...keylessWrites(
       after,
-      { added, replaced: [...replaced.intersection(keyless)] },
+      { added, replaced: [...replaced] },
       watch,
       migrations.some(({ sql }) => /\bATTACH\s+PARTITION\b/i.test(sql)),
     ),

@@ -34,12 +34,15 @@ export interface Status {
 
 type SourceStatus = Pick<Status, "slotBytes" | "sourceProblem" | "longTransaction" | "refusedWrites">;
 
-async function askSource({ source, settings }: Services, resting: boolean): Promise<SourceStatus> {
+async function askSource(
+  { source, settings }: Pick<Services, "source" | "settings">,
+  throttled: boolean,
+): Promise<SourceStatus> {
   try {
     return await source.session(async (session) => {
       const slot = await readSlot(session, settings.name);
       const [oldest] = await openTransactions(session);
-      const isLong = oldest && (resting || (oldest.seconds ?? 0) >= LONG_TRANSACTION_SECONDS);
+      const isLong = oldest && (throttled || (oldest.seconds ?? 0) >= LONG_TRANSACTION_SECONDS);
       return {
         slotBytes: slot?.heldBytes ?? null,
         sourceProblem: null,
@@ -64,12 +67,12 @@ export async function readStatus(services: Services): Promise<Status> {
   // A poller that has never got as far as a checkpoint may have said why.
   if (!poller.head && errors.size === 0) throw notSetUp(services);
   const unseen = [...poller.entries.values()].filter((source) => !source.absent && !sync.entries.has(source.oid));
-  const replicas = [
+  const tables = [
     ...sync.entries.values(),
     ...unseen.map((source) => newTableState(source, { kind: "empty", sinceMs: Date.now() })),
   ];
-  const copies = await state.progressOf(replicas);
-  const { slotBytes, ...fromSource } = await askSource(services, poller.head?.restUntilMs !== undefined);
+  const progress = await state.progressOf(tables);
+  const { slotBytes, ...fromSource } = await askSource(services, poller.head?.throttledUntilMs !== undefined);
   return {
     name: settings.name,
     paused: control?.paused ?? false,
@@ -84,8 +87,14 @@ export async function readStatus(services: Services): Promise<Status> {
       remedy: remedyOf(code),
       at: new Date(atMs).toISOString(),
     })),
-    tables: replicas
-      .map((replica) => tableStatus(replica, poller.entries.get(replica.oid), copies, sync.head?.timeMs ?? 0))
+    tables: tables
+      .map((table) =>
+        tableStatus(table, services, {
+          source: poller.entries.get(table.oid),
+          progress,
+          streamTimeMs: sync.head?.timeMs ?? 0,
+        }),
+      )
       .sort((a, b) => a.table.localeCompare(b.table)),
     leftOut: (poller.overview?.leftOut ?? []).map(({ table, reason, fix }) => ({ table, reason, fix: fix ?? null })),
   };

@@ -1,18 +1,16 @@
 import { type Problem, remedyOf } from "../../common/errors.ts";
 import type { SourceTable } from "../../engine/catalog/catalog.ts";
-import { addUnfit, type CopyProgress, paceOf } from "../../engine/table/backfill.ts";
-import { type Copies, retryOf, type StateName, stateOf, waitsFor } from "../../engine/table/blockers.ts";
-import { syncedToMs } from "../../engine/table/freshness.ts";
-import {
-  copiesOf,
-  type HistoryEntry,
-  refreshNeedOf,
-  type TableState,
-  targetOf,
-} from "../../engine/table/table-state.ts";
+import { describeReasons } from "../../engine/catalog/reasons.ts";
+import type { Services } from "../../engine/services.ts";
+import type { BackfillProgress, ProgressById } from "../../engine/table/backfill.ts";
+import { addUnfit } from "../../engine/table/backfill.ts";
+import { conditionOf, syncedToMs } from "../../engine/table/blockers.ts";
+import type { StateName } from "../../engine/table/hooks.ts";
+import { modeOf } from "../../engine/table/hooks.ts";
+import type { HistoryEntry, TableState } from "../../engine/table/table-state.ts";
+import { backfillsUnderWay, wantedBackfillOf } from "../../engine/table/table-state.ts";
+import { reloadState } from "../../modes/reload/reloads.ts";
 import { qualified } from "../../settings/table-names.ts";
-
-const RETAINED_NOTES = 20;
 
 /** Part of what `walhouse status --json` prints. Fields may be added; none is renamed or removed. */
 export interface TableStatus {
@@ -42,62 +40,67 @@ export interface TableStatus {
   history: HistoryEntry[];
 }
 
-export function tableNotes({ generated, unmatched, columns, filtered }: SourceTable): string[] {
+type Context = Pick<Services, "settings" | "extensions">;
+
+/** What `status` and `check` say of a table's entry in the catalog. */
+export function sourceNotes(source: SourceTable, { extensions }: Context): string[] {
+  const { generated, columns, filtered, rules } = source;
+  const known = new Set(columns.flatMap(({ name, knownAs }) => [name, ...knownAs]));
   return [
     ...generated.map((name) => `generated column ${name} is left out, since the server does not publish it`),
-    ...unmatched.exclude.map((name) => `\`exclude\` names ${name}, and the table has no such column`),
-    ...unmatched.include.map((name) => `\`include\` names ${name}, and the table has no such column`),
+    ...extensions.features.flatMap((feature) => feature.sourceNotes?.(source) ?? []),
     ...columns.flatMap(({ name, unpublished }) =>
       unpublished ? [`column ${name} is left out by the publication's column list`] : [],
     ),
     ...(filtered ? ["the publication filters its rows or columns"] : []),
-    ...unmatched.types.map((name) => `\`types\` names ${name}, and the table has no such column`),
+    ...Object.keys(rules.types).flatMap((name) =>
+      known.has(name) ? [] : `\`types\` names ${name}, and the table has no such column`,
+    ),
   ];
 }
 
-function copyStatus(reports: CopyProgress[]): NonNullable<TableStatus["copy"]> {
-  const sum = (value: (progress: CopyProgress) => number | undefined): number =>
-    reports.reduce((total, progress) => total + (value(progress) ?? 0), 0);
+/** The rate and the time left are null until some pages have been read. */
+export function copyStatus(reports: BackfillProgress[]): NonNullable<TableStatus["copy"]> {
+  const sum = (values: (number | undefined)[]): number =>
+    values.reduce((total: number, value) => total + (value ?? 0), 0);
+  const paces = reports.flatMap(({ rows, pages, elapsedMs }) =>
+    pages?.done && elapsedMs
+      ? [{ rate: (1000 * rows) / elapsedMs, left: (elapsedMs / 1000) * (pages.total / pages.done - 1) }]
+      : [],
+  );
+  const [done, total] = [sum(reports.map(({ pages }) => pages?.done)), sum(reports.map(({ pages }) => pages?.total))];
   return {
-    rows: sum(({ rows }) => rows),
-    percent: Math.floor(
-      (100 * sum(({ scan }) => scan?.pagesDone)) /
-        Math.max(
-          1,
-          sum(({ scan }) => scan?.pagesTotal),
-        ),
-    ),
-    waitingForTransactions: sum(({ writers }) => writers?.length),
-    ...paceOf(reports),
+    rows: sum(reports.map(({ rows }) => rows)),
+    percent: Math.floor((100 * done) / Math.max(1, total)),
+    waitingForTransactions: sum(reports.map(({ writers }) => writers?.length)),
+    rowsPerSecond: paces.length > 0 ? Math.round(sum(paces.map(({ rate }) => rate))) : null,
+    secondsLeft: paces.length > 0 ? Math.ceil(Math.max(...paces.map(({ left }) => left))) : null,
   };
 }
 
 export function tableStatus(
-  replica: TableState,
-  source: SourceTable | undefined,
-  copies: Copies,
-  streamTimeMs: number,
+  table: TableState,
+  context: Context,
+  { source, progress, streamTimeMs }: { source?: SourceTable; progress: ProgressById; streamTimeMs: number },
 ): TableStatus {
-  const { phase } = replica;
-  const keyless = source
-    ? source.keyless
-    : replica.keyless && { ...replica.keyless, reason: "it has no key", fix: undefined };
-  const [retry, jobs] = [retryOf(replica, copies), copiesOf(replica)];
-  const reports = jobs.flatMap((job) => copies.get(job.id) ?? []);
-  const syncedTo = syncedToMs(replica, streamTimeMs);
-  const columns = targetOf(replica)?.layout.columns ?? [];
-  const unfit = addUnfit(replica.unfit, ...reports.map((progress) => progress.unfit));
-  const state = stateOf(replica, copies);
+  const [{ stopped }, { mode }] = [table, source ?? table];
+  const { state, waitsFor = null, retry } = conditionOf(table, context, progress);
+  const [backfills, wanted] = [backfillsUnderWay(table), stopped ? undefined : wantedBackfillOf(table)];
+  const reports = backfills.flatMap(({ id }) => progress.get(id) ?? []);
+  const syncedTo = syncedToMs(table, context, streamTimeMs);
+  const columns = table.target?.layout.columns ?? [];
+  const unfit = addUnfit(table.unfit, ...reports.map((report) => report.unfit));
+  const { reason = "it has no key", fix = null } = source?.drawback ?? {};
   return {
-    table: qualified(replica.source),
-    target: replica.targetName,
+    table: qualified(table.source),
+    target: table.targetName,
     state,
-    replication: keyless ? (keyless.appends ? "append" : "reload") : "key",
-    keyless: keyless
-      ? { reloads: replica.keyless?.reloads ?? 0, reason: keyless.reason, fix: keyless.fix ?? null }
-      : null,
+    replication: mode as TableStatus["replication"],
+    keyless: modeOf(context.extensions, { mode }).replacesRows
+      ? null
+      : { reloads: reloadState.of(table).reloads, reason, fix },
     syncedTo: syncedTo ? new Date(syncedTo).toISOString() : null,
-    waitsFor: waitsFor(replica, copies) ?? null,
+    waitsFor,
     problem: retry
       ? {
           ...retry.problem,
@@ -106,19 +109,17 @@ export function tableStatus(
           retryAt: new Date(retry.retryAtMs).toISOString(),
         }
       : null,
-    copy: jobs.length > 0 ? copyStatus(reports) : null,
-    refreshNeeded: (state !== "copying" && refreshNeedOf(replica)?.reason) || null,
+    copy: backfills.length > 0 ? copyStatus(reports) : null,
+    refreshNeeded: wanted && state !== "copying" ? describeReasons(wanted.reasons) : null,
     unfitValues: Object.fromEntries(
       columns.flatMap(({ attnum, name }) => (unfit[attnum] ? [[name, unfit[attnum]]] : [])),
     ),
     notes: [
-      ...(phase.kind === "stopped" ? [`its rows are kept, and it is replicated no more: ${phase.reason}`] : []),
-      ...[...new Set(replica.retained.map(({ note }) => note))]
-        .slice(-RETAINED_NOTES)
-        .map((note) => `${note}; the rows are kept until \`walhouse refresh\``),
+      ...(stopped ? [`its rows are kept, and it is replicated no more: ${stopped.reason}`] : []),
+      ...context.extensions.features.flatMap((feature) => feature.notes?.(table) ?? []),
       ...columns.filter((column) => column.dropped).map((column) => `column ${column.name} was dropped in Postgres`),
-      ...(source && !source.absent ? tableNotes(source) : []),
+      ...(source && !source.absent ? sourceNotes(source, context) : []),
     ],
-    history: replica.history,
+    history: table.log,
   };
 }

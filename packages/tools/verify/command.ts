@@ -1,17 +1,21 @@
 import { readDefinition } from "../../clickhouse/ddl/definition.ts";
 import { WalhouseError } from "../../common/errors.ts";
+import { hasKey } from "../../engine/catalog/catalog.ts";
+import { describeReasons } from "../../engine/catalog/reasons.ts";
+import type { Services } from "../../engine/services.ts";
 import { publishedOf } from "../../engine/services.ts";
-import { stateOf, waitsFor } from "../../engine/table/blockers.ts";
-import { staleNames } from "../../engine/table/freshness.ts";
-import { type TableState, targetOf } from "../../engine/table/table-state.ts";
-import type { Host } from "../../hosts/process/host.ts";
+import { conditionOf } from "../../engine/table/blockers.ts";
+import { modeOf, ownRowsOf } from "../../engine/table/hooks.ts";
+import type { TableState } from "../../engine/table/table-state.ts";
+import { wantedBackfillOf } from "../../engine/table/table-state.ts";
 import { rowFilterOf } from "../../postgres/replication/row-filter.ts";
 import { qualified } from "../../settings/table-names.ts";
 import { allEntries } from "../../state/document.ts";
 import { catchUp, oneTable } from "../catch-up.ts";
-import { findTables, nameMatcher, notSetUp } from "../saved-state.ts";
+import type { LocalHost } from "../local-host.ts";
+import { findTables, nameMatcher, notSetUp, staleNames } from "../saved-state.ts";
+import { verifyKeyless } from "./prove-keyless.ts";
 import { type Difference, type Verification, verifyTable } from "./verify.ts";
-import { verifyKeyless } from "./verify-keyless.ts";
 
 export type { Difference };
 
@@ -30,49 +34,51 @@ export interface VerifyOptions {
   onVerdict?: (verdict: TableVerdict) => void;
 }
 
-function whyNotComparable(replica: TableState): string | undefined {
-  const { health, phase, missingRows, targetName } = replica;
+function whyNotComparable(table: TableState, services: Services): string | undefined {
+  const [{ health, missingRows, target, targetName }, wanted] = [table, wantedBackfillOf(table)];
   if (health.kind !== "ok") return health.retry.problem.message;
-  if (phase.kind === "needs-rebuild") return `it needs a refresh: ${phase.need.reason}`;
-  const isReloading = replica.keyless?.shown !== undefined && stateOf(replica, new Map()) === "copying";
-  return isReloading || targetOf(replica)?.currentName === targetName
-    ? missingRows
-    : `it waits for ${waitsFor(replica, new Map())}`;
+  if (wanted?.stage.rebuild) return `it needs a refresh: ${describeReasons(wanted.reasons)}`;
+  const { state, waitsFor } = conditionOf(table, services);
+  // A table that was loaded before is compared once this load has ended.
+  const isReloading = state === "copying" && modeOf(services.extensions, table).loadedAtMs?.(table) !== undefined;
+  return isReloading || target?.currentName === targetName ? missingRows : `it waits for ${waitsFor}`;
 }
 
-async function verifyReplica(host: Host, replica: TableState, { onProgress }: VerifyOptions): Promise<TableVerdict> {
-  const { source, target, settings } = host.services;
-  const [table, targetTable, reason] = [qualified(replica.source), targetOf(replica), whyNotComparable(replica)];
+async function verdictOn(host: LocalHost, each: TableState, { onProgress }: VerifyOptions): Promise<TableVerdict> {
+  const { services } = host;
+  const { source, target } = services;
+  const [table, targetTable, reason] = [qualified(each.source), each.target, whyNotComparable(each, services)];
   if (reason || !targetTable) return { table, outcome: "unproven", reason: reason ?? "it has not been copied yet" };
-  if (replica.keyless) {
-    const found = await verifyKeyless(host, replica);
+  if (!hasKey(targetTable.layout)) {
+    const found = await verifyKeyless(host, each);
     return typeof found === "string"
       ? { table, outcome: "unproven", reason: found }
       : { table, outcome: "compared", ...found };
   }
-  const filter = await source.session((session) => rowFilterOf(session, publishedOf(settings, replica)));
+  const filter = await source.session((session) => rowFilterOf(session, publishedOf(services, each)));
   if (!filter) return { table, outcome: "unproven", reason: "it has just left the publication" };
   const verification = await verifyTable({
     postgres: (sql, values) => source.yielding((session) => session.query(sql, values)),
     clickhouse: (sql) => target.query(sql),
-    source: { ...replica.source, filter },
+    source: { ...each.source, filter },
     target: targetTable.currentName,
     layout: targetTable.layout,
-    retained: replica.retained,
+    retained: ownRowsOf(each, services),
     definition: await readDefinition(target, targetTable.currentName),
-    catchUp: () => catchUp(host, oneTable(replica.oid)),
+    catchUp: () => catchUp(host, oneTable(each.oid)),
     progress: (rows) => onProgress?.(table, rows),
   });
   return { table, outcome: "compared", ...verification };
 }
 
 /** Catches up, and compares the tables that `names` mean, or all. It fails if there is none to compare. */
-export async function verify(host: Host, names: string[], options: VerifyOptions): Promise<TableVerdict[]> {
+export async function verify(host: LocalHost, names: string[], options: VerifyOptions): Promise<TableVerdict[]> {
   const { state } = host.services;
   if (!(await state.poller.head())) throw notSetUp(host.services);
+  await host.provide("run");
   const matchers = names.map(nameMatcher);
-  await catchUp(host, { only: (replica) => names.length === 0 || matchers.some((matches) => matches(replica)) });
-  const { replicas, leftOut } = await findTables(host.services, names);
+  await catchUp(host, { only: (each) => names.length === 0 || matchers.some((matches) => matches(each)) });
+  const { tables, leftOut } = await findTables(host.services, names);
   const { entries } = await state.sync.read(allEntries);
   const stale = new Set(staleNames([...entries.values()], leftOut));
   const stopped = new Set(entries.values().map(({ source }) => qualified(source)));
@@ -90,8 +96,7 @@ export async function verify(host: Host, names: string[], options: VerifyOptions
         : { table, outcome: "left-out", reason },
     );
   }
-  for (const replica of replicas) give(await verifyReplica(host, replica, options));
-  if (replicas.length === 0)
-    throw new WalhouseError("TABLE_MISSING", "No table is replicated, so nothing was compared");
+  for (const each of tables) give(await verdictOn(host, each, options));
+  if (tables.length === 0) throw new WalhouseError("TABLE_MISSING", "No table is replicated, so nothing was compared");
   return verdicts;
 }

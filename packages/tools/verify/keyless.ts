@@ -2,11 +2,12 @@
 // the rows that this snapshot saw. Equal rows each add their digest, so their number counts.
 import type { TableDefinition } from "../../clickhouse/ddl/definition.ts";
 import { quoteName } from "../../clickhouse/quote.ts";
-import { inRanges, seenBy } from "../../clickhouse/rows/conditions.ts";
+import { inRanges } from "../../clickhouse/rows/conditions.ts";
 import { keyRanges } from "../../clickhouse/rows/key-ranges.ts";
 import { selectSql } from "../../clickhouse/select.ts";
+import type { RowRange } from "../../engine/catalog/bounds.ts";
 import { type Layout, type LayoutColumn, liveColumns } from "../../engine/table/layout.ts";
-import type { RowRange } from "../../features/retention/ranges.ts";
+import { seenBy } from "../../modes/reload/snapshot-copy.ts";
 import type { SnapshotView } from "../../postgres/scan/snapshot-read.ts";
 import type { Query } from "./checksums.ts";
 import * as clickhouse from "./clickhouse/canonical.ts";

@@ -1,46 +1,51 @@
 // Postgres's counters come late, so they cannot show that a table with no key is equal now. Reading it can.
+import { setTimeout as sleep } from "node:timers/promises";
 import { readDefinition } from "../../clickhouse/ddl/definition.ts";
+import { liveRowsIn } from "../../clickhouse/rows/conditions.ts";
 import { hasCode } from "../../common/errors.ts";
 import type { SyncResult } from "../../engine/apply/sync.ts";
 import type { Services } from "../../engine/services.ts";
 import { publishedOf } from "../../engine/services.ts";
-import { isCurrent } from "../../engine/table/freshness.ts";
-import { type TableState, targetOf } from "../../engine/table/table-state.ts";
-import type { Host } from "../../hosts/process/host.ts";
-import { LONGEST_SNAPSHOT_MS } from "../../modes/reload/snapshot-copy.ts";
-import { isLoadedSince, tooLargeForSnapshot } from "../../modes/reload/state.ts";
+import { isCurrent } from "../../engine/table/blockers.ts";
+import { modeOf, ownRowsOf } from "../../engine/table/hooks.ts";
+import type { TableState } from "../../engine/table/table-state.ts";
+import { retentionState } from "../../features/retention/ranges.ts";
+import { isLoadedSince } from "../../modes/reload/reloads.ts";
+import { LONGEST_SNAPSHOT_MS, tooLargeForSnapshot } from "../../modes/reload/snapshot-copy.ts";
 import { underOneSnapshot } from "../../postgres/scan/snapshot-read.ts";
 import { tableBytes } from "../../postgres/scan/tables.ts";
 import { qualified } from "../../settings/table-names.ts";
 import { type CatchUpOptions, type CaughtUp, catchUp, oneTable } from "../catch-up.ts";
+import type { LocalHost } from "../local-host.ts";
 import { untilFree } from "../saved-state.ts";
 import { compareKeyless, type KeylessComparison } from "./keyless.ts";
+import type { Verification } from "./verify.ts";
 
-export async function whyUnprovable({ source, tuning }: Services, replica: TableState): Promise<string | undefined> {
-  const inexact = replica.retained.find(({ exact }) => !exact);
+async function whyUnprovable({ source, tuning }: Services, state: TableState): Promise<string | undefined> {
+  const inexact = retentionState.of(state).retained.find(({ exact }) => !exact);
   if (inexact) return `its retained rows cannot be told from the others: ${inexact.note}`;
-  const bytes = await source.session((session) => tableBytes(session, replica.oid));
+  const bytes = await source.session((session) => tableBytes(session, state.oid));
   return bytes > tuning.snapshotBytes ? tooLargeForSnapshot("it", bytes, tuning.snapshotBytes).message : undefined;
 }
 
 /** The result is undefined if the table changed its shape meanwhile, on either side. */
-export async function compareReplica(
-  host: Host,
-  replica: TableState,
+async function compareTable(
+  host: LocalHost,
+  state: TableState,
   byColumn = false,
 ): Promise<KeylessComparison | undefined> {
-  const { source, target, settings } = host.services;
-  const table = targetOf(replica);
+  const { source, target } = host.services;
+  const table = state.target;
   const definition = table && (await readDefinition(target, table.currentName));
   if (!definition) return undefined;
-  const published = publishedOf(settings, replica);
+  const published = publishedOf(host.services, state);
   return compareKeyless({
     postgres: (columns, read) => underOneSnapshot(source, { published, columns, timeoutMs: LONGEST_SNAPSHOT_MS }, read),
     clickhouse: (sql) => target.query(sql),
     definition,
     layout: table.layout,
-    retained: replica.retained,
-    catchUp: () => catchUp(host, oneTable(replica.oid)),
+    retained: ownRowsOf(state, host.services),
+    catchUp: () => catchUp(host, oneTable(state.oid)),
     byColumn,
   }).catch((error: unknown) => {
     if (!hasCode(error, "TARGET_CHANGED", "POSTGRES_BUSY")) throw error;
@@ -48,9 +53,9 @@ export async function compareReplica(
   });
 }
 
-/** Has the tables reloaded now, whatever rest they owe, and waits for that. */
-export async function reloadNow(host: Host, oids: number[], options: CatchUpOptions): Promise<CaughtUp> {
-  await untilFree(async () => (await host.call<SyncResult>("batch-sync", { reload: oids })).outcome);
+/** Has the tables reloaded now, whatever wait they owe, and waits for that. */
+async function reloadNow(host: LocalHost, oids: number[], options: CatchUpOptions): Promise<CaughtUp> {
+  await untilFree(async () => (await host.call<SyncResult>("batch-sync", { differing: oids })).outcome);
   return catchUp(host, options);
 }
 
@@ -58,18 +63,79 @@ export async function reloadNow(host: Host, oids: number[], options: CatchUpOpti
  * Catches up, and then reloads each table with no key that is not shown to hold all that was committed before the call.
  * `unproven` has a line for each that cannot be compared.
  */
-export async function catchUpExactly(host: Host, options: CatchUpOptions): Promise<CaughtUp & { unproven: string[] }> {
-  const { state, settings } = host.services;
+export async function catchUpExactly(
+  host: LocalHost,
+  options: CatchUpOptions,
+): Promise<CaughtUp & { unproven: string[] }> {
+  const { services } = host;
   const caughtUp = await catchUp(host, options);
-  if (settings.keyless === "skip") return { ...caughtUp, unproven: [] };
   const { goal } = caughtUp;
-  const { entries } = await state.sync.read((all) => [...all].flatMap(([oid, { keyless }]) => (keyless ? [oid] : [])));
+  const { entries } = await services.state.sync.read((all) =>
+    [...all].flatMap(([oid, summary]) => (modeOf(services.extensions, summary).replacesRows ? [] : [oid])),
+  );
   const [differing, unproven] = [[] as number[], [] as string[]];
-  for (const replica of entries.values()) {
-    if (isLoadedSince(replica, goal) || replica.health.kind !== "ok" || replica.phase.kind === "stopped") continue;
-    const reason = isCurrent(replica) ? await whyUnprovable(host.services, replica) : undefined;
-    if (reason) unproven.push(`${qualified(replica.source)} may lack its latest updates and deletes, as ${reason}`);
-    else if (!isCurrent(replica) || !(await compareReplica(host, replica))?.equal) differing.push(replica.oid);
+  for (const state of entries.values()) {
+    if (isLoadedSince(state, goal) || state.health.kind !== "ok" || state.stopped) continue;
+    const reason = isCurrent(state, services) ? await whyUnprovable(host.services, state) : undefined;
+    if (reason) unproven.push(`${qualified(state.source)} may lack its latest updates and deletes, as ${reason}`);
+    else if (!isCurrent(state, services) || !(await compareTable(host, state))?.equal) differing.push(state.oid);
   }
   return { ...(differing.length > 0 ? await reloadNow(host, differing, { ...options, goal }) : caughtUp), unproven };
+}
+
+const ROUNDS = 3;
+
+async function describe({ services }: LocalHost, state: TableState, found: KeylessComparison): Promise<Verification> {
+  const [{ equal, rows, columns, expired, uncompared }, table] = [found, state.target];
+  const surplus = rows.clickhouse - rows.postgres;
+  const difference =
+    surplus === 0
+      ? ({ kind: "different", columns } as const)
+      : ({ kind: surplus > 0 ? "extra" : "missing", rows: Math.abs(surplus) } as const);
+  const ownRows = ownRowsOf(state, services);
+  return {
+    rows: rows.postgres + expired,
+    differences: equal ? [] : [{ ...difference, key: [] }],
+    more: false,
+    unsettled: 0,
+    retained:
+      table && ownRows.length > 0
+        ? await services.target.count(liveRowsIn(table.currentName, ownRows, table.layout))
+        : 0,
+    expired,
+    uncompared,
+  };
+}
+
+/**
+ * Compares a table with no key, or says why that cannot be done. A difference may be an update that Postgres has yet to
+ * count. So it is reported only if the counters stay as they are for as long as they can be late.
+ */
+export async function verifyKeyless(host: LocalHost, first: TableState): Promise<Verification | string> {
+  const { oid } = first;
+  const latest = async (): Promise<TableState> =>
+    (await host.services.state.sync.read(() => [oid])).entries.get(oid) ?? first;
+  const reason = await whyUnprovable(host.services, first);
+  if (reason) return reason;
+
+  for (let round = 0; round < ROUNDS; round++) {
+    const { problems } = isCurrent(await latest(), host.services)
+      ? { problems: [] }
+      : await reloadNow(host, [oid], oneTable(oid));
+    if (problems[0]) return problems[0];
+    const state = await latest();
+    if (modeOf(host.services.extensions, state).replacesRows) return "it has just gained a key";
+    const found = await compareTable(host, state);
+    if (found?.equal) return describe(host, state, found);
+    const standsStill = async (): Promise<boolean> => {
+      const now = await latest();
+      return isCurrent(now, host.services) && now.target?.fence === state.target?.fence;
+    };
+    if (found && (await standsStill())) await sleep(host.services.tuning.countersLateMs);
+    await catchUp(host, oneTable(oid));
+    if (!found || !(await standsStill())) continue;
+    const detailed = await compareTable(host, state, true);
+    if (detailed) return describe(host, state, detailed);
+  }
+  return "it has no key, and has changed again after each reload";
 }

@@ -1,6 +1,6 @@
 import type { TableDefinition } from "../../clickhouse/ddl/definition.ts";
+import type { RowRange } from "../../engine/catalog/bounds.ts";
 import { keyColumns, type Layout, liveColumns } from "../../engine/table/layout.ts";
-import type { RowRange } from "../../features/retention/ranges.ts";
 import { type BucketGroup, compareBuckets, type Sides } from "./buckets.ts";
 import type { Query } from "./checksums.ts";
 import { clickhouseChecksums } from "./clickhouse/checksums.ts";

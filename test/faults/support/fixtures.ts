@@ -28,7 +28,7 @@ export const changeBoth = (pipe, n = 1) =>
 /** One invocation, in a process of its own as on Lambda, that starts no other. */
 export const invoke = (pipe, name, event = {}) => Object.assign(pipe.newHost(), { triggers: false }).call(name, event);
 
-export const pollOnce = (pipe) => invoke(pipe, "poller", { once: true, flush: true });
+export const pollOnce = (pipe) => invoke(pipe, "poller", { trigger: "request" });
 
 /** For tests that stop a server, or change its settings. */
 export async function ownStack() {

@@ -1,9 +1,9 @@
 import pg from "pg";
 import { expect, onTestFinished, vi } from "vitest";
 import { policyOf, toProblem } from "../../../packages/common/errors.ts";
-import { sync } from "../../../packages/engine/apply/sync.ts";
 import { copy } from "../../../packages/engine/backfill/copy.ts";
 import { poll } from "../../../packages/engine/schedule/poll.ts";
+import { sync } from "../../../packages/hosts/cli/commands/run.ts";
 import { newAwsPipe } from "../../support/new-pipe.ts";
 import { expectEqual, refreshesOf } from "./compare.ts";
 import { lapseLeases } from "./outside-calls.ts";
@@ -78,7 +78,7 @@ class Player {
   async catchUp() {
     let target;
     for (let round = 0; round < 30; round++) {
-      const polled = await this.#run("poller", { once: true, flush: true });
+      const polled = await this.#run("poller", { trigger: "request" });
       if (polled.outcome === "reached") target ??= polled.position;
       await this.#run("batch-sync");
       await this.#run("copy");

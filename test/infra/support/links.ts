@@ -12,7 +12,7 @@ export const linkedIn = (env, cwd) =>
   evaluateIn("packages/settings/linked-pipe.ts", "it.linkedPipe(process.env)", env, cwd);
 
 export const settingsIn = (env, cwd) =>
-  evaluateIn("packages/settings/file.ts", "it.loadSettings(process.env.WALHOUSE_CONFIG)", env, cwd);
+  evaluateIn("packages/settings/file.ts", "it.findSettings(process.env)", env, cwd);
 
 export const linkedToFunction = ({ lambda, build }) => linkedIn(lambda.environment.variables, build.folder);
 

@@ -78,9 +78,9 @@ export async function assertEqual(pipe, database) {
     const missing = wanted.filter((column) => !present.some((row) => row[0] === name && row[1] === column.bareName));
     assert.deepEqual(missing, [], `ClickHouse lacks columns of ${name}`);
 
-    // `verify` goes by the replica, so it counts only if the replica is this very table.
-    const { kind, target } = entries.get(oid)?.phase ?? {};
-    assert.deepEqual([kind, target?.currentName], ["streaming", name]);
+    // `verify` goes by the saved state, so it counts only if that is of this very table.
+    const { target, stopped, backfills } = entries.get(oid) ?? {};
+    assert.deepEqual([stopped, backfills, target?.currentName], [undefined, [], name]);
     const identify = (list) =>
       list.map((column) => `${name}.${column.bareName ?? column.name} is attnum ${column.attnum}`);
     assert.deepEqual(identify(liveColumns(target.layout)), identify(wanted));

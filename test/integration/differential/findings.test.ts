@@ -38,7 +38,7 @@ test("a key written with a label that is renamed before the commit leaves no dup
   await writer.run("BEGIN; INSERT INTO t VALUES ('old', 1)");
   await pipe.postgres("ALTER TYPE mood RENAME VALUE 'old' TO 'new'");
   pipe.host.triggers = false;
-  await pipe.host.call("poller", { once: true, flush: true });
+  await pipe.host.call("poller", { trigger: "request" });
   await pipe.host.call("batch-sync", {});
   await writer.run("COMMIT");
   await writer.close();

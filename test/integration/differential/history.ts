@@ -125,7 +125,7 @@ class History {
 
   async call(name) {
     this.database.history.push(`-- ${name}`);
-    await this.pipe.host.call(name, name === "poller" ? { once: true, flush: true } : {}).catch((error) => {
+    await this.pipe.host.call(name, name === "poller" ? { trigger: "request" } : {}).catch((error) => {
       // Postgres itself cannot decode some transactions. The gap must then heal like any other.
       if (!/slot was given up.*unexpected duplicate/.test(error.message)) throw error;
     });

@@ -176,7 +176,7 @@ test("a table that is left out during a reload keeps its place and its retained 
   await migrate(pipe, "DROP TABLE first");
   const [[oid]] = await pipe.postgres("SELECT 'events'::regclass::oid");
   pipe.host.triggers = false;
-  await pipe.host.call("batch-sync", { reload: [Number(oid)] });
+  await pipe.host.call("batch-sync", { differing: [Number(oid)] });
   expect(await tablesOf(pipe)).toHaveLength(2);
   pipe.configure({ keyless: "replicate", tables: ["public.*", "!events"] });
   await pipe.sync();

@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { interceptCalls } from "../../faults/support/outside-calls.ts";
 import { begin, expectSame, lines, migrate, withoutCopying } from "../../support/expectations.ts";
@@ -22,7 +21,7 @@ async function manyParts(settings) {
 async function migrateBesideMerges(pipe, ...statements) {
   const migrating = migrate(pipe, ...statements);
   const waiting = "SELECT count() > 0 FROM system.mutations WHERE database = currentDatabase() AND NOT is_done";
-  while ((await lines(pipe, waiting))[0] !== "1") await sleep(10);
+  await expect.poll(() => lines(pipe, waiting), { timeout: 60_000, interval: 10 }).toEqual(["1"]);
   await pipe.clickhouse("SYSTEM START MERGES t");
   await migrating;
 }
@@ -30,12 +29,12 @@ async function migrateBesideMerges(pipe, ...statements) {
 const definitionOf = async (pipe) => (await lines(pipe, "SHOW CREATE TABLE t")).join();
 
 test.for([
-  ["a rename", ["ALTER TABLE t RENAME a TO c"], "c"],
-  ["a dropped column's name being used again", ["ALTER TABLE t DROP a, ADD a int"], "a__dropped_2"],
-  ["a change of type", ["ALTER TABLE t ALTER a DROP NOT NULL"], "a"],
-])("a merge beside %s loses no value", async ([, statements, column]) => {
+  ["a rename", "ALTER TABLE t RENAME a TO c", "c"],
+  ["a dropped column's name being used again", "ALTER TABLE t DROP a, ADD a int", "a__dropped_2"],
+  ["a change of type", "ALTER TABLE t ALTER a DROP NOT NULL", "a"],
+])("a merge beside %s loses no value", async ([, statement, column]) => {
   const pipe = await manyParts();
-  await withoutCopying(pipe, "t", () => migrateBesideMerges(pipe, ...statements));
+  await withoutCopying(pipe, "t", () => migrateBesideMerges(pipe, statement));
   expect(await lines(pipe, `SELECT ${column}, b, count() FROM t GROUP BY ALL`)).toEqual(["7 | 8 | 8"]);
   expect(await definitionOf(pipe)).not.toMatch(/walhouse_hold|max_bytes/);
 });

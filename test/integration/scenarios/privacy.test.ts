@@ -104,7 +104,7 @@ test("a copy reads no more of a filtered table once it has left the publication"
   const pipe = await filteredPipe(skip);
   await pipe.refresh("t");
   pipe.host.triggers = false;
-  await pipe.host.call("poller", { once: true, flush: true });
+  await pipe.host.call("poller", { trigger: "request" });
   await pipe.host.call("batch-sync", {});
   await pipe.postgres(`ALTER PUBLICATION ${pipe.name} DROP TABLE t`);
   await pipe.host.call("copy", {});

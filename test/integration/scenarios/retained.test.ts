@@ -214,7 +214,7 @@ test.for([
   await pipe.postgres(`DROP TABLE events; ${EVENTS}`);
   await provision(pipe.host);
   pipe.host.triggers = false;
-  await pipe.host.call("poller", { once: true, flush: true });
+  await pipe.host.call("poller", { trigger: "request" });
   await pipe.host.call("batch-sync", {});
   pipe.host.triggers = true;
   await migrate(pipe, "DROP TABLE m1");

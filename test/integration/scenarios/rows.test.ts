@@ -144,7 +144,7 @@ test("a value is not read again while its column has another type", async () => 
   await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY, gone int)");
   await pipe.postgres("ALTER TABLE t DROP gone, ADD n int; INSERT INTO t VALUES (1, -1)");
   pipe.host.triggers = false;
-  await pipe.host.call("poller", { once: true, flush: true });
+  await pipe.host.call("poller", { trigger: "request" });
   await pipe.postgres("ALTER TABLE t ALTER n TYPE oid");
   await pipe.host.call("batch-sync", {});
   pipe.host.triggers = true;

@@ -37,7 +37,7 @@ test("a copy that lands a row in a place that it has already left leaves no dupl
   await begin(pipe, ORDERS);
   pipe.host.triggers = false;
   const round = async () => {
-    await pipe.host.call("poller", { once: true, flush: true });
+    await pipe.host.call("poller", { trigger: "request" });
     await pipe.host.call("batch-sync", {});
   };
   // Only the copy has these places: the stream misses them along with the table's publication.

@@ -59,7 +59,7 @@ test("a table that is swapped in takes over the name only once it is full", asyn
     "CREATE TABLE next (LIKE a INCLUDING ALL); INSERT INTO next VALUES (7, 'new'); ALTER TABLE a RENAME TO a_old; ALTER TABLE next RENAME TO a",
   );
   pipe.host.triggers = false;
-  await pipe.host.call("poller", { once: true, flush: true });
+  await pipe.host.call("poller", { trigger: "request" });
   await pipe.host.call("batch-sync", {});
   expect(await lines(pipe, "SELECT v FROM a")).toEqual(["of a"]);
   pipe.host.triggers = true;

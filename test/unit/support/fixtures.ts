@@ -2,6 +2,7 @@ import * as fc from "fast-check";
 import { clickhouseDialect } from "../../../packages/clickhouse/ddl/dialect.ts";
 import { observe } from "../../../packages/engine/catalog/observe.ts";
 import { positionAt } from "../../../packages/engine/stream/position.ts";
+import { EXTENSIONS } from "../../../packages/hosts/extensions.ts";
 import { parseSettings } from "../../../packages/settings/schema.ts";
 
 fc.configureGlobal({ seed: 1, numRuns: 300 });
@@ -9,6 +10,8 @@ fc.configureGlobal({ seed: 1, numRuns: 300 });
 export { fc };
 
 export const dialect = clickhouseDialect("test");
+
+export const contextOf = (settings = {}) => ({ settings: parseSettings(settings), extensions: EXTENSIONS });
 
 /** The position at an LSN. */
 export const at = (lsn) => positionAt(1, BigInt(lsn));
@@ -27,9 +30,9 @@ export const column = (attnum, name, base = "int4", more = {}) => ({
   ...more,
 });
 
-export const leaf = (oid, more = {}) => ({
+export const partition = (oid, more = {}) => ({
   oid,
-  name: `public.leaf${oid}`,
+  name: `public.partition${oid}`,
   filenode: oid,
   link: "",
   bounds: [{ kind: "range", columns: [1], from: [`${oid}`], to: [`${oid + 1}`] }],
@@ -46,6 +49,7 @@ export function reading(columns = [column(2, "v")], more = {}) {
     schema: "public",
     name: "t",
     partitioned: false,
+    mode: "key",
     columns: [column(1, "id"), ...columns],
     generated: [],
     lastAttnum: columns.at(-1)?.attnum ?? 1,
@@ -56,7 +60,7 @@ export function reading(columns = [column(2, "v")], more = {}) {
     filtered: false,
     misnamedAs: [],
     listed: true,
-    leaves: [leaf(oid)],
+    partitions: [partition(oid)],
     ...more,
   };
 }
@@ -66,7 +70,7 @@ export function catalog(firstSettings = {}) {
   let [entries, lsn] = [[], 0];
   return (tables, { replaced = [], settings = firstSettings, ...moment } = {}) => {
     lsn += 100;
-    entries = observe(entries, { tables, leftOut: [] }, parseSettings(settings), {
+    entries = observe(entries, { tables, leftOut: [] }, contextOf(settings), {
       revision: at(lsn),
       position: at(lsn - 1),
       xid: lsn,

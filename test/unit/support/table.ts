@@ -1,7 +1,9 @@
-import { stateOf } from "../../../packages/engine/table/blockers.ts";
+import { conditionOf } from "../../../packages/engine/table/blockers.ts";
 import { step } from "../../../packages/engine/table/lifecycle/step.ts";
-import { copiesOf, newTableState } from "../../../packages/engine/table/table-state.ts";
-import { at, catalog, dialect, reading } from "./fixtures.ts";
+import { backfillsUnderWay, newTableState, wholeBackfillOf } from "../../../packages/engine/table/table-state.ts";
+import { pendingOf } from "../../../packages/engine/table/target-table.ts";
+import { retentionState } from "../../../packages/features/retention/ranges.ts";
+import { at, catalog, contextOf, dialect, reading } from "./fixtures.ts";
 
 function freeze(value) {
   if (typeof value !== "object" || value === null || Object.isFrozen(value)) return value;
@@ -13,14 +15,15 @@ function freeze(value) {
 export class Table {
   effects = [];
   cursor = 0;
+  nowMs = 0;
   #read;
   #ids = 0;
 
   constructor(settings = {}, first = reading()) {
-    this.settings = { refresh: "auto", truncate: "apply", overrides: {}, ...settings };
+    this.context = contextOf(settings);
     this.#read = catalog(settings);
     [this.source] = this.#read([first]);
-    this.replica = newTableState(this.source, { kind: "empty", sinceMs: 0 });
+    this.now = newTableState(this.source, { kind: "empty", sinceMs: 0 });
   }
 
   static streaming(settings = {}, first = reading()) {
@@ -29,30 +32,48 @@ export class Table {
     return table;
   }
 
-  get phase() {
-    return this.replica.phase;
+  get target() {
+    return this.now.target;
+  }
+
+  /** Its backfill of all rows. */
+  get backfill() {
+    return wholeBackfillOf(this.now);
+  }
+
+  get retention() {
+    return retentionState.of(this.now);
+  }
+
+  get condition() {
+    return conditionOf(this.now, this.context);
   }
 
   get state() {
-    return stateOf(this.replica, new Map());
+    return this.condition.state;
+  }
+
+  pending(kind) {
+    return pendingOf(this.target, kind);
   }
 
   on(event, cursor = this.cursor) {
     const newId = () => (++this.#ids).toString(16).padStart(16, "0");
-    const { replica, effects } = step(freeze(this.replica), event, {
-      nowMs: 0,
+    const context = {
+      ...this.context,
+      nowMs: this.nowMs,
       cursor: at(cursor),
       streamTimeMs: this.cursor,
       newId,
-      settings: this.settings,
       dialect,
-    });
-    this.replica = replica;
+    };
+    const { table, effects } = step(freeze(this.now), event, context);
+    this.now = table;
     this.effects.push(...effects);
     return this;
   }
 
-  /** Follows a new reading, or the last one again. */
+  /** Follows a new snapshot, or the last one again. */
   follow(next, moment = {}, defaults = new Map()) {
     if (next) [this.source] = this.#read([next], moment);
     return this.on({ kind: "source-read", source: this.source, defaults });
@@ -64,21 +85,28 @@ export class Table {
   }
 
   write(outcome) {
-    return this.on({ kind: "changes-written", outcome: { unfit: {}, lackedKey: false, ...outcome } });
+    return this.on({ kind: "changes-written", unfit: {}, ...outcome });
+  }
+
+  report(id, progress, cursor = this.cursor) {
+    return this.on(
+      { kind: "backfill-reported", id, progress: { rows: 1, unfit: {}, ...progress }, others: [] },
+      cursor,
+    );
   }
 
   /** ClickHouse does all that it is owed. */
   reconcile() {
-    if (!this.phase.target.uuid) this.on({ kind: "target-created", uuid: `uuid${this.#ids}` });
-    this.on({ kind: "alters-done" });
-    if (this.phase.target.sweep) this.on({ kind: "sweep-done" });
-    return this.on({ kind: "target-found", name: this.replica.targetName });
+    if (!this.target.uuid) this.on({ kind: "target-created", uuid: `uuid${this.#ids}` });
+    for (const operation of this.target.pending)
+      if (operation.kind !== "rename") this.on({ kind: "operation-done", operation });
+    return this.on({ kind: "target-found", name: this.now.targetName });
   }
 
   finishCopies() {
     this.reconcile().advance();
-    const progress = { rows: 1, unfit: {}, endedAt: at(this.cursor) };
-    for (const { id } of copiesOf(this.replica)) this.on({ kind: "copy-reported", jobId: id, progress });
+    const checkpoint = { xid: 1, snapshot: "2:2:", timeMs: 0, readMs: 0 };
+    for (const { id } of backfillsUnderWay(this.now)) this.report(id, { endedAt: at(this.cursor), checkpoint });
     return this.advance().reconcile();
   }
 }

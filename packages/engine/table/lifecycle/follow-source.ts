@@ -1,32 +1,35 @@
-// How a table follows the catalog.
+// How a table follows its entry in the catalog: by ALTERs where it can, and by backfills where it must.
 
-import { withholds } from "../../../features/withholding/column-rules.ts";
-import { followKeyless, restartUnfinished } from "../../../modes/reload/reloads.ts";
-import type { SourceTable } from "../../catalog/catalog.ts";
-import { latest } from "../../stream/position.ts";
-import { type Alteration, type ConvertedDefault, planAlter, sourceNameOf, whyRebuild } from "../alter-plan.ts";
+import type { TableRules } from "../../../settings/overrides.ts";
+import { testable } from "../../catalog/bounds.ts";
+import type { Partition, SourceTable } from "../../catalog/catalog.ts";
+import { excludedAttnums } from "../../catalog/catalog.ts";
+import { describeReasons } from "../../catalog/reasons.ts";
+import { latest, ORIGIN } from "../../stream/position.ts";
+import type { AlterPlan, ConvertedDefault } from "../alter-plan.ts";
+import { planAlter, whyRebuild } from "../alter-plan.ts";
 import { addUnfit } from "../backfill.ts";
-import { changeTargetOf, isDueForRefresh } from "../blockers.ts";
-import { type Layout, type LayoutColumn, placeColumns } from "../layout.ts";
-import { refreshNeedOf, type TableState, targetOf } from "../table-state.ts";
-import { withAlter } from "../target-table.ts";
-import { type TypeRules, wantedLayout } from "../wanted-layout.ts";
-import { needRefresh, queueWholeCopy } from "./backfills.ts";
-import type { Draft } from "./draft.ts";
-import type { TableEvent } from "./events.ts";
-import { followPartitions, leavesOf } from "./partitions.ts";
+import { isDueForBackfill } from "../blockers.ts";
+import type { Draft } from "../hooks.ts";
+import type { Layout, LayoutColumn } from "../layout.ts";
+import type { TableState } from "../table-state.ts";
+import { backfillsIn, changeTargetOf, isCopyingAll, wantedBackfillOf } from "../table-state.ts";
+import { isOwed, withAlter, withRename } from "../target-table.ts";
+import type { TypeRules } from "../wanted-layout.ts";
+import { wantedLayout } from "../wanted-layout.ts";
+import { queueWholeBackfill, restartUnfinished, wantBackfill } from "./backfills.ts";
 import { abandonRebuild, newTarget } from "./rebuild.ts";
-
-type Defaults = ReadonlyMap<number, ConvertedDefault>;
+/** By attnum, what became of each of `defaultsToConvert`. */
+export type Defaults = ReadonlyMap<number, ConvertedDefault>;
 
 /** The columns that `source` adds with a stored default, and that default as Postgres prints it. */
 export function defaultsToConvert(
-  replica: TableState,
+  table: TableState,
   source: SourceTable,
   types: TypeRules,
 ): { column: LayoutColumn; text: string }[] {
-  const target = changeTargetOf(replica);
-  if (!target || replica.revision >= source.revision) return [];
+  const target = changeTargetOf(table);
+  if (!target || table.revision >= source.revision) return [];
   const known = new Set(target.layout.columns.map((column) => column.attnum));
   const texts = new Map(
     source.columns.flatMap(({ attnum, missingValue }) =>
@@ -40,117 +43,117 @@ export function defaultsToConvert(
   });
 }
 
-function alter(draft: Draft, current: Layout, wanted: Layout, source: SourceTable, defaults: Defaults): void {
+/** The table has the plan's layout from now on. Its changes are logged when ClickHouse has run its last step. */
+export function queueAlters(draft: Draft, { layout, steps, changes }: Omit<AlterPlan, "refresh">): void {
   const { dialect, newId } = draft.context;
-  const plan = planAlter(current, wanted, source, defaults);
-  const rebuild = whyRebuild(current, wanted, dialect) ?? dialect.whyUnalterable(current, plan.steps.flat());
-  if (rebuild) return needRefresh(draft, rebuild, { rebuild: true });
+  const statements = steps.map((step) => step.map((alteration) => dialect.alterCommand(alteration, layout)));
+  const report = { changes, ddl: statements.map((commands) => dialect.alterSql(draft.table.targetName, commands)) };
+  draft.changeTarget((target) => ({ ...target, layout }));
+  for (const commands of statements)
+    draft.changeTarget((target) =>
+      withAlter(target, newId(), { commands, report: commands === statements.at(-1) ? report : undefined }),
+    );
+  if (statements.length === 0) draft.reportSchemaChanges(changes);
+}
 
-  const statements = plan.steps.map((step) => step.map((alteration) => dialect.alterCommand(alteration, plan.layout)));
-  draft.changeTarget((target) => ({ ...target, layout: plan.layout }));
-  for (const commands of statements) draft.changeTarget((target) => withAlter(target, commands, newId()));
-  for (const reason of plan.refresh) needRefresh(draft, reason);
+function alter(draft: Draft, current: Layout, wanted: Layout, source: SourceTable, defaults: Defaults): void {
+  const { dialect, extensions } = draft.context;
+  const plan = planAlter(current, wanted, source, defaults, extensions.columns);
+  const rebuild = whyRebuild(current, wanted, dialect) ?? dialect.whyUnalterable(current, plan.steps.flat());
+  if (rebuild) return wantBackfill(draft, rebuild, { rebuild: true });
+
+  queueAlters(draft, plan);
+  for (const reason of plan.refresh) wantBackfill(draft, reason);
   for (const [attnum, converted] of defaults) {
     if ("omitted" in converted) draft.count("OmittedDefaults");
     else if (converted.unfit) {
-      draft.set({ unfit: addUnfit(draft.replica.unfit, { [attnum]: 1 }) });
+      draft.set({ unfit: addUnfit(draft.table.unfit, { [attnum]: 1 }) });
       draft.count("UnfitValues");
     }
   }
-  const ddl = statements.map((commands) => dialect.alterSql(draft.replica.targetName, commands));
-  draft.reportSchemaChanges(plan.changes, ddl);
-  if (statements.length > 0 && draft.replica.phase.kind === "copying") restartUnfinished(draft, "its columns changed");
+  if (plan.steps.length > 0 && isCopyingAll(draft.table)) restartUnfinished(draft, "its columns changed");
 }
 
-/** For a ClickHouse table that is not altered to follow its source. An exclusion reaches it all the same, by name. */
-function removeExcluded(draft: Draft, exclude: string[]): void {
-  const { dialect, newId } = draft.context;
-  const layout = targetOf(draft.replica)?.layout;
-  if (!layout) return;
-  const excluded = layout.columns.filter(
-    (column) => !placeColumns(layout).includes(column) && withholds({ exclude }, sourceNameOf(column)),
-  );
-  const removals = excluded.map(({ name }): Alteration => ({ kind: "remove", name }));
-  if (removals.length === 0 || dialect.whyUnalterable(layout, removals)) return;
-  const commands = removals.map((removal) => dialect.alterCommand(removal, layout));
-  const columns = layout.columns.filter((column) => !excluded.includes(column));
-  draft.changeTarget((target) => withAlter({ ...target, layout: { ...layout, columns } }, commands, newId()));
-  draft.reportSchemaChanges(
-    excluded.map(({ name }) => `column ${name} is excluded, and was removed`),
-    [dialect.alterSql(draft.replica.targetName, commands)],
-  );
+export function partitionsOf(source: SourceTable): Partition[] {
+  const excluded = excludedAttnums(source);
+  return source.partitions.map(({ oid, name, bounds, exact }) => testable({ oid, name, bounds, exact }, excluded));
 }
 
-function beginCopy(draft: Draft, wanted: Layout, source: SourceTable): void {
-  const { replica, context } = draft;
-  const need = refreshNeedOf(replica);
-  const kept = source.keyless ? undefined : changeTargetOf(replica);
-  const target = kept ?? newTarget(draft, wanted, source);
-  // A new table needs no change from before the copy, but for the last ones to rows that Postgres no longer has.
-  const retains = replica.retained.length > 0 || (context.settings.truncate === "ignore" && need !== undefined);
-  const needsBacklog = kept || (retains && !replica.releasing);
-  const unswept = kept ? [] : (targetOf(replica)?.sweep?.discards ?? []);
-  draft.set({
-    unfit: {},
-    floor: needsBacklog ? replica.floor : latest(replica.floor, source.revision),
-    discards: [...unswept, ...replica.discards],
-  });
-  queueWholeCopy(draft, target, source.invalidated.xid);
-  const reason = need?.reason ?? "first copy";
-  if (need?.reload) {
-    draft.changeKeyless(({ reloads }) => ({ reloads: reloads + 1 }));
-    return draft.log(`Reloading: ${reason}`);
+export function withoutPartitions(partitions: Partition[], others: Partition[]): Partition[] {
+  const oids = new Set(others.map(({ oid }) => oid));
+  return partitions.filter(({ oid }) => !oids.has(oid));
+}
+
+function followPartitions(draft: Draft, source: SourceTable): void {
+  const [{ table }, now] = [draft, partitionsOf(source)];
+  const [added, departed] = [withoutPartitions(now, table.partitions), withoutPartitions(table.partitions, now)];
+  const kept = withoutPartitions(now, added);
+  const replaced = new Set(
+    source.partitions.flatMap(({ oid, replacedAt = ORIGIN }) => (replacedAt > table.revision ? oid : [])),
+  );
+  // A migration that rewrites the table replaces the rows of every partition, and has emptied none.
+  const isRewritten = wantedBackfillOf(table) && kept.every(({ oid }) => replaced.has(oid));
+  const emptied = isRewritten ? [] : kept.filter(({ oid }) => replaced.has(oid));
+  draft.reportSchemaChanges(added.map(({ name }) => `partition ${name} was added`));
+  for (const hooks of draft.hooks) hooks.partitionsChanged?.(draft, source, { added, departed, kept, emptied });
+}
+
+function beginBackfill(draft: Draft, wanted: Layout, source: SourceTable): void {
+  if (!draft.mode.replacesRows || !changeTargetOf(draft.table)) {
+    const { minVersion } = draft.table;
+    const needsEarlier = draft.hooks.some((hooks) => hooks.needsEarlierChanges?.(draft));
+    draft.set({
+      target: newTarget(draft, wanted, source),
+      minVersion: needsEarlier ? minVersion : latest(minVersion, source.revision),
+    });
   }
-  const ddl = kept ? [] : [context.dialect.createSql({ ...target, currentName: replica.targetName })];
-  draft.remember({ ddl, refresh: reason });
-  if (need) draft.count("Refreshes");
-  draft.log(`Copying: ${reason}`);
+  queueWholeBackfill(draft, source.invalidated.xid);
 }
 
-/** Diffs a table against what was cached, and queues the DDL and the copies that this calls for. */
+/** Diffs a table against what was cached, and queues the operations and the backfills that this calls for. */
 export function followSource(draft: Draft, source: SourceTable, defaults: Defaults): void {
-  const { settings, dialect } = draft.context;
-  const { phase, revision, targetName } = draft.replica;
-  draft.set({ source: { schema: source.schema, name: source.name, partitioned: source.partitioned } });
-  if (phase.kind === "stopped") {
-    draft.set({ phase: { kind: "streaming", target: phase.target, partitionCopies: [] } });
-    needRefresh(draft, source.invalidated.reason);
-  }
-  const wanted = wantedLayout(source, dialect);
-  followKeyless(draft, source);
+  const { context } = draft;
+  const { target, stopped, revision, targetName } = draft.table;
+  draft.set({
+    source: { schema: source.schema, name: source.name, partitioned: source.partitioned },
+    stopped: undefined,
+  });
+  if (stopped) wantBackfill(draft, source.invalidated.reason);
+  const wanted = wantedLayout(source, context.dialect);
+  draft.set({ mode: source.mode });
+  for (const hooks of draft.hooks) hooks.following?.(draft, source);
 
-  const target = changeTargetOf(draft.replica);
-  if (phase.kind !== "new" && revision < source.revision) {
-    if (target) alter(draft, target.layout, wanted, source, defaults);
-    if (source.invalidated.at > revision) needRefresh(draft, source.invalidated.reason);
+  if (target && revision < source.revision) {
+    if (changeTargetOf(draft.table)) alter(draft, target.layout, wanted, source, defaults);
+    if (source.invalidated.at > revision) wantBackfill(draft, source.invalidated.reason);
     if (source.partitioned) followPartitions(draft, source);
-    const need = refreshNeedOf(draft.replica);
-    if (need && !isDueForRefresh(draft.replica, settings.refresh))
-      draft.log(`A refresh is needed: ${need.reason}`, "warn");
+    const reasons = isDueForBackfill(draft.table, context) ? undefined : wantedBackfillOf(draft.table)?.reasons;
+    if (reasons) draft.log(`A refresh is needed: ${describeReasons(reasons)}`, "warn");
   }
-  if (phase.kind !== "new" && targetName !== source.targetName) {
-    draft.changeTarget((old) => ({ ...old, pendingNames: [...old.pendingNames, source.targetName], blocked: false }));
-    draft.reportSchemaChanges([`table ${targetName} renamed to ${source.targetName}`]);
-  }
-  const leaves = leavesOf(source);
-  draft.set({ targetName: source.targetName, revision: source.revision, leaves, missingRows: source.missingRows });
-  // A reload takes over additions and retained rows by the old table's layout, so that table is altered first.
-  const alteredFirst = source.keyless && changeTargetOf(draft.replica)?.pendingAlters.length;
-  if (phase.kind === "new" || (isDueForRefresh(draft.replica, settings.refresh) && !alteredFirst))
-    beginCopy(draft, wanted, source);
-  else if (draft.replica.phase.kind === "needs-rebuild") removeExcluded(draft, source.withholding.exclude);
+  if (targetName !== source.targetName)
+    draft.changeTarget((old) =>
+      withRename(old, source.targetName, [`table ${targetName} renamed to ${source.targetName}`]),
+    );
+  const partitions = partitionsOf(source);
+  draft.set({ targetName: source.targetName, revision: source.revision, partitions, missingRows: source.missingRows });
+
+  // A new table takes over from the old one by that one's layout, which must be true by then.
+  const altersFirst = !draft.mode.replacesRows && isOwed(changeTargetOf(draft.table), "alter");
+  if (!target || (isDueForBackfill(draft.table, context) && !altersFirst)) beginBackfill(draft, wanted, source);
+  else if (!changeTargetOf(draft.table)) for (const hooks of draft.hooks) hooks.unfollowed?.(draft, source.rules);
 }
 
 /** The table was dropped, or is left out. Its rows stay in ClickHouse. */
-export function stop(draft: Draft, { reason, stillSelected, exclude }: TableEvent & { kind: "source-gone" }): void {
+export function stop(draft: Draft, stopped: NonNullable<TableState["stopped"]>, rules: TableRules): void {
   abandonRebuild(draft);
-  removeExcluded(draft, exclude);
-  const { phase } = draft.replica;
-  if (phase.kind === "stopped") return draft.set({ phase: { ...phase, stillSelected } });
+  for (const hooks of draft.hooks) hooks.unfollowed?.(draft, rules);
+  const { table } = draft;
+  if (table.stopped) return draft.set({ stopped: { ...table.stopped, stillSelected: stopped.stillSelected } });
   draft.count("SchemaChanges");
-  draft.log(`No longer replicated: ${reason}`, "warn");
-  draft.remember({ changes: [`no longer replicated, and its rows are kept: ${reason}`] });
-  const target = targetOf(draft.replica);
-  if (target?.uuid) draft.set({ phase: { kind: "stopped", target, reason, stillSelected } });
-  else draft.forgotten = true;
+  draft.log(`No longer replicated: ${stopped.reason}`, "warn");
+  draft.remember({ changes: [`no longer replicated, and its rows are kept: ${stopped.reason}`] });
+  if (!table.target?.uuid) return draft.forget();
+  // A table that cannot take changes still cannot. Should it return, its rebuild must be approved anew.
+  const rebuilds = backfillsIn(table, "wanted").filter(({ stage }) => stage.rebuild);
+  draft.set({ stopped, backfills: rebuilds.map((each) => ({ ...each, stage: { ...each.stage, approved: false } })) });
 }

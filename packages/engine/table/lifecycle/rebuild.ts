@@ -1,86 +1,85 @@
-// A rebuild makes a new table, fills it, and gives it what only the table before it holds.
+// A rebuild makes a new table, fills it, and gives it the name of the one before it, which is called its predecessor.
 
-import { outsideOf, type RowRange } from "../../../features/retention/ranges.ts";
-import { isDefault } from "../../catalog/bounds.ts";
 import type { SourceTable } from "../../catalog/catalog.ts";
+import { because } from "../../catalog/reasons.ts";
 import { droppedColumns } from "../alter-plan.ts";
-import { rowsAtRisk } from "../blockers.ts";
+import type { Draft } from "../hooks.ts";
+import { ownRowsOf } from "../hooks.ts";
 import type { Layout } from "../layout.ts";
 import { isScratch, scratchName } from "../placement.ts";
-import { targetOf } from "../table-state.ts";
-import type { Predecessor, TargetTable } from "../target-table.ts";
-import { needRefresh } from "./backfills.ts";
-import type { Draft } from "./draft.ts";
-import type { TableEvent } from "./events.ts";
+import { wholeBackfillOf } from "../table-state.ts";
+import type { Operation, Predecessor, TargetTable } from "../target-table.ts";
+import { changesRows, isOwed, pendingOf, withOperation, withoutOperation, withRename } from "../target-table.ts";
+import { wantBackfill } from "./backfills.ts";
 
-/** A table that readers never saw has nothing of its own to pass on. */
+/** A table that readers never saw has nothing of its own to pass on, so its own predecessor stays. */
 function predecessorAfter(old: TargetTable): Predecessor | undefined {
-  const { uuid, layout, filled, currentName, predecessor, pendingAlters } = old;
-  const fence = filled && pendingAlters.length === 0 ? old.fence : undefined;
-  if (uuid && (filled || (!predecessor && !isScratch(currentName))))
-    return { uuid, layout, fence, sameSource: "known" };
-  return predecessor && { ...predecessor, additions: undefined, carriedTo: undefined };
+  const { uuid, layout, filled, currentName, predecessor } = old;
+  const fence = filled && !isOwed(old, "alter") ? old.fence : undefined;
+  const wasSeen = filled || (!predecessor && !isScratch(currentName));
+  return uuid && wasSeen ? { uuid, layout, fence, sameSource: "known" } : predecessor;
 }
 
 /** A new table is made under a scratch name. It takes its real name at once if that is free, or else when it is full. */
-export function newTarget({ replica, context }: Draft, wanted: Layout, source: SourceTable): TargetTable {
-  const old = targetOf(replica);
-  // Retained rows may be older than a NOT NULL.
-  const hadNulls = new Set(
-    replica.retained.length > 0 ? old?.layout.columns.flatMap(({ attnum, nullable }) => (nullable ? attnum : [])) : [],
-  );
-  const columns = [...wanted.columns, ...(old ? droppedColumns(old.layout, wanted, source) : [])]
+export function newTarget({ table, context }: Draft, wanted: Layout, source: SourceTable): TargetTable {
+  const old = table.target;
+  // Rows that only ClickHouse holds may be older than a NOT NULL.
+  const earlier = ownRowsOf(table, context).length > 0 ? (old?.layout.columns ?? []) : [];
+  const hadNulls = new Set(earlier.flatMap(({ attnum, nullable }) => (nullable ? attnum : [])));
+  const dropped = old ? droppedColumns(old.layout, wanted, source, context.extensions.columns) : [];
+  const columns = [...wanted.columns, ...dropped]
     .map((column) => ({
       ...column,
       nullable: column.nullable || (hadNulls.has(column.attnum) && !wanted.key.includes(column.attnum)),
       missingValue: undefined,
     }))
     .sort((a, b) => a.attnum - b.attnum);
-  return {
+  const target: TargetTable = {
     layout: { ...wanted, columns },
     currentName: scratchName(context.newId()),
-    pendingNames: [replica.targetName],
-    blocked: false,
     fence: context.newId(),
-    pendingAlters: [],
+    pending: [{ kind: "create" }],
     filled: false,
     predecessor: old && predecessorAfter(old),
   };
+  // The changes that the old table was still owed reach readers with the new one.
+  const changes = old?.pending.flatMap((operation) => ("report" in operation && operation.report?.changes) || []);
+  return withRename(target, table.targetName, changes);
 }
 
 /** Gives up a rebuild that readers have not seen, and goes back to the table that they read. */
 export function abandonRebuild(draft: Draft): void {
-  draft.changeTarget((target) => {
-    const { uuid, layout, fence } = target.predecessor ?? {};
-    if (target.filled || !isScratch(target.currentName) || !layout || !fence) return target;
-    const currentName = draft.replica.targetName;
-    return { uuid, layout, fence, currentName, pendingNames: [], pendingAlters: [], blocked: false, filled: true };
-  });
+  const { target, targetName } = draft.table;
+  const { uuid, layout, fence } = target?.predecessor ?? {};
+  if (!target || target.filled || !isScratch(target.currentName) || !layout || !fence) return;
+  draft.set({ target: { uuid, layout, fence, currentName: targetName, pending: [], filled: true } });
+  // That table has missed the changes since, so it takes no later ones.
+  wantBackfill(draft, because("unpublished"), { rebuild: true });
 }
 
-/** After a loss of state, nothing says which rows of the old table were retained but the settings and the partitions. */
-function presumeRetained({ replica, context }: Draft, keepsPartitions: boolean): RowRange[] {
-  const { source, leaves, revision: before } = replica;
-  if (replica.keyless?.appends === false) return [];
-  if (context.settings.truncate === "ignore")
-    return [{ bounds: [], exact: true, before, cause: "truncate", note: "a TRUNCATE may have been ignored" }];
-  return keepsPartitions && source.partitioned ? outsideOf(leaves, before) : [];
+/** Once a whole backfill has ended, and the operations that follow it are done, the table can take over. */
+export function noteFilled(draft: Draft): void {
+  const { target, stopped } = draft.table;
+  if (!target || target.filled || stopped || wholeBackfillOf(draft.table) || target.pending.some(changesRows)) return;
+  const filled = { ...target, filled: true };
+  // Even if it has its name already, its predecessor must now be put away.
+  draft.set({ target: target.predecessor ? withRename(filled) : filled });
 }
 
-export function notePredecessor(
-  draft: Draft,
-  { predecessor, orphan }: TableEvent & { kind: "predecessor-found" },
-): void {
-  const { retained, releasing } = draft.replica;
-  draft.changeTarget((target) => ({ ...target, predecessor }));
-  if (!orphan || releasing || retained.length > 0) return;
-  const { keyless, leaves } = draft.replica;
-  // Live rows among them are replaced by their copies, unless there is no key.
-  const hasLiveRows = ({ cause }: RowRange): boolean =>
-    cause === "truncate" || leaves.some(({ bounds }) => isDefault(bounds));
-  const presumed = presumeRetained(draft, orphan.keepsPartitions).map((region) =>
-    keyless && hasLiveRows(region) ? { ...region, exact: false } : region,
-  );
-  draft.set({ retained: presumed });
-  if (rowsAtRisk(draft.replica)) needRefresh(draft, "walhouse has lost its state");
+/** The table has this name, and can get no better one for now. */
+export function noteName(draft: Draft, name: string): void {
+  const { target, stopped, targetName } = draft.table;
+  if (!target) return;
+  // Another table has taken its place.
+  if (stopped && isScratch(name)) return draft.forget();
+  const [rename = { kind: "rename", names: [], blocked: false } satisfies Operation] = pendingOf(target, "rename");
+  const found = { ...target, currentName: name };
+  if (name !== targetName && !stopped)
+    return draft.set({ target: withOperation(found, { ...rename, blocked: target.filled }) });
+
+  const predecessor = stopped || target.filled ? undefined : target.predecessor;
+  draft.set({ target: withoutOperation({ ...found, predecessor }, rename) });
+  if (name !== targetName) return;
+  draft.reportSchemaChanges(("report" in rename && rename.report?.changes) || []);
+  if (target.filled) for (const hooks of draft.hooks) hooks.swappedIn?.(draft);
 }

@@ -1,110 +1,199 @@
-import { explain, type Problem, scopeOf, toProblem, WalhouseError } from "../../../common/errors.ts";
-import { needReload, noteModified, reloadIfRested, restartUnfinished } from "../../../modes/reload/reloads.ts";
-import { addUnfit, nextRetry, totalUnfit } from "../backfill.ts";
-import { nextFreshness } from "../freshness.ts";
-import { isScratch } from "../placement.ts";
-import { type TableState, targetOf } from "../table-state.ts";
-import { needRefresh, noteProgress, startCopies, truncate } from "./backfills.ts";
-import { Draft } from "./draft.ts";
-import type { Effect, StepContext, TableEvent, WriteOutcome } from "./events.ts";
-import { followSource, stop } from "./follow-source.ts";
-import { replaceSource } from "./identity.ts";
-import { sweepDiscards } from "./partitions.ts";
-import { notePredecessor } from "./rebuild.ts";
+// A table's lifecycle: all that can happen to it, and the pure function that decides what comes of each event.
 
-export interface Transition {
-  /** Undefined when nothing of the table is left to keep track of. */
-  replica: TableState | undefined;
-  effects: Effect[];
+import type { Problem } from "../../../common/errors.ts";
+import { explain, scopeOf, toProblem, WalhouseError } from "../../../common/errors.ts";
+import type { MetricName } from "../../../common/metrics.ts";
+import type { TableRules } from "../../../settings/overrides.ts";
+import type { SourceTable } from "../../catalog/catalog.ts";
+import type { Reason } from "../../catalog/reasons.ts";
+import { because } from "../../catalog/reasons.ts";
+import type { Position } from "../../stream/position.ts";
+import type { BackfillProgress, UnfitCounts } from "../backfill.ts";
+import { addUnfit, nextRetry, totalUnfit } from "../backfill.ts";
+import { nextFreshness } from "../blockers.ts";
+import type { Draft, StepContext, TableHooks, TableMode } from "../hooks.ts";
+import { hooksFor, modeOf } from "../hooks.ts";
+import type { HistoryEntry, TableState } from "../table-state.ts";
+import { isPaused } from "../table-state.ts";
+import type { Operation, Predecessor, TargetTable } from "../target-table.ts";
+import { changesRows, pendingOf, withoutOperation } from "../target-table.ts";
+import { noteProgress, startBackfills, truncate, wantBackfill } from "./backfills.ts";
+import type { Defaults } from "./follow-source.ts";
+import { followSource, stop } from "./follow-source.ts";
+import { noteFilled, noteName } from "./rebuild.ts";
+import { replaceSource } from "./replace-source.ts";
+export type TableEvent =
+  // From the catalog.
+  | { kind: "source-read"; source: SourceTable; defaults: Defaults }
+  | { kind: "source-gone"; reason: string; stillSelected: boolean; rules: TableRules }
+  // `source` is the table that has its name now. Without one, `oid` is a spare.
+  | { kind: "source-replaced"; oid: number; source?: SourceTable }
+  // From the operator. `intact` says whether the ClickHouse table is as walhouse left it.
+  | { kind: "refresh-requested"; id: string; intact: boolean }
+  | { kind: "difference-found" }
+  // From the stream. `truncatedAt` is the version of the last TRUNCATE.
+  | { kind: "changes-written"; unfit: UnfitCounts; truncatedAt?: Position }
+  | { kind: "changes-parked"; from: Position; to: Position }
+  | { kind: "parked-applied"; to: Position }
+  | { kind: "parked-exhausted" }
+  | { kind: "stream-reached" }
+  | { kind: "rows-in-doubt"; reason: Reason }
+  // From the copy function.
+  | { kind: "backfill-reported"; id: string; progress: BackfillProgress; others: TableState[] }
+  // From ClickHouse. `orphan` says that the state knows nothing of that table, though this pipe made it.
+  | { kind: "predecessor-found"; predecessor: Predecessor | undefined; orphan: boolean }
+  | { kind: "target-created"; uuid: string }
+  | { kind: "target-found"; name: string }
+  | { kind: "target-lost"; problem: Problem }
+  | { kind: "operation-done"; operation: Operation }
+  // From a mode or a feature, about a matter of its own.
+  | { kind: "decided"; decide: (draft: Draft) => void }
+  // About its health.
+  | { kind: "failed"; problem: Problem }
+  | { kind: "retry-due" }
+  | { kind: "work-done" };
+
+/** What to do once the new state is saved. Work in ClickHouse must outlast a crash, so it is an `Operation` instead. */
+export type Effect =
+  | { kind: "log"; level: "info" | "warn"; message: string }
+  | { kind: "count"; metric: MetricName; value: number }
+  | { kind: "wake-copy" };
+
+const LOG_LENGTH = 20;
+
+class StepDraft implements Draft {
+  table: TableState;
+  forgotten = false;
+  readonly effects: Effect[] = [];
+  readonly context: StepContext;
+
+  constructor(table: TableState, context: StepContext) {
+    this.table = table;
+    this.context = context;
+  }
+
+  get mode(): TableMode {
+    return modeOf(this.context.extensions, this.table);
+  }
+
+  get hooks(): TableHooks[] {
+    return hooksFor(this.context.extensions, this.table);
+  }
+
+  set(fields: Partial<TableState>): void {
+    this.table = { ...this.table, ...fields };
+  }
+
+  changeTarget(change: (target: TargetTable) => TargetTable): void {
+    if (this.table.target) this.set({ target: change(this.table.target) });
+  }
+
+  forget(): void {
+    this.forgotten = true;
+  }
+
+  log(message: string, level: "info" | "warn" = "info"): void {
+    this.effects.push({ kind: "log", level, message });
+  }
+
+  count(metric: MetricName, value = 1): void {
+    if (value > 0) this.effects.push({ kind: "count", metric, value });
+  }
+
+  wakeCopy(): void {
+    this.effects.push({ kind: "wake-copy" });
+  }
+
+  remember(entry: Partial<HistoryEntry>): void {
+    const at = new Date(this.context.nowMs).toISOString();
+    this.set({ log: [...this.table.log, { at, changes: [], ddl: [], ...entry }].slice(-LOG_LENGTH) });
+  }
+
+  reportSchemaChanges(changes: string[], ddl: string[] = []): void {
+    if (changes.length === 0) return;
+    this.remember({ changes, ddl });
+    this.count("SchemaChanges", changes.length);
+    for (const change of changes) this.log(`Schema change: ${change}`);
+  }
 }
 
 function pause(draft: Draft, problem: Problem): void {
-  const { health } = draft.replica;
+  const { health } = draft.table;
   const retry = nextRetry(problem, health.kind === "ok" ? undefined : health.retry, draft.context.nowMs);
   draft.set({ health: { kind: "paused", retry } });
   draft.log(`Paused: ${explain(problem)}`, "warn");
 }
 
 function beginRetry(draft: Draft): void {
-  const { health } = draft.replica;
+  const { health } = draft.table;
   if (health.kind === "paused") draft.set({ health: { ...health, kind: "retrying" } });
 }
 
-/** A retry that has come this far has succeeded. A stopped table is not retried: nothing is owed to it any more. */
+/**
+ * A retry that has come this far has succeeded. A stopped table is owed nothing more, and is not retried, unless an
+ * ALTER is among what failed: that may be the removal of a column which must not stay.
+ */
 function endWork(draft: Draft): void {
-  const { health, phase } = draft.replica;
+  const { health, stopped, target } = draft.table;
   if (health.kind === "retrying") {
     draft.set({ health: { kind: "ok" } });
     draft.log("Resumed");
-  } else if (health.kind === "paused" && phase.kind === "stopped") {
-    draft.set({ health: { kind: "ok" }, parked: undefined });
-    draft.changeTarget((target) => ({
-      ...target,
-      pendingAlters: [],
-      sweep: undefined,
-      movedSince: undefined,
-      pendingNames: [],
-    }));
+  } else if (health.kind === "paused" && stopped && target) {
+    const alters = pendingOf(target, "alter");
+    const owed = alters.some(({ commands }) => commands.length > 0);
+    draft.set({
+      parked: undefined,
+      target: { ...target, pending: owed ? alters : [], fence: (!owed && alters[0]?.from) || target.fence },
+    });
+    if (!owed) draft.set({ health: { kind: "ok" } });
   }
-}
-
-function noteWrite(draft: Draft, { unfit, truncatedAt, lackedKey, skippedAt }: WriteOutcome): void {
-  draft.set({ unfit: addUnfit(draft.replica.unfit, unfit) });
-  draft.count("UnfitValues", totalUnfit(unfit));
-  if (truncatedAt && truncatedAt > draft.replica.floor && draft.context.settings.truncate === "ignore")
-    restartUnfinished(draft, "it was truncated");
-  if (truncatedAt) truncate(draft, truncatedAt);
-  if (skippedAt) noteModified(draft, skippedAt);
-  if (lackedKey) needRefresh(draft, "some changes came without the table's key");
 }
 
 /** The blob store has no more parked changes. If they did not reach as far as they should, some have expired. */
 function endParking(draft: Draft): void {
-  const { parked, phase } = draft.replica;
+  const { parked, stopped } = draft.table;
   draft.set({ parked: undefined });
-  if (!parked || parked.from >= parked.to || phase.kind === "stopped") return;
+  if (!parked || parked.from >= parked.to || stopped) return;
   draft.count("Gaps");
-  needRefresh(draft, "changes that were set aside while it was paused are no longer in the bucket");
+  wantBackfill(draft, because("parked-changes-lost"));
 }
 
-/** The table has this name, and can get no better one for now. */
-function noteName(draft: Draft, name: string): void {
-  const { phase, targetName } = draft.replica;
-  const stopped = phase.kind === "stopped";
-  // Another table has taken its place.
-  if (stopped && isScratch(name)) draft.forgotten = true;
-  draft.changeTarget((target) => ({
-    ...target,
-    currentName: name,
-    blocked: target.filled && name !== targetName,
-    pendingNames: stopped || name === targetName ? [] : target.pendingNames,
-    predecessor: stopped || (target.filled && name === targetName) ? undefined : target.predecessor,
-  }));
-  if (name === targetName && targetOf(draft.replica)?.filled) draft.changeKeyless(({ copied }) => ({ shown: copied }));
+function takeRequest(draft: Draft, id: string, intact: boolean): void {
+  if (id === draft.table.request || draft.table.stopped) return;
+  draft.set({ request: id });
+  for (const hooks of draft.hooks) hooks.refreshAsked?.(draft);
+  beginRetry(draft);
+  wantBackfill(draft, because("asked"), { rebuild: !intact, asked: true });
+}
+
+function endOperation(draft: Draft, operation: Operation): void {
+  draft.changeTarget((target) => withoutOperation(target, operation));
+  if ("report" in operation && operation.report)
+    draft.reportSchemaChanges(operation.report.changes, operation.report.ddl);
+  if (changesRows(operation)) noteFilled(draft);
 }
 
 function apply(draft: Draft, event: TableEvent): void {
-  const { phase, parked, health, request } = draft.replica;
+  const { stopped, parked, backfills } = draft.table;
+  const paused = isPaused(draft.table);
   switch (event.kind) {
     case "source-read":
       return followSource(draft, event.source, event.defaults);
     case "source-gone":
-      return stop(draft, event);
+      return stop(draft, { reason: event.reason, stillSelected: event.stillSelected }, event.rules);
     case "source-replaced":
       return replaceSource(draft, event.oid, event.source);
     case "refresh-requested":
-      if (event.id === request || phase.kind === "stopped") return;
-      draft.set({ request: event.id, releasing: true });
-      beginRetry(draft);
-      return needRefresh(draft, "it was asked for", { rebuild: !event.intact, asked: true });
-    case "reload-requested":
-      if (draft.replica.keyless && phase.kind === "streaming") needReload(draft, "it differs from Postgres");
+      return takeRequest(draft, event.id, event.intact);
+    case "difference-found":
+      if (backfills.length === 0) wantBackfill(draft, because("differs"), { routine: true });
       return;
 
     case "changes-written":
-      return noteWrite(draft, event.outcome);
-    case "changes-missed":
-      return needRefresh(draft, `changes were missed: ${event.cause}`);
+      draft.set({ unfit: addUnfit(draft.table.unfit, event.unfit) });
+      draft.count("UnfitValues", totalUnfit(event.unfit));
+      if (event.truncatedAt) truncate(draft, event.truncatedAt);
+      return;
     case "changes-parked":
       return draft.set({ parked: { from: parked?.from ?? event.from, to: event.to } });
     case "parked-applied":
@@ -112,52 +201,33 @@ function apply(draft: Draft, event: TableEvent): void {
     case "parked-exhausted":
       return endParking(draft);
     case "stream-reached":
-      if (health.kind === "paused") return;
-      startCopies(draft);
-      reloadIfRested(draft);
-      return sweepDiscards(draft);
-    case "copy-reported":
-      if (health.kind !== "paused") noteProgress(draft, event);
+      if (paused) return;
+      startBackfills(draft);
+      for (const hooks of draft.hooks) hooks.streamReached?.(draft);
+      return;
+    case "rows-in-doubt":
+      return wantBackfill(draft, event.reason);
+    case "backfill-reported":
+      if (!paused) noteProgress(draft, event.id, event.progress, event.others);
       return;
 
-    case "target-created":
-      return draft.changeTarget((target) => ({ ...target, uuid: event.uuid }));
     case "predecessor-found":
-      return notePredecessor(draft, event);
-    case "additions-changed":
-      return needRefresh(draft, "the table that it replaces was altered during the copy", { rebuild: true });
-    case "rows-carried":
-      return draft.changeTarget(({ predecessor, ...target }) => ({
-        ...target,
-        predecessor: predecessor && { ...predecessor, carriedTo: event.to },
-      }));
-    case "nothing-retained":
-      return draft.set({ retained: [] });
-    case "moves-marked":
-      return draft.changeTarget((target) => ({ ...target, movedSince: undefined }));
+      if (event.predecessor || draft.table.target?.predecessor)
+        draft.changeTarget((target) => ({ ...target, predecessor: event.predecessor }));
+      if (event.orphan) for (const hooks of draft.hooks) hooks.orphanFound?.(draft);
+      return;
+    case "target-created":
+      return draft.changeTarget((target) => withoutOperation({ ...target, uuid: event.uuid }, { kind: "create" }));
     case "target-found":
       return noteName(draft, event.name);
     case "target-lost":
-      if (phase.kind === "stopped") draft.forgotten = true;
-      else if (health.kind !== "paused") pause(draft, event.problem);
+      if (stopped) draft.forget();
+      else if (!paused) pause(draft, event.problem);
       return;
-    case "rows-lost":
-      draft.count("Gaps");
-      return needRefresh(draft, "ClickHouse lacks a row that was written to it, as after a restore");
-    case "alters-done":
-      return draft.changeTarget((target) => ({ ...target, pendingAlters: [] }));
-    case "sweep-issued":
-      return draft.changeTarget(({ sweep, ...target }) => ({
-        ...target,
-        sweep: sweep && { ...sweep, issuedAtMs: draft.context.nowMs },
-      }));
-    case "sweep-done":
-      // Every whole copy ends with a sweep, and a table streams only after one.
-      return draft.changeTarget((target) => ({
-        ...target,
-        sweep: undefined,
-        filled: target.filled || phase.kind === "streaming",
-      }));
+    case "operation-done":
+      return endOperation(draft, event.operation);
+    case "decided":
+      return event.decide(draft);
 
     case "failed":
       return pause(draft, event.problem);
@@ -168,15 +238,19 @@ function apply(draft: Draft, event: TableEvent): void {
   }
 }
 
-/** The lifecycle: all that happens to a table is decided here. A schema or setting that cannot work pauses the table. */
-export function step(replica: TableState, event: TableEvent, context: StepContext): Transition {
-  const draft = new Draft(replica, context);
+/** A schema or a setting that cannot work pauses the table. `table` is undefined when nothing of it is left to keep. */
+export function step(
+  before: TableState,
+  event: TableEvent,
+  context: StepContext,
+): { table: TableState | undefined; effects: Effect[] } {
+  const draft = new StepDraft(before, context);
   try {
     apply(draft, event);
   } catch (error) {
     if (!(error instanceof WalhouseError) || scopeOf(error.code) !== "table") throw error;
     pause(draft, toProblem(error));
   }
-  draft.set({ freshness: nextFreshness(draft.replica, context.streamTimeMs) });
-  return { replica: draft.forgotten ? undefined : draft.replica, effects: draft.effects };
+  draft.set({ freshness: nextFreshness(draft.table, context) });
+  return { table: draft.forgotten ? undefined : draft.table, effects: draft.effects };
 }

@@ -1,33 +1,31 @@
-import type { CatalogSnapshot } from "../../../engine/catalog/observe.ts";
+import type { CatalogSnapshot } from "../../../engine/catalog/catalog.ts";
 import { leftOutOf, publicationChanges } from "../../../postgres/catalog/membership.ts";
 import { type Ownership, type PublishedCatalog, readCatalog } from "../../../postgres/catalog/read-catalog.ts";
+import type { RoutingContext } from "../../../postgres/catalog/route.ts";
+import { publicationsFor } from "../../../postgres/catalog/route.ts";
 import type { Relation } from "../../../postgres/catalog/selection.ts";
 import type { Session } from "../../../postgres/connection/session.ts";
-import { createPublicationSql, type Publications } from "../../../postgres/replication/publication.ts";
-import type { Settings } from "../../../settings/schema.ts";
+import { createPublicationSql } from "../../../postgres/replication/publication.ts";
 import { qualified } from "../../../settings/table-names.ts";
 
 /** The shadow's catalog as the poller would find it, after it has brought the publications up to date. */
 export async function pollShadow(
   session: Session,
-  settings: Settings,
+  context: RoutingContext,
   filtered: string[],
   ownership?: Ownership,
 ): Promise<CatalogSnapshot> {
-  const read = (): Promise<PublishedCatalog> => readCatalog(session, settings, filtered, ownership);
+  const { settings, extensions } = context;
+  const read = (): Promise<PublishedCatalog> => readCatalog(session, context, filtered, ownership);
   let reading = await read();
-  const wanted: (keyof Publications)[] = settings.keyless === "replicate" ? ["main", "appends"] : ["main"];
+  const wanted = publicationsFor(extensions.modes, settings).toReversed();
   const missing = wanted.filter((kind) => !reading.publications[kind]);
   for (const kind of missing) await session.query(createPublicationSql(settings.name, kind, reading.version));
   if (missing.length > 0) reading = await read();
   const changes = publicationChanges(reading, filtered).map(({ sql }) => sql);
   if (changes.length > 0) reading = await session.query(changes.join("")).then(read);
   // The shadow's counters say nothing of what the migration does to the source's.
-  const tables = reading.tables.map(({ keyless, leaves, ...table }) => ({
-    ...table,
-    keyless: keyless && { ...keyless, countedSince: undefined },
-    leaves: leaves.map((leaf) => ({ ...leaf, writes: undefined })),
-  }));
+  const tables = reading.tables.map((table) => ({ ...table, evidence: undefined }));
   return { tables, untracked: reading.untracked, leftOut: leftOutOf(reading, settings.name, { filtered }) };
 }
 

@@ -1,7 +1,9 @@
 // On the source, rows and counters show what a migration has done to a table's contents. The shadow's tables are empty,
 // so it is seen in other ways: by a trigger for each statement, by the tables' files, and by the count of scans.
+
 import type pg from "pg";
 import type { TableSnapshot } from "../../../engine/catalog/catalog.ts";
+import { hasKey } from "../../../engine/catalog/catalog.ts";
 import type { Statement } from "../statements.ts";
 import type { Refusal } from "./gaps.ts";
 import type { Shadow } from "./prepare.ts";
@@ -30,9 +32,9 @@ const triggerSql = (
   END LOOP; END $$`;
 
 /** Writes to a table with a key are streamed, and so are of no concern to a plan. */
-const triggersFor = ({ oid, keyless }: TableSnapshot): string[] => [
+const triggersFor = ({ oid, key }: TableSnapshot): string[] => [
   triggerSql("truncate", "TRUNCATE", String(oid), oid),
-  ...(keyless ? [triggerSql(String(oid), "INSERT OR UPDATE OR DELETE", familyOf(oid), oid)] : []),
+  ...(hasKey({ key }) ? [] : [triggerSql(String(oid), "INSERT OR UPDATE OR DELETE", familyOf(oid), oid)]),
 ];
 
 const ENABLE_TRIGGERS = `DO $$ DECLARE ours record; BEGIN

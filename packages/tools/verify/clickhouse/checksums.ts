@@ -2,6 +2,7 @@ import { quoteName, quoteText } from "../../../clickhouse/quote.ts";
 import { inRanges } from "../../../clickhouse/rows/conditions.ts";
 import { keyRanges } from "../../../clickhouse/rows/key-ranges.ts";
 import { selectSql } from "../../../clickhouse/select.ts";
+import type { RowRange } from "../../../engine/catalog/bounds.ts";
 import {
   keyColumns,
   type Layout,
@@ -9,7 +10,6 @@ import {
   liveColumns,
   metadataNames,
 } from "../../../engine/table/layout.ts";
-import type { RowRange } from "../../../features/retention/ranges.ts";
 import {
   BUCKET_BITS,
   type BucketSum,

@@ -2,10 +2,12 @@ import type { Bounded } from "../../engine/catalog/bounds.ts";
 import type { ColumnSnapshot, Obstacle, PartitionSnapshot, TableSnapshot } from "../../engine/catalog/catalog.ts";
 import { qualified } from "../../settings/table-names.ts";
 import { quoteName } from "../connection/session.ts";
-import type { Publication } from "../replication/publication.ts";
+import type { Publication, Publications } from "../replication/publication.ts";
+import { findKey } from "./keys.ts";
 import { boundsIn } from "./partition-bounds.ts";
 import type { ColumnRow, RelationRow } from "./queries.ts";
-import { chooseRoute, type Route, type Server } from "./route.ts";
+import type { Route, RoutingContext } from "./route.ts";
+import { chooseRoute, whyUnpublishable } from "./route.ts";
 import type { Relation } from "./selection.ts";
 import type { Types } from "./types.ts";
 
@@ -15,7 +17,7 @@ function onlyElement(array: string): string {
   return element.startsWith('"') ? element.slice(1, -1).replace(/\\(.)/gs, "$1") : element;
 }
 
-function toLeaf(relation: RelationRow, attnums: Map<string, number>, bounded: Bounded): PartitionSnapshot {
+function toPartition(relation: RelationRow, attnums: Map<string, number>, bounded: Bounded): PartitionSnapshot {
   const stored = Object.entries(relation.stored).flatMap(([name, array]) =>
     attnums.has(name) ? [[attnums.get(name), onlyElement(array)]] : [],
   );
@@ -26,23 +28,30 @@ function toLeaf(relation: RelationRow, attnums: Map<string, number>, bounded: Bo
 /** A selected relation, with the catalog's rows for it. */
 type Found = Relation & { relations: RelationRow[]; columns: ColumnRow[]; namedInFull: boolean };
 
-/** Turns the catalog's rows for one table into its reading, or says what keeps it from being replicated. */
-export function toReading(
+/** Turns the catalog's rows for one table into its snapshot, or says what keeps it from being replicated. */
+export function toSnapshot(
   { oid, schema, name, partitioned, owned, namedInFull, relations, columns: rows }: Found,
-  { types, ...server }: Server & { types: Types },
-): { through: Route["through"]; reading: Omit<TableSnapshot, "misnamedAs"> } | Obstacle {
+  { types, ...server }: { types: Types; publications: Publications; version: number },
+  context: RoutingContext,
+): { through: Route["through"]; snapshot: Omit<TableSnapshot, "misnamedAs"> } | Obstacle {
   const root = relations.find((relation) => relation.oid === oid) as RelationRow;
-  const leaves = relations.filter((relation) => relation.kind !== "p");
+  const partitions = relations.filter((relation) => relation.kind !== "p");
   const generatedIn = (publication: Publication | undefined): string[] => {
     // From 18 on, a column list decides for itself whether a stored generated column is sent.
     const hasList = Boolean(publication?.members.get(oid)?.columns);
     const sendsStored = server.version >= 180000 && (hasList || (publication?.generated ?? true));
     return rows.flatMap((row) => (row.generated === "" || (row.generated === "s" && sendsStored) ? [] : [row.name]));
   };
-  const route = chooseRoute({ root, leaves, owned, namedInFull, generatedIn }, server);
+  const candidate = {
+    root,
+    owned,
+    namedInFull,
+    unpublishable: whyUnpublishable(root, partitions),
+    key: findKey(root, partitions, generatedIn(server.publications.main), server.version),
+  };
+  const route = chooseRoute(candidate, partitions, server.publications, context);
   if ("reason" in route) return route;
-  const { through } = route;
-  const [key, keyless] = "key" in route ? [route.key, undefined] : [{ id: 0, columns: [] as string[] }, route.keyless];
+  const { through, mode, drawback, key = { id: 0, columns: [] as string[] } } = route;
   const publication = through === "none" ? undefined : server.publications[through];
   const member = publication?.members.get(oid);
   const isListed = ({ attnum }: ColumnRow): boolean => member?.columns?.includes(attnum) ?? true;
@@ -71,13 +80,13 @@ export function toReading(
         xmin,
         type: types.valueType(typeOid, typmod),
         typeFingerprints: types.typeFingerprints(typeOid),
-        labels: keyless || key.columns.includes(name) ? types.labels(typeOid) : undefined,
+        labels: !route.key || key.columns.includes(name) ? types.labels(typeOid) : undefined,
         unpublished: isListed(row) ? undefined : true,
       };
     });
   const attnums = new Map(columns.map((column) => [column.name, column.attnum]));
   const boundsOf = boundsIn(relations, columns);
-  const reading = {
+  const snapshot = {
     oid,
     schema,
     name,
@@ -86,14 +95,15 @@ export function toReading(
     generated,
     lastAttnum: root.lastAttnum,
     key: key.columns.map((column) => attnums.get(column) as number),
-    keyless,
+    mode,
+    drawback,
     keyId: key.id,
     membership: member?.token ?? "",
     schemaLink: member?.schemaLink ?? undefined,
     publication: { xmin: publication?.xmin ?? "", owner: publication?.owner },
     filtered: member?.filtered ?? false,
     listed: member?.listed ?? false,
-    leaves: leaves.map((leaf) => toLeaf(leaf, attnums, boundsOf(leaf))),
+    partitions: partitions.map((each) => toPartition(each, attnums, boundsOf(each))),
   };
-  return { through, reading };
+  return { through, snapshot };
 }

@@ -1,0 +1,141 @@
+// The engine knows no mode and no feature by name. A host hands it a list of each, and it calls them through the hooks
+// here, which act, and those of table/hooks.ts, which decide.
+
+import type { TableDefinition } from "../clickhouse/ddl/definition.ts";
+import type { Clause } from "../clickhouse/ddl/statements.ts";
+import type { ListedTable } from "../clickhouse/ddl/tables.ts";
+import type { Finding } from "../common/finding.ts";
+import type { Router } from "../postgres/catalog/route.ts";
+import type { LockBudget } from "../postgres/connection/lock-budget.ts";
+import type { Published } from "../postgres/replication/row-filter.ts";
+import type { RowRange } from "./catalog/bounds.ts";
+import type { SourceTable, TableSnapshot } from "./catalog/catalog.ts";
+import type { ColumnPolicy } from "./catalog/observe-table.ts";
+import type { Resources } from "./resources.ts";
+import type { Position } from "./stream/position.ts";
+import type { Section } from "./stream/segment.ts";
+import type { BackfillIn, BackfillProgress, UnfitCounts } from "./table/backfill.ts";
+import type { Condition } from "./table/blockers.ts";
+import type { Draft, TableHooks, TableMode } from "./table/hooks.ts";
+import type { TableState } from "./table/table-state.ts";
+import type { OperationOf, Predecessor, TargetTable } from "./table/target-table.ts";
+/** Batch-sync's work on one table that exists in ClickHouse. Whatever is done with it must be safe to repeat. */
+export interface TableWork {
+  resources: Resources;
+  timeLeftMs: () => number;
+  /** These three are always as they stand now. */
+  readonly table: TableState;
+  readonly target: TargetTable;
+  readonly ownRows: RowRange[];
+  published: Published;
+  /** Its ClickHouse table, when this run last listed them. */
+  listed: ListedTable | undefined;
+  /** Changes the table's state. The change is saved along with the rest of the step. */
+  decide(change: (draft: Draft) => void): void;
+}
+
+export interface Changes {
+  sections: Section[];
+  /** Changes up to here are skipped. */
+  after: Position;
+  /** Whether `changedKeys` is wanted. */
+  listsKeys: boolean;
+}
+
+export interface Written {
+  unfit: UnfitCounts;
+  /** The version of the last TRUNCATE. */
+  truncatedAt?: Position;
+  /** As ClickHouse literals: the key of a row that was written, and those of the rows that were updated or deleted. */
+  lastKey?: string[];
+  changedKeys?: string[][];
+}
+
+/** The table that a new one will replace, as ClickHouse has it. */
+export interface FoundPredecessor {
+  predecessor: Predecessor;
+  definition: TableDefinition;
+}
+
+/** A backfill that has started, and whose table can take rows. */
+export interface OpenBackfill {
+  table: TableState;
+  target: TargetTable;
+  backfill: BackfillIn<"running">;
+  published: Published;
+}
+
+/** The copy function's work on one backfill. */
+export interface CopyWork extends OpenBackfill {
+  resources: Resources;
+  timeLeftMs: () => number;
+  /** Whether batch-sync still wants it, in this very table with these very columns. */
+  isStillOpen(): Promise<boolean>;
+}
+
+/** One backfill's turn. They take turns, so that a large table does not keep a small one waiting. */
+export interface TimeSlice extends CopyWork {
+  readonly progress: BackfillProgress;
+  isOver(): boolean;
+  /** Runs `work` when a connection is free. Given a `part`, it may have another invocation call `copyPart` instead. */
+  onWorker<T>(work: () => Promise<T>, part?: object): Promise<T>;
+  /** Saves the progress, with the rows that have just been copied, if any have. */
+  save(
+    fields: Pick<BackfillProgress, "checkpoint" | "pages">,
+    copied?: Pick<BackfillProgress, "rows" | "unfit">,
+  ): Promise<void>;
+  /** Adds to the wait after a failure. */
+  throttle(ms: number): void;
+}
+
+/** Every hook is optional. */
+export interface Feature extends TableHooks {
+  /** By name, what runs its pending operations of the kind "task". Each returns whether it is done. */
+  tasks?: Record<string, (work: TableWork, task: OperationOf<"task">) => Promise<boolean>>;
+  /** What a new table is created with. `explainRefusal` may throw a better error, should ClickHouse refuse that. */
+  clausesFor?(
+    work: TableWork,
+    found: FoundPredecessor | undefined,
+  ): { clauses: Clause[]; explainRefusal(): Promise<void> };
+  /** A new table has been copied, and will replace another. Returns whether it has all that it needs of that one. */
+  takeOver?(work: TableWork, found: FoundPredecessor): Promise<boolean>;
+  /** What must follow a write to a table, if anything must. `since` is the lowest version that it may have written. */
+  followUpFor?(work: TableWork): ((written: Written, since: Position) => Promise<void>) | undefined;
+  /** A run of batch-sync has saved all its work. `report` loads every table. */
+  afterSync?(resources: Resources, report: () => Promise<TableReport[]>): Promise<void>;
+
+  /** What `status` says of a table, and what it and `check` say of a table's entry in the catalog. */
+  notes?(table: TableState): string[];
+  sourceNotes?(source: SourceTable): string[];
+  /** What `check` finds, given the tables that can be replicated. */
+  checkSource?(resources: Resources, tables: SourceTable[]): Promise<Finding[]>;
+  checkTarget?(resources: Resources, tables: SourceTable[]): Promise<Finding[]>;
+}
+
+export interface TableReport {
+  table: TableState;
+  condition: Condition;
+  syncedToMs: number | null;
+}
+
+export interface Mode extends Feature, TableMode, Router {
+  /** Of the partitions that are new or have lost their rows, those that may hold rows which the stream lacks. */
+  findPrefilled?(
+    locks: LockBudget,
+    tables: TableSnapshot[],
+    found: Record<"added" | "replaced", number[]>,
+  ): Promise<number[]>;
+  /** Inserts changes. Their versions come from the stream, so doing it twice is harmless. */
+  write(work: TableWork, changes: Changes): Promise<Written>;
+  /** Copies for one time slice. It returns "again" if another at once could get further, and "later" if not. */
+  copy(slice: TimeSlice): Promise<"done" | "again" | "later">;
+  /** Its argument and its result travel as JSON. `work` is undefined if the backfill has changed since. */
+  copyPart?(work: CopyWork | undefined, part: object): Promise<object>;
+}
+
+export interface Extensions {
+  /** A table gets the first that claims it. */
+  modes: Mode[];
+  features: Feature[];
+  columns: ColumnPolicy;
+}

@@ -1,0 +1,79 @@
+// What a host gives the engine to work with. A function names the parts that it uses, with `Pick`.
+
+import type { Target } from "../clickhouse/target.ts";
+import type { Telemetry } from "../common/metrics.ts";
+import type { Source } from "../postgres/connection/source.ts";
+import type { Settings } from "../settings/schema.ts";
+import type { PipeState } from "../state/pipe-state.ts";
+import type { Stores } from "../state/stores.ts";
+import type { Control } from "./stream/checkpoints.ts";
+
+const MIB = 1024 * 1024;
+
+/** Sizes and times that are not settings. Tests shrink them to reach every boundary. */
+export const TUNING = {
+  /** Also how long a received message stays hidden. */
+  leaseMs: 12_000,
+  /** A function takes on no new step with less than this left. */
+  marginMs: 150_000,
+  /** WAL per slot call, at the least. Nothing is queued until Postgres has decoded all of it. */
+  windowBytes: 48 * MIB,
+  segmentBytes: 24 * MIB,
+  /** Heap and TOAST per copy chunk, at the most. */
+  chunkBytes: 32 * MIB,
+  /** Heap and TOAST of the largest table that can be read under one snapshot, within one invocation. */
+  snapshotBytes: 10 * 1024 * MIB,
+  /** An idle session reports what it has changed to Postgres's counters within 10 s. */
+  countersLateMs: 11_000,
+  parallelTables: 4,
+  /** How long the creation of a slot waits for open transactions. */
+  slotWaitMs: 50_000,
+  insertBytes: 32 * MIB,
+};
+
+export type FunctionName = "poller" | "batch-sync" | "convert-default" | "copy";
+
+/** All that the schedule needs to know of a driver. */
+export interface Pace {
+  /** The `pollInterval` of a pipe that sets none. */
+  pollSeconds: number;
+  /** Below this, one invocation that waits between its ticks costs less than an invocation for each. */
+  shortestTickMs: number;
+  /** Whether a poll costs nothing. A batch then ends on time even if it is empty, which shows that all is well. */
+  pollsAreFree: boolean;
+}
+
+/** Runs the functions: on Lambda, or in one process. */
+export interface Driver {
+  readonly pace: Pace;
+  /** Waits for the result. */
+  call<Result>(name: FunctionName, event: object): Promise<Result>;
+  /** Only starts it. */
+  start(name: FunctionName, event: object): Promise<void>;
+  /** Like `call`, for one more invocation of a function that is running. It may be long, and is not retried. */
+  callWorker<Result>(name: FunctionName, event: object): Promise<Result | "throttled">;
+  /** Has the poller invoked with a tick once after each delay. */
+  delayPolls(delaysSeconds: number[]): Promise<void>;
+}
+
+/** A database is opened on first use, since no function needs both. */
+export interface Resources {
+  readonly settings: Settings;
+  readonly tuning: typeof TUNING;
+  /** Marks this pipe's ClickHouse tables. With the stage in it, two stages cannot take each other's. */
+  readonly owner: string;
+  readonly source: Source;
+  readonly target: Target;
+  readonly stores: Stores;
+  readonly state: PipeState;
+  readonly driver: Driver;
+  readonly telemetry: Telemetry;
+  /** Reads what the operator wants. A process that has outlived a change of the pipe's settings takes them up here. */
+  readControl(): Promise<Control>;
+}
+
+/** Raises the alarm, and logs the cause for whoever answers it. */
+export function reportGap({ telemetry }: Pick<Resources, "telemetry">, cause: string): void {
+  telemetry.metric("Gaps", 1);
+  telemetry.log("warn", `Changes were missed: ${cause}`);
+}

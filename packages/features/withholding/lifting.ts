@@ -1,0 +1,60 @@
+// A settings file that lacks an exclusion is more often an old file, or the wrong one, than a decision. So only `setup`
+// and a deploy may let in what the pipe has been withholding. This works out what new settings would let in.
+
+import type { SourceColumn, SourceTable } from "../../engine/catalog/catalog.ts";
+import { isNearMiss, Overrides, seemsMeantFor } from "../../settings/overrides.ts";
+import type { Settings } from "../../settings/schema.ts";
+import { isNegated, matcher, parseTableName, qualified } from "../../settings/table-names.ts";
+import { withholds } from "./policy.ts";
+
+type Selection = Pick<Settings, "tables" | "overrides">;
+
+/** A pattern stands for itself: another one covers it if it matches its text, stars and all. */
+function liftedColumns(before: Selection, after: Selection): string[] {
+  const [was, now] = [new Overrides(before.overrides), new Overrides(after.overrides)];
+  const entries = [before, after].flatMap(({ overrides }) => Object.entries(overrides));
+  const tables = new Map(entries.map(([key]) => [qualified(parseTableName(key)), parseTableName(key)]));
+  return [...tables].flatMap(([text, table]) => {
+    const respelled = Object.keys(after.overrides)
+      .map(parseTableName)
+      .filter((other) => seemsMeantFor(text.replace(/^public\./, ""), other));
+    const [old, rules] = [was.rulesFor(table), now.rulesFor(table, respelled)];
+    const names = new Set([...old.exclude, ...(rules.include ?? ["*"])]);
+    // Correcting the spelling of a name lifts nothing: the column that nearly had it was kept out, and stays out.
+    const isRespelled = (name: string): boolean => rules.exclude.some((other) => isNearMiss(name, other));
+    return [...names]
+      .filter((name) => withholds(old, name) && !withholds(rules, name) && !isRespelled(name))
+      .map((name) => (name === "*" ? `the unlisted columns of ${text}` : `column ${name} of ${text}`));
+  });
+}
+
+function liftedTables(before: Selection, after: Selection): string[] {
+  const exceptionsOf = ({ tables }: Selection): string[] =>
+    tables.filter(isNegated).map((entry) => entry.trim().slice(1));
+  const staysOut = (entry: string): boolean =>
+    exceptionsOf(after).some((other) => matcher(other)(parseTableName(entry)) || isNearMiss(entry, other));
+  return exceptionsOf(before).flatMap((entry) => (staysOut(entry) ? [] : `table ${qualified(parseTableName(entry))}`));
+}
+
+/** The columns that the catalog shows to be withheld, and that `after` has no rule for. */
+function liftedNow(entries: SourceTable[], after: Selection): string[] {
+  const overrides = new Overrides(after.overrides);
+  return entries.flatMap((table) => {
+    if (table.absent || table.doubt) return [];
+    const rules = overrides.rulesFor(table, table.formerNames);
+    const staysOut = ({ name, knownAs, unlistedAs = name }: SourceColumn): boolean =>
+      [...knownAs, unlistedAs].some((each) => withholds(rules, each));
+    return table.columns
+      .filter((column) => column.excluded && !column.unpublished && !staysOut(column))
+      .map(({ name }) => `column ${name} of ${qualified(table)}`);
+  });
+}
+
+/**
+ * In words, what the pipe withholds and `after` does not. The rules are compared, so that one for a column that is yet to
+ * come counts too. The catalog has the last word, and the only one if the pipe's settings are not known.
+ */
+export function liftedBy(before: Selection | undefined, after: Selection, entries: SourceTable[]): string[] {
+  const byRules = before ? [...liftedColumns(before, after), ...liftedTables(before, after)] : [];
+  return [...new Set([...byRules, ...liftedNow(entries, after)])];
+}

@@ -1,0 +1,114 @@
+// What `exclude` and `include` mean for each column. In doubt, a column stays out and its table waits.
+
+import type { ColumnDecision, ColumnSnapshot, TableSnapshot } from "../../engine/catalog/catalog.ts";
+import type { ColumnPast } from "../../engine/catalog/lineage.ts";
+import type { ColumnPolicy } from "../../engine/catalog/observe-table.ts";
+import type { Feature } from "../../engine/extensions.ts";
+import type { Alteration } from "../../engine/table/alter-plan.ts";
+import { sourceNameOf } from "../../engine/table/alter-plan.ts";
+import type { Draft } from "../../engine/table/hooks.ts";
+import { placeColumns } from "../../engine/table/layout.ts";
+import { queueAlters } from "../../engine/table/lifecycle/follow-source.ts";
+import type { Overrides, TableRules } from "../../settings/overrides.ts";
+import { isNearMiss } from "../../settings/overrides.ts";
+import type { TableName } from "../../settings/table-names.ts";
+import { matchesName, qualified } from "../../settings/table-names.ts";
+
+type Withholding = Pick<TableRules, "exclude" | "include">;
+
+const lists = (patterns: string[] | undefined, name: string): boolean =>
+  patterns?.some((pattern) => matchesName(pattern, name)) ?? false;
+
+/** For a column with no past. */
+export const withholds = ({ exclude, include }: Withholding, name: string): boolean =>
+  lists(exclude, name) || (include !== undefined && !lists(include, name));
+
+/** The names in a list that no column has, or had while the settings named it. Patterns are not counted. */
+const namesOfNoColumn = (listed: string[], known: ReadonlySet<string>): string[] =>
+  listed.filter((name) => !name.includes("*") && !known.has(name));
+
+/**
+ * The settings name columns, but their rules follow a column through renames, for as long as the settings keep the
+ * old name. `doubt` is set if the column may have been meant to stay out.
+ */
+function decideColumn(
+  column: ColumnSnapshot,
+  pasts: ColumnPast[],
+  { exclude, include }: Withholding,
+  unmatchedExclusions: string[],
+): ColumnDecision & { doubt?: string } {
+  const unlistedAs = pasts.find((past) => past.unlistedAs)?.unlistedAs;
+  const names = [...new Set([...pasts.flatMap((past) => past.knownAs), unlistedAs ?? column.name, column.name])];
+  const knownAs = names.filter((name) => lists(exclude, name) || lists(include, name));
+  const out = { knownAs, excluded: true } as const;
+
+  if (names.some((name) => lists(exclude, name))) return out;
+  if (include && !(unlistedAs ? [unlistedAs] : names).some((name) => lists(include, name))) {
+    if (!lists(include, column.name)) return { knownAs: [], excluded: true, unlistedAs: column.name };
+    const doubt = `column ${unlistedAs} was kept out by \`include\`, and is now named ${column.name}; add ${unlistedAs} to \`include\` or to \`exclude\``;
+    return { knownAs: [], excluded: true, unlistedAs, doubt };
+  }
+  if (column.unpublished) return out;
+  const meant = unmatchedExclusions.find((name) => isNearMiss(name, column.name));
+  return meant ? { ...out, doubt: `\`exclude\` names ${meant}, and the table has only ${column.name}` } : { knownAs };
+}
+
+/** An entry in `overrides` that seems meant for the table applies to it already, so that nothing leaks while it waits. */
+function rulesOf(
+  table: TableSnapshot,
+  formerNames: TableName[],
+  overrides: Overrides,
+): { rules: TableRules; doubt?: string } {
+  const rules = overrides.rulesFor(table, formerNames);
+  const wouldLeak = (name: TableName): boolean =>
+    table.columns.some((column) => withholds(overrides.rulesFor(name), column.name) && !withholds(rules, column.name));
+  const meant = table.misnamedAs.find(wouldLeak);
+  if (!meant) return { rules };
+  return {
+    rules: overrides.rulesFor(table, [...formerNames, meant]),
+    doubt: `\`overrides\` withholds columns of ${qualified(meant)}, and there is no such table; is this one meant?`,
+  };
+}
+
+export const withholdingPolicy: ColumnPolicy = {
+  keepsOut: withholds,
+  decide(table, { overrides, formerNames, pastsOf }) {
+    const { rules, doubt } = rulesOf(table, formerNames, overrides);
+    const known = table.columns.flatMap((column) => [column.name, ...pastsOf(column).flatMap((past) => past.knownAs)]);
+    const unmatched = namesOfNoColumn(rules.exclude, new Set(known));
+    const decisions = table.columns.map((column) => decideColumn(column, pastsOf(column), rules, unmatched));
+    return {
+      rules,
+      columns: decisions.map(({ knownAs, excluded, unlistedAs }) => ({ knownAs, excluded, unlistedAs })),
+      doubt: doubt ?? decisions.find((decision) => decision.doubt)?.doubt,
+    };
+  },
+};
+
+/** For a ClickHouse table that is not altered to follow its source. An exclusion reaches it all the same, by name. */
+function removeExcluded(draft: Draft, { exclude }: TableRules): void {
+  const layout = draft.table.target?.layout;
+  if (!layout) return;
+  const excluded = layout.columns.filter(
+    (column) => !placeColumns(layout).includes(column) && withholds({ exclude }, sourceNameOf(column)),
+  );
+  const removals = excluded.map(({ name }): Alteration => ({ kind: "remove", name }));
+  if (removals.length === 0 || draft.context.dialect.whyUnalterable(layout, removals)) return;
+  queueAlters(draft, {
+    layout: { ...layout, columns: layout.columns.filter((column) => !excluded.includes(column)) },
+    steps: [removals],
+    changes: excluded.map(({ name }) => `column ${name} is excluded, and was removed`),
+  });
+}
+
+export const withholding: Feature = {
+  unfollowed: removeExcluded,
+  sourceNotes({ rules, columns }) {
+    const known = new Set(columns.flatMap((column) => [column.name, ...column.knownAs]));
+    return (["exclude", "include"] as const).flatMap((setting) =>
+      namesOfNoColumn(rules[setting] ?? [], known).map(
+        (name) => `\`${setting}\` names ${name}, and the table has no such column`,
+      ),
+    );
+  },
+};

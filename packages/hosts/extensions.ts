@@ -1,0 +1,15 @@
+import type { Extensions } from "../engine/extensions.ts";
+import { additions } from "../features/additions/additions.ts";
+import { retention } from "../features/retention/retention.ts";
+import { statusTable } from "../features/status-table/status-table.ts";
+import { withholding, withholdingPolicy } from "../features/withholding/policy.ts";
+import { appendMode } from "../modes/append/append.ts";
+import { keyedMode } from "../modes/keyed/keyed.ts";
+import { reloadMode } from "../modes/reload/reload.ts";
+/** The one place that says which modes and features the engine runs with. */
+export const EXTENSIONS: Extensions = {
+  modes: [reloadMode, appendMode, keyedMode],
+  // Additions come before retention, so that no rows are carried into a table that must be built again.
+  features: [withholding, additions, retention, statusTable],
+  columns: withholdingPolicy,
+};

@@ -1,0 +1,14 @@
+import type { Driver, FunctionName } from "../engine/resources.ts";
+import type { Services } from "../engine/services.ts";
+/** What the commands need of the driver that runs the functions in their own process. */
+export interface LocalHost extends Driver {
+  readonly services: Services;
+  /** While it is false, `start` does nothing. */
+  triggers: boolean;
+  /** Makes the stores if they are not there, and stores the command's settings as the pipe's. */
+  provide(intent: "setup" | "run"): Promise<void>;
+  /** Has `listener` told of the errors of invocations that nobody waits for, until the result is disposed of. */
+  onError(listener: (error: unknown) => void): Disposable;
+  /** Resolves when the invocations so far have ended. */
+  idle(...names: FunctionName[]): Promise<void>;
+}
