@@ -3,7 +3,7 @@ import { because } from "../../packages/engine/catalog/reasons.ts";
 import { planAlter, whyRebuild } from "../../packages/engine/table/alter-plan.ts";
 import { wantedLayout } from "../../packages/engine/table/wanted-layout.ts";
 import { withholdingPolicy } from "../../packages/features/withholding/policy.ts";
-import { catalog, column, dialect, fc, partition, reading } from "./support/fixtures.ts";
+import { catalog, column, dialect, fc, partition, snapshot } from "./support/fixtures.ts";
 
 function plan(before, after, { defaults = new Map(), ...moment } = {}) {
   const read = catalog();
@@ -17,13 +17,13 @@ function plan(before, after, { defaults = new Map(), ...moment } = {}) {
 }
 
 test("a stored default becomes the column's DEFAULT, and one that was omitted calls for a refresh", () => {
-  const after = reading([column(2, "v")], { partitions: [partition(1, { stored: { 2: "7" } })] });
-  const carried = plan(reading([]), after, { defaults: new Map([[2, { literal: "7", unfit: false }]]) });
+  const after = snapshot([column(2, "v")], { partitions: [partition(1, { stored: { 2: "7" } })] });
+  const carried = plan(snapshot([]), after, { defaults: new Map([[2, { literal: "7", unfit: false }]]) });
   expect(carried).toMatchObject({
     refresh: [],
     steps: [[{ kind: "add", column: { missingValue: { literal: "7" } } }]],
   });
-  const omitted = plan(reading([]), after, { defaults: new Map([[2, { omitted: "too long" }]]) });
+  const omitted = plan(snapshot([]), after, { defaults: new Map([[2, { omitted: "too long" }]]) });
   expect(omitted.refresh).toEqual([because("default-omitted", "v", "too long")]);
 });
 
@@ -32,18 +32,18 @@ test.for([
   ["xml", "text", 1],
   ["int4", "int8", 1],
 ])("a change from %s to %s gives %i reasons to copy", ([from, to, reasons]) => {
-  expect(plan(reading([column(2, "v", from)]), reading([column(2, "v", to)])).refresh).toHaveLength(reasons);
+  expect(plan(snapshot([column(2, "v", from)]), snapshot([column(2, "v", to)])).refresh).toHaveLength(reasons);
 });
 
 test("a type that the old values may not convert to calls for a rebuild", () => {
-  expect(plan(reading([column(2, "v", "text")]), reading([column(2, "v", "date")])).rebuild).toEqual(
+  expect(plan(snapshot([column(2, "v", "text")]), snapshot([column(2, "v", "date")])).rebuild).toEqual(
     because("column-retyped", "v"),
   );
 });
 
 test("a renamed key calls for a rebuild", () => {
-  const renamed = reading([], { columns: [column(1, "serial")] });
-  expect([plan(reading([]), reading([])).rebuild, plan(reading([]), renamed).rebuild]).toEqual([
+  const renamed = snapshot([], { columns: [column(1, "serial")] });
+  expect([plan(snapshot([]), snapshot([])).rebuild, plan(snapshot([]), renamed).rebuild]).toEqual([
     undefined,
     because("key-changed"),
   ]);
@@ -57,7 +57,7 @@ const columnsAmong = (attnums) =>
 test("whatever is added, dropped and renamed, the steps can run in order, and each column keeps its own values", async () => {
   await fc.assert(
     fc.property(columnsAmong([2, 3, 4, 5]), columnsAmong([2, 3, 4, 5, 6, 7]), (before, after) => {
-      const { current, layout, steps } = plan(reading(before, { lastAttnum: 5 }), reading(after, { lastAttnum: 7 }));
+      const { current, layout, steps } = plan(snapshot(before, { lastAttnum: 5 }), snapshot(after, { lastAttnum: 7 }));
       // By name, whose values a ClickHouse column holds.
       const table = new Map(current.columns.map(({ name, attnum }) => [name, attnum]));
       for (const { kind, column: changed, from, to } of steps.flat()) {

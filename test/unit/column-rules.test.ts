@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { selectTables } from "../../packages/engine/catalog/selection.ts";
 import { Overrides } from "../../packages/settings/overrides.ts";
-import { catalog, column, fc, reading } from "./support/fixtures.ts";
+import { catalog, column, fc, snapshot } from "./support/fixtures.ts";
 
 const T = { schema: "public", name: "t" };
 const sent = ([{ columns }]) => columns.flatMap(({ name, excluded }) => (excluded ? [] : [name]));
@@ -27,13 +27,13 @@ test("two entries of one rank that disagree are a conflict, and let no column th
 
 test("a column that include kept out waits if it takes a listed name, until the settings say which is meant", () => {
   const settings = (more) => ({ settings: { overrides: { t: { include: ["id", "plan"], ...more } } } });
-  const renamed = [reading([column(3, "plan")])];
+  const renamed = [snapshot([column(3, "plan")])];
   for (const [more, columns] of [
     [{ include: ["id", "plan", "email"] }, ["id", "plan"]],
     [{ exclude: ["email"] }, ["id"]],
   ]) {
     const read = catalog();
-    read([reading([column(2, "plan"), column(3, "email")])], settings());
+    read([snapshot([column(2, "plan"), column(3, "email")])], settings());
     const waiting = read(renamed, settings());
     expect([sent(waiting), waiting[0].doubt]).toEqual([["id"], expect.stringContaining("email was kept out")]);
     const settled = read(renamed, settings(more));
@@ -59,7 +59,7 @@ test.for([{ exclude: ["secret"] }, { include: ["id", "a"] }])(
         let [oid, attnums, now] = [1, [2, 3], { names: ["a", "secret"], table: "t" }];
         const look = () =>
           read([
-            reading(
+            snapshot(
               now.names.map((name, n) => column(attnums[n], name)),
               { oid, name: now.table },
             ),

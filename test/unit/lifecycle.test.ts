@@ -3,14 +3,14 @@ import { parseStored, printStored } from "../../packages/common/stored.ts";
 import { because } from "../../packages/engine/catalog/reasons.ts";
 import { syncedToMs, workloadOf } from "../../packages/engine/table/blockers.ts";
 import { backfillsIn, summarizeTable, tableState } from "../../packages/engine/table/table-state.ts";
-import { at, catalog, column, fc, partition, reading } from "./support/fixtures.ts";
+import { at, catalog, column, fc, partition, snapshot } from "./support/fixtures.ts";
 import { Table } from "./support/table.ts";
 
 const PROBLEM = { code: "CLICKHOUSE_REJECTED", message: "no" };
 const MISSED = { kind: "rows-in-doubt", reason: because("changes-missed", "a gap") };
-const WIDER_KEY = reading([], { columns: [column(1, "id", "int8"), column(2, "v")], lastAttnum: 2 });
+const WIDER_KEY = snapshot([], { columns: [column(1, "id", "int8"), column(2, "v")], lastAttnum: 2 });
 const partitioned = (...oids) =>
-  reading(undefined, { partitioned: true, partitions: oids.map((oid) => partition(oid)) });
+  snapshot(undefined, { partitioned: true, partitions: oids.map((oid) => partition(oid)) });
 
 test("a first copy starts at the cursor, and ends only when the stream has passed its last read", () => {
   const table = new Table().follow().reconcile();
@@ -32,7 +32,7 @@ test("a first copy starts at the cursor, and ends only when the stream has passe
 test("an added column is one fenced ALTER and no copy, and is logged only when it is done", () => {
   const table = Table.streaming();
   const { fence } = table.target;
-  table.follow(reading([column(2, "v"), column(3, "w")]));
+  table.follow(snapshot([column(2, "v"), column(3, "w")]));
   expect([table.now.backfills, table.effects, table.target.pending]).toMatchObject([
     [],
     [],
@@ -133,8 +133,8 @@ test("a table keeps the time up to which it was complete, through any number of 
 });
 
 test("in another database, columns are matched by name", () => {
-  const table = Table.streaming({}, reading([column(3, "gone"), column(4, "v")]));
-  const [source] = catalog()([reading([column(2, "v")], { oid: 9 })]);
+  const table = Table.streaming({}, snapshot([column(3, "gone"), column(4, "v")]));
+  const [source] = catalog()([snapshot([column(2, "v")], { oid: 9 })]);
   table.on({ kind: "source-replaced", oid: 9, source }).on({ kind: "source-read", source, defaults: new Map() });
   expect([table.now.oid, table.state]).toEqual([9, "copying"]);
   expect(table.target.layout.columns.map(({ name, dropped }) => [name, dropped])).toEqual([
@@ -147,7 +147,7 @@ test("in another database, columns are matched by name", () => {
 /** Each does one thing that batch-sync may do at any time. */
 const ACTIONS = {
   follow: (table) => table.follow(),
-  migrate: (table, n) => table.follow(reading([column(2, `v${n % 3}`, "int4", { xmin: String(n) })])),
+  migrate: (table, n) => table.follow(snapshot([column(2, `v${n % 3}`, "int4", { xmin: String(n) })])),
   rekey: (table, n) => table.follow({ ...WIDER_KEY, keyId: n }),
   attach: (table, n) => table.follow(partitioned(5, 6 + n)),
   miss: (table) => table.on(MISSED),

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { liftedBy } from "../../packages/features/withholding/lifting.ts";
 import { parseSettings } from "../../packages/settings/schema.ts";
-import { catalog, column, reading } from "./support/fixtures.ts";
+import { catalog, column, snapshot } from "./support/fixtures.ts";
 
 const on = (key, override) => ({ overrides: { [key]: override } });
 const SSN = on("users", { exclude: ["ssn"] });
@@ -31,8 +31,8 @@ test.for([
 test("with no stored settings, the catalog says what is withheld, through a rename too", () => {
   const settings = on("t", { exclude: ["ssn"] });
   const read = catalog(settings);
-  read([reading([column(2, "ssn")])]);
-  const entries = read([reading([column(2, "tax_id", "int4", { xmin: "2" })])]);
+  read([snapshot([column(2, "ssn")])]);
+  const entries = read([snapshot([column(2, "tax_id", "int4", { xmin: "2" })])]);
   expect([settings, {}].map((after) => liftedBy(undefined, parseSettings(after), entries))).toEqual([
     [],
     ["column tax_id of public.t"],
@@ -42,5 +42,5 @@ test("with no stored settings, the catalog says what is withheld, through a rena
 test("naming another schema corrects a spelling only if the first name was no table's", () => {
   const [before, after] = ["t", "sales.t"].map((key) => parseSettings(on(key, { exclude: ["v"] })));
   expect(liftedBy(before, after, [])).toEqual([]);
-  expect(liftedBy(before, after, catalog(before)([reading()]))).toEqual(["column v of public.t"]);
+  expect(liftedBy(before, after, catalog(before)([snapshot()]))).toEqual(["column v of public.t"]);
 });

@@ -2,9 +2,9 @@ import { expect, test } from "vitest";
 import { summarizeSourceTable } from "../../packages/engine/catalog/catalog.ts";
 import { affectedTables, observe } from "../../packages/engine/catalog/observe.ts";
 import { describeReasons } from "../../packages/engine/catalog/reasons.ts";
-import { at, catalog, column, contextOf, fc, partition, reading } from "./support/fixtures.ts";
+import { at, catalog, column, contextOf, fc, partition, snapshot } from "./support/fixtures.ts";
 
-/** Why the second reading calls for a new copy, if it does. */
+/** Why the second snapshot calls for a new copy, if it does. */
 function invalidation(before, after, moment = {}) {
   const read = catalog();
   read([before]);
@@ -14,30 +14,30 @@ function invalidation(before, after, moment = {}) {
 
 const NEW_FILE = { partitions: [partition(1, { filenode: 9 })] };
 const altered = [column(2, "v", "int4", { xmin: "200" })];
-const labelled = (typeFingerprints) => reading([column(2, "v", "text", { typeFingerprints })]);
+const labelled = (typeFingerprints) => snapshot([column(2, "v", "text", { typeFingerprints })]);
 
 test.for([
-  ["a rename", reading(altered), {}, /nothing/],
-  ["VACUUM FULL beside a rename", reading(altered, NEW_FILE), {}, /nothing/],
-  ["TRUNCATE", reading(undefined, NEW_FILE), { replaced: [1] }, /nothing/],
+  ["a rename", snapshot(altered), {}, /nothing/],
+  ["VACUUM FULL beside a rename", snapshot(altered, NEW_FILE), {}, /nothing/],
+  ["TRUNCATE", snapshot(undefined, NEW_FILE), { replaced: [1] }, /nothing/],
   [
     "a retype with a rewrite",
-    reading(altered, NEW_FILE),
+    snapshot(altered, NEW_FILE),
     { replaced: [1] },
     /column v was altered and the table rewritten/,
   ],
-  ["a spell as an unlogged table", reading(undefined, { ...NEW_FILE, listed: false }), { replaced: [1] }, /unlogged/],
-  ["a spell outside the publication", reading(undefined, { membership: "2" }), {}, /out of the publication/],
+  ["a spell as an unlogged table", snapshot(undefined, { ...NEW_FILE, listed: false }), { replaced: [1] }, /unlogged/],
+  ["a spell outside the publication", snapshot(undefined, { membership: "2" }), {}, /out of the publication/],
   [
     "a change to the publication",
-    reading(undefined, { publication: { xmin: "2", owner: 10 } }),
+    snapshot(undefined, { publication: { xmin: "2", owner: 10 } }),
     {},
     /publication was altered/,
   ],
-  ["a new owner of the publication", reading(undefined, { publication: { xmin: "2", owner: 11 } }), {}, /nothing/],
-  ["a new key", reading(undefined, { keyId: 2 }), {}, /key was defined again/],
+  ["a new owner of the publication", snapshot(undefined, { publication: { xmin: "2", owner: 11 } }), {}, /nothing/],
+  ["a new key", snapshot(undefined, { keyId: 2 }), {}, /key was defined again/],
 ])("%s invalidates as it should", ([, after, moment, reason]) => {
-  expect(invalidation(reading(), after, moment)).toMatch(reason);
+  expect(invalidation(snapshot(), after, moment)).toMatch(reason);
 });
 
 test.for([
@@ -56,16 +56,16 @@ test.for([
   [{ filenode: 9 }, { kind: "unknown" }],
 ])("with the partition %j, a new column's earlier rows hold %j", ([change, missingValue]) => {
   const read = catalog();
-  read([reading()]);
-  const [{ columns }] = read([reading([column(2, "v"), column(3, "w")], { partitions: [partition(1, change)] })]);
+  read([snapshot()]);
+  const [{ columns }] = read([snapshot([column(2, "v"), column(3, "w")], { partitions: [partition(1, change)] })]);
   expect(columns[2].missingValue).toEqual(missingValue);
 });
 
 test("of two tables that want one name, the one that had it keeps it", () => {
   const read = catalog();
   const [holder, newcomer] = [
-    reading(undefined, { name: "a_b" }),
-    reading(undefined, { oid: 2, schema: "a", name: "b" }),
+    snapshot(undefined, { name: "a_b" }),
+    snapshot(undefined, { oid: 2, schema: "a", name: "b" }),
   ];
   read([holder]);
   expect(read([holder, newcomer]).map(({ clash }) => clash?.code)).toEqual([undefined, "NAME_CLASH"]);
@@ -85,7 +85,7 @@ const databases = fc
     tables
       .sort((a, b) => a.oid - b.oid)
       .map(({ table, ...rest }) =>
-        reading(undefined, { ...rest, schema: table.split(".")[0], name: table.split(".")[1] }),
+        snapshot(undefined, { ...rest, schema: table.split(".")[0], name: table.split(".")[1] }),
       ),
   );
 

@@ -24,7 +24,7 @@ export class PollerProgress {
     return this.#checkpoint;
   }
 
-  /** DocumentChanges fields that can wait for the next save. */
+  /** Changes fields that can wait for the next save. */
   note(fields: Partial<PollerCheckpoint>): void {
     this.#checkpoint = { ...this.#checkpoint, ...fields };
   }

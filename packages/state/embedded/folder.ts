@@ -38,7 +38,7 @@ export class Folder {
     this.path = path;
   }
 
-  /** DocumentChanges pass through it, so only its owner may read it. */
+  /** Changes pass through it, so only its owner may read it. */
   create(): Promise<void> {
     return this.guard(() => {
       mkdirSync(this.path, { recursive: true, mode: 0o700 });

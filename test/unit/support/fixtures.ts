@@ -42,7 +42,7 @@ export const partition = (oid, more = {}) => ({
 });
 
 /** What the catalog says of a table whose key is its first column, `id`. */
-export function reading(columns = [column(2, "v")], more = {}) {
+export function snapshot(columns = [column(2, "v")], more = {}) {
   const { oid = 1 } = more;
   return {
     oid,
@@ -65,7 +65,7 @@ export function reading(columns = [column(2, "v")], more = {}) {
   };
 }
 
-/** Returns a function that takes the next reading of all tables, 100 LSNs after the last, and gives their entries. */
+/** Returns a function that takes the next snapshot of all tables, 100 LSNs after the last, and gives their entries. */
 export function catalog(firstSettings = {}) {
   let [entries, lsn] = [[], 0];
   return (tables, { replaced = [], settings = firstSettings, ...moment } = {}) => {

@@ -3,7 +3,7 @@ import { step } from "../../../packages/engine/table/lifecycle/step.ts";
 import { backfillsUnderWay, newTableState, wholeBackfillOf } from "../../../packages/engine/table/table-state.ts";
 import { pendingOf } from "../../../packages/engine/table/target-table.ts";
 import { retentionState } from "../../../packages/features/retention/ranges.ts";
-import { at, catalog, contextOf, dialect, reading } from "./fixtures.ts";
+import { at, catalog, contextOf, dialect, snapshot } from "./fixtures.ts";
 
 function freeze(value) {
   if (typeof value !== "object" || value === null || Object.isFrozen(value)) return value;
@@ -19,14 +19,14 @@ export class Table {
   #read;
   #ids = 0;
 
-  constructor(settings = {}, first = reading()) {
+  constructor(settings = {}, first = snapshot()) {
     this.context = contextOf(settings);
     this.#read = catalog(settings);
     [this.source] = this.#read([first]);
     this.now = newTableState(this.source, { kind: "empty", sinceMs: 0 });
   }
 
-  static streaming(settings = {}, first = reading()) {
+  static streaming(settings = {}, first = snapshot()) {
     const table = new Table(settings, first).follow().finishCopies();
     table.effects = [];
     return table;

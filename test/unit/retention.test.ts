@@ -2,12 +2,12 @@ import { expect, test } from "vitest";
 import { mayClaim } from "../../packages/engine/catalog/bounds.ts";
 import { because } from "../../packages/engine/catalog/reasons.ts";
 import { coverAgain, departureOf, outsideOf, withRange } from "../../packages/features/retention/ranges.ts";
-import { at, fc, partition, reading } from "./support/fixtures.ts";
+import { at, fc, partition, snapshot } from "./support/fixtures.ts";
 import { Table } from "./support/table.ts";
 
 const range = (from, to) => [{ kind: "range", columns: [1], from: [`${from}`], to: [`${to}`] }];
 const holds = ({ bounds }, value) => bounds.every(({ from, to }) => Number(from[0]) <= value && value < Number(to[0]));
-const partitioned = (...partitions) => reading(undefined, { partitioned: true, partitions });
+const partitioned = (...partitions) => snapshot(undefined, { partitioned: true, partitions });
 
 test.for([
   [["MINVALUE", "5"], ["5", "MAXVALUE"], false],

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { FAULTS, playEveryCall } from "../support/every-call.ts";
-import { KEYLESS } from "../support/keyless-history.ts";
+import { KEYLESS } from "../support/no-key-history.ts";
 
 test.for(FAULTS)(
   "a table with no key has each row once when every call is %s",

@@ -1,11 +1,11 @@
 import { expect, test } from "vitest";
 import { syncedToMs } from "../../packages/engine/table/blockers.ts";
 import { throttleAfterReload } from "../../packages/modes/reload/reloads.ts";
-import { at, catalog, fc, partition, reading } from "./support/fixtures.ts";
+import { at, catalog, fc, partition, snapshot } from "./support/fixtures.ts";
 import { Table } from "./support/table.ts";
 
 const log = (writes = 0, { mode = "append", since = "boot" } = {}, more = {}) =>
-  reading(undefined, { key: [], mode, evidence: { since, writes: { 1: writes } }, partitions: [partition(1, more)] });
+  snapshot(undefined, { key: [], mode, evidence: { since, writes: { 1: writes } }, partitions: [partition(1, more)] });
 
 test.for([
   ["nothing", log(), log(), false],
@@ -59,7 +59,7 @@ test("a partition that is rewritten during the first copy starts it over, and no
   expect(table.backfill.id).not.toBe(backfill.id);
 });
 
-test("a reload that must wait to be asked for partitions batch-sync nothing to do", () => {
+test("a reload that must wait to be asked for leaves batch-sync nothing to do", () => {
   const table = Table.streaming({}, partitioned(2));
   table.on({ kind: "difference-found" }).follow().on({ kind: "target-created", uuid: "next" }).advance();
   table.follow(partitioned(9), REWRITTEN);
