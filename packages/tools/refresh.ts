@@ -1,6 +1,7 @@
 import { listTables } from "../clickhouse/ddl/tables.ts";
 import { liveRowsIn } from "../clickhouse/rows/conditions.ts";
 import { newId } from "../common/ids.ts";
+import { changeControl } from "../engine/capture/release.ts";
 import type { RowRange } from "../engine/catalog/bounds.ts";
 import type { Services } from "../engine/services.ts";
 import { END } from "../engine/stream/position.ts";
@@ -10,7 +11,7 @@ import type { LeftRange } from "../features/retention/ranges.ts";
 import { departureOf, retentionState } from "../features/retention/ranges.ts";
 import { partitionSizes } from "../postgres/scan/tables.ts";
 import { qualified } from "../settings/table-names.ts";
-import { changeControl, findTables } from "./saved-state.ts";
+import { findTables } from "./saved-state.ts";
 
 export interface RefreshNotice {
   table: string;

@@ -1,14 +1,10 @@
 // What the commands read of a pipe's state, and the little that they write to it.
 
-import { setTimeout as sleep } from "node:timers/promises";
 import { hasCode, WalhouseError } from "../common/errors.ts";
-import { namesOnSlot, refuseCopiedState } from "../engine/capture/open-stream.ts";
+import { changeControl } from "../engine/capture/release.ts";
 import type { LeftOut, SourceTable } from "../engine/catalog/catalog.ts";
 import type { Services } from "../engine/services.ts";
-import type { Control } from "../engine/stream/checkpoints.ts";
 import type { TableState } from "../engine/table/table-state.ts";
-import { readSlot } from "../postgres/replication/slot.ts";
-import { requireOwnSlot } from "../postgres/replication/slot-owner.ts";
 import { matcher, parseTableName } from "../settings/table-names.ts";
 import { allEntries } from "../state/document.ts";
 
@@ -33,40 +29,9 @@ export async function savedCatalog({ state }: Stored): Promise<{ entries: Source
 export const savedTables = ({ state }: Stored): Promise<TableState[]> =>
   unlessNotSetUp(async () => [...(await state.sync.read(allEntries)).entries.values()], []);
 
-/** Repeats `work` while it finds its lease taken. The holder lets go, or dies and lets it lapse. */
-export async function untilFree<T>(work: () => Promise<T | "busy">): Promise<T> {
-  for (; ; await sleep(200)) {
-    const result = await work();
-    if (result !== "busy") return result;
-  }
-}
-
-export const changeControl = ({ state }: Stored, change: (wanted: Control) => Control): Promise<void> =>
-  untilFree(() => state.control.hold((lease) => lease.save(change(lease.head ?? {}))));
-
 export async function setPaused(services: Pick<Services, "state" | "settings">, paused: boolean): Promise<void> {
   if (!(await services.state.poller.head())) throw notSetUp(services);
   await changeControl(services, (wanted) => ({ ...wanted, paused }));
-}
-
-const OWNER_LOOK_MS = 20_000;
-
-/**
- * Throws SLOT_TAKEN if another deployment reads the slot. The look can fail, as when the slot is in use. A pipe that
- * has a checkpoint then takes the slot for its own, and any other passes the error on.
- */
-export async function refuseOthersSlot(
-  services: Pick<Services, "source" | "settings" | "state" | "stores">,
-): Promise<void> {
-  const { source, settings, state, stores } = services;
-  const checkpoint = await state.poller.head().catch(() => undefined);
-  const slot = await source.session((session) => readSlot(session, settings.name));
-  if (!slot || slot.lost) return;
-  if (checkpoint) refuseCopiedState(services, checkpoint);
-  const call = { pipe: settings.name, timeoutMs: OWNER_LOOK_MS };
-  await requireOwnSlot(source, call, namesOnSlot(stores, checkpoint, slot)).catch((error: unknown) => {
-    if (!checkpoint || hasCode(error, "SLOT_TAKEN")) throw error;
-  });
 }
 
 /** Whether a name that the user gave means this table: it is a Postgres name or pattern, or a ClickHouse name. */

@@ -1,11 +1,12 @@
 import type { Problem } from "../common/errors.ts";
 import type { Finding } from "../common/finding.ts";
 import { stopsSetup } from "../common/finding.ts";
+import { changeControl, untilFree } from "../engine/capture/release.ts";
 import type { PollResult } from "../engine/schedule/poll.ts";
 import { qualified } from "../settings/table-names.ts";
 import { preflight } from "./check/check.ts";
 import type { LocalHost } from "./local-host.ts";
-import { changeControl, savedCatalog, untilFree } from "./saved-state.ts";
+import { savedCatalog } from "./saved-state.ts";
 export interface SetupReport {
   /** False if an error concerns the whole pipe. Nothing was created then. */
   done: boolean;

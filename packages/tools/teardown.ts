@@ -1,29 +1,10 @@
-import { hasCode, WalhouseError } from "../common/errors.ts";
+import { hasCode } from "../common/errors.ts";
+import { changeControl, clearSource, refuseOthersSlot, untilFree } from "../engine/capture/release.ts";
 import type { Services } from "../engine/services.ts";
-import { quoteName, type Session } from "../postgres/connection/session.ts";
-import { type Publication, readPublications } from "../postgres/replication/publication.ts";
-import { dropSlot, slotName } from "../postgres/replication/slot.ts";
 import type { Queue } from "../state/stores.ts";
-import { changeControl, refuseOthersSlot, untilFree } from "./saved-state.ts";
 
 const AFTER_EVERY_KEY = "~";
 const HIDE_SECONDS = 30;
-
-/** Returns the publications that it left: they belong to another role, or have filters that a new one would lack. */
-async function clearSource(session: Session, pipe: string): Promise<string[]> {
-  await dropSlot(session, pipe);
-  const [left] = await session.query(
-    "SELECT FROM pg_replication_slots WHERE slot_name = $1 AND database = current_database()",
-    [slotName(pipe)],
-  );
-  if (left) throw new WalhouseError("POSTGRES_BUSY", `Slot ${slotName(pipe)} is still there`);
-  const kept: string[] = [];
-  for (const { name, owned, members } of Object.values(await readPublications(session, pipe)) as Publication[]) {
-    if (!owned || members.values().some((member) => member.filtered)) kept.push(name);
-    else await session.query(`DROP PUBLICATION ${quoteName(name)}`);
-  }
-  return kept.sort();
-}
 
 /**
  * SQS's own purge goes on for a minute, and could take the messages of a pipe that is set up again. A message that is

@@ -41,6 +41,9 @@ describe.skipIf(cannotGoOffline("the bundles' tests"))(
     });
     afterAll(() => cleanUp.disposeAsync());
 
+    const slots = async () =>
+      (await pipe.postgres(`SELECT FROM pg_replication_slots WHERE slot_name = '${pipe.slot}'`)).length;
+
     // These come first, so that their calls are checked against the roles too.
     test("deliver a burst at the next tick, long before the interval ends", async () => {
       const rows = async () => Number(await pipe.clickhouse("SELECT count() FROM customers"));
@@ -78,7 +81,9 @@ describe.skipIf(cannotGoOffline("the bundles' tests"))(
       test("holds none of the local stack, and needs nothing beside its bundle", () => {
         const { inputs, externals } = stage.stack.functions[name].build;
         expect(inputs).toContain(`functions/${name}.ts`);
-        expect(inputs.filter((file) => /^packages\/(local|cli|infra)\/|chdb|fauxqs|dynalite/.test(file))).toEqual([]);
+        expect(inputs.filter((file) => /^packages\/(dev|hosts\/(cli|sst))\/|chdb|fauxqs|dynalite/.test(file))).toEqual(
+          [],
+        );
         // pg asks for pg-native only when told to use it.
         expect(externals.filter((module) => !isBuiltin(module) && module !== "pg-native")).toEqual([]);
       });
@@ -106,12 +111,36 @@ describe.skipIf(cannotGoOffline("the bundles' tests"))(
       expect(lines.filter((line) => secrets.some((secret) => line.includes(secret)))).toEqual([]);
     });
 
+    test("drop the slot when the stage is removed, and at no other step of its life", async () => {
+      const { input } = stage.stack.one("lambda/invocation");
+      const step = (action) => stage.lambda.invoke("poller", { ...JSON.parse(input), tf: { action } });
+      const hasSlot = async () => (await stage.lambda.invoke("poller", { stage: "has-slot" })).result.hasSlot;
+      for (const action of ["create", "update"]) expect(await step(action)).toEqual({ result: {} });
+      expect([await hasSlot(), await slots()]).toEqual([true, 1]);
+
+      await pipe.postgres(`ALTER ROLE ${pipe.name} NOLOGIN`);
+      expect((await step("delete")).error.errorMessage).toMatch(/not permitted to log in/);
+      await pipe.postgres(`ALTER ROLE ${pipe.name} LOGIN`);
+      expect([await hasSlot(), await slots()]).toEqual([true, 1]);
+
+      for (let tries = 0; tries < 2; tries++) expect(await step("delete")).toEqual({ result: {} });
+      await stage.tick();
+      expect([await hasSlot(), await slots()]).toEqual([false, 0]);
+      await stage.walhouse("setup");
+      expect(await slots()).toBe(1);
+    });
+
     test("are seen by the CLI under `sst shell`, and leave the slot dropped after its teardown", async () => {
       const { tables } = JSON.parse(await stage.walhouse("status", "--json"));
       expect(tables.map(({ table }) => table).toSorted()).toEqual(["public.customers", "public.orders"]);
       await stage.walhouse("teardown", "--yes");
       await stage.tick();
-      expect(await pipe.postgres(`SELECT FROM pg_replication_slots WHERE slot_name = '${pipe.slot}'`)).toEqual([]);
+      expect(await slots()).toBe(0);
+    });
+
+    test("let a stage that has no slot be removed without Postgres", async () => {
+      await pipe.postgres(`ALTER ROLE ${pipe.name} NOLOGIN`);
+      expect(await stage.lambda.invoke("poller", { stage: "life", tf: { action: "delete" } })).toEqual({ result: {} });
     });
   },
 );

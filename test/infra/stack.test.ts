@@ -76,6 +76,24 @@ describe.skipIf(cannotGoOffline("the stack's tests"))("sst.config.ts", () => {
     expect(dev.output).toContain("switched off under `sst dev`");
   });
 
+  test("goes on reading the slot of a deployed stage under `sst dev`", async () => {
+    const dev = await project.evaluate({ stage: "me", files: { "walhouse.json": {} }, dev: true, hasSlot: true });
+    expect(dev.all("scheduler/schedule").map(({ state }) => state)).toEqual(["ENABLED", "ENABLED", "ENABLED"]);
+    expect(new Set(dev.all("cloudwatch/metricAlarm").map((alarm) => alarm.actionsEnabled))).toEqual(new Set([true]));
+  });
+
+  test("calls the poller on removal, before any other resource goes", () => {
+    const { name } = stack.functions.poller.lambda;
+    expect(stack.one("lambda/invocation")).toMatchObject({ functionName: name, lifecycleScope: "CRUD" });
+    const others = new Map(stack.resources.map((resource) => [resource.urn, resource]));
+    const outlast = (urn) => {
+      const resource = others.get(urn);
+      if (others.delete(urn)) resource.dependsOn.forEach(outlast);
+    };
+    outlast(stack.resources.find(({ type }) => type.endsWith(":Invocation")).urn);
+    expect([...others.values()].flatMap(({ type, id }) => (type.startsWith("aws:") ? id : []))).toEqual([]);
+  });
+
   test("gives each function a role of its own, which only Lambda can assume", () => {
     expect(new Set(Object.values(byFunction(({ role }) => role.arn))).size).toBe(4);
     for (const { role } of Object.values(stack.functions)) {

@@ -4,6 +4,7 @@ import type { MiddlewareObj } from "@middy/core";
 import { explain, policyOf, toProblem } from "../../common/errors.ts";
 import { growHeapFreely } from "../../common/heap.ts";
 import { METRIC_NAMESPACE, METRICS, type Telemetry } from "../../common/metrics.ts";
+import { printable } from "../../common/printable.ts";
 import { TUNING } from "../../engine/resources.ts";
 import type { Invocation } from "../../engine/services.ts";
 import { deployed } from "../../settings/linked-pipe.ts";
@@ -53,7 +54,11 @@ export function withServices<Event, Result>(): MiddlewareObj<Event, Result, Erro
 /** Structured logs and embedded metrics, for one invocation. Metrics are written by `flush`. */
 export function cloudWatchTelemetry(requestId: string): Telemetry & { flush(): void } {
   const serviceName = deployed("service");
-  const logger = new Logger({ serviceName, persistentKeys: { requestId } });
+  const logger = new Logger({
+    serviceName,
+    persistentKeys: { requestId },
+    jsonReplacerFn: (_key, value) => (typeof value === "string" ? printable(value) : value),
+  });
   const metrics = new Metrics({ namespace: METRIC_NAMESPACE, serviceName });
   return {
     log: (level, message, fields = {}) => logger[level](message, fields),

@@ -5,6 +5,7 @@ import type { Target } from "../../clickhouse/target.ts";
 import type { Problem } from "../../common/errors.ts";
 import { hasCode, isTransient, WalhouseError } from "../../common/errors.ts";
 import { someNames } from "../../common/finding.ts";
+import { changeControl, refuseOthersSlot } from "../../engine/capture/release.ts";
 import type { PipeConfig, PollerCheckpoint } from "../../engine/stream/checkpoints.ts";
 import { liftedBy } from "../../features/withholding/lifting.ts";
 import { DATABASE_ID } from "../../postgres/replication/row-filter.ts";
@@ -16,7 +17,7 @@ import { parseSettings } from "../../settings/schema.ts";
 import type { Side } from "../../settings/urls.ts";
 import { addressOf, SIDES, urlVariable } from "../../settings/urls.ts";
 import { embeddedPipes } from "../../state/embedded/embedded-stores.ts";
-import { changeControl, refuseOthersSlot, savedCatalog, unlessNotSetUp } from "../../tools/saved-state.ts";
+import { savedCatalog, unlessNotSetUp } from "../../tools/saved-state.ts";
 import type { PipeServices } from "../services.ts";
 /** What a command is about to do. */
 export type Intent =

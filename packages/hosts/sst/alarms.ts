@@ -151,10 +151,11 @@ function measure(series: Series[]): Partial<aws.cloudwatch.MetricAlarmArgs> {
 }
 
 export function createAlarms(
-  { name, standalone, enabled, child }: Scope,
+  { name, standalone, child }: Scope,
   watched: Watched,
   syncInterval: $util.Output<number>,
   topic: aws.sns.Topic,
+  enabled: $util.Input<boolean>,
 ): aws.cloudwatch.MetricAlarm[] {
   const status = `${standalone ? "" : `WALHOUSE_PIPE=${name} `}npx sst shell --stage ${$app.stage} -- npx walhouse status`;
   return Object.entries(rules(watched, syncInterval)).map(([id, { says, series, limit, periods, among, missing }]) =>

@@ -29,7 +29,7 @@ export interface WalhouseArgs extends SettingsArgs {
   /** Where the functions that reach a database run. It is short for `aws.vpc`. */
   vpc?: VpcArgs;
   aws?: { alarmEmail?: $util.Input<string>; memoryMb?: $util.Input<number>; vpc?: VpcArgs };
-  /** Whether the triggers fire and the alarms notify. By default they do, except under `sst dev`. */
+  /** Whether the triggers fire and the alarms notify. By default they do, except under `sst dev` on a stage with no slot. */
   enabled?: $util.Input<boolean>;
   /**
    * For an app that is this one pipe, as a checkout of walhouse is. Names in AWS and ClickHouse then lack the

@@ -180,7 +180,12 @@ export const createTickQueue = ({ child }: Scope): sst.aws.Queue =>
     },
   });
 
-export function createTriggers({ enabled, child }: Scope, functions: Functions, ticks: sst.aws.Queue): void {
+export function createTriggers(
+  { child }: Scope,
+  functions: Functions,
+  ticks: sst.aws.Queue,
+  enabled: $util.Input<boolean>,
+): void {
   for (const name of ["poller", "batch-sync", "copy"] as const)
     child(sst.aws.CronV2, `${FUNCTION_IDS[name]}Tick`, {
       schedule: "rate(1 minute)",

@@ -11,10 +11,10 @@ export interface Scope {
   /** Starts the names of the alarms, the dashboard and the topic, and is the dimension of the metrics. */
   service: string;
   standalone: boolean;
-  /** Whether the triggers fire. */
-  enabled: $util.Input<boolean>;
+  /** All that `child` has made so far. */
+  children: $util.Resource[];
   /** Makes a resource under the component. `id` need only be unique within the pipe. */
-  child: <Args, Resource>(
+  child: <Args, Resource extends $util.Resource>(
     kind: new (name: string, args: Args, options?: Options) => Resource,
     id: string,
     args: NoInfer<Args>,
@@ -22,19 +22,24 @@ export interface Scope {
   ) => Resource;
 }
 
-export function createScope(own: Omit<Scope, "service" | "child">): Scope {
+export function createScope(own: Omit<Scope, "service" | "children" | "child">): Scope {
   const { name, parent, standalone } = own;
+  const children: $util.Resource[] = [];
   return {
     ...own,
+    children,
     service: [$app.name, $app.stage, ...(standalone ? [] : [name])].join("-"),
-    child: (kind, id, args, options) =>
+    child: (kind, id, args, options) => {
       // SST builds each function in a folder named after it alone, so "Pipe" keeps ours apart from an `OrdersCopy`.
-      new kind(`${name}Pipe${id}`, args, {
+      const made = new kind(`${name}Pipe${id}`, args, {
         parent,
         // Release 0.1 declared each resource at the top of the app, under its id. Children inherit the alias.
         ...(standalone && { aliases: [{ name: id, parent: $util.rootStackResource }] }),
         ...options,
-      }),
+      });
+      children.push(made);
+      return made;
+    },
   };
 }
 

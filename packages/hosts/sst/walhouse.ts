@@ -11,6 +11,7 @@ import {
 import { createDashboard } from "./dashboard.ts";
 import { createFunctions, createTickQueue, createTriggers, type Functions, storageValues } from "./functions.ts";
 import { createScope, linkForShell } from "./scope.ts";
+import { dropSlotOnRemoval, enabledByDefault } from "./slot.ts";
 import { createStorage, type Storage } from "./storage.ts";
 
 export type { VpcArgs, WalhouseArgs } from "./configuration.ts";
@@ -36,18 +37,16 @@ export class Walhouse extends $util.ComponentResource {
     // It becomes part of names in AWS and Postgres, and of a variable's.
     if (!/^[A-Za-z][A-Za-z0-9]{0,39}$/.test(name))
       refuse(name, "the component's name must be 1 to 40 letters and digits, and start with a letter");
-    const { standalone = false, enabled = !$dev } = args;
-    if ($dev && args.enabled === undefined)
-      console.warn(`Walhouse "${name}" is switched off under \`sst dev\`. Set \`enabled: true\` to have it run.`);
-
-    const scope = createScope({ name, parent: this, standalone, enabled });
+    const { standalone = false } = args;
+    const scope = createScope({ name, parent: this, standalone });
     const configuration = configurationOf(name, args);
     const connections = connectionsOf(name, args);
 
     const storage = createStorage(scope);
     const ticks = createTickQueue(scope);
     const functions = createFunctions(scope, { ...connections, storage, ticks, configuration });
-    createTriggers(scope, functions, ticks);
+    const enabled = args.enabled ?? enabledByDefault(scope, functions.poller);
+    createTriggers(scope, functions, ticks, enabled);
     linkForShell(scope, {
       ...storageValues(scope, storage),
       ...Object.fromEntries(Object.entries(functions).map(([key, each]) => [key, each.name])),
@@ -59,8 +58,9 @@ export class Walhouse extends $util.ComponentResource {
 
     const watched = { service: scope.service, queue: storage.queue, functions };
     const topic = createAlarmTopic(scope, args.aws?.alarmEmail);
-    const alarms = createAlarms(scope, watched, configuration.settings.syncInterval, topic);
+    const alarms = createAlarms(scope, watched, configuration.settings.syncInterval, topic, enabled);
     this.dashboard = createDashboard(scope, watched, alarms);
+    dropSlotOnRemoval(scope, functions.poller);
     this.alarmTopic = topic.arn;
     this.nodes = { ...storage, ticks, functions };
     this.registerOutputs({ dashboard: this.dashboard, alarmTopic: this.alarmTopic });

@@ -4,6 +4,7 @@ import { targetFindings } from "../../clickhouse/preflight.ts";
 import { hasRiskyName, tryLayouts } from "../../clickhouse/trial.ts";
 import { toProblem } from "../../common/errors.ts";
 import { type Finding, problemFinding, stopsSetup, tableError, tableProblem } from "../../common/finding.ts";
+import { refuseOthersSlot } from "../../engine/capture/release.ts";
 import type { LeftOut, SourceTable } from "../../engine/catalog/catalog.ts";
 import { observe } from "../../engine/catalog/observe.ts";
 import type { Services } from "../../engine/services.ts";
@@ -21,7 +22,7 @@ import type { Session } from "../../postgres/connection/session.ts";
 import { serverFindings } from "../../postgres/preflight.ts";
 import { Overrides } from "../../settings/overrides.ts";
 import { parseTableName, qualified } from "../../settings/table-names.ts";
-import { refuseOthersSlot, savedCatalog, savedTables } from "../saved-state.ts";
+import { savedCatalog, savedTables } from "../saved-state.ts";
 import { sourceNotes } from "../status/table-status.ts";
 
 export type Preflight = { postgres: Finding[]; clickhouse: Finding[] };

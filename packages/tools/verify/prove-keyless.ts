@@ -4,6 +4,7 @@ import { readDefinition } from "../../clickhouse/ddl/definition.ts";
 import { liveRowsIn } from "../../clickhouse/rows/conditions.ts";
 import { hasCode } from "../../common/errors.ts";
 import type { SyncResult } from "../../engine/apply/sync.ts";
+import { untilFree } from "../../engine/capture/release.ts";
 import type { Services } from "../../engine/services.ts";
 import { publishedOf } from "../../engine/services.ts";
 import { isCurrent } from "../../engine/table/blockers.ts";
@@ -17,7 +18,6 @@ import { tableBytes } from "../../postgres/scan/tables.ts";
 import { qualified } from "../../settings/table-names.ts";
 import { type CatchUpOptions, type CaughtUp, catchUp, oneTable } from "../catch-up.ts";
 import type { LocalHost } from "../local-host.ts";
-import { untilFree } from "../saved-state.ts";
 import { compareKeyless, type KeylessComparison } from "./keyless.ts";
 import type { Verification } from "./verify.ts";
 

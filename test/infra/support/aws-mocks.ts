@@ -34,6 +34,7 @@ const toStatement = ({ effect = "Allow", actions, resources, principals, conditi
 const LOOKUPS = {
   getAvailabilityZones: () => ({ names: [`${REGION}a`, `${REGION}b`] }),
   getCallerIdentity: () => ({ accountId: ACCOUNT }),
+  getInvocation: (_question, { hasSlot = false }) => ({ result: JSON.stringify({ hasSlot }) }),
   getPartition: () => ({ partition: "aws" }),
   getRegion: () => ({ region: REGION }),
   getPolicyDocument: ({ statements }) => ({
@@ -42,7 +43,7 @@ const LOOKUPS = {
   }),
 };
 
-export const awsMocks = (sqsEndpoint) => ({
+export const awsMocks = (sqsEndpoint, deployed) => ({
   newResource: ({ type, name, inputs }) => ({
     id: name,
     state: { ...inputs, ...OUTPUTS[type]?.(inputs, sqsEndpoint) },
@@ -50,6 +51,6 @@ export const awsMocks = (sqsEndpoint) => ({
   call({ token, inputs }) {
     const lookup = LOOKUPS[token.split(":").at(-1)];
     if (!lookup) throw new Error(`No mock for ${token}`);
-    return lookup(inputs);
+    return lookup(inputs, deployed);
   },
 });

@@ -7,7 +7,7 @@ import { bundleFunction, sealLinks } from "./bundle.ts";
 import { compileProgram } from "./program.ts";
 import { identityOf } from "./urns.ts";
 
-const { stage, work, sqsEndpoint, dev = false, config = "sst.config.ts" } = JSON.parse(process.argv[2]);
+const { stage, work, sqsEndpoint, dev = false, hasSlot, config = "sst.config.ts" } = JSON.parse(process.argv[2]);
 const root = process.cwd();
 const result = { resources: [], builds: {} };
 
@@ -30,7 +30,7 @@ globalThis.sstCli = {
   },
 };
 
-await runtime.setMocks(awsMocks(sqsEndpoint), app.name, stage);
+await runtime.setMocks(awsMocks(sqsEndpoint, { hasSlot }), app.name, stage);
 
 // Mocks are not told a resource's options, so resources are recorded one level down.
 const monitor = runtime.getMonitor();
@@ -45,6 +45,7 @@ monitor.registerResource = (request, respond) =>
       urn: identity.urn,
       formerUrns: identity.formerUrns,
       ignored: request.getIgnorechangesList(),
+      dependsOn: request.getDependenciesList().map((urn) => identities.get(urn)?.urn),
       type: request.getType(),
       id: request.getName(),
       retained: request.getRetainondelete(),
