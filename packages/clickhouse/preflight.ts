@@ -1,7 +1,11 @@
+// What the ClickHouse server and its user must offer. Versions, engines and grants say what to mend, but only the trial
+// of the real statements can say that all is well.
+import { concurrently } from "../common/concurrently.ts";
 import { hasCode, WalhouseError } from "../common/errors.ts";
-import { type Finding, finding, sqlFix } from "../common/finding.ts";
+import { type Finding, finding, someNames, sqlFix, stopsSetup, tableError } from "../common/finding.ts";
 import { quoteName } from "./quote.ts";
 import type { Target } from "./target.ts";
+import { type TrialStep, tryTableLife } from "./trial.ts";
 
 /** A long-term support release. */
 const OLDEST = { year: 25, month: 8 };
@@ -21,6 +25,8 @@ export const grantsOn = (tables: string): Grant[] => [
   { privileges: `OPTIMIZE ON ${tables}`, without: 'a "statusTable" holds repeated rows' },
   { privileges: "SELECT ON system.mutations", without: "a delete that keeps failing is not reported" },
 ];
+
+const NO_CLUSTERS = "Replicated databases and self-hosted clusters are not supported";
 
 // An old server has no cloud_mode, and getSetting would fail there before its version could be named.
 const SERVER = `SELECT version() AS version, engine,
@@ -50,20 +56,25 @@ const engineFinding = ({ engine, hosting }: TargetFacts, database: string): Find
     engine === "Atomic" || hosting === "cloud",
     `database ${database} is ${engine}`,
     "error",
-    `ClickHouse database ${database} has the ${engine} engine, and must be Atomic or in ClickHouse Cloud`,
+    `ClickHouse database ${database} has the ${engine} engine, and must be Atomic or in ClickHouse Cloud${engine === "Replicated" ? `. ${NO_CLUSTERS}` : ""}`,
     { fix: "CREATE DATABASE replica ENGINE = Atomic; -- and name it in the URL" },
   );
 
-async function serverFindings(target: Target): Promise<Finding[]> {
+async function readServer(target: Target): Promise<TargetFacts> {
   const [server] = await target.query<TargetFacts>(SERVER);
   if (!server)
     throw new WalhouseError("CLICKHOUSE_LOGIN", `${target.user} has no grant on database ${target.database}`);
-  return [versionFinding(server), engineFinding(server, target.database)];
+  return server;
 }
+
+const serverFindings = (server: TargetFacts, target: Target): Finding[] => [
+  versionFinding(server),
+  engineFinding(server, target.database),
+];
 
 /** Throws if the server's version or the database's engine is not supported. It makes one query. */
 export async function requireUsableTarget(target: Target): Promise<void> {
-  const obstacle = (await serverFindings(target)).find(({ level }) => level === "error");
+  const obstacle = serverFindings(await readServer(target), target).find(({ level }) => level === "error");
   if (obstacle) throw new WalhouseError("CLICKHOUSE_NOT_READY", `${obstacle.message}. Fix: ${obstacle.fix}`);
 }
 
@@ -87,6 +98,89 @@ async function grantFindings(target: Target): Promise<Finding[]> {
   return missing.length > 0 ? missing : [{ level: "ok", message: `${target.user} has the grants it needs` }];
 }
 
+/** Queries that run at once take a connection each, so a balancer shares them out, whether by request or by connection. */
+const NODE_PROBES = 16;
+
+const NODE =
+  "SELECT concat(toString(serverUUID()), toString(uuid)) AS id FROM system.databases WHERE name = currentDatabase()";
+
+/** Reading system.clusters would take another grant. */
+const CLUSTER_TABLES =
+  "system.tables WHERE database = currentDatabase() AND match(engine, '^(Replicated|Distributed)')";
+
+/** For a server outside ClickHouse Cloud, where a table is on the node that created it and no other. */
+async function nodeFindings(target: Target): Promise<Finding[]> {
+  const probes = Array.from({ length: NODE_PROBES }, () => target.query<{ id: string }>(NODE));
+  const nodes = new Set((await Promise.all(probes)).flat().map(({ id }) => id)).size;
+  if (nodes > 1)
+    return [
+      {
+        level: "error",
+        message: `The URL leads to at least ${nodes} ClickHouse servers, and each would get a part of the rows. ${NO_CLUSTERS}`,
+        fix: "Use the address of one server, with no balancer in front of it.",
+      },
+    ];
+  if ((await target.count(CLUSTER_TABLES, 1)) === 0) return [];
+  return [
+    {
+      level: "warning",
+      message: `This server seems to be part of a cluster. ${NO_CLUSTERS}, so walhouse's tables are on this server alone`,
+      fix: "Send the queries that read them to this server too.",
+    },
+  ];
+}
+
+const policyFix = ({ user, database }: Target): string =>
+  `Exempt ${user} from every row policy on database ${database}, and give the policies to its readers alone.`;
+
+async function trialFinding(target: Target): Promise<Finding> {
+  const failure = await tryTableLife(target);
+  if (!failure) return { level: "ok", message: `${target.user} can write, read, alter and exchange a trial table` };
+  const fixes: Partial<Record<TrialStep, string>> = {
+    read: policyFix(target),
+    fence: "Let an insert's log_comment setting reach ClickHouse unchanged.",
+    exchange:
+      "Keep ClickHouse's data on a filesystem that can exchange two files at once, such as ext4 or XFS. NFS cannot.",
+  };
+  return {
+    level: "error",
+    message: `${target.user} failed at the step "${failure.step}" on a trial table. ${failure.why}`,
+    fix:
+      fixes[failure.step] ?? "Lift what forbids it: a constraint on the user's settings, a quota, or a proxy's rule.",
+  };
+}
+
+/**
+ * The trial is made only if the rest is in order. Without the right to drop its table, or on the wrong one of several
+ * servers, it would leave that table behind.
+ */
 export async function targetFindings(target: Target): Promise<Finding[]> {
-  return [...(await serverFindings(target)), ...(await grantFindings(target))];
+  const server = await readServer(target);
+  const findings = [
+    ...serverFindings(server, target),
+    ...(server.hosting === "own" ? await nodeFindings(target) : []),
+    ...(await grantFindings(target)),
+  ];
+  return findings.some(stopsSetup) ? findings : [...findings, await trialFinding(target)];
+}
+
+const PLANS_AT_ONCE = 8;
+
+/**
+ * A policy on one table does not reach the trial table, and only an administrator may list policies. But the plan of a
+ * query names the filter, once the table has rows. walhouse reads its tables to delete, carry over and compare rows.
+ */
+export async function rowPolicyFindings(target: Target, tables: string[]): Promise<Finding[]> {
+  const filtered: string[] = [];
+  await concurrently(tables, PLANS_AT_ONCE, async (name) => {
+    const plan = await target.text(`EXPLAIN actions = 1 SELECT 1 FROM ${quoteName(name)}`).catch((error: unknown) => {
+      // A running pipe may have just put the table away.
+      if (hasCode(error, "TARGET_CHANGED")) return "";
+      throw error;
+    });
+    if (/Row.level (security )?filter/.test(plan)) filtered.push(name);
+  });
+  if (filtered.length === 0) return [];
+  const message = `A row policy hides rows of ${someNames(filtered.sort())} from ${target.user}`;
+  return [tableError(message, { fix: policyFix(target) })];
 }

@@ -1,11 +1,14 @@
+// Whether ClickHouse will take a statement is best learnt by sending it, to a table that is made for that and dropped.
 import { concurrently } from "../common/concurrently.ts";
-import { hasCode } from "../common/errors.ts";
+import { hasCode, WalhouseError } from "../common/errors.ts";
 import { newId } from "../common/ids.ts";
 import { type Layout, placeColumns } from "../engine/table/layout.ts";
 import type { FencedAlter, TargetTable } from "../engine/table/target-table.ts";
-import type { Clause } from "./ddl/statements.ts";
-import { createSql, fencedSql } from "./ddl/statements.ts";
+import { type Clause, createSql, fencedSql, insertSql } from "./ddl/statements.ts";
+import { dropTable, moveSql } from "./ddl/tables.ts";
+import { Block } from "./encode/block.ts";
 import { quoteName, quoteText } from "./quote.ts";
+import { deleteRows } from "./rows/deletion.ts";
 import type { Target } from "./target.ts";
 
 const TRIAL_PREFIX = "_walhouse_trial_";
@@ -27,33 +30,48 @@ function essenceOf(layout: Layout): Layout {
   return { ...layout, columns };
 }
 
-function trialSql(currentName: string, layout: Layout): string {
-  const blank = { fence: "trial", pending: [], filled: false };
-  return createSql({ ...blank, currentName, layout: essenceOf(layout) }, TRIAL_OWNER);
-}
+const blankTable = (currentName: string, layout: Layout): TargetTable => ({
+  currentName,
+  layout,
+  fence: "trial",
+  pending: [],
+  filled: false,
+});
+
+const trialSql = (name: string, layout: Layout): string => createSql(blankTable(name, essenceOf(layout)), TRIAL_OWNER);
 
 const drop = (target: Target, name: string): Promise<void> =>
   target.command(`DROP TABLE IF EXISTS ${quoteName(name)} SYNC`);
 
-/** Has ClickHouse create an empty table and run statements on it, and drops it at once. Returns its words if it refuses. */
-async function whyRefused(
+/** Gives `work` a name for a table, and a way to get more, and drops those tables at once. Returns ClickHouse's words if it refuses. */
+async function onTrialTables(
   target: Target,
-  statementsFor: (name: string) => string[],
+  work: (name: string, newName: () => string) => Promise<void>,
   tries = 3,
 ): Promise<string | undefined> {
-  const name = TRIAL_PREFIX + newId();
+  const names: string[] = [];
+  const newName = (): string => {
+    const name = TRIAL_PREFIX + newId();
+    names.push(name);
+    return name;
+  };
   try {
-    for (const sql of statementsFor(name)) await target.command(sql);
+    await work(newName(), newName);
     return undefined;
   } catch (error) {
     if (!hasCode(error, "CLICKHOUSE_REJECTED", "TARGET_CHANGED")) throw error;
     // Another check has taken the table for a leftover.
-    if (error.message.includes("UNKNOWN_TABLE") && tries > 1) return await whyRefused(target, statementsFor, tries - 1);
+    if (error.message.includes("UNKNOWN_TABLE") && tries > 1) return await onTrialTables(target, work, tries - 1);
     return error.message;
   } finally {
-    await drop(target, name);
+    for (const name of names) await drop(target, name);
   }
 }
+
+const whyRefused = (target: Target, statementsFor: (name: string) => string[]): Promise<string | undefined> =>
+  onTrialTables(target, async (name) => {
+    for (const sql of statementsFor(name)) await target.command(sql);
+  });
 
 /** A user's comment would take the place of the mark by which a trial's table is known. */
 const twinSql = (table: TargetTable, currentName: string, clauses: Clause[]): string =>
@@ -94,4 +112,69 @@ export async function tryLayouts(target: Target, layouts: Layout[]): Promise<Map
     if (refusal) for (const layout of alike) refusals.set(layout, refusal);
   });
   return refusals;
+}
+
+const SMALLEST_LAYOUT: Layout = {
+  columns: [
+    {
+      attnum: 1,
+      name: "id",
+      typeOid: 25,
+      source: { base: "text", typmod: -1 },
+      target: "String",
+      nullable: false,
+      dropped: false,
+    },
+  ],
+  key: [1],
+  metadataPrefix: "",
+};
+
+/** A row and a tombstone, since a row policy may hide just the tombstones. */
+function twoRows(): Buffer[] {
+  const block = new Block(SMALLEST_LAYOUT);
+  for (const id of ["row", "tombstone"]) {
+    block.writers[0]?.write(Buffer.from(id), 0, id.length);
+    block.endRow(Buffer.alloc(16, 1), id === "tombstone");
+  }
+  return block.take();
+}
+
+export type TrialStep = "create" | "insert" | "read" | "alter" | "fence" | "delete" | "rename" | "exchange" | "drop";
+
+/** Takes a table through all that happens to a replicated one. Returns the first step that fails, and why. */
+export async function tryTableLife(target: Target): Promise<{ step: TrialStep; why: string } | undefined> {
+  let step: TrialStep = "create";
+  const why = await onTrialTables(target, async (name, newName) => {
+    const [table, other] = [blankTable(name, SMALLEST_LAYOUT), newName()];
+    const insert = (): Promise<void> => target.insert(insertSql(table, true), twoRows());
+    const steps: Record<TrialStep, () => Promise<void>> = {
+      create: () => target.command(trialSql(name, SMALLEST_LAYOUT)),
+      insert,
+      async read() {
+        const rows = await target.count(quoteName(name));
+        if (rows !== 2) throw new WalhouseError("CLICKHOUSE_REJECTED", `It wrote 2 rows, and sees ${rows}`);
+      },
+      alter: () => target.command(fencedSql(name, { from: table.fence, to: "moved", commands: ["ADD COLUMN n Int8"] })),
+      fence: () =>
+        insert().then(
+          () => Promise.reject(new WalhouseError("CLICKHOUSE_REJECTED", "An insert from before an ALTER was let in")),
+          (error: unknown) => (hasCode(error, "TARGET_CHANGED") ? undefined : Promise.reject(error)),
+        ),
+      async delete() {
+        const [found] = await target.query<{ uuid: string }>(
+          `SELECT toString(uuid) AS uuid FROM system.tables WHERE database = currentDatabase() AND name = ${quoteText(name)}`,
+        );
+        await deleteRows(target, { ...table, ...found }, "id = 'row'");
+      },
+      async rename() {
+        await target.command(moveSql({ kind: "rename", from: name, to: other }));
+        await steps.create();
+      },
+      exchange: () => target.command(moveSql({ kind: "exchange", from: name, to: other })),
+      drop: () => dropTable(target, other),
+    };
+    for (step of Object.keys(steps) as TrialStep[]) await steps[step]();
+  });
+  return why === undefined ? undefined : { step, why };
 }

@@ -5,9 +5,16 @@ import path from "node:path";
 import { freePort, HOST, LOOPBACK_HOST } from "./ports.ts";
 import { type NodeSite, nodeService } from "./service.ts";
 
+interface User {
+  password: string;
+  grants: string[];
+  /** Row policies: the condition that the user's rows meet, by database and table. */
+  databases?: Record<string, Record<string, { filter: string }>>;
+}
+
 export interface ClickhouseOptions {
   /** Users beside the administrator, by name. clickhouse-local has nowhere to store those that SQL would create. */
-  users?: Record<string, { password: string; grants: string[] }>;
+  users?: Record<string, User>;
   /** Changes to a stock server's `access_control_improvements`. */
   accessControl?: Partial<typeof STOCK_ACCESS_CONTROL>;
 }
@@ -63,9 +70,9 @@ const HTTP_RULES = [
 
 /** One file serves as the server's configuration and as that of its users. */
 function configuration(file: string, { users = {}, accessControl }: ClickhouseOptions): string {
-  const others = Object.entries(users).map(([name, { password, grants }]) => [
+  const others = Object.entries(users).map(([name, { grants, ...user }]) => [
     name,
-    { password, grants: { query: grants.map((grant) => `GRANT ${grant}`) } },
+    { ...user, grants: { query: grants.map((grant) => `GRANT ${grant}`) } },
   ]);
   return xml("clickhouse", {
     http_handlers: { rule: HTTP_RULES },

@@ -1,6 +1,6 @@
 import { clickhouseDialect } from "../../clickhouse/ddl/dialect.ts";
 import { listTables } from "../../clickhouse/ddl/tables.ts";
-import { targetFindings } from "../../clickhouse/preflight.ts";
+import { rowPolicyFindings, targetFindings } from "../../clickhouse/preflight.ts";
 import { hasRiskyName, tryLayouts } from "../../clickhouse/trial.ts";
 import { toProblem } from "../../common/errors.ts";
 import { type Finding, problemFinding, stopsSetup, tableError, tableProblem } from "../../common/finding.ts";
@@ -100,16 +100,20 @@ async function extensionFindings(
   return findings;
 }
 
-async function takenNames(services: Services, planned: Planned[]): Promise<Finding[]> {
+async function existingTableFindings(services: Services, planned: Planned[]): Promise<Finding[]> {
   const { existing } = new Placement(
     await savedTables(services),
     await listTables(services.target, services.owner),
     [],
   );
   const foreign = new Set(existing.flatMap(({ name, ours }) => (ours ? [] : [name])));
-  return planned
-    .filter(({ table }) => foreign.has(table.targetName))
-    .map(({ table }) => tableProblem(foreignTable(table.targetName)));
+  const own = existing.flatMap(({ name, ours }) => (ours ? [name] : []));
+  return [
+    ...planned
+      .filter(({ table }) => foreign.has(table.targetName))
+      .map(({ table }) => tableProblem(foreignTable(table.targetName))),
+    ...(await rowPolicyFindings(services.target, own)),
+  ];
 }
 
 /** Any other table's statement is made of parts that walhouse chose itself. */
@@ -150,7 +154,7 @@ export async function preflight(services: Services): Promise<Preflight> {
     if (server.some(stopsSetup)) return server;
     return [
       ...server,
-      ...(await takenNames(services, planned)),
+      ...(await existingTableFindings(services, planned)),
       ...(await extensionFindings(
         services,
         "checkTarget",
