@@ -1,5 +1,7 @@
+// Puts the prediction for one table into the words of a plan.
+
 import { moveSql } from "../../clickhouse/ddl/tables.ts";
-import type { Reason } from "../../engine/catalog/reasons.ts";
+import type { Reason, ReasonKind } from "../../engine/catalog/reasons.ts";
 import { because, describeReasons } from "../../engine/catalog/reasons.ts";
 import { liveColumns } from "../../engine/table/layout.ts";
 import type { TableState } from "../../engine/table/table-state.ts";
@@ -8,7 +10,6 @@ import { retentionState, rowsAtRisk } from "../../features/retention/ranges.ts";
 import { isStale } from "../../modes/reload/reloads.ts";
 import type { Settings } from "../../settings/schema.ts";
 import { qualified } from "../../settings/table-names.ts";
-import { wayAroundCopy } from "./advice.ts";
 import type { Prediction } from "./predict.ts";
 import type { TablePlan } from "./report.ts";
 
@@ -28,6 +29,23 @@ const NOTHING: TablePlan = {
   leftOut: false,
   saferWay: null,
 };
+
+const SWAP_COLUMNS =
+  "Add a column of the new type, fill it with UPDATEs in batches, and swap the two names. Only the updates are streamed.";
+
+/** Safer ways, by the reason for a copy. */
+const FOR_COPIES: Partial<Record<ReasonKind, string>> = {
+  "default-unknown":
+    "Add the column with no default or a constant one, apart from any statement that rewrites the table. Then SET DEFAULT, and fill it with UPDATEs in batches, which are streamed.",
+  "column-retyped": SWAP_COLUMNS,
+  "column-rewritten": SWAP_COLUMNS,
+  "type-changed": "Add a new label and UPDATE the rows that have the old one, instead of renaming it.",
+  "default-omitted": "Add the column with no default. Then SET DEFAULT, and fill it with UPDATEs.",
+  "unstreamed-change": "Give the table a primary key first.",
+};
+
+const wayAroundCopy = (reasons: Reason[]): string | null =>
+  reasons.map(({ kind }) => FOR_COPIES[kind]).find(Boolean) ?? null;
 
 /** Why rows would be copied, and of which partitions. */
 export function copyOf({
@@ -69,6 +87,19 @@ function stakesOf(after: TableState, before: TableState | undefined, copiesAll: 
   ];
 }
 
+/** A TRUNCATE spares the retained rows that can be told from live ones. */
+function truncationStakes(before: TableState, after: TableState): string[] {
+  const notesOf = (table: TableState): Set<string> =>
+    new Set(retentionState.of(table).retained.map(({ note }) => note));
+  const spared = notesOf(after);
+  return [
+    "its rows in ClickHouse are deleted",
+    ...notesOf(before)
+      .values()
+      .map((note) => `retained rows are ${spared.has(note) ? "kept" : "deleted"} (${note})`),
+  ];
+}
+
 /** All that the lifecycle says of one table. It is undefined if the table is not affected. */
 export function describe(prediction: Prediction, settings: Settings): TablePlan | undefined {
   const { before, after, gone } = prediction;
@@ -90,7 +121,13 @@ export function describe(prediction: Prediction, settings: Settings): TablePlan 
   }
   if (!after) return undefined;
   const [copy, problem] = [copyOf(prediction), after.health.kind === "ok" ? undefined : after.health.retry.problem];
-  const { changes, ddl } = prediction;
+  const { ddl, truncated, leftOutColumns = [] } = prediction;
+  const isEmptied = before && truncated && settings.truncate !== "ignore";
+  const changes = [
+    ...(before ? prediction.changes : ["table created, or selected"]),
+    ...(truncated ? [isEmptied ? "table truncated" : "table truncated in Postgres; ClickHouse retains its rows"] : []),
+    ...leftOutColumns.map((name) => `generated column ${name} is left out, since the server does not publish it`),
+  ];
   const wasPaused = before && before.health.kind !== "ok" && before.health.retry.problem.code === problem?.code;
   if ((!problem && !copy && changes.length === 0) || wasPaused) return undefined;
 
@@ -102,13 +139,18 @@ export function describe(prediction: Prediction, settings: Settings): TablePlan 
     ...NOTHING,
     table: qualified(after.source),
     target: after.targetName,
-    changes: before ? changes : ["table created, or selected"],
+    changes,
     ddl: [...ddl, ...rename],
     newColumns: newColumnsOf(prediction),
-    atStake: stakesOf(after, before, copiesAll),
+    atStake: [
+      ...new Set([...(isEmptied ? truncationStakes(before, after) : []), ...stakesOf(after, before, copiesAll)]),
+    ],
   };
   if (problem) return { ...common, effect: "pause", problem };
   if (!copy) return { ...common, effect: "alter" };
-  const reason = describeReasons(copy.reasons) + (mustBeAsked ? "; it waits for `walhouse refresh`" : "");
+  const why = prediction.isSuccessor
+    ? "it is a new table in the place of a dropped one"
+    : describeReasons(copy.reasons);
+  const reason = why + (mustBeAsked ? "; it waits for `walhouse refresh`" : "");
   return { ...common, effect: "copy", reason, saferWay: wayAroundCopy(copy.reasons) };
 }

@@ -1,3 +1,6 @@
+// A plan is made in four steps: rehearse the migrations on a shadow, predict each table's fate from that, size the copies
+// by the source's statistics, and try the DDL in ClickHouse.
+
 import { clickhouseDialect } from "../../clickhouse/ddl/dialect.ts";
 import { listTables } from "../../clickhouse/ddl/tables.ts";
 import type { Target } from "../../clickhouse/target.ts";
@@ -73,7 +76,7 @@ function withoutReplaced(tables: TablePlan[]): TablePlan[] {
     tables.flatMap(({ effect, leftOut, target }) => (effect === "stop" && !leftOut ? [target] : [])),
   );
   const taken = new Set(tables.flatMap(({ effect, table }) => (effect === "stop" ? [] : [table])));
-  const replacing = "it takes the place of a dropped table, whose rows in ClickHouse then go";
+  const replacing = "it takes the place of a dropped table, whose rows in ClickHouse then go, unless they are retained";
   return tables
     .filter(({ effect, table, leftOut }) => effect !== "stop" || leftOut || !taken.has(table))
     .map((table) =>
@@ -84,8 +87,8 @@ function withoutReplaced(tables: TablePlan[]): TablePlan[] {
 }
 
 /**
- * The source's tables and partitions whose rows would be copied. A new table that takes another's name is taken to get
- * as many rows as that has, if the migration could select them.
+ * The source's tables and partitions whose rows would be copied. A truncated table, or a new one that takes another's
+ * name, is taken to get as many rows as it had, if the migration could select them.
  */
 function sourcePartitionsOf(
   prediction: Prediction,
@@ -93,11 +96,12 @@ function sourcePartitionsOf(
   inSource: Rehearsed["inSource"],
   migrations: Migration[],
 ): number[] {
-  const [copy, { entry }] = [copyOf(prediction), prediction];
+  const [copy, { entry, truncated }] = [copyOf(prediction), prediction];
+  const selects = migrations.some(({ sql }) => /\b(SELECT|AS\s+TABLE)\b/i.test(sql));
+  if (truncated && !selects) return [];
   const partitions = copy?.partitions.flatMap((oid) => inSource.get(oid)?.oid ?? []) ?? [];
   if (!copy || !entry || partitions.length > 0 || inSource.has(entry.oid)) return partitions;
   const namesake = source.tables.find((table) => qualified(table) === qualified(entry));
-  const selects = migrations.some(({ sql }) => /\b(SELECT|AS\s+TABLE)\b/i.test(sql));
   return namesake && selects ? namesake.partitions.map(({ oid }) => oid) : [];
 }
 

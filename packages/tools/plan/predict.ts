@@ -19,7 +19,7 @@ import type { TargetTable } from "../../engine/table/target-table.ts";
 import { isOwed, pendingOf } from "../../engine/table/target-table.ts";
 import { retentionState } from "../../features/retention/ranges.ts";
 import { qualified } from "../../settings/table-names.ts";
-import { likeSource } from "./like-source.ts";
+import { likeSource } from "./shadow/catalog.ts";
 
 /** What the pipe has saved. Before its first deploy, there is nothing. */
 export interface Saved {
@@ -34,6 +34,8 @@ export interface Rehearsal extends Required<Pick<Moment, "replaced" | "prefilled
   after: CatalogSnapshot;
   /** The tables with no key to which the migration writes in a way that is not streamed. */
   modified: Set<number>;
+  /** The streamed tables that it truncates as a whole. */
+  truncated: Set<number>;
   /** By the name that each relation had before, what it is afterwards, unless it was dropped. */
   fates: Map<string, Selectable | undefined>;
 }
@@ -49,6 +51,11 @@ export interface Prediction {
   /** What would change, in words, and what ClickHouse would get. */
   changes: string[];
   ddl: string[];
+  /** Whether it is a new table that takes over the state, and so the retained rows, of a dropped one. */
+  isSuccessor?: boolean;
+  truncated?: boolean;
+  /** The generated columns that it gains and that are not replicated. */
+  leftOutColumns?: string[];
   /** Why it is not replicated afterwards. */
   gone?: Pick<LeftOut, "table" | "reason" | "fix"> & { leftOut: boolean };
 }
@@ -62,6 +69,8 @@ const [NOW, BEFORE, CURSOR, AFTER] = [1n, 2n, 3n, 4n].map((lsn) => positionAt(2 
 ];
 
 const momentAt = (revision: Position): Moment => ({ revision, position: revision, xid: 0, replaced: new Set() });
+
+type Followed = Omit<Prediction, "before" | "gone"> & { after: TableState };
 
 class Lifecycle {
   readonly #context: TableContext;
@@ -96,10 +105,7 @@ class Lifecycle {
     }
   }
 
-  follow(
-    known: TableState | undefined,
-    source: SourceTable,
-  ): Omit<Prediction, "before" | "gone"> & { after: TableState } {
+  follow(known: TableState | undefined, source: SourceTable): Followed {
     const first = this.#read(
       known ? { ...known, health: { kind: "ok" } } : newTableState(source, { kind: "current" }),
       source,
@@ -121,6 +127,21 @@ class Lifecycle {
         ({ changes }) => changes,
       ),
       ddl: [...log.flatMap(({ ddl }) => ddl), ...created],
+    };
+  }
+
+  /**
+   * The catalog shows a table's TRUNCATE as one of each partition, whose rows would be retained. The stream then brings
+   * the TRUNCATE itself, which overrules what was said of them.
+   */
+  truncate(followed: Followed): Followed {
+    const { retained, discards } = retentionState.of(followed.after);
+    const overruled = [...retained, ...discards].filter(({ cause }) => cause === "truncate");
+    return {
+      ...followed,
+      truncated: true,
+      after: this.step(followed.after, { kind: "changes-written", unfit: {}, truncatedAt: CURSOR }),
+      changes: followed.changes.filter((change) => !overruled.some(({ note }) => change.startsWith(note))),
     };
   }
 }
@@ -152,7 +173,7 @@ export function predict(saved: Saved, rehearsal: Rehearsal, context: TableContex
   const first = observe(disown(current), before, context, momentAt(BEFORE)).filter(
     (entry) => !entry.absent || !sources.has(qualified(entry)),
   );
-  const { replaced, prefilled, modified } = rehearsal;
+  const { replaced, prefilled, modified, truncated } = rehearsal;
   const second = observe(first, after, context, { ...momentAt(AFTER), position: CURSOR, replaced, prefilled });
 
   const savedTables = new Map(saved.tables.map((state) => [state.oid, state]));
@@ -161,9 +182,12 @@ export function predict(saved: Saved, rehearsal: Rehearsal, context: TableContex
     const source = entry.absent ? undefined : sources.get(qualified(entry));
     if (source) states.set(entry.oid, atRest(lifecycle.follow(savedTables.get(source.oid), source).after, entry));
   }
-  const changed = second.filter(({ oid, absent, revision }) => !absent && (revision === AFTER || modified.has(oid)));
+  const changed = second.filter(
+    ({ oid, absent, revision }) => !absent && (revision === AFTER || modified.has(oid) || truncated.has(oid)),
+  );
+  const generated = new Map(first.map((entry) => [entry.oid, entry.generated]));
   const stopped = second.flatMap(({ oid, absent }) => (absent && states.get(oid)) || []);
-  const followed = changed.map((found): Prediction => {
+  const predictions = changed.map((found): Prediction => {
     const entry = modified.has(found.oid) ? { ...found, unstreamedAt: AFTER } : found;
     const known = states.get(entry.oid);
     // As in batch-sync, a new table takes over the retained rows of a dropped one that had its name.
@@ -171,9 +195,15 @@ export function predict(saved: Saved, rehearsal: Rehearsal, context: TableContex
       ? undefined
       : stopped.find((each) => each.targetName === entry.targetName && ownRowsOf(each, context).length > 0);
     const successor = holder && lifecycle.step(holder, { kind: "source-replaced", oid: entry.oid, source: entry });
-    return { before: known ?? successor, ...lifecycle.follow(known ?? successor, entry) };
+    const followed = lifecycle.follow(known ?? successor, entry);
+    return {
+      ...(known && truncated.has(entry.oid) ? lifecycle.truncate(followed) : followed),
+      before: known ?? successor,
+      isSuccessor: successor !== undefined,
+      leftOutColumns: entry.generated.filter((name) => !generated.get(entry.oid)?.includes(name)),
+    };
   });
-  return [...followed, ...departures(stopped, rehearsal)];
+  return [...predictions, ...departures(stopped, rehearsal)];
 }
 
 /** The tables that are replicated no more, and those that are selected and left out from now on. */

@@ -1,5 +1,6 @@
-import { someNames } from "../../common/finding.ts";
-import type { CatalogSnapshot, TableSnapshot } from "../../engine/catalog/catalog.ts";
+// The shadow's catalog on either side of the migrations, and what their writes would mean to tables that had rows.
+
+import type { CatalogSnapshot } from "../../engine/catalog/catalog.ts";
 import { partitionsToProbe } from "../../engine/catalog/evidence.ts";
 import type { Extensions } from "../../engine/extensions.ts";
 import { type PublishedCatalog, readCatalog } from "../../postgres/catalog/read-catalog.ts";
@@ -10,8 +11,8 @@ import { qualified } from "../../settings/table-names.ts";
 import { type Migration, requireInput } from "./migration-files.ts";
 import type { Rehearsal } from "./predict.ts";
 import { type Outcome, runMigrations } from "./run-migrations.ts";
-import { incompleteRestore, prepareShadow, type Shadow, type ShadowRequest } from "./shadow/prepare.ts";
-import { ownershipLike, pollShadow } from "./shadow/shadow-catalog.ts";
+import { checkRestore, ownershipLike, pollShadow } from "./shadow/catalog.ts";
+import { prepareShadow, type ShadowRequest } from "./shadow/prepare.ts";
 import { Watch } from "./shadow/watch.ts";
 
 export interface RehearsalInput extends ShadowRequest {
@@ -28,33 +29,8 @@ export interface Rehearsed {
   inSource: Map<number, Relation>;
 }
 
-/** Throws if the shadow lacks something that is replicated. Returns a warning of whatever else it lacks. */
-function checkRestore(
-  source: PublishedCatalog,
-  restored: PublishedCatalog,
-  { failures, unreadable }: Shadow,
-): string[] {
-  const shapeOf = (table: TableSnapshot): string =>
-    JSON.stringify([qualified(table), table.columns.map(({ name }) => name).sort()]);
-  const shapes = new Set([...restored.tables, ...restored.unpublished].map(shapeOf));
-  const { main } = source.publications;
-  const lacking = [...source.tables, ...(main ? [] : source.unpublished)].find((table) => !shapes.has(shapeOf(table)));
-  if (lacking) throw incompleteRestore(qualified(lacking), failures);
-  if (main && !restored.publications.main)
-    throw incompleteRestore(
-      `Publication ${main.name}`,
-      failures.filter(({ message }) => message.includes("publication")),
-    );
-  return [
-    ...(unreadable.length > 0 ? [`The shadow lacks ${someNames(unreadable)}, which this role may not read.`] : []),
-    ...(failures[0]
-      ? [`${failures.length} statements of the source's schema fail on the shadow. The first: ${failures[0].message}`]
-      : []),
-  ];
-}
-
 /** The poller takes a VACUUM of an empty table for a rewrite too, since it finds no old row there. */
-async function replacedLeaves(
+async function replacedPartitions(
   source: Source,
   rewritten: number[],
   watch: Watch,
@@ -66,20 +42,29 @@ async function replacedLeaves(
   return new Set(rewritten.filter((oid) => watch.replaced.has(oid) || !filled.has(inSource.get(oid)?.oid ?? 0)));
 }
 
-/** What the migration's writes would mean to the tables with no key, if they had their rows. */
-function keylessWrites(
+/** What the migration's writes would mean to the tables, if they had their rows. */
+function effectsOfWrites(
   after: CatalogSnapshot,
   { added, replaced }: Record<"added" | "replaced", number[]>,
-  { inserted, changed }: Watch,
+  { inserted, changed, truncated, replaced: refiled }: Watch,
   attaches: boolean,
-): Pick<Rehearsal, "prefilled" | "modified"> {
+): Pick<Rehearsal, "prefilled" | "modified" | "truncated"> {
+  // A TRUNCATE that was rolled back has left the files as they were.
+  const emptied = after.tables.filter(
+    ({ oid, partitions }) =>
+      truncated.has(oid) && (partitions.length === 0 || partitions.some((each) => refiled.has(each.oid))),
+  );
   const written = after.tables.filter(({ oid }) => inserted.has(oid));
-  const filledLeaves = new Set(
+  const filled = new Set(
     written.flatMap(({ partitioned, partitions }) => (partitioned ? partitions.map(({ oid }) => oid) : [])),
   );
   return {
-    prefilled: new Set([...(attaches ? added : []), ...[...added, ...replaced].filter((oid) => filledLeaves.has(oid))]),
-    modified: new Set([...changed, ...written.flatMap(({ oid, membership }) => (membership ? [] : [oid]))]),
+    prefilled: new Set([...(attaches ? added : []), ...[...added, ...replaced].filter((oid) => filled.has(oid))]),
+    modified: new Set([
+      ...changed,
+      ...[...written, ...emptied].flatMap(({ oid, membership }) => (membership ? [] : [oid])),
+    ]),
+    truncated: new Set(emptied.flatMap(({ oid, membership }) => (membership ? [oid] : []))),
   };
 }
 
@@ -116,14 +101,14 @@ export async function rehearse(input: RehearsalInput, migrations: Migration[]): 
   const after = await poll();
 
   const { rewritten, added } = partitionsToProbe(before.tables, after.tables);
-  const replaced = await replacedLeaves(source, rewritten, watch, inSource);
+  const replaced = await replacedPartitions(source, rewritten, watch, inSource);
   const survivors = new Map((await shadow.database.session(listRelations)).map((relation) => [relation.oid, relation]));
   const rehearsal: Rehearsal = {
     source: { ...current, tables: [...current.tables, ...current.unpublished] },
     before,
     after,
     replaced,
-    ...keylessWrites(
+    ...effectsOfWrites(
       after,
       { added, replaced: [...replaced] },
       watch,

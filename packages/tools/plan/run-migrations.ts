@@ -1,7 +1,6 @@
 // Runs the migrations on the shadow, and notes all that Postgres refuses and all that the shadow cannot show.
 import { someNames } from "../../common/finding.ts";
 import { refusedWrites } from "../../postgres/catalog/refused-writes.ts";
-import { newLabelWarning, refusedWritesWarning, wayAroundRefusal } from "./advice.ts";
 import type { Migration } from "./migration-files.ts";
 import type { Plan } from "./report.ts";
 import { extensionOf, missingExtension, type Refusal } from "./shadow/gaps.ts";
@@ -15,6 +14,30 @@ export type Outcome = Omit<Plan, "tables">;
 const ALREADY_THERE = "42710";
 /** What RAISE EXCEPTION and ASSERT give. */
 const RAISED_BY_CODE = /^P0/;
+
+const KEEP_AN_IDENTITY =
+  "Swap the key in one statement: ALTER TABLE … DROP CONSTRAINT …, ADD PRIMARY KEY …; or run ALTER TABLE … REPLICA IDENTITY FULL before you drop it, and REPLICA IDENTITY DEFAULT once the new one is there.";
+
+/** Safer ways, by Postgres's message. The first match wins. */
+const FOR_REFUSALS: [RegExp, string][] = [
+  [/does not have a replica identity/, KEEP_AN_IDENTITY],
+  [/to unlogged because it is part of a publication/, "Take the table out of `tables`, and deploy that first."],
+  [
+    /replica identity/i,
+    "Keep the publication's row filter within the table's key, and the key within its column list.",
+  ],
+  [/publication/, "Change the publication's row filter or column list first, in the same transaction."],
+  [/at or near "[$:]"/, "Fill in the file's placeholders, and pipe the result to `walhouse plan -`."],
+];
+
+const wayAroundRefusal = (message: string): string | null =>
+  FOR_REFUSALS.find(([pattern]) => pattern.test(message))?.[1] ?? null;
+
+const refusedWritesWarning = (table: string, reason: string, place: string): string =>
+  `After ${place}, Postgres refuses the application's updates and deletes on ${table}, since ${reason}. That lasts until a later statement mends it, or a poll takes the table out of the publication. ${KEEP_AN_IDENTITY}`;
+
+const newLabelWarning = (place: string): string =>
+  `${place} uses an enum label that is added in the same file. Postgres refuses that if your tool runs the file in one transaction. Add the label in a migration of its own.`;
 
 /** These are for psql, which alone knows what to do with them. */
 function whyNotSent({ head, takesRows }: Statement): string | undefined {

@@ -19,7 +19,7 @@ async function shop(settings = {}, sql = SHOP) {
 test("each kind of migration gets its effect", async () => {
   const { plan } = await shop();
   const cases = {
-    "CREATE INDEX CONCURRENTLY ON orders (total); VACUUM FULL orders; LOCK orders; TRUNCATE shops": [],
+    "CREATE INDEX CONCURRENTLY ON orders (total); VACUUM FULL orders; LOCK orders": [],
     "CREATE TYPE e AS ENUM ('a'); ALTER TYPE e ADD VALUE 'b'; ALTER TABLE orders ADD v e DEFAULT 'b'": [
       "public.orders alter",
     ],
@@ -29,7 +29,7 @@ test("each kind of migration gets its effect", async () => {
     ],
     "ALTER TABLE orders ADD _version int": ["public.orders pause"],
     "DROP TABLE shops; CREATE TABLE shops (id text PRIMARY KEY)": ["public.shops copy"],
-    "BEGIN; DROP TABLE shops; ROLLBACK": [],
+    "BEGIN; DROP TABLE shops; TRUNCATE orders; ROLLBACK": [],
     "ALTER TABLE shops -- for the user mapping\n ADD dblink_url text": ["public.shops alter"],
     "BEGIN; CREATE INDEX CONCURRENTLY ON orders (total); COMMIT": ["refused"],
     "ALTER TABLE orders ADD FOREIGN KEY (total) REFERENCES shops; INSERT INTO orders (id, total) VALUES (0, 7)": [],
@@ -136,6 +136,62 @@ test("retained rows are at stake, and only an attached partition is copied", asy
     expect.stringMatching(/^retained rows are deleted/),
   ]);
   expect(await only("VACUUM FULL events")).toBeUndefined();
+});
+
+test("a TRUNCATE is announced wherever it reaches, with what becomes of the rows", async () => {
+  const schema = `${SHOP}; ALTER TABLE orders ADD shop int REFERENCES shops`;
+  const sql = "DO $$ BEGIN TRUNCATE shops CASCADE; END $$";
+  const truncated = { effect: "alter", changes: ["table truncated"], atStake: ["its rows in ClickHouse are deleted"] };
+  expect((await (await shop({}, schema)).plan(sql)).tables).toMatchObject([
+    { table: "public.orders", ...truncated },
+    { table: "public.shops", ...truncated },
+  ]);
+  const ignored = { changes: [expect.stringMatching(/retains its rows/)], atStake: [] };
+  expect((await (await shop({ truncate: "ignore" }, schema)).plan(sql)).tables).toMatchObject([ignored, ignored]);
+});
+
+const partitioned = (by, one, two) => `CREATE TABLE h (id int PRIMARY KEY) PARTITION BY ${by} (id);
+  CREATE TABLE one PARTITION OF h FOR VALUES ${one}; CREATE TABLE two PARTITION OF h FOR VALUES ${two};
+  INSERT INTO h SELECT generate_series(1, 100); ANALYZE`;
+const BY_RANGE = partitioned("RANGE", "FROM (1) TO (41)", "FROM (41) TO (101)");
+const BY_HASH = partitioned("HASH", "WITH (MODULUS 2, REMAINDER 0)", "WITH (MODULUS 2, REMAINDER 1)");
+
+test.for([
+  { fate: "kept", schema: BY_RANGE, left: "40" },
+  { fate: "deleted", schema: BY_HASH, left: "0" },
+])("a truncated partitioned table loses its rows, and the retained ones are $fate", async ({ fate, schema, left }) => {
+  const { pipe, plan } = await shop({}, schema);
+  await migrate(pipe, "DROP TABLE one");
+  expect((await plan("TRUNCATE h")).tables).toMatchObject([
+    {
+      changes: ["table truncated"],
+      rows: 0,
+      atStake: ["its rows in ClickHouse are deleted", expect.stringContaining(`retained rows are ${fate}`)],
+    },
+  ]);
+  await migrate(pipe, "TRUNCATE h");
+  expect(await pipe.clickhouse("SELECT toString(count()) FROM h")).toEqual([[left]]);
+});
+
+test("a table that is dropped and created again is not called a restore", async () => {
+  const { pipe, plan } = await shop({}, BY_RANGE);
+  await migrate(pipe, "DROP TABLE one");
+  expect((await plan("DROP TABLE h; CREATE TABLE h (id int PRIMARY KEY)")).tables).toMatchObject([
+    {
+      effect: "copy",
+      reason: "it is a new table in the place of a dropped one",
+      atStake: expect.arrayContaining([expect.stringMatching(/^retained rows are kept/)]),
+    },
+  ]);
+});
+
+test("a generated column that the server does not publish is named", async () => {
+  const { pipe, plan } = await shop();
+  const [[version]] = await pipe.postgres("SHOW server_version_num");
+  const column = `twice int GENERATED ALWAYS AS (id * 2) ${Number(version) >= 180000 ? "VIRTUAL" : "STORED"}`;
+  const { tables } = await plan(`ALTER TABLE orders ADD ${column}; CREATE TABLE fresh (id int PRIMARY KEY, ${column})`);
+  const named = { changes: expect.arrayContaining([expect.stringMatching(/^generated column twice is left out/)]) };
+  expect(tables).toMatchObject([named, named]);
 });
 
 test("a table with no key is copied for an update, and not for an insert", async () => {

@@ -3,7 +3,6 @@ import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
 import pg from "pg";
-import { WalhouseError } from "../../../common/errors.ts";
 import { findPrograms } from "../../../dev/postgres-bin.ts";
 import { clientConfig } from "../../../postgres/connection/config.ts";
 import { postgresError } from "../../../postgres/connection/errors.ts";
@@ -12,7 +11,7 @@ import type { Settings } from "../../../settings/schema.ts";
 import { qualified } from "../../../settings/table-names.ts";
 import { readScript } from "../statements.ts";
 import { dumpSchema, libpqEnv, unreadableTables } from "./dump.ts";
-import { extensionOf, Gaps, missingExtension, type Refusal } from "./gaps.ts";
+import { extensionOf, Gaps, type Refusal } from "./gaps.ts";
 import { ScriptRunner } from "./script-runner.ts";
 import { borrowShadow, factsOf, hireJanitor, type ServerFacts, startShadow } from "./server.ts";
 
@@ -24,7 +23,7 @@ export interface ShadowRequest {
   signal?: AbortSignal;
 }
 
-interface RestoreFailure extends Refusal {
+export interface RestoreFailure extends Refusal {
   extension?: string;
 }
 
@@ -62,15 +61,6 @@ async function restoreSchema(runner: ScriptRunner, gaps: Gaps, dump: string): Pr
     gaps.addMadeBy(statement, "a statement of the source's schema");
   }
   return failures;
-}
-
-/** For a restore that has left out something that the plan depends on. */
-export function incompleteRestore(lacking: string, failures: RestoreFailure[]): WalhouseError {
-  const extensions = failures.flatMap(({ extension }) => extension ?? []);
-  const [first] = failures;
-  if (first && extensions.length > 0) return missingExtension(extensions.join(" or "), `${lacking} needs it`);
-  const cause = first?.message ?? "this role may not read it, or it was changed meanwhile";
-  return new WalhouseError("SHADOW_UNFIT", `${lacking} could not be restored to the shadow database: ${cause}`);
 }
 
 async function connect(
