@@ -172,15 +172,14 @@ class CatchUp {
       return undefined;
 
     const leftOut = (await host.services.state.poller.read()).overview?.leftOut ?? [];
-    const locked = leftOut.filter((entry) => entry.transient);
-    if (locked.length > 0 && this.#patient()) return undefined;
+    if (leftOut.some(({ transient }) => transient) && this.#patient()) return undefined;
     const paused = tables.flatMap((table) => {
       const problem = this.#retryOf(table, progress)?.problem;
       return problem ? [`${qualified(table.source)} is paused: ${explain(problem)}`] : [];
     });
     return {
       goal,
-      problems: [...locked.map(({ table, reason }) => `${table} is left out: ${reason}`), ...paused],
+      problems: paused,
       active: tables,
       leftOut,
     };

@@ -49,7 +49,7 @@ export interface FoundTables {
 function findTable(all: FoundTables, name: string): FoundTables {
   const matches = matcher(name);
   const bySource = all.tables.filter(({ source }) => matches(source));
-  const leftOut = all.leftOut.filter(({ table }) => matches(parseTableName(table)));
+  const leftOut = all.leftOut.filter(({ table, source }) => matches(source ?? parseTableName(table)));
   const tables =
     bySource.length + leftOut.length > 0 ? bySource : all.tables.filter(({ targetName }) => targetName === name);
   if (tables.length > 0) return { tables, leftOut };

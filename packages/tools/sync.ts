@@ -42,12 +42,15 @@ export async function syncNow(host: LocalHost, { patienceMs, onProgress }: SyncO
     onProgress: (tables, progress) =>
       onProgress?.(tables.map((table) => tableStatus(table, services, { progress, streamTimeMs: 0 }))),
   });
-  const stale = staleNames(active, leftOut).map(
-    ({ table, reason, fix }) =>
-      `${table} is left out, and is stale in ClickHouse: ${reason}${fix ? `. Fix: ${fix}` : ""}`,
-  );
+  const stale = new Set(staleNames(active, leftOut));
+  const missing = leftOut
+    .filter((entry) => entry.unpublished || stale.has(entry))
+    .map((entry) => {
+      const { table, reason, fix } = entry;
+      return `${table} is left out${stale.has(entry) ? ", and is stale in ClickHouse" : ""}: ${reason}${fix ? `. Fix: ${fix}` : ""}`;
+    });
   return {
-    problems: [...problems, ...stale],
+    problems: [...problems, ...missing],
     waiting: [...active.flatMap((table) => whatItWaitsFor(table, services)), ...unproven],
   };
 }

@@ -16,7 +16,7 @@ import {
   requireUsable,
 } from "../../postgres/replication/publication.ts";
 import { qualified } from "../../settings/table-names.ts";
-import type { Obstacle } from "../catalog/catalog.ts";
+import { leaveOut, type Obstacle } from "../catalog/catalog.ts";
 import type { Invocation, Services } from "../services.ts";
 import type { PollerCheckpoint } from "../stream/checkpoints.ts";
 import type { PollerLease, PollerProgress } from "./progress.ts";
@@ -27,9 +27,10 @@ export async function maintainPublications(
   locks: LockBudget,
   lease: PollerLease,
   catalog: PublishedCatalog,
+  filtered: string[],
 ): Promise<Map<string, Problem> | undefined> {
   requireUsable(catalog.publications.main, settings.name);
-  const changes = publicationChanges(catalog, lease.overview?.filtered ?? []);
+  const changes = publicationChanges(catalog, filtered);
   if (changes.length === 0) return undefined;
   await lease.confirm();
   const refusals = new Map<string, Problem>();
@@ -103,7 +104,7 @@ function withoutTablesOf(catalog: PublishedCatalog, kind: PublicationKind, name:
     tables: catalog.tables.filter((table) => !waiting.has(table)),
     unpublished: catalog.unpublished.filter((table) => !waiting.has(table)),
     untracked: catalog.untracked?.union(new Set(waiting.values().map(({ oid }) => oid))),
-    leftOut: [...catalog.leftOut, ...waiting.values().map((table) => ({ table: qualified(table), ...why }))],
+    leftOut: [...catalog.leftOut, ...waiting.values().map((table) => leaveOut(table, { ...why, unpublished: true }))],
   };
 }
 

@@ -53,8 +53,10 @@ export async function clearSource(session: Session, pipe: string): Promise<strin
   );
   if (left) throw new WalhouseError("POSTGRES_BUSY", `Slot ${slotName(pipe)} is still there`);
   const kept: string[] = [];
-  for (const { name, owned, members } of Object.values(await readPublications(session, pipe)) as Publication[]) {
-    if (!owned || members.values().some((member) => member.filtered)) kept.push(name);
+  for (const { name, owned, members, exceptions } of Object.values(
+    await readPublications(session, pipe),
+  ) as Publication[]) {
+    if (!owned || exceptions.length > 0 || members.values().some((member) => member.filtered)) kept.push(name);
     else await session.query(`DROP PUBLICATION ${quoteName(name)}`);
   }
   return kept.sort();

@@ -1,9 +1,8 @@
 // Keeps the saved catalog equal to Postgres's.
 
 import { isDeepStrictEqual } from "node:util";
-import type { Problem } from "../../common/errors.ts";
 import { WalhouseError } from "../../common/errors.ts";
-import { filteredNames, leftOutOf } from "../../postgres/catalog/membership.ts";
+import { filteredNames, leftOutOf, type PublicationPast, withRenamed } from "../../postgres/catalog/membership.ts";
 import { type PublishedCatalog, readCatalog } from "../../postgres/catalog/read-catalog.ts";
 import { LockBudget } from "../../postgres/connection/lock-budget.ts";
 import type { Session } from "../../postgres/connection/session.ts";
@@ -45,7 +44,7 @@ async function readPublished({
   session,
   progress,
   locks,
-}: Tracking): Promise<[PublishedCatalog, Map<string, Problem> | undefined]> {
+}: Tracking): Promise<[PublishedCatalog, PublicationPast]> {
   const [{ name }, { lease }] = [services.settings, progress];
   const readAgain = (): Promise<PublishedCatalog> => readCatalog(session, services, lease.overview?.filtered);
   let read = await readAgain();
@@ -54,21 +53,24 @@ async function readPublished({
     await lease.confirm();
     if (await tryToCreate(session, name, kind, read.version)) read = await readAgain();
   }
-  const refusals = await maintainPublications(services, locks, lease, read);
+  let filtered = lease.overview?.filtered ?? [];
+  const returning = read.unpublished.flatMap(({ oid }) => (filtered.length > 0 && lease.summaries.has(oid) ? oid : []));
+  if (returning.length > 0) filtered = withRenamed(filtered, read, (await lease.load(returning)).entries.values());
+  const refusals = await maintainPublications(services, locks, lease, read, filtered);
   if (refusals) read = await readAgain();
   await notePublications(session, progress, read.publications);
-  return [withoutUnstreamed(read, name, progress.checkpoint), refusals];
+  return [withoutUnstreamed(read, name, progress.checkpoint), { filtered, refusals }];
 }
 
 async function takeSnapshot(tracking: Tracking): Promise<Observation> {
-  const [{ settings }, { lease, checkpoint }] = [tracking.services, tracking.progress];
-  const [read, refusals] = await readPublished(tracking);
-  const filtered = filteredNames(lease.overview?.filtered ?? [], read.tables);
+  const [{ settings }, { checkpoint }] = [tracking.services, tracking.progress];
+  const [read, past] = await readPublished(tracking);
+  const filtered = filteredNames(past.filtered, read);
   const names = new CatalogSettings(settings);
   const leftOut: LeftOut[] = [
-    ...leftOutOf(read, settings.name, { filtered, refusals }).map((entry) => ({
+    ...leftOutOf(read, settings.name, { ...past, filtered }).map((entry) => ({
       ...entry,
-      targetName: names.targetNameOf(parseTableName(entry.table)),
+      targetName: entry.source && names.targetNameOf(entry.source),
     })),
     ...read.unmatched
       .filter((entry) => !isPattern(entry))

@@ -5,7 +5,7 @@
 import * as z from "zod/mini";
 import { flag, numbers, storedProblem, strings } from "../../common/stored.ts";
 import { tableRules } from "../../settings/overrides.ts";
-import type { TableName } from "../../settings/table-names.ts";
+import { qualified, type TableName } from "../../settings/table-names.ts";
 import { storedPosition } from "../stream/position.ts";
 import { bounded } from "./bounds.ts";
 import { storedReason } from "./reasons.ts";
@@ -98,17 +98,27 @@ export const hasKey = ({ key }: { key: number[] }): boolean => key.length > 0;
 
 const leftOut = z.object({
   table: z.string(),
+  /** `table` in its parts, which a dot in either makes it impossible to read back. Unset if there is no such table. */
+  source: z.optional(tableName),
   reason: z.string(),
   fix: z.optional(z.string()),
   /** The name that it would have in ClickHouse, if it exists. */
   targetName: z.optional(z.string()),
   /** Set if the next pass may well succeed. */
   transient: flag,
+  /** Set if the table itself could be replicated, and only lacks a fit place in a publication. The pipe is then incomplete. */
+  unpublished: flag,
   /** Set if `tables` names something that cannot be replicated, such as a view. */
   notATable: flag,
 });
 export type LeftOut = z.infer<typeof leftOut>;
-export type Obstacle = Omit<LeftOut, "table">;
+export type Obstacle = Omit<LeftOut, "table" | "source">;
+
+export const leaveOut = ({ schema, name }: TableName, why: Obstacle): LeftOut => ({
+  table: qualified({ schema, name }),
+  source: { schema, name },
+  ...why,
+});
 
 export interface CatalogSnapshot {
   tables: TableSnapshot[];

@@ -79,6 +79,7 @@ function claim(table: Candidate, publications: Publications, settings: Settings)
   return {
     reason: `publication ${appends.name} must publish inserts and TRUNCATE, and nothing else`,
     fix: operationsSql(appends.name, "appends"),
+    unpublished: true,
   };
 }
 

@@ -1,10 +1,10 @@
 // Which tables belong in the pipe's publications, and what keeps the others out.
 
 import type { Problem } from "../../common/errors.ts";
-import type { LeftOut, TableSnapshot } from "../../engine/catalog/catalog.ts";
+import { type LeftOut, leaveOut, type Obstacle, type TableSnapshot } from "../../engine/catalog/catalog.ts";
 import { qualified, type TableName } from "../../settings/table-names.ts";
 import { alterPublicationSql, PUBLICATION_KINDS, publicationNames } from "../replication/publication.ts";
-import { namesOf, type PublishedCatalog } from "./read-catalog.ts";
+import { namesOf, type PublishedCatalog, type Unpublished } from "./read-catalog.ts";
 import { canUnpublish } from "./route.ts";
 
 /** What the publications have shown, beside the last reading. */
@@ -15,11 +15,21 @@ export interface PublicationPast {
   refusals?: Map<string, Problem>;
 }
 
-/** A name counts as filtered until someone publishes a table of that name whole. */
-export function filteredNames(before: string[], tables: TableSnapshot[]): string[] {
+/** A name counts as filtered, which a publication's EXCEPT also does, until someone publishes a table of that name whole. */
+export function filteredNames(before: string[], { tables, excepted }: PublishedCatalog): string[] {
   const whole = new Set(tables.flatMap((table) => (table.filtered ? [] : namesOf(table))));
-  const names = new Set([...before, ...tables.flatMap((table) => (table.filtered ? namesOf(table) : []))]);
+  const names = new Set([...before, ...excepted, ...tables.flatMap((table) => (table.filtered ? namesOf(table) : []))]);
   return [...names.difference(whole)];
+}
+
+/** Adds the names of the tables that were filtered when they were last seen, and have left the publication since. */
+export function withRenamed(
+  filtered: string[],
+  { unpublished }: PublishedCatalog,
+  seen: Iterable<Pick<TableSnapshot, "oid" | "filtered">>,
+): string[] {
+  const oids = new Set([...seen].flatMap((table) => (table.filtered ? table.oid : [])));
+  return [...new Set([...filtered, ...unpublished.filter(({ oid }) => oids.has(oid)).flatMap(namesOf)])];
 }
 
 /**
@@ -50,23 +60,23 @@ export function leftOutOf(
   past: PublicationPast,
 ): LeftOut[] {
   const filtered = new Set(past.filtered);
-  const waiting = unpublished.map((reading): LeftOut => {
-    const table = qualified(reading);
-    const fix = alterPublicationSql(publicationNames(pipe)[reading.belongsIn], "ADD", reading);
-    const refusal = past.refusals?.get(table);
-    if (namesOf(reading).some((each) => filtered.has(each))) {
+  function whyUnpublished(table: Unpublished): Obstacle {
+    const fix = alterPublicationSql(publicationNames(pipe)[table.belongsIn], "ADD", table);
+    const refusal = past.refusals?.get(qualified(table));
+    if (namesOf(table).some((each) => filtered.has(each))) {
       const reason = "it is not in the publication, which had a row filter or a column list for it";
-      return { table, reason, fix: `${fix} -- with its filter, if it is to have one` };
+      return { reason, fix: `${fix} -- with its filter, if it is to have one` };
     }
-    if (refusal?.code === "POSTGRES_REJECTED")
-      return { table, reason: `it could not be published. ${refusal.message}`, fix };
-    if (reading.owned && publications[reading.belongsIn]?.owned !== false)
-      return { table, reason: "a lock keeps it out of the publication for now", transient: true };
+    if (refusal)
+      return refusal.code === "POSTGRES_REJECTED"
+        ? { reason: `it could not be published. ${refusal.message}`, fix }
+        : { reason: `it could not be published yet. ${refusal.message}`, transient: true };
+    if (table.owned && publications[table.belongsIn]?.owned !== false)
+      return { reason: "it has yet to be added to the publication", transient: true };
     return {
-      table,
-      reason: `it is not in the publication, and this role does not own ${reading.owned ? "the publication" : "it"}`,
+      reason: `it is not in the publication, and this role does not own ${table.owned ? "the publication" : "it"}`,
       fix,
     };
-  });
-  return [...leftOut, ...waiting];
+  }
+  return [...leftOut, ...unpublished.map((table) => leaveOut(table, { ...whyUnpublished(table), unpublished: true }))];
 }

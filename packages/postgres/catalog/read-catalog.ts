@@ -1,10 +1,16 @@
-import type { CatalogSnapshot, LeftOut, Obstacle, TableSnapshot } from "../../engine/catalog/catalog.ts";
+import {
+  type CatalogSnapshot,
+  type LeftOut,
+  leaveOut,
+  type Obstacle,
+  type TableSnapshot,
+} from "../../engine/catalog/catalog.ts";
 import { namesOfNoTable, selectTables } from "../../engine/catalog/selection.ts";
 import { parseSnapshot, type TransactionSnapshot } from "../../engine/stream/transactions.ts";
 import { seemsMeantFor } from "../../settings/overrides.ts";
 import { isNegated, parseTableName, qualified } from "../../settings/table-names.ts";
 import type { Session } from "../connection/session.ts";
-import { type Publications, readPublications } from "../replication/publication.ts";
+import { type Publication, type Publications, readPublications } from "../replication/publication.ts";
 import { COLUMNS, type ColumnRow, RELATIONS, type RelationRow } from "./queries.ts";
 import type { Router, RoutingContext } from "./route.ts";
 import { distributedTables, listRelations, type Relation } from "./selection.ts";
@@ -23,6 +29,8 @@ export interface PublishedCatalog extends CatalogSnapshot {
   unpublished: Unpublished[];
   /** Entries of the `tables` setting that name no table. */
   unmatched: string[];
+  /** The selected tables that a publication names in its EXCEPT. */
+  excepted: string[];
 }
 
 /** What the role is taken to own, in a database where it stands in for another. */
@@ -31,10 +39,24 @@ export type Ownership = Record<keyof Publications, boolean> & { table: (oid: num
 const SERVER = `SELECT pg_current_snapshot()::text AS snapshot, current_setting('server_version_num')::int AS version,
   to_regclass('pg_catalog.pg_dist_partition') IS NOT NULL AS "hasCitus"`;
 
+/** An exception holds for a table's partitions too. */
+const exceptedBy = ({ oid, ancestors }: Relation, publications: Publications): Publication | undefined =>
+  Object.values(publications).find(({ exceptions }: Publication) =>
+    [oid, ...ancestors].some((each) => exceptions.includes(each)),
+  );
+
 /** What keeps a selected relation out, whatever its columns and its keys. */
-function whyHeldBack(table: Relation, strayExceptions: string[]): Obstacle | undefined {
+function whyHeldBack(table: Relation, publications: Publications, strayExceptions: string[]): Obstacle | undefined {
   if (table.kind === "view" || table.kind === "foreign table")
     return { reason: `it is a ${table.kind}`, fix: "Take it out of `tables`.", notATable: true };
+  // Someone has withheld it on purpose, so no mode may bring it in by another way.
+  const excepting = exceptedBy(table, publications);
+  if (excepting)
+    return {
+      reason: `publication ${excepting.name} is for all tables except this one`,
+      fix: "Leave it out of `tables` too, or take it off the publication's EXCEPT list.",
+      unpublished: true,
+    };
   // An exception in `tables` that names no table must not let a table of nearly that name through.
   const meant = strayExceptions.find((name) => seemsMeantFor(name, table));
   if (!meant) return undefined;
@@ -104,7 +126,7 @@ export async function readCatalog(
   const reads = selected.map((table) => {
     const rows = { relations: relations.get(table.oid) ?? [], columns: columnsOf.get(table.oid) ?? [] };
     const found = { ...table, ...rows, namedInFull: namedInFull.has(table.oid) };
-    return { table, read: whyHeldBack(table, strayExceptions) ?? toSnapshot(found, server, context) };
+    return { table, read: whyHeldBack(table, publications, strayExceptions) ?? toSnapshot(found, server, context) };
   });
   const accountedFor = new Set(reads.flatMap(({ table, read }) => ("reason" in read ? [] : table.oid))).union(negated);
   const missingRowsOf = ({ oid, children }: Relation): string | undefined => {
@@ -120,14 +142,14 @@ export async function readCatalog(
   const routes: PublishedCatalog["routes"] = new Map();
   for (const { table, read } of reads) {
     if ("reason" in read) {
-      leftOut.push({ table: qualified(table), ...read });
+      leftOut.push(leaveOut(table, read));
       continue;
     }
     const { through } = read;
     const misnamedAs = strayOverrides.filter((key) => seemsMeantFor(key, table)).map(parseTableName);
     const whole = { ...read.snapshot, missingRows: missingRowsOf(table), misnamedAs };
     if (through === "none" && namesOf(whole).some((name) => filtered.includes(name)))
-      leftOut.push({ table: qualified(table), ...ONCE_FILTERED });
+      leftOut.push(leaveOut(table, ONCE_FILTERED));
     else if (through === "none" || publications[through]?.members.has(table.oid)) {
       tables.push(whole);
       routes.set(table.oid, through);
@@ -143,5 +165,6 @@ export async function readCatalog(
     leftOut,
     unpublished,
     unmatched,
+    excepted: selected.filter((table) => exceptedBy(table, publications)).map(qualified),
   };
 }

@@ -1,4 +1,5 @@
 import type { Session } from "../connection/session.ts";
+import { EXCEPTIONS } from "../replication/publication.ts";
 import { type CoveredTable, type RefusedWrite, refusalOf } from "./identity-rules.ts";
 import { UNIQUE_INDEXES, USABLE_INDEX } from "./unique-indexes.ts";
 
@@ -11,19 +12,20 @@ interface PublicationRow {
   viaRoot: boolean;
   needsIdentity: boolean;
   publishesStored: boolean;
+  exceptions: number[];
 }
 
 /** Gives one row. If there is no such publication, the row describes the empty one that walhouse would create. */
 const PUBLICATION = `
   SELECT current_setting('server_version_num')::int AS version, oid, coalesce(puballtables, false) AS "allTables",
     coalesce(pubviaroot, true) AS "viaRoot", coalesce(pubupdate OR pubdelete, true) AS "needsIdentity",
-    coalesce(to_jsonb(p) ->> 'pubgencols' = 's', false) AS "publishesStored"
+    coalesce(to_jsonb(p) ->> 'pubgencols' = 's', false) AS "publishesStored", ${EXCEPTIONS} AS exceptions
   FROM (SELECT) one LEFT JOIN pg_publication p ON pubname = $1`;
 
 const FIRST_USER_OID = 16384;
 
 /**
- * The covered tables that are not plainly sound. A partition is covered through any ancestor. Its column list and row
+ * The covered tables that are not plainly sound. A partition is covered through any ancestor, unless one is excepted. Its column list and row
  * filter are those of the topmost covered one under publish_via_partition_root, and else its own. Schemas, lists and
  * filters came with 15.
  */
@@ -37,7 +39,8 @@ const suspectsSql = (version: number): string => `
       ${version >= 150000 ? "OR relnamespace IN (SELECT pnnspid FROM pg_publication_namespace WHERE pnpubid = $1)" : ""})
     UNION ALL SELECT inhrelid, top, depth + 1 FROM covered JOIN pg_inherits ON inhparent = covered.oid
       JOIN pg_class c ON c.oid = inhrelid WHERE relispartition AND NOT inhdetachpending),
-  published AS (SELECT DISTINCT ON (oid) oid, CASE WHEN $3 THEN top ELSE oid END AS under FROM covered ORDER BY oid, depth DESC)
+  published AS (SELECT DISTINCT ON (oid) oid, CASE WHEN $3 THEN top ELSE oid END AS under FROM covered
+    WHERE oid NOT IN (SELECT oid FROM covered WHERE top = ANY($5::oid[])) ORDER BY oid, depth DESC)
   SELECT nspname AS schema, relname AS name, relreplident AS identity, ${UNIQUE_INDEXES} AS keys,
     (SELECT coalesce(json_agg(json_build_object('name', attname, 'stored', attgenerated = 's') ORDER BY attnum), '[]')
       FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> '' AND NOT attisdropped) AS generated,
@@ -52,8 +55,8 @@ const suspectsSql = (version: number): string => `
   ORDER BY nspname, relname`;
 
 async function suspectsOf(session: Session, publication: PublicationRow, toBeAdded: number[]): Promise<CoveredTable[]> {
-  const { version, oid, allTables, viaRoot, needsIdentity } = publication;
-  return needsIdentity ? session.query(suspectsSql(version), [oid, allTables, viaRoot, toBeAdded]) : [];
+  const { version, oid, allTables, viaRoot, needsIdentity, exceptions } = publication;
+  return needsIdentity ? session.query(suspectsSql(version), [oid, allTables, viaRoot, toBeAdded, exceptions]) : [];
 }
 
 /** The tables and partitions on which the publication makes Postgres refuse UPDATE and DELETE. It takes no table lock. */

@@ -75,6 +75,7 @@ export function chooseRoute(
     return {
       reason: "it is in both of the pipe's publications, so that one lets through what the other filters",
       fix: "Take it out of one of them.",
+      unpublished: true,
     };
   for (const mode of extensions.modes) {
     const claimed = mode.claim(table, publications, settings);

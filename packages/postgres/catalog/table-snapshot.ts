@@ -61,10 +61,11 @@ export function toSnapshot(
     return {
       reason: `the publication's column list lacks its key column ${unlisted.name}`,
       fix: "Add it to that list.",
+      unpublished: true,
     };
   if (publication && partitioned && !publication.viaRoot) {
     const fix = `ALTER PUBLICATION ${quoteName(publication.name)} SET (publish_via_partition_root = true);`;
-    return { reason: "the publication sends partitions under their own names", fix };
+    return { reason: "the publication sends partitions under their own names", fix, unpublished: true };
   }
 
   const columns = rows

@@ -58,3 +58,10 @@ export async function ownerFindings(
     ];
   });
 }
+
+/** A slot is made after its publication, so one that has none shows a drop. Only the state knows what was filtered. */
+export const forgottenPublication = (name: string): Finding => ({
+  level: "warning",
+  message: `Publication ${name} was dropped, and there is no state here to say which of its tables had a row filter or a column list`,
+  fix: "Run `walhouse check` where the pipe's state is, or create the publication again yourself, with its filters.",
+});

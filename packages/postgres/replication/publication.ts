@@ -26,6 +26,8 @@ export interface Publication {
   viaRoot: boolean;
   generated: boolean;
   members: Map<number, Member>;
+  /** The OIDs of the tables in its FOR ALL TABLES EXCEPT, which came with 19. */
+  exceptions: number[];
 }
 
 /**
@@ -48,12 +50,16 @@ export const publicationNames = (pipe: string): Record<keyof Publications, strin
   appends: `${pipe}-appends`,
 });
 
+/** A subquery for the `exceptions` of the publication `p`. They are in the catalog of its members, with a mark. */
+export const EXCEPTIONS = `ARRAY(SELECT prrelid FROM pg_publication_rel r
+  WHERE puballtables AND prpubid = p.oid AND (to_jsonb(r) ->> 'prexcept')::bool)`;
+
 // to_jsonb reaches columns that older servers lack.
 const PUBLICATIONS = `
   SELECT oid, xmin::text, pubowner AS owner, pubname AS name, pg_has_role(pubowner, 'USAGE') AS owned, pubviaroot AS "viaRoot",
     concat_ws(', ', CASE WHEN pubinsert THEN 'insert' END, CASE WHEN pubupdate THEN 'update' END,
       CASE WHEN pubdelete THEN 'delete' END, CASE WHEN pubtruncate THEN 'truncate' END) AS operations,
-    coalesce(to_jsonb(p) ->> 'pubgencols' = 's', false) AS generated,
+    coalesce(to_jsonb(p) ->> 'pubgencols' = 's', false) AS generated, ${EXCEPTIONS} AS exceptions,
     current_setting('server_version_num')::int >= 150000 AS "hasSchemas"
   FROM pg_publication p WHERE pubname = ANY($1)`;
 
@@ -78,7 +84,9 @@ export async function readPublications(session: Session, pipe: string): Promise<
     const members = await session.query<Member>(membersSql(hasSchemas), [row.oid]);
     publications[row.name === main ? "main" : "appends"] = {
       ...row,
-      members: new Map(members.map((member) => [member.oid, member])),
+      members: new Map(
+        members.flatMap((member) => (row.exceptions.includes(member.oid) ? [] : [[member.oid, member]])),
+      ),
     };
   }
   return publications;

@@ -12,14 +12,15 @@ import { ORIGIN } from "../../engine/stream/position.ts";
 import type { Layout } from "../../engine/table/layout.ts";
 import { foreignTable, Placement } from "../../engine/table/placement.ts";
 import { wantedLayout } from "../../engine/table/wanted-layout.ts";
-import { leftOutOf } from "../../postgres/catalog/membership.ts";
+import { leftOutOf, withRenamed } from "../../postgres/catalog/membership.ts";
 import { readCatalog } from "../../postgres/catalog/read-catalog.ts";
 import { accessFindings } from "../../postgres/checks/access.ts";
-import { ownerFindings, writeFindings } from "../../postgres/checks/publication.ts";
+import { forgottenPublication, ownerFindings, writeFindings } from "../../postgres/checks/publication.ts";
 import { leftOutFindings, unmatchedFinding } from "../../postgres/checks/selection.ts";
 import { slotBlockerFindings } from "../../postgres/checks/slot-blockers.ts";
 import type { Session } from "../../postgres/connection/session.ts";
 import { serverFindings } from "../../postgres/preflight.ts";
+import { readSlot } from "../../postgres/replication/slot.ts";
 import { Overrides } from "../../settings/overrides.ts";
 import { parseTableName, qualified } from "../../settings/table-names.ts";
 import { savedCatalog, savedTables } from "../saved-state.ts";
@@ -64,14 +65,16 @@ async function slotOwnerFindings(services: Services): Promise<Finding[]> {
 
 async function tableFindings(services: Services, session: Session, planned: Planned[]): Promise<Finding[]> {
   const { settings } = services;
-  const { entries, filtered } = await savedCatalog(services);
-  const read = await readCatalog(session, services, filtered);
+  const { entries, ...saved } = await savedCatalog(services);
+  const read = await readCatalog(session, services, saved.filtered);
+  const filtered = withRenamed(saved.filtered, read, entries);
   const snapshot = { tables: [...read.tables, ...read.unpublished], leftOut: read.leftOut };
   const moment = { revision: ORIGIN, position: ORIGIN, xid: 0, replaced: new Set<number>() };
   const tables = observe(entries, snapshot, services, moment).filter(({ absent }) => !absent);
   const selected = new Set([...tables.map(qualified), ...read.leftOut.map((entry) => entry.table)]);
   const unused = new Overrides(settings.overrides).unused([...selected].map(parseTableName));
   const leftOut = leftOutOf(read, settings.name, { filtered });
+  const isForgotten = entries.length === 0 && !read.publications.main && (await readSlot(session, settings.name));
   const layouts = tables.flatMap((table) => layoutFindings(services, table, planned));
   return [
     countFinding(planned, leftOut),
@@ -79,8 +82,9 @@ async function tableFindings(services: Services, session: Session, planned: Plan
     ...unused.map(
       (name): Finding => ({ level: "warning", message: `\`overrides\` names ${name}, which is not a selected table` }),
     ),
-    ...(await ownerFindings(session, settings.name, read, filtered)),
-    ...leftOutFindings(leftOut),
+    ...(isForgotten
+      ? [forgottenPublication(settings.name), ...leftOutFindings(read.leftOut)]
+      : [...(await ownerFindings(session, settings.name, read, filtered)), ...leftOutFindings(leftOut)]),
     ...(await writeFindings(session, settings.name, read)),
     ...(await accessFindings(session, snapshot.tables, settings.tables)),
     ...(await extensionFindings(services, "checkSource", tables)),

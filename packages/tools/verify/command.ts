@@ -21,9 +21,9 @@ export type { Difference };
 
 export type TableVerdict = { table: string } & (
   | ({ outcome: "compared" } & Verification)
-  /** ClickHouse has rows under its name that cannot be shown to be right. */
+  /** ClickHouse has rows under its name that cannot be shown to be right, or lacks a table that it should have. */
   | { outcome: "unproven"; reason: string }
-  /** It is selected, and has never been replicated. */
+  /** It is selected, but is of a kind that is not replicated, and never was. */
   | { outcome: "left-out"; reason: string }
 );
 
@@ -91,7 +91,7 @@ export async function verify(host: LocalHost, names: string[], options: VerifyOp
   for (const entry of leftOut) {
     const { table, reason } = entry;
     give(
-      stale.has(entry) || stopped.has(table)
+      entry.unpublished || stale.has(entry) || stopped.has(table)
         ? { table, outcome: "unproven", reason: `it is left out: ${reason}` }
         : { table, outcome: "left-out", reason },
     );

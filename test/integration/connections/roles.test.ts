@@ -6,6 +6,7 @@ import { expectSame, migrate } from "../../support/expectations.ts";
 import { runFixes } from "../../support/fix-script.ts";
 import { newPipe } from "../../support/new-pipe.ts";
 import { postgres } from "../../support/pipe.ts";
+import { serverVersion } from "../../support/session.ts";
 
 /** A pipe that logs in as a new role with no rights at all. */
 async function plainRolePipe() {
@@ -54,7 +55,8 @@ test.each(["TABLE t", "ALL TABLES"])("a DBA's publication for %s is used as it i
     `ALTER ROLE ${role} REPLICATION; GRANT pg_read_all_data TO ${role}; CREATE PUBLICATION ${role} FOR ${scope}`,
   );
   await pipe.setup();
-  await migrate(pipe, "UPDATE t SET n = 5", "CREATE TABLE later (id int PRIMARY KEY); INSERT INTO later VALUES (1)");
+  await pipe.postgres("UPDATE t SET n = 5; CREATE TABLE later (id int PRIMARY KEY); INSERT INTO later VALUES (1)");
+  await pipe.api.sync();
   await expectSame(pipe, "SELECT id, n FROM t");
   const { leftOut } = await pipe.status();
   expect(leftOut).toHaveLength(scope === "ALL TABLES" ? 0 : 1);
@@ -192,4 +194,45 @@ test("the script opens the schema of a key's type, so that a long value survives
   await pipe.setup();
   await migrate(pipe, "UPDATE long SET n = 1");
   await expectSame(pipe, "SELECT n, length(body) FROM long");
+});
+
+test.for(["a DBA", "the role"])(
+  "what a dropped publication filtered is never published whole, if %s owns it",
+  async (owner, { skip }) => {
+    const { pipe, role } = await plainRolePipe();
+    skip((await serverVersion(pipe)) < 150000);
+    await pipe.postgres(`CREATE TABLE listed (id int PRIMARY KEY, secret text); CREATE TABLE renamed (id int PRIMARY KEY);
+    CREATE TABLE open (id int PRIMARY KEY);
+    CREATE PUBLICATION ${role} FOR TABLE t WHERE (id > 1), listed (id), renamed WHERE (id > 1), open`);
+    if (owner === "the role")
+      for (const table of ["t", "listed", "renamed", "open"])
+        await pipe.postgres(`ALTER TABLE ${table} OWNER TO ${role}`);
+    await runFixes(pipe, inject("stackEnv"));
+    await pipe.setup();
+    await pipe.postgres(`DROP PUBLICATION ${role}; ALTER TABLE renamed RENAME TO other`);
+    const elsewhere = { ...pipe.env, WALHOUSE_STATE_DIR: `${pipe.env.WALHOUSE_STATE_DIR}/elsewhere` };
+    const { stdout } = await walhouse(elsewhere, "check", "--sql");
+    expect([/no state here/.test(stdout), /^\w.*PUBLICATION/m.test(stdout)]).toEqual([true, false]);
+
+    await runFixes(pipe, inject("stackEnv"));
+    await expect(pipe.sync()).rejects.toThrow(/public.other is left out.*row filter/);
+    await runFixes(pipe, inject("stackEnv"));
+    expect(await pipe.postgres("SELECT tablename FROM pg_publication_tables")).toEqual([["open"]]);
+  },
+);
+
+test("a selected table that the role may not publish fails sync and verify, and one with no key does not", async () => {
+  const { pipe, role } = await plainRolePipe();
+  await runFixes(pipe, inject("stackEnv"));
+  await pipe.setup();
+  await migrate(pipe, "CREATE UNLOGGED TABLE scratch (id int PRIMARY KEY); CREATE TABLE log (n int)");
+  expect((await walhouse(pipe.env, "verify")).code).toBe(0);
+
+  await pipe.postgres("CREATE TABLE later (id int PRIMARY KEY)");
+  for (const command of ["sync", "verify"])
+    expect(await walhouse(pipe.env, command)).toMatchObject({
+      code: 1,
+      output: expect.stringMatching(/public.later .*left out.* does not own it/),
+    });
+  await migrate(pipe, `ALTER PUBLICATION ${role} ADD TABLE later`);
 });
