@@ -1,9 +1,14 @@
+// Whether there can be a slot: the server's settings, the functions that walhouse calls, and open transactions.
+
+import { setTimeout as sleep } from "node:timers/promises";
 import { hasCode } from "../common/errors.ts";
 import { type Finding, sqlFix } from "../common/finding.ts";
-import { requirementFindings, riskFindings, versionFinding } from "./checks/server.ts";
-import { readServer, type ServerFacts } from "./checks/server-facts.ts";
-import type { Session } from "./connection/session.ts";
+import { describeTransaction, type OpenTransaction } from "../engine/stream/transactions.ts";
+import { OPEN_TRANSACTIONS } from "./catalog/transactions.ts";
+import { readServer, requirementFindings, riskFindings, type ServerFacts, versionFinding } from "./checks/server.ts";
+import { quoteText, type Session } from "./connection/session.ts";
 import { readPublications } from "./replication/publication.ts";
+import { slotName } from "./replication/slot.ts";
 
 /** These take no argument and change nothing, so they are called: a provider may keep a function and make it fail. */
 const CALLED = ["pg_control_system", "pg_current_snapshot", "pg_current_wal_lsn", "pg_current_wal_flush_lsn"];
@@ -81,4 +86,41 @@ export async function serverFindings(session: Session, name: string): Promise<Fi
     ...(await functionFindings(session, server)),
     ...riskFindings(server),
   ];
+}
+
+/** A transaction that ends between two looks this far apart is ordinary traffic. */
+const SECOND_LOOK_MS = 1000;
+
+/** Longer than the slot's creation waits. */
+const STUCK_SECONDS = 60;
+
+type Blocker = OpenTransaction & { xid: string; seconds: number | null };
+
+/** Gives no rows once the slot is there. */
+const BLOCKERS = `
+  SELECT xid::text, pid, gid, database, extract(epoch FROM now() - began)::int AS seconds FROM (${OPEN_TRANSACTIONS}) open
+  WHERE NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $1 AND wal_status <> 'lost' AND confirmed_flush_lsn IS NOT NULL)
+  ORDER BY age(open.xid) DESC`;
+
+/** The fix is never offered as a script, since only the transaction's owner knows whether its work may be lost. */
+function blockerFinding(blocker: Blocker): Finding {
+  const { pid, gid, seconds } = blocker;
+  const age = seconds === null ? "" : `, which began ${seconds} s ago`;
+  return {
+    level: gid !== null || (seconds ?? 0) >= STUCK_SECONDS ? "error" : "warning",
+    message: `The slot cannot be created until the end of ${describeTransaction(blocker)}${age}`,
+    fix:
+      gid === null
+        ? `Wait for it, or end it with SELECT pg_terminate_backend(${pid});`
+        : `In that database, run COMMIT PREPARED ${quoteText(gid)}; or ROLLBACK PREPARED ${quoteText(gid)};`,
+  };
+}
+
+/** A new slot waits for every transaction that has written, in any database of the server. */
+export async function slotBlockerFindings(session: Session, pipe: string): Promise<Finding[]> {
+  const look = (): Promise<Blocker[]> => session.query(BLOCKERS, [slotName(pipe)]);
+  const first = new Set((await look()).map(({ xid }) => xid));
+  if (first.size === 0) return [];
+  await sleep(SECOND_LOOK_MS);
+  return (await look()).filter(({ xid }) => first.has(xid)).map(blockerFinding);
 }

@@ -4,7 +4,7 @@ import { hasKey } from "../engine/catalog/catalog.ts";
 import type { Services } from "../engine/services.ts";
 import { metadataNames } from "../engine/table/layout.ts";
 import { readCatalog } from "../postgres/catalog/read-catalog.ts";
-import { readServer } from "../postgres/checks/server-facts.ts";
+import { readServer } from "../postgres/checks/server.ts";
 import type { Session } from "../postgres/connection/session.ts";
 import { slotName } from "../postgres/replication/slot.ts";
 import { tableBytes } from "../postgres/scan/tables.ts";

@@ -1,4 +1,7 @@
-import { type Finding, readFix, sqlFix, tableError } from "../../common/finding.ts";
+// Findings on the selected tables that are not in the publication, and on what it does to those that are.
+import { type Finding, problemFinding, readFix, someNames, sqlFix, tableError } from "../../common/finding.ts";
+import type { LeftOut } from "../../engine/catalog/catalog.ts";
+import { isPattern } from "../../settings/table-names.ts";
 import { namesOf, type PublishedCatalog } from "../catalog/read-catalog.ts";
 import { refusedAfterUpgrade, refusedWrites } from "../catalog/refused-writes.ts";
 import type { Session } from "../connection/session.ts";
@@ -8,7 +11,37 @@ import {
   PUBLICATION_KINDS,
   publicationNames,
 } from "../replication/publication.ts";
-import { readServer } from "./server-facts.ts";
+import { readServer } from "./server.ts";
+
+/** For an entry of the `tables` setting that selects nothing. A pattern may be meant for tables that come later. */
+export const unmatchedFinding = (entry: string): Finding =>
+  problemFinding(
+    { code: "TABLE_MISSING", message: `"${entry}" in \`tables\` matches no table (names are case-sensitive)` },
+    isPattern(entry) ? "warning" : "error",
+  );
+
+const MOST_LISTED_APART = 3;
+
+/** Many tables that are left out for one reason, and that SQL can mend, make one finding. */
+export function leftOutFindings(leftOut: LeftOut[]): Finding[] {
+  const lasting = leftOut.filter(({ transient }) => !transient);
+  return [...Map.groupBy(lasting, ({ reason }) => reason)].flatMap(([reason, tables]): Finding[] => {
+    if (tables.length <= MOST_LISTED_APART || tables.some(({ fix }) => !readFix(fix).sql))
+      return tables.map(({ table, fix, notATable }) => ({
+        level: notATable ? "error" : "warning",
+        message: `${table} is left out: ${reason}`,
+        ...readFix(fix),
+      }));
+    return [
+      {
+        level: "warning",
+        message: `Each of ${someNames(tables.map(({ table }) => table))} is left out: ${reason}`,
+        fix: "Run the statements that `walhouse check --sql` prints.",
+        sql: [...new Set(tables.map(({ fix }) => fix))].join("\n"),
+      },
+    ];
+  });
+}
 
 /** What the publication does to the application's writes, now and after an upgrade. */
 export async function writeFindings(session: Session, name: string, read: PublishedCatalog): Promise<Finding[]> {

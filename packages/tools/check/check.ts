@@ -15,11 +15,15 @@ import { wantedLayout } from "../../engine/table/wanted-layout.ts";
 import { leftOutOf, withRenamed } from "../../postgres/catalog/membership.ts";
 import { readCatalog } from "../../postgres/catalog/read-catalog.ts";
 import { accessFindings } from "../../postgres/checks/access.ts";
-import { forgottenPublication, ownerFindings, writeFindings } from "../../postgres/checks/publication.ts";
-import { leftOutFindings, unmatchedFinding } from "../../postgres/checks/selection.ts";
-import { slotBlockerFindings } from "../../postgres/checks/slot-blockers.ts";
+import {
+  forgottenPublication,
+  leftOutFindings,
+  ownerFindings,
+  unmatchedFinding,
+  writeFindings,
+} from "../../postgres/checks/publication.ts";
 import type { Session } from "../../postgres/connection/session.ts";
-import { serverFindings } from "../../postgres/preflight.ts";
+import { serverFindings, slotBlockerFindings } from "../../postgres/preflight.ts";
 import { readSlot } from "../../postgres/replication/slot.ts";
 import { Overrides } from "../../settings/overrides.ts";
 import { parseTableName, qualified } from "../../settings/table-names.ts";

@@ -2,7 +2,7 @@ import { type Problem, remedyOf, toProblem } from "../../common/errors.ts";
 import type { Services } from "../../engine/services.ts";
 import type { OpenTransaction } from "../../engine/stream/transactions.ts";
 import { newTableState } from "../../engine/table/table-state.ts";
-import type { RefusedWrite } from "../../postgres/catalog/identity-rules.ts";
+import type { RefusedWrite } from "../../postgres/catalog/refused-writes.ts";
 import { refusedWrites } from "../../postgres/catalog/refused-writes.ts";
 import { openTransactions } from "../../postgres/catalog/transactions.ts";
 import { readSlot } from "../../postgres/replication/slot.ts";
