@@ -20,7 +20,7 @@ const measure = (rows) =>
     await pipe.postgres("CHECKPOINT");
     await provision(pipe.host);
     const copy = await seconds(() => catchUp(pipe.host));
-    await pipe.clickhouse("OPTIMIZE TABLE log");
+    await pipe.clickhouse("OPTIMIZE TABLE log__versions");
     const timeAppend = async () => {
       await append(pipe, APPENDED);
       return seconds(() => catchUp(pipe.host));

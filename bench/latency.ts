@@ -17,7 +17,7 @@ async function watch(pipe, load) {
   });
   while ((sightings.at(-1)?.id ?? 0) < total) {
     sightings.push({
-      id: Number(await pipe.clickhouse("SELECT max(id) FROM ticks SETTINGS final = 0")),
+      id: Number(await pipe.clickhouse("SELECT max(id) FROM ticks__versions")),
       atMs: Date.now(),
     });
     await sleep(100);

@@ -2,6 +2,8 @@
 export { type ErrorCode, type Problem, remedyOf, WalhouseError } from "./common/errors.ts";
 export type { Finding } from "./common/finding.ts";
 export type { MetricName, Telemetry } from "./common/metrics.ts";
+export type { BrokenView } from "./features/views/dependents.ts";
+export type { UpgradeReport } from "./features/views/upgrade.ts";
 export { createPipe, type Pipe, type PipeOptions } from "./hosts/process/pipe.ts";
 export type { RunOptions } from "./hosts/process/run.ts";
 export type { Settings, SettingsInput } from "./settings/schema.ts";
@@ -16,4 +18,5 @@ export type { Status } from "./tools/status/status.ts";
 export type { TableStatus } from "./tools/status/table-status.ts";
 export type { SyncOptions, SyncReport } from "./tools/sync.ts";
 export type { TeardownReport } from "./tools/teardown.ts";
+export type { UpgradeOptions } from "./tools/upgrade.ts";
 export type { TableVerdict, VerifyOptions } from "./tools/verify/command.ts";

@@ -105,6 +105,7 @@ export const ERRORS = {
   TABLE_MISSING: ["stop", "run", "Check its name, and that `tables` selects it."],
   TABLE_LEFT_OUT: ["stop", "run", "Mend what keeps it out; `walhouse check` lists that for every table."],
   NAME_CLASH: ["pause", "table", "Rename one of them, or set `target` or `exclude` in `overrides`."],
+  NAME_TOO_LONG: ["pause", "table", "Set a shorter `target` for it in `overrides`."],
   OVERRIDE_INVALID: ["pause", "table", "Correct the table's entry in `overrides`."],
   TARGET_FOREIGN: ["pause", "table", "Rename or drop that ClickHouse table, or set another `target` in `overrides`."],
   TARGET_CHANGED: ["pause", "table", "Undo the change in ClickHouse, or run `walhouse refresh` to rebuild the table."],

@@ -17,8 +17,9 @@ import type { Section } from "./stream/segment.ts";
 import type { BackfillIn, BackfillProgress, UnfitCounts } from "./table/backfill.ts";
 import type { Condition } from "./table/blockers.ts";
 import type { Draft, TableHooks, TableMode } from "./table/hooks.ts";
+import type { NameChange } from "./table/placement.ts";
 import type { TableState } from "./table/table-state.ts";
-import type { OperationOf, Predecessor, TargetTable } from "./table/target-table.ts";
+import type { FencedAlter, OperationOf, Predecessor, TargetTable } from "./table/target-table.ts";
 /** Batch-sync's work on one table that exists in ClickHouse. Whatever is done with it must be safe to repeat. */
 export interface TableWork {
   resources: Resources;
@@ -99,6 +100,12 @@ export interface Feature extends TableHooks {
   ): { clauses: Clause[]; explainRefusal(): Promise<void> };
   /** A new table has been copied, and will replace another. Returns whether it has all that it needs of that one. */
   takeOver?(work: TableWork, found: FoundPredecessor): Promise<boolean>;
+  /** ClickHouse is about to run the last of `alters`. The others have just run. */
+  beforeAlter?(work: TableWork, alters: FencedAlter[]): Promise<void>;
+  /** Two tables are about to exchange their names. `table` is the one that has `from`, and `holder` the UUID of the other. */
+  beforeExchange?(resources: Resources, move: NameChange, table: TableState, holder: string): Promise<void>;
+  /** Looks at ClickHouse once, and returns what shows readers one of these tables as it is now. */
+  publisherFor?(resources: Resources, tables: TableState[]): Promise<(work: TableWork) => Promise<void>>;
   /** What must follow a write to a table, if anything must. `since` is the lowest version that it may have written. */
   followUpFor?(work: TableWork): ((written: Written, since: Position) => Promise<void>) | undefined;
   /** A run of batch-sync has saved all its work. `report` loads every table. */

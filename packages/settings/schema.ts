@@ -46,7 +46,7 @@ export const settingsSchema = z.strictObject(
     defaults: described(oneOf("all", "clickpipes"), "Which stored defaults become ClickHouse defaults."),
     refresh: described(oneOf("auto", "manual"), "Whether a needed refresh starts by itself."),
     truncate: described(oneOf("apply", "ignore"), "What TRUNCATE does in ClickHouse."),
-    keyless: described(oneOf("skip", "replicate"), "Whether tables with no key are left out or replicated."),
+    keyless: described(oneOf("replicate", "skip"), "Whether tables with no key are replicated or left out."),
     statusTable: described(z.optional(text), "A ClickHouse table in which to keep each table's state and freshness."),
     metadataPrefix: described(
       z._default(z.string("must be text").check(z.regex(/^\w{0,40}$/, "must be letters, digits and _")), ""),

@@ -7,6 +7,7 @@ import type { Services } from "../engine/services.ts";
 import { END } from "../engine/stream/position.ts";
 import type { TableState } from "../engine/table/table-state.ts";
 import type { TargetTable } from "../engine/table/target-table.ts";
+import { droppedColumnsOf } from "../features/dropped-columns/dropped-columns.ts";
 import type { LeftRange } from "../features/retention/ranges.ts";
 import { departureOf, retentionState } from "../features/retention/ranges.ts";
 import { partitionSizes } from "../postgres/scan/tables.ts";
@@ -17,6 +18,8 @@ export interface RefreshNotice {
   table: string;
   /** The rows that only ClickHouse holds, and that the refresh will delete. Unless it is `exact`, the count is a limit. */
   removes?: { rows: number; exact: boolean; reasons: string[] };
+  /** The columns that Postgres has dropped, and whose values the refresh will clear. */
+  clears?: string[];
 }
 
 /** The partitions that have left since batch-sync last looked. */
@@ -41,9 +44,11 @@ async function noticeFor(services: Services, state: TableState): Promise<Refresh
   const [table, target] = [qualified(state.source), state.target];
   const ranges = [...retentionState.of(state).retained, ...(await lateDepartures(services, state))];
   const rows = target && ranges.length > 0 ? await countRetained(services, target, ranges) : 0;
-  if (rows === 0) return { table };
+  const dropped = droppedColumnsOf(state).map(({ name }) => name);
+  const notice = { table, ...(dropped.length > 0 && { clears: dropped }) };
+  if (rows === 0) return notice;
   return {
-    table,
+    ...notice,
     removes: {
       rows,
       exact: ranges.every(({ exact }) => exact),

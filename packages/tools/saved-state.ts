@@ -4,6 +4,7 @@ import { hasCode, WalhouseError } from "../common/errors.ts";
 import { changeControl } from "../engine/capture/release.ts";
 import type { LeftOut, SourceTable } from "../engine/catalog/catalog.ts";
 import type { Services } from "../engine/services.ts";
+import { shownName } from "../engine/table/placement.ts";
 import type { TableState } from "../engine/table/table-state.ts";
 import { matcher, parseTableName } from "../settings/table-names.ts";
 import { allEntries } from "../state/document.ts";
@@ -84,6 +85,6 @@ export async function findTables(
 
 /** The tables that are left out, while readers of their name in ClickHouse still get some table's old rows. */
 export function staleNames(tables: TableState[], leftOut: LeftOut[]): LeftOut[] {
-  const held = new Set(tables.map(({ target }) => target?.currentName));
+  const held = new Set(tables.map(shownName));
   return leftOut.filter(({ targetName }) => targetName !== undefined && held.has(targetName));
 }

@@ -3,8 +3,8 @@ import { newAwsPipe } from "../support/new-pipe.ts";
 import { expectEqual, refreshesOf } from "./support/compare.ts";
 import { changeBoth, invoke, pollOnce, withTables } from "./support/fixtures.ts";
 
-const refuseRows = (pipe) => pipe.clickhouse("ALTER TABLE t ADD CONSTRAINT closed CHECK v = 'never'");
-const acceptRows = (pipe) => pipe.clickhouse("ALTER TABLE t DROP CONSTRAINT closed");
+const refuseRows = (pipe) => pipe.clickhouse("ALTER TABLE t__versions ADD CONSTRAINT closed CHECK v = 'never'");
+const acceptRows = (pipe) => pipe.clickhouse("ALTER TABLE t__versions DROP CONSTRAINT closed");
 const problemOf = async (pipe) => (await pipe.table("public.t")).problem;
 
 /** Stops the clock, so that a backoff ends only when the test says so. */
@@ -73,7 +73,7 @@ test("a copy that fails is retried with backoff, and does not hold up another", 
 
 test("too many parts is waited out", async () => {
   const pipe = await withTables(await newAwsPipe());
-  await pipe.clickhouse("ALTER TABLE t MODIFY SETTING parts_to_throw_insert = 1");
+  await pipe.clickhouse("ALTER TABLE t__versions MODIFY SETTING parts_to_throw_insert = 1");
   await changeBoth(pipe);
   await pollOnce(pipe);
   await invoke(pipe, "batch-sync");
@@ -83,7 +83,7 @@ test("too many parts is waited out", async () => {
   });
   expect(await pipe.clickhouse("SELECT v FROM u WHERE id = 5")).toEqual([["changed 1"]]);
 
-  await pipe.clickhouse("ALTER TABLE t RESET SETTING parts_to_throw_insert");
+  await pipe.clickhouse("ALTER TABLE t__versions RESET SETTING parts_to_throw_insert");
   await pipe.sync();
   await expectEqual(pipe);
   expect(await refreshesOf(pipe)).toEqual([]);

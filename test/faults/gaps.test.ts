@@ -110,11 +110,11 @@ test("a scheduled poller that meets a lost entry fails once, and then reads the 
 
 test("parked changes that expire refresh their table alone", async () => {
   const pipe = await withTables(await newAwsPipe());
-  await pipe.clickhouse("ALTER TABLE t ADD CONSTRAINT closed CHECK id > 0");
+  await pipe.clickhouse("ALTER TABLE t__versions ADD CONSTRAINT closed CHECK id > 0");
   await changeBoth(pipe);
   await expect(pipe.sync()).rejects.toThrow("public.t is paused");
   await spoilObjects(pipe, "parked/", { method: "DELETE" });
-  await pipe.clickhouse("ALTER TABLE t DROP CONSTRAINT closed");
+  await pipe.clickhouse("ALTER TABLE t__versions DROP CONSTRAINT closed");
   await pipe.sync();
   await expectEqual(pipe);
   expect(pipe.metrics.Gaps).toBe(1);

@@ -20,8 +20,11 @@ export const columnsOf = (pipe, table) =>
     `SELECT name FROM system.columns WHERE database = currentDatabase() AND table = '${table}' AND name NOT LIKE '\\_%' ORDER BY position`,
   );
 
-export const tablesOf = (pipe) =>
-  lines(pipe, "SELECT name FROM system.tables WHERE database = currentDatabase() ORDER BY name");
+/** A view and its stored table count as one. Either alone is listed as it is. */
+export async function tablesOf(pipe) {
+  const all = await lines(pipe, "SELECT name FROM system.tables WHERE database = currentDatabase() ORDER BY name");
+  return all.filter((name) => !all.some((other) => name === `${other}__versions`));
+}
 
 /** Creates the tables, and replicates them. */
 export async function begin(pipe, sql) {

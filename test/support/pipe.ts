@@ -26,12 +26,11 @@ export async function postgres(url, sql) {
   }
 }
 
-/** Runs SQL with FINAL, and returns the answer's text. */
+/** Runs SQL with ClickHouse's default settings, and returns the answer's text. */
 export async function clickhouseText(url, sql, settings = {}) {
   const { origin, pathname, username, password } = new URL(url);
   const query = new URLSearchParams({
     database: pathname.slice(1) || "default",
-    final: "1",
     output_format_decimal_trailing_zeros: "1",
     ...settings,
   });

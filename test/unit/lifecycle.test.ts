@@ -58,7 +58,10 @@ test("under manual refreshes, a copy that is under way starts again without bein
 
 test("a retyped key waits to be asked, and is then rebuilt in a new table", () => {
   const table = Table.streaming({ refresh: "manual" }).follow(WIDER_KEY);
-  expect([table.backfill.stage, table.target]).toMatchObject([{ kind: "wanted", rebuild: true }, { currentName: "t" }]);
+  expect([table.backfill.stage, table.target]).toMatchObject([
+    { kind: "wanted", rebuild: true },
+    { currentName: "t__versions" },
+  ]);
   const request = { kind: "refresh-requested", id: "r1", intact: true };
   expect(table.on(request).follow().target).toMatchObject({
     pending: [{ kind: "create" }, { names: ["t"] }],
@@ -109,7 +112,7 @@ test.for([
 
 test("a table that is gone keeps its rows, or is forgotten if it never had a ClickHouse table", () => {
   const gone = { kind: "source-gone", reason: "dropped", stillSelected: false, rules: { exclude: [] } };
-  expect(Table.streaming().on(gone)).toMatchObject({ state: "stopped", target: { currentName: "t" } });
+  expect(Table.streaming().on(gone)).toMatchObject({ state: "stopped", target: { currentName: "t__versions" } });
   expect(new Table().follow().on(gone).now).toBeUndefined();
 });
 

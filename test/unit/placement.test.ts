@@ -4,10 +4,19 @@ import { fc } from "./support/fixtures.ts";
 
 const state = (uuid, currentName, targetName, { filled = true } = {}) => ({
   targetName,
-  target: { uuid, currentName, layout: { key: [1] }, pending: [{ kind: "rename", names: [targetName] }], filled },
+  target: {
+    uuid,
+    currentName: stored(currentName),
+    layout: { key: [1] },
+    pending: [{ kind: "rename", names: [targetName] }],
+    filled,
+  },
 });
-const existing = (names, ours = true) => Object.entries(names).map(([uuid, name]) => ({ uuid, name, ours }));
-const namesOf = (placement) => Object.fromEntries(placement.existing.map(({ uuid, name }) => [uuid, name]));
+const stored = (name) => (name.startsWith("_") ? name : `${name}__versions`);
+const existing = (names, ours = true) =>
+  Object.entries(names).map(([uuid, name]) => ({ uuid, name: stored(name), ours }));
+const namesOf = (placement) =>
+  Object.fromEntries(placement.existing.map(({ uuid, name }) => [uuid, name.replace("__versions", "")]));
 
 /** Makes moves until none is left, or `limit` have been made. */
 function settle(states, tables, limit = 50) {
@@ -56,4 +65,15 @@ test("any renames end with each table under its name, even if a crash comes betw
       expect(namesOf(placement)).toEqual(Object.fromEntries(after.map((name, n) => [`u${n}`, name])));
     }),
   );
+});
+
+test("rows that an earlier release stored under a plain name stay there, and so do those of the table that takes it", () => {
+  const tables = [{ uuid: "old", name: "t", ours: true }, ...existing({ next: "_walhouse_1" })];
+  expect(settle([state("next", "_walhouse_1", "t")], tables).withUuid("next").name).toBe("t");
+});
+
+test("a name that another table takes is exchanged, and so is never vacant", () => {
+  const states = [state("old", "t", "t_old"), state("next", "t_new", "t")];
+  const placement = new Placement(states, existing({ old: "t", next: "t_new" }), []);
+  expect(states.map((each) => placement.nextMove(each, false, "").kind)).toEqual(["stay", "exchange"]);
 });

@@ -12,11 +12,16 @@ const FENCE = new RegExp(`^CONSTRAINT ${FENCE_PREFIX}([0-9a-f]{16}) CHECK`);
 const fenceOf = (table: TableDefinition | undefined): string | undefined =>
   table?.elements.map((element) => FENCE.exec(element)?.[1]).find(Boolean);
 
+const namesOfCommand = (command: string): string[] => topLevel(command).flatMap((token) => nameIn(token) ?? []);
+
 /** A rename is always the only command of its ALTER. */
-function renamedBy({ commands: [command = ""] }: FencedAlter): { from: string; to: string } | undefined {
-  const [verb, , from, , to] = topLevel(command).flatMap((token) => nameIn(token) ?? []);
+export function renamedBy({ commands: [command = ""] }: FencedAlter): { from: string; to: string } | undefined {
+  const [verb, , from, , to] = namesOfCommand(command);
   return verb === "RENAME" && from !== undefined && to !== undefined ? { from, to } : undefined;
 }
+
+export const removedBy = ({ commands }: FencedAlter): string[] =>
+  commands.map(namesOfCommand).flatMap(([verb, , name]) => (verb === "DROP" && name !== undefined ? name : []));
 
 /** Reads a table, and ends any hold on its merges that an earlier try has left. */
 async function readReleased(target: Target, name: string): Promise<TableDefinition | undefined> {
@@ -27,14 +32,14 @@ async function readReleased(target: Target, name: string): Promise<TableDefiniti
 }
 
 /**
- * Runs the pending ALTERs that have not run yet. The table's fence tells which those are. `onLoss` is told of each
- * renamed column that may have lost its values.
+ * Runs the pending ALTERs that have not run yet. The table's fence tells which those are. `before` gets the ALTERs up
+ * to each one that is about to run. `onLoss` is told of each renamed column that may have lost its values.
  */
 export async function runFenced(
   target: Target,
   { currentName, fence }: TargetTable,
   alters: FencedAlter[],
-  onLoss: (column: string) => void,
+  { before, onLoss }: { before: (upTo: FencedAlter[]) => Promise<void>; onLoss: (column: string) => void },
 ): Promise<void> {
   const table = await readReleased(target, currentName);
   if (fenceOf(table) === fence) return;
@@ -44,6 +49,7 @@ export async function runFenced(
 
   try {
     for (const alter of alters.slice(next)) {
+      await before(alters.slice(0, alters.indexOf(alter) + 1));
       // ClickHouse Cloud has an engine of its own, on which a setting cannot be counted on to hold merges.
       const column = table.engine === "ReplacingMergeTree" ? renamedBy(alter) : undefined;
       if (!column) await target.command(fencedSql(currentName, alter));

@@ -53,3 +53,23 @@ export function namesIn(sql: string): Set<string> {
   mapNames(sql, (name) => void names.add(name));
   return names;
 }
+
+/** ClickHouse prints every table in a view's query with its database. This finds each such name, by its place. */
+function qualifiedIn(tokens: string[], database: string): [place: number, table: string][] {
+  return tokens.flatMap((token, place) => {
+    const table = nameIn(token) === database && tokens[place + 1] === "." ? nameIn(tokens[place + 2] ?? "") : undefined;
+    return table === undefined ? [] : [[place, table]];
+  });
+}
+
+export const tablesIn = (sql: string, database: string): Set<string> =>
+  new Set(qualifiedIn(sql.match(TOKEN) ?? [], database).map(([, table]) => table));
+
+/** Takes the database's name off these tables, so that a WITH clause can stand in for them, and takes out every FINAL. */
+export function withoutQualifier(sql: string, database: string, tables: string[]): string {
+  const tokens = sql.match(TOKEN) ?? [];
+  const dropped = new Set(
+    qualifiedIn(tokens, database).flatMap(([place, table]) => (tables.includes(table) ? [place, place + 1] : [])),
+  );
+  return tokens.filter((token, place) => !dropped.has(place) && token !== "FINAL").join("");
+}

@@ -28,6 +28,9 @@ function fenceConstraint(fence: string): string {
 
 export const fenceSetting = (fence: string): string => `log_comment = '${FENCE_PREFIX}${fence}'`;
 
+/** By default ClickHouse acknowledges an insert before it is on disk, and walhouse would then delete its only copy. */
+export const FSYNC_SETTINGS = ["fsync_after_insert = 1", "fsync_part_directory = 1"];
+
 export const TABLE_FORMAT = 2;
 
 /** Marks a table as this pipe's, and gives the version of its layout. */

@@ -15,12 +15,17 @@ import { alterSql, ownerComment, TABLE_FORMAT } from "./statements.ts";
 export interface ListedTable extends ExistingTable {
   /** Whether it has the seal of another table of its name, as one that was restored from a backup has. */
   restored: boolean;
+  /** Whether it bears this pipe's mark, and no seal that belongs to another table. */
+  isMarked: boolean;
+  isView: boolean;
+  /** Whether it is on local disks, and nothing says whether its inserts are synced to them. */
+  lacksFsync: boolean;
   ttl?: string;
 }
 
 type Identified = Pick<ExistingTable, "name" | "uuid">;
 
-const nameDigest = (name: string): string => hash("sha1", name).slice(0, 12);
+export const nameDigest = (name: string): string => hash("sha1", name).slice(0, 12);
 const sealOf = ({ name, uuid }: Identified): string => `${nameDigest(name)} ${uuid}`;
 
 /** The seal goes on the version column, since users may replace the table's own comment. */
@@ -33,19 +38,44 @@ export function sealSql(table: Identified, { metadataPrefix }: Pick<Layout, "met
 export async function listTables(target: Target, owner: string, anyStage = false): Promise<ListedTable[]> {
   const owners = owner.replace(/\W/g, "\\$&") + (anyStage ? "(?: of [^',]+)?" : "");
   const mark = quoteText(`COMMENT 'walhouse format (\\d+), pipe ${owners}(?:, seal ([^']+))?'`);
-  const rows = await target.query<Identified & { marks: [format: string, seal: string][]; engine: string }>(
+  const rows = await target.query<
+    Identified & { marks: [format: string, seal: string][]; withTtl: string; kind: string }
+  >(
     `SELECT name, toString(uuid) AS uuid, extractAllGroupsVertical(create_table_query, ${mark}) AS marks,
-       if(engine_full LIKE '% TTL %', engine_full, '') AS engine
+       if(engine_full LIKE '% TTL %', engine_full, '') AS withTtl,
+       if(engine = 'ReplacingMergeTree' AND engine_full NOT LIKE '%fsync_after_insert%', 'unsynced', engine) AS kind
      FROM system.tables WHERE database = currentDatabase()`,
   );
-  return rows.map(({ name, uuid, marks, engine }) => {
+  return rows.map(({ name, uuid, marks, withTtl, kind }) => {
     const newer = marks.find(([format]) => Number(format) > TABLE_FORMAT);
     if (newer) throw new WalhouseError("FORMAT_UNKNOWN", `ClickHouse table ${name} has format ${newer[0]}`);
     const seal = marks.find(([, text]) => text)?.[1];
     const ours = marks.length > 0 && (isScratch(name) || seal === sealOf({ name, uuid }));
     const restored = !ours && seal?.startsWith(nameDigest(name)) === true;
-    return { name, uuid, ours, restored, ttl: engine ? parseCreate(`() ${engine}`).ttl : undefined };
+    const ttl = withTtl ? parseCreate(`() ${withTtl}`).ttl : undefined;
+    return {
+      name,
+      uuid,
+      ours,
+      restored,
+      isMarked: ours || (marks.length > 0 && !seal),
+      isView: kind === "View",
+      lacksFsync: kind === "unsynced",
+      ttl,
+    };
   });
+}
+
+/** The longest name of a file, less what ClickHouse adds to it when it drops a table: a UUID, two dots and ".sql". */
+const LONGEST_NAMES_BYTES = 255 - 42;
+
+/** ClickHouse names a table's file by its database and itself, with three characters for each unusual byte. */
+export function requireNameFits({ database }: Pick<Target, "database">, name: string): void {
+  const length = Buffer.from(database + name)
+    .toString("latin1")
+    .replace(/\W/g, "%00").length;
+  if (length > LONGEST_NAMES_BYTES)
+    throw new WalhouseError("NAME_TOO_LONG", `The name ${name} is too long for a table in ClickHouse`);
 }
 
 export function moveSql({ kind, from, to }: NameChange): string {

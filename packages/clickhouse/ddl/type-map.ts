@@ -81,7 +81,8 @@ export function targetType(source: ValueType, override?: string): string {
   );
 }
 
-export const columnType = ({ target, nullable }: ColumnFormat): string => spell(parseTarget(target), nullable);
+export const columnType = ({ target, nullable }: Pick<ColumnFormat, "target" | "nullable">): string =>
+  spell(parseTarget(target), nullable);
 
 function holds(from: Scalar, to: Scalar): boolean {
   if (from.kind === "integer" && to.kind === "integer") {

@@ -2,6 +2,7 @@
 
 import { readDefinition } from "../../clickhouse/ddl/definition.ts";
 import { createSql } from "../../clickhouse/ddl/statements.ts";
+import { requireNameFits } from "../../clickhouse/ddl/tables.ts";
 import { requireUsableTarget } from "../../clickhouse/preflight.ts";
 import { hasCode } from "../../common/errors.ts";
 import type { FoundPredecessor, TableWork } from "../extensions.ts";
@@ -35,6 +36,7 @@ export async function findPredecessor(
 async function createTable(run: SyncRun, work: TableWork, placement: Placement): Promise<boolean> {
   const [{ target, owner, extensions }, before] = [run.services, work.table];
   if (placement.withName(work.target.currentName)) return false;
+  requireNameFits(target, placement.nameFor(before.targetName));
   const found = await findPredecessor(run, work, placement);
   if (!found) run.apply(before.oid, { kind: "predecessor-found", predecessor: undefined, orphan: false });
   const carried = extensions.features.flatMap((feature) => feature.clausesFor?.(work, found) ?? []);

@@ -15,6 +15,7 @@ import { isDueForBackfill } from "../table/blockers.ts";
 import { ownRowsOf } from "../table/hooks.ts";
 import type { Defaults } from "../table/lifecycle/follow-source.ts";
 import { defaultsToConvert } from "../table/lifecycle/follow-source.ts";
+import { shownName } from "../table/placement.ts";
 import type { Freshness, TableState } from "../table/table-state.ts";
 import { isPaused, newTableState } from "../table/table-state.ts";
 import type { SyncRun } from "./run.ts";
@@ -50,7 +51,7 @@ function firstFreshness(held: Freshness | undefined, streamTimeMs: number): Fres
 }
 
 async function followTables(run: SyncRun, oids: number[], sources: Map<number, SourceTable>): Promise<void> {
-  const holders = new Map(run.tables.map(({ target, freshness }) => [target?.currentName, freshness]));
+  const holders = new Map(run.tables.map((table) => [shownName(table), table.freshness]));
   for (const oid of oids) {
     const source = sources.get(oid);
     if (source && !run.get(oid))
@@ -68,7 +69,7 @@ async function followTables(run: SyncRun, oids: number[], sources: Map<number, S
  */
 function inheritOwnRows(run: SyncRun, sources: SourceTable[]): void {
   const stopped = run.tables.filter((table) => table.stopped && ownRowsOf(table, run.services).length > 0);
-  const holders = new Map(stopped.map((table) => [table.target?.currentName, table]));
+  const holders = new Map(stopped.map((table) => [shownName(table), table]));
   for (const source of sources) {
     const holder = run.get(source.oid) || source.clash ? undefined : holders.get(source.targetName);
     if (holder) run.applyToAll([holder], () => ({ kind: "source-replaced", oid: source.oid, source }));

@@ -44,12 +44,16 @@ export async function deleteUntilGone(
 }
 
 /** The ALTERs must have been saved: after a crash, the table's fence is looked up among them. */
-export async function runAlters(run: SyncRun, { table, target }: TableWork): Promise<void> {
+export async function runAlters(run: SyncRun, work: TableWork): Promise<void> {
+  const { table, target } = work;
   const alters = pendingOf(target, "alter");
   if (alters.length === 0) return;
-  await runFenced(run.services.target, target, alters, (column) =>
-    run.apply(table.oid, { kind: "rows-in-doubt", reason: because("values-lost", column) }),
-  );
+  await runFenced(run.services.target, target, alters, {
+    async before(upTo) {
+      for (const feature of run.services.extensions.features) await feature.beforeAlter?.(work, upTo);
+    },
+    onLoss: (column) => run.apply(table.oid, { kind: "rows-in-doubt", reason: because("values-lost", column) }),
+  });
   for (const operation of alters) run.apply(table.oid, { kind: "operation-done", operation });
 }
 
@@ -91,6 +95,28 @@ export async function runOperations(run: SyncRun): Promise<void> {
         if (!(await runOnRows(run, work, operation, placement))) return;
         run.apply(oid, { kind: "operation-done", operation });
       }
+    }),
+  );
+}
+
+/** Users may alter a table too. So each that a run uses is published once, whether or not it is owed that. */
+export async function publishTables(run: SyncRun): Promise<void> {
+  const { services, located, published } = run;
+  const due = run.tables.filter(
+    (table) =>
+      !isPaused(table) && located.has(table.oid) && (isOwed(table.target, "publish") || !published.has(table.oid)),
+  );
+  if (due.length === 0) return;
+  const publishers = await Promise.all(
+    services.extensions.features.flatMap((feature) => feature.publisherFor?.(services, due) ?? []),
+  );
+  // A late worker would show readers the tables of its own time.
+  await run.lease.confirm();
+  await concurrently(due, services.tuning.parallelTables, ({ oid }) =>
+    run.attempt(oid, async (work) => {
+      for (const publish of publishers) await publish(work);
+      published.add(oid);
+      run.apply(oid, { kind: "operation-done", operation: { kind: "publish" } });
     }),
   );
 }

@@ -1,11 +1,12 @@
 // Gives each table the name that it should have, and drops those that were replaced. table/placement.ts decides how.
 
+import { alterSql, FSYNC_SETTINGS } from "../../clickhouse/ddl/statements.ts";
 import type { ListedTable } from "../../clickhouse/ddl/tables.ts";
-import { dropTable, listTables, moveSql, sealSql } from "../../clickhouse/ddl/tables.ts";
+import { dropTable, listTables, moveSql, requireNameFits, sealSql } from "../../clickhouse/ddl/tables.ts";
 import { hasCode, scopeOf, toProblem } from "../../common/errors.ts";
 import { newId } from "../../common/ids.ts";
 import type { ExistingTable, Move, NameChange } from "../table/placement.ts";
-import { isScratch, Placement, scratchName } from "../table/placement.ts";
+import { bothNames, isScratch, Placement, scratchName } from "../table/placement.ts";
 import type { TableState } from "../table/table-state.ts";
 import { isPaused } from "../table/table-state.ts";
 import type { TargetTable } from "../table/target-table.ts";
@@ -29,7 +30,8 @@ export function watchForLateMoves(run: SyncRun): void {
     mayMove(table) &&
     table.health.kind === "ok" &&
     (table.target?.filled || !isScratch(table.target?.currentName ?? ""));
-  if (run.tables.some(isDue)) watchNames(run);
+  if (run.tables.some((table) => isDue(table) || (isOwed(table.target, "publish") && !isPaused(table))))
+    watchNames(run);
 }
 
 /** A listing is acted on only if the lease was still ours after it: a late worker would misread a newer worker's tables. */
@@ -46,16 +48,20 @@ const placementOf = (run: SyncRun, existing: ExistingTable[]): Placement =>
 /** What is in ClickHouse now. If one of `successors` finds another table under its name, all are loaded to tell whose. */
 export async function survey(run: SyncRun, successors: TableState[]): Promise<Placement> {
   const existing = await listExisting(run);
-  const uuids = new Map(existing.map(({ name, uuid }) => [name, uuid]));
+  const uuids = new Map(existing.flatMap(({ name, uuid, isView }) => (isView ? [] : [[name, uuid]])));
   const isKnown = ({ targetName, target }: TableState): boolean =>
-    [undefined, target?.uuid, target?.predecessor?.uuid].includes(uuids.get(targetName));
+    bothNames(targetName).every((name) =>
+      [undefined, target?.uuid, target?.predecessor?.uuid].includes(uuids.get(name)),
+    );
   if (!successors.every(isKnown)) await run.loadAll();
   return placementOf(run, existing);
 }
 
 /** A table that was restored from a backup is not walhouse's to replace, until someone asks for the refresh that does so. */
 export async function adoptRestored(run: SyncRun, asked: TableState[]): Promise<void> {
-  const layouts = new Map(asked.map(({ targetName, target }) => [targetName, target?.layout]));
+  const layouts = new Map(
+    asked.flatMap(({ targetName, target }) => bothNames(targetName).map((name) => [name, target?.layout])),
+  );
   for (const table of await listExisting(run)) {
     const layout = table.restored && layouts.get(table.name);
     if (layout) await run.services.target.command(sealSql(table, layout, run.services.owner));
@@ -75,13 +81,28 @@ async function sealTables(run: SyncRun, existing: ExistingTable[]): Promise<void
   }
 }
 
+/** A table that an earlier release made lacks the settings. One for which the user has chosen is left alone. */
+async function makeDurable(run: SyncRun): Promise<void> {
+  for (const { oid, target } of created(run))
+    if (run.listed.get(target?.uuid ?? "")?.lacksFsync)
+      await run.attempt(oid, (work) =>
+        run.services.target.command(alterSql(work.target.currentName, [`MODIFY SETTING ${FSYNC_SETTINGS.join(", ")}`])),
+      );
+}
+
 const nextMove = (run: SyncRun, placement: Placement, table: TableState): Move =>
   placement.nextMove(table, run.checkpoint.watchUntilMs !== undefined, newId());
 
 /** A move that timed out may have been made, and an EXCHANGE undoes itself. So none is repeated without a look. */
-async function makeMove(run: SyncRun, placement: Placement, oid: number, move: NameChange): Promise<Placement> {
+async function makeMove(run: SyncRun, placement: Placement, table: TableState, move: NameChange): Promise<Placement> {
+  const { services } = run;
   try {
-    await run.services.target.command(moveSql(move));
+    requireNameFits(services.target, move.to);
+    const holder = placement.withName(move.to);
+    if (holder)
+      for (const feature of services.extensions.features)
+        await feature.beforeExchange?.(services, move, table, holder.uuid);
+    await services.target.command(moveSql(move));
     placement.record(move);
     return placement;
   } catch (error) {
@@ -90,7 +111,7 @@ async function makeMove(run: SyncRun, placement: Placement, oid: number, move: N
     if (problem.code === "CLICKHOUSE_BUSY") watchNames(run);
     const now = await listExisting(run);
     if (now.some(({ name, uuid }) => name === move.from && uuid === placement.withName(name)?.uuid))
-      run.apply(oid, { kind: "failed", problem });
+      run.apply(table.oid, { kind: "failed", problem });
     return placementOf(run, now);
   }
 }
@@ -103,7 +124,7 @@ async function moveAll(run: SyncRun, existing: ExistingTable[]): Promise<Placeme
     for (const table of created(run)) {
       const move = nextMove(run, placement, table);
       if (move.kind === "stay" || move.kind === "refuse" || isPaused(table)) continue;
-      placement = await makeMove(run, placement, table.oid, move);
+      placement = await makeMove(run, placement, table, move);
       moved = true;
     }
   }
@@ -140,6 +161,7 @@ async function place(run: SyncRun): Promise<"again" | undefined> {
     run.located.add(table.oid);
   }
   await sealTables(run, existing);
+  await makeDurable(run);
   const { leftovers } = placementOf(run, placement.existing);
   if (leftovers.length === 0) return undefined;
   // A table is dropped only once the saved state has no more use for it.

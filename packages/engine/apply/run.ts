@@ -59,8 +59,9 @@ export class SyncRun implements Invocation {
   /** What the next save will write, beside the workload. */
   readonly checkpoint: Omit<SyncCheckpoint, keyof Workload>;
   followed: FollowedCatalog;
-  /** The tables that were found under their names in this run, and those whose last write was looked up. */
+  /** The tables that were found under their names in this run, that were published, and whose last write was looked up. */
   readonly located = new Set<number>();
+  readonly published = new Set<number>();
   readonly checked = new Set<number>();
   /** By UUID, what ClickHouse had when its tables were last listed. */
   listed = new Map<string, ListedTable>();

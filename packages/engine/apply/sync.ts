@@ -15,7 +15,7 @@ import type { Batch } from "./batches.ts";
 import { queuedBatches } from "./batches.ts";
 import { createTables } from "./create-tables.ts";
 import { followCatalog } from "./follow-catalog.ts";
-import { runOperations } from "./operations.ts";
+import { publishTables, runOperations } from "./operations.ts";
 import { adoptRestored, placeTables, swapInFilledTables, watchForLateMoves } from "./place-tables.ts";
 import { SyncRun } from "./run.ts";
 import { applyParked, checkLastWrites, writeBatch } from "./write.ts";
@@ -63,6 +63,7 @@ const STAGES: Stage[] = [
   (run, { changes, checksAll = false }) => placeTables(run, checksAll || changes.size > 0),
   runOperations,
   swapInFilledTables,
+  publishTables,
   tellAll({ kind: "stream-reached" }),
   applyParked,
   tellAll({ kind: "work-done" }),

@@ -60,7 +60,7 @@ export const sourceNameOf = ({ name, dropped }: LayoutColumn): string =>
  * The columns of `current` that Postgres has dropped and that are not withheld, out of the way of any column that has
  * taken their name.
  */
-export function droppedColumns(
+export function columnsLeftBehind(
   current: Layout,
   wanted: Layout,
   table: SourceTable,
@@ -139,7 +139,7 @@ export function planAlter(
   const remaining = new Map(current.columns.map((column) => [column.attnum, column]));
   const [removals, updates, renames] = [[] as Alteration[], [] as Alteration[], new Map<string, string>()];
 
-  for (const now of [...wanted.columns, ...droppedColumns(current, wanted, table, policy)].sort(
+  for (const now of [...wanted.columns, ...columnsLeftBehind(current, wanted, table, policy)].sort(
     (a, b) => a.attnum - b.attnum,
   )) {
     const was = remaining.get(now.attnum);

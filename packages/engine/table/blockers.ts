@@ -6,6 +6,7 @@ import { describeTransaction } from "../stream/transactions.ts";
 import type { ProgressById, RetryState } from "./backfill.ts";
 import type { Blocker, StateName, StepContext, TableContext } from "./hooks.ts";
 import { hooksFor, modeOf, STATE_NAMES } from "./hooks.ts";
+import { shownName } from "./placement.ts";
 import type { Freshness, TableState } from "./table-state.ts";
 import { backfillsIn, backfillsUnderWay, changeTargetOf, staleSinceMs, wantedBackfillOf } from "./table-state.ts";
 import type { Operation, TargetTable } from "./target-table.ts";
@@ -58,7 +59,7 @@ function backfillBlockers(table: TableState, progress?: ProgressById): Blocker[]
   return [...failures, { state: "copying", waitsFor, busy: failing.length < backfills.length }];
 }
 
-function operationBlocker(table: TableState, { currentName, filled }: TargetTable, operation: Operation): Blocker {
+function operationBlocker(table: TableState, { filled }: TargetTable, operation: Operation): Blocker {
   const work = (waitsFor: string): Blocker => ({ state: "catching-up", waitsFor, busy: true });
   switch (operation.kind) {
     case "create":
@@ -67,11 +68,13 @@ function operationBlocker(table: TableState, { currentName, filled }: TargetTabl
       // One that is not full may have to wait for its name, and filling it is the work of others.
       if (filled && !operation.blocked && !table.stopped && changeTargetOf(table))
         return work("its name in ClickHouse");
-      const until = `until then it is named ${currentName} in ClickHouse, not ${table.targetName}`;
+      const until = `until then it is named ${shownName(table)} in ClickHouse, not ${table.targetName}`;
       return { state: "waiting", waitsFor: `another table to be ready; ${until}` };
     }
     case "alter":
       return work("an ALTER in ClickHouse");
+    case "publish":
+      return work("its view in ClickHouse");
     case "take-over":
       return work("what only its earlier table holds to be carried over");
     case "task":

@@ -67,6 +67,8 @@ export interface TableHooks {
   refreshAsked?(draft: Draft): void;
   /** Why a wanted backfill must wait for someone to ask for it, whatever the settings say. */
   holdsBackfill?(table: TableState): string | undefined;
+  /** Whether a backfill of all rows would overwrite what only ClickHouse holds, and so must go into a new table. */
+  needsNewTable?(table: TableState): boolean;
   /** Whether a new ClickHouse table needs the changes from before its backfill. */
   needsEarlierChanges?(draft: Draft): boolean;
   backfillQueued?(draft: Draft, backfill: Backfill): void;

@@ -24,9 +24,29 @@ const SCRATCH_PREFIX = "_walhouse_";
 export const scratchName = (id: string): string => SCRATCH_PREFIX + id;
 export const isScratch = (name: string): boolean => name.startsWith(SCRATCH_PREFIX);
 
+const STORED_SUFFIX = "__versions";
+
+/**
+ * Readers use a table's plain name, which is a view. Its rows are stored under this name beside it. But grants go by
+ * name, so where an earlier release has stored rows under the plain name, they stay there until `walhouse upgrade`.
+ */
+export const storedName = (plainName: string): string => plainName + STORED_SUFFIX;
+
+export const bothNames = (plainName: string): string[] => [plainName, storedName(plainName)];
+
+/** The plain name under which readers find a table now. While it waits for its own, that is another. */
+export const shownName = ({ target, targetName }: TableState): string | undefined =>
+  target?.currentName !== targetName && target?.currentName.endsWith(STORED_SUFFIX)
+    ? target.currentName.slice(0, -STORED_SUFFIX.length)
+    : target?.currentName;
+
+/** The name that its rows are stored under, or will be. */
+export const storedNameOf = ({ target, targetName }: TableState): string =>
+  target?.currentName === targetName ? targetName : storedName(targetName);
+
 /** The names that a table has, or may have got since walhouse last looked. */
 const namesOf = (target: TargetTable | undefined): string[] =>
-  target ? [target.currentName, ...pendingOf(target, "rename").flatMap(({ names }) => names)] : [];
+  target ? [target.currentName, ...pendingOf(target, "rename").flatMap(({ names }) => names.flatMap(bothNames))] : [];
 
 export const foreignTable = (name: string): Problem => ({
   code: "TARGET_FOREIGN",
@@ -42,7 +62,7 @@ export class Placement {
   readonly #byUuid = new Map<string, ExistingTable>();
   /** Every name that walhouse has given or is about to give. */
   readonly #ownNames = new Set<string>();
-  /** Names that a table will take once it is full. */
+  /** Names that a table has or will take. Their readers keep the table that they have until then. */
   readonly #awaited: Set<string>;
   /** By UUID, the tables that are not stopped. */
   readonly #owners = new Map<string, TableState>();
@@ -51,7 +71,7 @@ export class Placement {
 
   /** `reserved` are the names of tables that are selected but left out. */
   constructor(states: TableState[], existing: ExistingTable[], reserved: string[]) {
-    this.#awaited = new Set(reserved);
+    this.#awaited = new Set(reserved.flatMap(bothNames));
     for (const table of existing) this.#add(table);
     for (const state of states) {
       const { target } = state;
@@ -61,7 +81,7 @@ export class Placement {
       if (state.stopped) continue;
       if (target.predecessor && !target.filled) this.#needed.add(target.predecessor.uuid);
       if (target.uuid) this.#owners.set(target.uuid, state);
-      if (!target.filled) this.#awaited.add(state.targetName);
+      for (const name of bothNames(state.targetName)) this.#awaited.add(name);
     }
     for (const state of states) this.#vouchFor(state);
   }
@@ -71,7 +91,7 @@ export class Placement {
    * taken for someone's own doing, and left alone. `spareId` names a scratch table, should one be needed.
    */
   nextMove(state: TableState, expected: boolean, spareId: string): Move {
-    const [target, to, stopped] = [state.target, state.targetName, state.stopped];
+    const [target, to, stopped] = [state.target, this.nameFor(state.targetName), state.stopped];
     const from = this.#byUuid.get(target?.uuid ?? "")?.name;
     if (
       from === undefined ||
@@ -89,9 +109,11 @@ export class Placement {
     if (from === to || (stopped && !isScratch(from))) return stay;
 
     const holder = this.#byName.get(to);
-    // Readers of the old name keep this table until its successor is full. With no key, a table may hold
-    // duplicates until it is full itself.
-    const waits = this.#awaited.has(from) || (target?.filled === false && !hasKey(target.layout));
+    // The table that awaits this one's name will exchange the two, so that the name is never vacant. With no key, a
+    // table may hold duplicates until it is full.
+    const waits =
+      (this.#awaited.has(from) && !bothNames(state.targetName).includes(from)) ||
+      (target?.filled === false && !hasKey(target.layout));
     if (!holder) return waits ? stay : { kind: "rename", from, to };
     if (!holder.ours) return { kind: "refuse", problem: foreignTable(to) };
     const owner = this.#owners.get(holder.uuid);
@@ -100,6 +122,11 @@ export class Placement {
     return owner || isScratch(from)
       ? { kind: "exchange", from, to }
       : { kind: "rename", from, to: scratchName(spareId) };
+  }
+
+  /** Where the rows that readers find under a plain name belong. */
+  nameFor(plainName: string): string {
+    return this.#byName.get(plainName)?.ours && !this.#isStoredName(plainName) ? plainName : storedName(plainName);
   }
 
   /** Takes note of a change that was made. */
@@ -122,9 +149,9 @@ export class Placement {
     return this.#byUuid.get(uuid);
   }
 
-  /** The table that holds a name, if this pipe made it and nothing is replicated into it. */
-  idleHolder(name: string): ExistingTable | undefined {
-    const holder = this.#byName.get(name);
+  /** The table that holds the rows of a plain name, if this pipe made it and nothing is replicated into it. */
+  idleHolder(plainName: string): ExistingTable | undefined {
+    const holder = this.#byName.get(this.nameFor(plainName));
     return holder?.ours && !this.#owners.has(holder.uuid) ? holder : undefined;
   }
 
@@ -141,12 +168,17 @@ export class Placement {
     const table = this.#byUuid.get(target?.uuid ?? "");
     if (table && this.#isWhereLeft(state, table.name)) this.#add({ ...table, ours: true });
     const replaced = this.#byUuid.get(target?.predecessor?.uuid ?? "");
-    if (replaced?.name === state.targetName) this.#add({ ...replaced, ours: true });
+    if (replaced && bothNames(state.targetName).includes(replaced.name)) this.#add({ ...replaced, ours: true });
   }
 
   /** Tables that trade names pass through each other's. A stopped one takes no part in that. */
   #isWhereLeft(state: TableState, name: string): boolean {
-    return state.stopped ? namesOf(state.target).includes(name) : this.#ownNames.has(name);
+    return state.stopped ? namesOf(state.target).flatMap(bothNames).includes(name) : this.#ownNames.has(name);
+  }
+
+  /** A Postgres table may be named like the stored table of another. That one is no table of an earlier release. */
+  #isStoredName(name: string): boolean {
+    return name.endsWith(STORED_SUFFIX) && this.#owners.get(this.#byName.get(name)?.uuid ?? "")?.targetName !== name;
   }
 
   #add(table: ExistingTable): void {

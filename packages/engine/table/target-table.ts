@@ -28,6 +28,8 @@ const operation = z.discriminatedUnion("kind", [
     report,
   }),
   z.extend(fencedAlter, { kind: z.literal("alter"), report }),
+  /** Lets the features show readers the table as it is now: with other columns, under another name, or full at last. */
+  z.object({ kind: z.literal("publish") }),
   /** Lets the features bring over what only the table before it holds. */
   z.object({ kind: z.literal("take-over") }),
   /** Work that a mode or a feature defines. */
@@ -75,10 +77,10 @@ export type TargetTable = z.infer<typeof targetTable>;
 export const lastWrite = z.object({ fence: z.string(), key: strings, after: storedPosition });
 export type LastWrite = z.infer<typeof lastWrite>;
 
-const ORDER: Operation["kind"][] = ["create", "rename", "alter", "take-over", "task", "sweep"];
+const ORDER: Operation["kind"][] = ["create", "rename", "alter", "publish", "take-over", "task", "sweep"];
 
 /** These come after the others, and a table is not full before they are done. */
-export const changesRows = ({ kind }: Operation): boolean => ORDER.indexOf(kind) > ORDER.indexOf("alter");
+export const changesRows = ({ kind }: Operation): boolean => ORDER.indexOf(kind) > ORDER.indexOf("publish");
 
 /** The list has at most one operation of each id. */
 export const idOfOperation = (each: Operation): string =>
@@ -116,6 +118,10 @@ export const withAlter = (
 export function withFencedOperation(target: TargetTable, added: Operation, fence: string): TargetTable {
   return withOperation(withAlter(target, fence), added);
 }
+
+/** Readers are shown no table that lacks rows. */
+export const withPublish = (target: TargetTable): TargetTable =>
+  target.filled ? withOperation(target, { kind: "publish" }) : target;
 
 /** `name` is one more that it may come to have. */
 export function withRename(target: TargetTable, name?: string, changes: string[] = []): TargetTable {

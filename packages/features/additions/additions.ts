@@ -6,6 +6,7 @@ import type { ColumnDefinition, TableDefinition } from "../../clickhouse/ddl/def
 import { settingsWithoutHold } from "../../clickhouse/ddl/merge-hold.ts";
 import { namesIn, renameColumns } from "../../clickhouse/ddl/sql-text.ts";
 import type { Clause } from "../../clickhouse/ddl/statements.ts";
+import { FSYNC_SETTINGS } from "../../clickhouse/ddl/statements.ts";
 import { quoteName } from "../../clickhouse/quote.ts";
 import type { Target } from "../../clickhouse/target.ts";
 import { whyCreateRefused } from "../../clickhouse/trial.ts";
@@ -20,7 +21,12 @@ import { deleteExposedRows, expirySql } from "./expiry.ts";
 
 const OUR_ELEMENT = /^(CONSTRAINT|INDEX) walhouse_/;
 const OUR_MARK = /^(COMMENT )?'walhouse format \d+, pipe [^']+'$/;
-const STANDARD_SETTINGS = ["index_granularity = 8192", "allow_nullable_key = 1", "share_nested_offsets = 0"];
+const STANDARD_SETTINGS = [
+  "index_granularity = 8192",
+  "allow_nullable_key = 1",
+  "share_nested_offsets = 0",
+  ...FSYNC_SETTINGS,
+];
 
 /** In an order in which each needs only those before it. */
 export function additionsOf(table: TableDefinition, { layout, sameSource }: Predecessor): Clause[] {

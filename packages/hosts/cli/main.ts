@@ -4,7 +4,7 @@ import { explain, toProblem, WalhouseError } from "../../common/errors.ts";
 import { growHeapFreely } from "../../common/heap.ts";
 import type { Pipe, PipeOptions } from "../process/pipe.ts";
 import { plan } from "./commands/plan.ts";
-import { pause, refresh, resume, run, sync, tearDown } from "./commands/run.ts";
+import { pause, refresh, resume, run, sync, tearDown, upgrade } from "./commands/run.ts";
 import { check, init, setup } from "./commands/setup.ts";
 import { status } from "./commands/status.ts";
 import { verify } from "./commands/verify.ts";
@@ -56,6 +56,9 @@ command("plan [files...]", "say what migrations would do to the pipe; with no fi
   .addOption(new Option("--fail-on <effect>", "also fail if existing rows would be copied").choices(["copy"]))
   .action(withPipe(plan));
 command("refresh <tables...>", "ask for a new copy").action(withPipe(refresh));
+command("upgrade", "put the tables of an earlier release behind views")
+  .option("--yes", "do not ask first")
+  .action(withPipe(upgrade));
 command("pause", "stop writing to ClickHouse; changes wait on the queue").action(withPipe(pause));
 command("resume", "write to ClickHouse again").action(withPipe(resume));
 command("teardown", "drop the slot, the publication and the state; keep the ClickHouse data")

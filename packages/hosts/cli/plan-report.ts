@@ -48,10 +48,12 @@ function summary(tables: TablePlan[]): Line {
 }
 
 /** What must be said last, where a reader looks for the verdict. */
-function reservations({ refusedWrites, complete }: Plan): Line[] {
+function reservations({ refusedWrites, brokenViews, complete }: Plan): Line[] {
   const refused = refusedWrites.map(({ table }) => table).join(", ");
   const lines: Line[] = [];
   if (!complete) lines.push(["This plan cannot tell all that the migration does. The warnings say why.", "yellow"]);
+  for (const { view, table, reason } of brokenViews)
+    lines.push([`This plan fails: view ${view}, which reads ${table}, would break. ${reason}`, "red"]);
   if (refused) lines.push([`This plan fails: Postgres would refuse the application's writes to ${refused}.`, "red"]);
   return lines;
 }

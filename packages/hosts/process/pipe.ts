@@ -2,6 +2,7 @@ import type { Problem } from "../../common/errors.ts";
 import { toProblem, WalhouseError } from "../../common/errors.ts";
 import { problemFinding } from "../../common/finding.ts";
 import type { Telemetry } from "../../common/metrics.ts";
+import type { UpgradeReport } from "../../features/views/upgrade.ts";
 import { loadSettings } from "../../settings/file.ts";
 import { parseSettings, type Settings, type SettingsInput } from "../../settings/schema.ts";
 import { embeddedStores } from "../../state/embedded/embedded-stores.ts";
@@ -18,6 +19,8 @@ import { readStatus, type Status } from "../../tools/status/status.ts";
 import type { SyncOptions, SyncReport } from "../../tools/sync.ts";
 import { syncNow } from "../../tools/sync.ts";
 import { type TeardownReport, teardown } from "../../tools/teardown.ts";
+import type { UpgradeOptions } from "../../tools/upgrade.ts";
+import { upgrade } from "../../tools/upgrade.ts";
 import { type TableVerdict, type VerifyOptions, verify } from "../../tools/verify/command.ts";
 import type { Intent } from "./binding.ts";
 import { Host } from "./host.ts";
@@ -97,6 +100,10 @@ export class Pipe {
 
   refresh(tables: string[]): Promise<RefreshNotice[]> {
     return this.#command("read", ({ services }) => refresh(services, tables));
+  }
+
+  upgrade(options: UpgradeOptions = {}): Promise<UpgradeReport> {
+    return this.#command("run", (host) => upgrade(host, options));
   }
 
   pause(): Promise<void> {

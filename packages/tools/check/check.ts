@@ -10,7 +10,7 @@ import { observe } from "../../engine/catalog/observe.ts";
 import type { Services } from "../../engine/services.ts";
 import { ORIGIN } from "../../engine/stream/position.ts";
 import type { Layout } from "../../engine/table/layout.ts";
-import { foreignTable, Placement } from "../../engine/table/placement.ts";
+import { foreignTable, Placement, storedName } from "../../engine/table/placement.ts";
 import { wantedLayout } from "../../engine/table/wanted-layout.ts";
 import { leftOutOf, withRenamed } from "../../postgres/catalog/membership.ts";
 import { readCatalog } from "../../postgres/catalog/read-catalog.ts";
@@ -118,8 +118,8 @@ async function existingTableFindings(services: Services, planned: Planned[]): Pr
   const own = existing.flatMap(({ name, ours }) => (ours ? [name] : []));
   return [
     ...planned
-      .filter(({ table }) => foreign.has(table.targetName))
-      .map(({ table }) => tableProblem(foreignTable(table.targetName))),
+      .filter(({ table }) => foreign.has(storedName(table.targetName)))
+      .map(({ table }) => tableProblem(foreignTable(storedName(table.targetName)))),
     ...(await rowPolicyFindings(services.target, own)),
   ];
 }

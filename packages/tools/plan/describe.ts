@@ -4,6 +4,7 @@ import { moveSql } from "../../clickhouse/ddl/tables.ts";
 import type { Reason, ReasonKind } from "../../engine/catalog/reasons.ts";
 import { because, describeReasons } from "../../engine/catalog/reasons.ts";
 import { liveColumns } from "../../engine/table/layout.ts";
+import { storedName, storedNameOf } from "../../engine/table/placement.ts";
 import type { TableState } from "../../engine/table/table-state.ts";
 import { wholeBackfillOf } from "../../engine/table/table-state.ts";
 import { retentionState, rowsAtRisk } from "../../features/retention/ranges.ts";
@@ -132,7 +133,9 @@ export function describe(prediction: Prediction, settings: Settings): TablePlan 
   if ((!problem && !copy && changes.length === 0) || wasPaused) return undefined;
 
   const isRenamed = before && before.targetName !== after.targetName && !after.target?.predecessor;
-  const rename = isRenamed ? [moveSql({ kind: "rename", from: before.targetName, to: after.targetName })] : [];
+  const rename = isRenamed
+    ? [moveSql({ kind: "rename", from: storedNameOf(before), to: storedName(after.targetName) })]
+    : [];
   const copiesAll = copy?.isWhole ?? false;
   const mustBeAsked = before && copiesAll && settings.refresh === "manual" && !copy?.routine;
   const common = {

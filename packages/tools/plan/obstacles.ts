@@ -2,6 +2,8 @@
 
 import { readDefinition, type TableDefinition } from "../../clickhouse/ddl/definition.ts";
 import type { Clause } from "../../clickhouse/ddl/statements.ts";
+import { requireNameFits } from "../../clickhouse/ddl/tables.ts";
+import { columnType } from "../../clickhouse/ddl/type-map.ts";
 import { liveRowsIn } from "../../clickhouse/rows/conditions.ts";
 import type { Target } from "../../clickhouse/target.ts";
 import { tryLayouts, whyAltersRefused } from "../../clickhouse/trial.ts";
@@ -9,13 +11,17 @@ import { WalhouseError } from "../../common/errors.ts";
 import { hasKey } from "../../engine/catalog/catalog.ts";
 import type { Layout } from "../../engine/table/layout.ts";
 import { metadataColumns, renamesBetween } from "../../engine/table/layout.ts";
-import { type ExistingTable, foreignTable } from "../../engine/table/placement.ts";
+import type { Placement } from "../../engine/table/placement.ts";
+import { foreignTable } from "../../engine/table/placement.ts";
 import type { TableState } from "../../engine/table/table-state.ts";
 import type { TargetTable } from "../../engine/table/target-table.ts";
 import { isOwed, pendingOf } from "../../engine/table/target-table.ts";
 import { adapt, additionsOf, describeAddition, requireAdditionsFit } from "../../features/additions/additions.ts";
 import { planCarry, requireDistinctKeys } from "../../features/retention/carry.ts";
 import { retentionState } from "../../features/retention/ranges.ts";
+import type { BrokenView } from "../../features/views/dependents.ts";
+import { viewsBrokenBy } from "../../features/views/dependents.ts";
+import { listWithColumns } from "../../features/views/views.ts";
 import type { Prediction } from "./predict.ts";
 import { requireUnread, viewsOn } from "./views.ts";
 
@@ -62,8 +68,8 @@ async function requireRetainedFit(
 }
 
 /** A table that is replicated already keeps its own additions when it takes the name of one that has stopped. */
-async function additionsLost(target: Target, displaced: TableState, kept: Clause[]): Promise<string[]> {
-  const [layout, definition] = [displaced.target?.layout, await readDefinition(target, displaced.targetName)];
+async function additionsLost(target: Target, displaced: TableState, name: string, kept: Clause[]): Promise<string[]> {
+  const [layout, definition] = [displaced.target?.layout, await readDefinition(target, name)];
   if (!layout || !definition) return [];
   return additionsOf(definition, { uuid: definition.uuid, layout, sameSource: "known" })
     .filter(({ sql }) => !kept.some((addition) => addition.sql === sql))
@@ -72,23 +78,29 @@ async function additionsLost(target: Target, displaced: TableState, kept: Clause
 
 /**
  * Throws what would pause the table. Otherwise it returns what is at stake among the additions and the views, in words.
- * `existing` is all that ClickHouse has, by name. `stopping` are the tables that the migration drops or leaves out.
+ *  `stopping` are the tables that the migration drops or leaves out.
  */
 export async function tryInClickHouse(
   target: Target,
-  existing: Map<string, ExistingTable>,
+  placement: Placement,
   stopping: TableState[],
   { before, after, altered }: Prediction,
 ): Promise<string[]> {
   const [old, table] = [before?.target, after?.target];
   if (!after || !table) return [];
-  const holder = existing.get(after.targetName);
-  if (holder && !holder.ours) {
-    const { code, message } = foreignTable(holder.name);
+  const wanted = placement.nameFor(after.targetName);
+  requireNameFits(target, wanted);
+  const holder = placement.withName(wanted);
+  // The view of its plain name goes with its stored table.
+  const foreign = holder ? !holder.ours && holder : placement.withName(after.targetName);
+  if (foreign) {
+    const { code, message } = foreignTable(foreign.name);
     throw new WalhouseError(code, message);
   }
   // With no state, the table is found by its name.
-  const name = old?.uuid ? old.currentName : (existing.get(before?.targetName ?? "") ?? holder)?.name;
+  const name = old?.uuid
+    ? old.currentName
+    : (placement.withName(placement.nameFor(before?.targetName ?? "")) ?? holder)?.name;
   const definition = name ? await readDefinition(target, name) : undefined;
   const sameSource = old ? (old.uuid ? "known" : "presumed") : "no";
   const predecessor = { uuid: "", layout: (old ?? table).layout, sameSource } as const;
@@ -97,11 +109,11 @@ export async function tryInClickHouse(
     await requireAltersFit(target, { ...old, currentName: definition.name }, altered, additions);
   const isHolder = table.filled && holder?.name === name;
   if (holder && !isHolder) await requireViewsFit(target, holder.name, table, additions);
-  const orphaned = definition && definition.name !== after.targetName ? await viewsOn(target, definition.name) : [];
-  const displaced = stopping.find(({ targetName }) => targetName === after.targetName && targetName !== name);
+  const orphaned = definition && definition.name !== wanted ? await viewsOn(target, definition.name) : [];
+  const displaced = stopping.find(({ targetName }) => targetName === after.targetName && wanted !== name);
   const notes = [
     ...orphaned.map((view) => `materialized view ${view.name} reads it by its old name, and must be created again`),
-    ...(displaced ? await additionsLost(target, displaced, additions) : []),
+    ...(displaced ? await additionsLost(target, displaced, wanted, additions) : []),
   ];
   if (table.filled) return notes;
 
@@ -112,4 +124,37 @@ export async function tryInClickHouse(
   await requireAdditionsFit(target, table, adapted, definition.name);
   if (old) await requireRetainedFit(target, definition, old.layout, after);
   return [...notes, ...adapted.map((addition) => `${describeAddition(addition)} is carried over to the new table`)];
+}
+
+/** Users' views go by names. So each name is tried with the columns of the table that will have it, if one will. */
+export async function findBrokenViews(
+  target: Target,
+  placement: Placement,
+  predictions: Prediction[],
+): Promise<BrokenView[]> {
+  const successors = new Map(
+    predictions.flatMap(({ after }) => (after?.target ? [[after.targetName, after.target.layout]] : [])),
+  );
+  const names = new Set([
+    ...successors.keys(),
+    ...predictions.flatMap(({ before, after }) => (before && after ? before.targetName : [])),
+  ]);
+  const existing = await listWithColumns(
+    target,
+    [...names].map((name) => placement.nameFor(name)),
+  );
+  const broken: BrokenView[] = [];
+  for (const name of names) {
+    const [now, layout] = [existing.get(placement.nameFor(name))?.columns, successors.get(name)];
+    if (!now) continue;
+    const old = predictions.find(({ before }) => before?.targetName === name)?.before?.target?.layout;
+    const replicated = new Set([...(old?.columns ?? []), ...(layout?.columns ?? [])].map((column) => column.name));
+    const others = now.filter((column) => !replicated.has(column.name));
+    const planned = layout && [
+      ...layout.columns.map((column) => ({ name: column.name, type: columnType(column) })),
+      ...others,
+    ];
+    broken.push(...(await viewsBrokenBy(target, name, now, planned)));
+  }
+  return broken;
 }

@@ -7,12 +7,13 @@ import type { Target } from "../../clickhouse/target.ts";
 import { explain, type Problem, remedyOf, scopeOf, toProblem, WalhouseError } from "../../common/errors.ts";
 import { hasKey } from "../../engine/catalog/catalog.ts";
 import { Placement } from "../../engine/table/placement.ts";
+import type { BrokenView } from "../../features/views/dependents.ts";
 import { tooLargeForSnapshot } from "../../modes/reload/snapshot-copy.ts";
 import { tableStatistics } from "../../postgres/scan/tables.ts";
 import { qualified } from "../../settings/table-names.ts";
 import { copyOf, describe } from "./describe.ts";
 import type { Migration } from "./migration-files.ts";
-import { tryInClickHouse } from "./obstacles.ts";
+import { findBrokenViews, tryInClickHouse } from "./obstacles.ts";
 import { type Prediction, predict, type Rehearsal, type Saved } from "./predict.ts";
 import { type RehearsalInput, type Rehearsed, rehearse } from "./rehearse.ts";
 import type { Plan, TablePlan } from "./report.ts";
@@ -39,23 +40,23 @@ const paused = (table: TablePlan, problem: Problem): TablePlan => ({
   saferWay: problem.code === "CLICKHOUSE_REJECTED" ? UNBLOCK : remedyOf(problem.code),
 });
 
-/** Without ClickHouse, the rest of the plan still holds, and a warning says what it lacks. */
+/** Without ClickHouse, the rest of the plan still holds, and a warning says what it lacks. Returns the views that would break. */
 async function withObstacles(
   { openTarget, owner, saved, signal }: PlanInput,
   planned: Planned[],
   warnings: string[],
-): Promise<void> {
+): Promise<BrokenView[]> {
   const toTry = planned.filter(({ table }) => table.effect === "alter" || table.effect === "copy");
-  if (toTry.length === 0) return;
+  if (toTry.length === 0) return [];
   try {
     const target = openTarget();
     // With no state, the stage is not known.
     const listed = await listTables(target, owner, saved.tables.length === 0);
-    const existing = new Map(new Placement(saved.tables, listed, []).existing.map((table) => [table.name, table]));
+    const placement = new Placement(saved.tables, listed, []);
     const stopping = planned.flatMap(({ prediction: { before, gone } }) => (gone && before) || []);
     for (const each of toTry) {
       signal?.throwIfAborted();
-      each.table = await tryInClickHouse(target, existing, stopping, each.prediction).then(
+      each.table = await tryInClickHouse(target, placement, stopping, each.prediction).then(
         (carried) => ({ ...each.table, atStake: [...each.table.atStake, ...carried] }),
         (error: unknown) => {
           if (!(error instanceof WalhouseError) || scopeOf(error.code) !== "table" || error.code === "CLICKHOUSE_BUSY")
@@ -64,9 +65,15 @@ async function withObstacles(
         },
       );
     }
+    return await findBrokenViews(
+      target,
+      placement,
+      planned.map(({ prediction }) => prediction),
+    );
   } catch (error) {
     if (!(error instanceof WalhouseError)) throw error;
     warnings.push(`Views, projections and other tables in ClickHouse were not checked: ${explain(error)}`);
+    return [];
   }
 }
 
@@ -109,7 +116,7 @@ function sourcePartitionsOf(
 export async function planMigrations(input: PlanInput, migrations: Migration[]): Promise<Plan> {
   const { settings, source, saved, owner, snapshotBytes, signal } = input;
   const { rehearsal, inSource, outcome } = await rehearse(input, migrations).finally(() => signal?.throwIfAborted());
-  if (!rehearsal) return { ...outcome, tables: [] };
+  if (!rehearsal) return { ...outcome, brokenViews: [], tables: [] };
 
   const planned: Planned[] = [];
   for (const prediction of predict(saved, rehearsal, input, clickhouseDialect(owner))) {
@@ -126,7 +133,7 @@ export async function planMigrations(input: PlanInput, migrations: Migration[]):
       described.problem ?? (tooLarge && toProblem(tooLargeForSnapshot(table.table, bytes, snapshotBytes)));
     planned.push({ prediction, table: problem ? paused(table, problem) : table });
   }
-  await withObstacles(input, planned, outcome.warnings);
+  const brokenViews = await withObstacles(input, planned, outcome.warnings);
   const tables = withoutReplaced(planned.map(({ table }) => table)).sort((a, b) => a.table.localeCompare(b.table));
-  return { ...outcome, tables };
+  return { ...outcome, brokenViews, tables };
 }

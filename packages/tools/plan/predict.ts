@@ -13,6 +13,7 @@ import { ownRowsOf } from "../../engine/table/hooks.ts";
 import { defaultsToConvert, partitionsOf } from "../../engine/table/lifecycle/follow-source.ts";
 import type { TableEvent } from "../../engine/table/lifecycle/step.ts";
 import { step } from "../../engine/table/lifecycle/step.ts";
+import { storedName, storedNameOf } from "../../engine/table/placement.ts";
 import type { TableState } from "../../engine/table/table-state.ts";
 import { newTableState } from "../../engine/table/table-state.ts";
 import type { TargetTable } from "../../engine/table/target-table.ts";
@@ -116,9 +117,11 @@ class Lifecycle {
     );
     // A backfill may have waited for those ALTERs.
     const after = done.health.kind === "ok" ? this.#read(done, source) : done;
-    const { target, targetName, log } = after;
+    const { target, log } = after;
     const created =
-      target && isOwed(target, "create") ? [this.#dialect.createSql({ ...target, currentName: targetName })] : [];
+      target && isOwed(target, "create")
+        ? [this.#dialect.createSql({ ...target, currentName: storedNameOf(after) })]
+        : [];
     return {
       entry: source,
       after,
@@ -160,7 +163,14 @@ function atRest(table: TableState, entry: SourceTable): TableState {
     ...moved,
     stopped: undefined,
     backfills: [],
-    target: { uuid, fence, layout, currentName: filled ? currentName : table.targetName, pending: [], filled: true },
+    target: {
+      uuid,
+      fence,
+      layout,
+      currentName: filled ? currentName : storedName(table.targetName),
+      pending: [],
+      filled: true,
+    },
   };
 }
 

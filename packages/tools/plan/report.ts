@@ -1,4 +1,5 @@
 import type { Problem } from "../../common/errors.ts";
+import type { BrokenView } from "../../features/views/dependents.ts";
 
 /** What a migration would do to one table. Fields may be added; none is renamed or removed. */
 export interface TablePlan {
@@ -32,6 +33,8 @@ export interface Plan {
   refusedAt: { file: string; line: number; sqlState: string; saferWay: string | null } | null;
   /** The tables on which Postgres would refuse the application's updates and deletes, from that line on or for a time. */
   refusedWrites: { table: string; reason: string; file: string; line: number }[];
+  /** The views and dictionaries in ClickHouse that work now, and would then fail. */
+  brokenViews: BrokenView[];
   /** False if the shadow cannot show what some statement does on the source. A warning says which. */
   complete: boolean;
   /** Tables that are not affected are omitted. */
@@ -40,8 +43,8 @@ export interface Plan {
   warnings: string[];
 }
 
-export function planFails({ refusal, refusedWrites, tables }: Plan, failOn?: "copy"): boolean {
+export function planFails({ refusal, refusedWrites, brokenViews, tables }: Plan, failOn?: "copy"): boolean {
   const fails = ({ effect, leftOut, bytes }: TablePlan): boolean =>
     effect === "pause" || leftOut || (failOn === "copy" && effect === "copy" && bytes > 0);
-  return refusal !== null || refusedWrites.length > 0 || tables.some(fails);
+  return refusal !== null || refusedWrites.length + brokenViews.length > 0 || tables.some(fails);
 }

@@ -9,7 +9,7 @@ import type { Shadow } from "./shadow/prepare.ts";
 import type { Watch } from "./shadow/watch.ts";
 import { readScript, type Statement } from "./statements.ts";
 
-export type Outcome = Omit<Plan, "tables">;
+export type Outcome = Omit<Plan, "tables" | "brokenViews">;
 
 const ALREADY_THERE = "42710";
 /** What RAISE EXCEPTION and ASSERT give. */

@@ -2,6 +2,8 @@ import { type Problem, remedyOf, toProblem } from "../../common/errors.ts";
 import type { Services } from "../../engine/services.ts";
 import type { OpenTransaction } from "../../engine/stream/transactions.ts";
 import { newTableState } from "../../engine/table/table-state.ts";
+import type { BrokenView } from "../../features/views/dependents.ts";
+import { brokenViews } from "../../features/views/dependents.ts";
 import type { RefusedWrite } from "../../postgres/catalog/refused-writes.ts";
 import { refusedWrites } from "../../postgres/catalog/refused-writes.ts";
 import { openTransactions } from "../../postgres/catalog/transactions.ts";
@@ -26,6 +28,8 @@ export interface Status {
   longTransaction: (OpenTransaction & { seconds: number | null }) | null;
   /** The tables on which the publication makes Postgres refuse the application's updates and deletes. */
   refusedWrites: RefusedWrite[];
+  /** Users' views and dictionaries that read a replicated table, and fail. None are listed while ClickHouse is down. */
+  brokenViews: BrokenView[];
   /** The functions whose last run failed. */
   errors: (Problem & { function: WorkerName; remedy: string; at: string })[];
   tables: TableStatus[];
@@ -80,6 +84,12 @@ export async function readStatus(services: Services): Promise<Status> {
     slotBytes,
     queueDepth,
     ...fromSource,
+    brokenViews: await Promise.try(() =>
+      brokenViews(
+        services.target,
+        tables.map(({ targetName }) => targetName),
+      ),
+    ).catch(() => []),
     errors: [...errors].map(([name, { code, message, atMs }]) => ({
       function: name,
       code,

@@ -117,7 +117,6 @@ export function tableStatus(
     notes: [
       ...(stopped ? [`its rows are kept, and it is replicated no more: ${stopped.reason}`] : []),
       ...context.extensions.features.flatMap((feature) => feature.notes?.(table) ?? []),
-      ...columns.filter((column) => column.dropped).map((column) => `column ${column.name} was dropped in Postgres`),
       ...(source && !source.absent ? sourceNotes(source, context) : []),
     ],
     history: table.log,

@@ -6,6 +6,7 @@ import type { Services } from "../../engine/services.ts";
 import { publishedOf } from "../../engine/services.ts";
 import { conditionOf } from "../../engine/table/blockers.ts";
 import { modeOf, ownRowsOf } from "../../engine/table/hooks.ts";
+import { shownName } from "../../engine/table/placement.ts";
 import type { TableState } from "../../engine/table/table-state.ts";
 import { wantedBackfillOf } from "../../engine/table/table-state.ts";
 import { rowFilterOf } from "../../postgres/replication/row-filter.ts";
@@ -35,13 +36,13 @@ export interface VerifyOptions {
 }
 
 function whyNotComparable(table: TableState, services: Services): string | undefined {
-  const [{ health, missingRows, target, targetName }, wanted] = [table, wantedBackfillOf(table)];
+  const [{ health, missingRows, targetName }, wanted] = [table, wantedBackfillOf(table)];
   if (health.kind !== "ok") return health.retry.problem.message;
   if (wanted?.stage.rebuild) return `it needs a refresh: ${describeReasons(wanted.reasons)}`;
   const { state, waitsFor } = conditionOf(table, services);
   // A table that was loaded before is compared once this load has ended.
   const isReloading = state === "copying" && modeOf(services.extensions, table).loadedAtMs?.(table) !== undefined;
-  return isReloading || target?.currentName === targetName ? missingRows : `it waits for ${waitsFor}`;
+  return isReloading || shownName(table) === targetName ? missingRows : `it waits for ${waitsFor}`;
 }
 
 async function verdictOn(host: LocalHost, each: TableState, { onProgress }: VerifyOptions): Promise<TableVerdict> {

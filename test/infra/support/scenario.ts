@@ -46,10 +46,10 @@ export async function runScenario(pipe, { front, lambda, tick, tickUntil }) {
   await tickUntil(agree("SELECT id, tier, tags[1] FROM customers ORDER BY id"));
 
   // ClickHouse refuses a row, so the table's changes are parked until it relents.
-  await pipe.clickhouse("ALTER TABLE orders ADD CONSTRAINT positive CHECK id > 0");
+  await pipe.clickhouse("ALTER TABLE orders__versions ADD CONSTRAINT positive CHECK id > 0");
   await pipe.postgres("INSERT INTO orders VALUES (-1, 'refund')");
   await tickUntil(() => gauge("PausedTables") === 1);
-  await pipe.clickhouse("ALTER TABLE orders DROP CONSTRAINT positive");
+  await pipe.clickhouse("ALTER TABLE orders__versions DROP CONSTRAINT positive");
   await tickUntil(async () => gauge("PausedTables") === 0 && (await orders()));
 
   // The slot goes, and a delete with it.

@@ -71,7 +71,9 @@ test("check, setup, sync, status and teardown, in the order a user meets them", 
 test("verify names the key that differs, and refresh mends it", async () => {
   const pipe = await newAwsPipe();
   await begin(pipe, LEDGER);
-  await pipe.clickhouse("ALTER TABLE ledger UPDATE memo = 'forged' WHERE id = 617 SETTINGS mutations_sync = 2");
+  await pipe.clickhouse(
+    "ALTER TABLE ledger__versions UPDATE memo = 'forged' WHERE id = 617 SETTINGS mutations_sync = 2",
+  );
   expect(await walhouse(pipe.env, "verify")).toMatchObject(
     fails(/public.ledger differs[^]*key \(617\) differs in memo/),
   );
@@ -95,7 +97,7 @@ test("pause holds changes on the queue until resume", async () => {
 test("sync fails naming a paused table, with no row contents", async () => {
   const pipe = await newAwsPipe();
   await begin(pipe, LEDGER);
-  await pipe.clickhouse("ALTER TABLE ledger ADD CONSTRAINT brief CHECK length(memo) < 5");
+  await pipe.clickhouse("ALTER TABLE ledger__versions ADD CONSTRAINT brief CHECK length(memo) < 5");
   await pipe.postgres("INSERT INTO ledger VALUES (0, 'confidential')");
   const result = await walhouse(pipe.env, "sync");
   expect(result).toMatchObject(fails(/public.ledger is paused.*`brief` is violated/));

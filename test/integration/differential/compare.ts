@@ -80,7 +80,7 @@ export async function assertEqual(pipe, database) {
 
     // `verify` goes by the saved state, so it counts only if that is of this very table.
     const { target, stopped, backfills } = entries.get(oid) ?? {};
-    assert.deepEqual([stopped, backfills, target?.currentName], [undefined, [], name]);
+    assert.deepEqual([stopped, backfills, target?.currentName], [undefined, [], `${name}__versions`]);
     const identify = (list) =>
       list.map((column) => `${name}.${column.bareName ?? column.name} is attnum ${column.attnum}`);
     assert.deepEqual(identify(liveColumns(target.layout)), identify(wanted));
@@ -90,9 +90,7 @@ export async function assertEqual(pipe, database) {
 
   for (const name of new Set<string>(present.map(([table]) => table))) {
     assert.doesNotMatch(name, /^_walhouse_/, "A scratch table is left over");
-    const everyVersion = await clickhouseText(pipe.clickhouseUrl, `SELECT * FROM ${name}`, {
-      final: "0",
-    });
+    const everyVersion = await clickhouseText(pipe.clickhouseUrl, `SELECT * FROM ${name}`);
     assert.ok(!everyVersion.includes(MARKER), `An excluded value is in ${name}`);
   }
 }

@@ -35,7 +35,7 @@ export class Additions {
     this.#table = table;
     this.#chosen = ADDITIONS.filter(() => random.chance(0.5));
     for (const [command] of this.#chosen)
-      await pipe.clickhouse(`ALTER TABLE ${table.name} ${command} SETTINGS mutations_sync = 2`);
+      await pipe.clickhouse(`ALTER TABLE ${table.name}__versions ${command} SETTINGS mutations_sync = 2`);
   }
 
   /** While the table is not selected, another may take its name. Its table in ClickHouse is then dropped. */
@@ -48,7 +48,7 @@ export class Additions {
   async check(pipe, tables) {
     const now = tables.find(({ oid }) => oid === this.#table.oid);
     if (!now || this.#chosen.length === 0) return;
-    const [[sql]] = await pipe.clickhouse(`SHOW CREATE TABLE ${now.name}`);
+    const [[sql]] = await pipe.clickhouse(`SHOW CREATE TABLE ${now.name}__versions`);
     assert.deepEqual(
       this.#chosen.filter(([, sign]) => !sql.includes(sign)),
       [],

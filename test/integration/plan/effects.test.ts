@@ -77,10 +77,10 @@ test("a copy comes with its size and a safer way, and a lost key with the refusa
 
 test("a view, a projection, an addition and a foreign table are found, and ClickHouse is left as it was", async () => {
   const { pipe, plan } = await shop();
-  await pipe.clickhouse("CREATE MATERIALIZED VIEW notes ENGINE = Null AS SELECT note FROM orders");
-  await pipe.clickhouse("ALTER TABLE orders MODIFY SETTING deduplicate_merge_projection_mode = 'rebuild'");
+  await pipe.clickhouse("CREATE MATERIALIZED VIEW notes ENGINE = Null AS SELECT note FROM orders__versions");
+  await pipe.clickhouse("ALTER TABLE orders__versions MODIFY SETTING deduplicate_merge_projection_mode = 'rebuild'");
   await pipe.clickhouse(
-    "ALTER TABLE orders ADD PROJECTION by_gone (SELECT id, gone ORDER BY id), ADD COLUMN twice Int64 MATERIALIZED ifNull(total * 2, 0)",
+    "ALTER TABLE orders__versions ADD PROJECTION by_gone (SELECT id, gone ORDER BY id), ADD COLUMN twice Int64 MATERIALIZED ifNull(total * 2, 0)",
   );
   await pipe.clickhouse("CREATE TABLE theirs (id Int32) ENGINE = Null");
   const reasonFor = async (sql) => (await plan(sql)).tables.map(({ effect, reason }) => `${effect}: ${reason}`);
@@ -107,8 +107,10 @@ test("a view, a projection, an addition and a foreign table are found, and Click
 
 test("the additions of a dropped table are at stake when a replicated table takes its name", async () => {
   const { pipe, plan } = await shop();
-  await pipe.clickhouse("ALTER TABLE orders ADD INDEX by_id id TYPE minmax, MODIFY TTL _synced_at + INTERVAL 9 YEAR");
-  await pipe.clickhouse("ALTER TABLE shops ADD INDEX by_id id TYPE minmax");
+  await pipe.clickhouse(
+    "ALTER TABLE orders__versions ADD INDEX by_id id TYPE minmax, MODIFY TTL _synced_at + INTERVAL 9 YEAR",
+  );
+  await pipe.clickhouse("ALTER TABLE shops__versions ADD INDEX by_id id TYPE minmax");
   const { tables } = await plan("DROP TABLE orders; ALTER TABLE shops RENAME TO orders");
   expect(tables.flatMap(({ atStake }) => atStake)).toEqual([
     "the TTL of orders is lost, unless you add it to this table",
@@ -286,13 +288,33 @@ test("a key that is gone only inside a transaction refuses no write", async () =
 test("with no state, as in CI, a deployed pipe's tables are still known, with their projections", async () => {
   const { pipe, shadow } = await shop();
   const [[uuid]] = await pipe.clickhouse(
-    "SELECT uuid FROM system.tables WHERE database = currentDatabase() AND name = 'orders'",
+    "SELECT uuid FROM system.tables WHERE database = currentDatabase() AND name = 'orders__versions'",
   );
-  await pipe.clickhouse(sealSql({ name: "orders", uuid }, { metadataPrefix: "" }, `${pipe.name} of app-production`));
-  await pipe.clickhouse("ALTER TABLE orders MODIFY SETTING deduplicate_merge_projection_mode = 'rebuild'");
-  await pipe.clickhouse("ALTER TABLE orders ADD PROJECTION by_gone (SELECT id, gone ORDER BY id)");
+  await pipe.clickhouse(
+    sealSql({ name: "orders__versions", uuid }, { metadataPrefix: "" }, `${pipe.name} of app-production`),
+  );
+  await pipe.clickhouse("ALTER TABLE orders__versions MODIFY SETTING deduplicate_merge_projection_mode = 'rebuild'");
+  await pipe.clickhouse("ALTER TABLE orders__versions ADD PROJECTION by_gone (SELECT id, gone ORDER BY id)");
   await using stateless = createPipe({ env: pipe.env, stateDir: `${pipe.env.WALHOUSE_STATE_DIR}/elsewhere` });
   const effectOf = async (sql) => effectsOf(await stateless.plan(sql, { shadowUrl: shadow.url }));
   expect(await effectOf("ALTER TABLE orders RENAME note TO remark")).toEqual(["public.orders alter"]);
   expect(await effectOf("ALTER TABLE orders RENAME gone TO here")).toEqual(["public.orders pause"]);
+});
+
+test("a view, a refreshable view and a dictionary that a migration would break are named, and fail the plan", async () => {
+  const { pipe, plan } = await shop();
+  for (const sql of [
+    "CREATE VIEW notes AS SELECT orders.note FROM orders",
+    "CREATE VIEW ids AS SELECT id FROM orders",
+    "CREATE MATERIALIZED VIEW counted REFRESH EVERY 1 YEAR ENGINE = Log EMPTY AS SELECT count(note) AS n FROM orders AS o FINAL",
+    "CREATE DICTIONARY by_id (id UInt64, note String) PRIMARY KEY id SOURCE(CLICKHOUSE(TABLE 'orders')) LAYOUT(HASHED()) LIFETIME(0)",
+  ])
+    await pipe.clickhouse(sql);
+  const brokenBy = async (sql) => {
+    const result = await plan(sql);
+    return [planFails(result), ...result.brokenViews.map(({ view }) => view).sort()];
+  };
+  expect(await brokenBy("ALTER TABLE orders RENAME note TO remark")).toEqual([true, "by_id", "counted", "notes"]);
+  expect(await brokenBy("ALTER TABLE orders RENAME TO purchases")).toEqual([true, "by_id", "counted", "ids", "notes"]);
+  expect(await brokenBy("ALTER TABLE orders DROP note")).toEqual([false]);
 });

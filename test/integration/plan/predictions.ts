@@ -40,7 +40,7 @@ async function addObstacle(pipe, { name, columns }, random) {
   if (!column || random.chance(0.5)) return;
   await pipe.clickhouse(
     random.chance(0.5)
-      ? `CREATE MATERIALIZED VIEW reader ENGINE = Null AS SELECT toString(${column.name}) AS value FROM ${name}`
+      ? `CREATE MATERIALIZED VIEW reader ENGINE = Null AS SELECT toString(${column.name}) AS value FROM ${name}__versions`
       : `ALTER TABLE ${name} ADD COLUMN echo String MATERIALIZED ifNull(toString(${column.name}), '')`,
   );
 }

@@ -8,7 +8,7 @@ const ORDERS = `CREATE TABLE orders (id int PRIMARY KEY, product int NOT NULL, q
 test("a skipping index, a TTL and a codec do not get in a migration's way", async () => {
   const pipe = await newPipe();
   await begin(pipe, ORDERS);
-  await pipe.clickhouse(`ALTER TABLE orders ADD INDEX by_quantity quantity TYPE minmax, ADD INDEX by_note note TYPE bloom_filter,
+  await pipe.clickhouse(`ALTER TABLE orders__versions ADD INDEX by_quantity quantity TYPE minmax, ADD INDEX by_note note TYPE bloom_filter,
     MODIFY COLUMN note CODEC(ZSTD), MODIFY TTL made + INTERVAL 10 YEAR`);
   await migrate(pipe, "UPDATE orders SET note = 'changed' WHERE id = 2");
   await withoutCopying(pipe, "orders", () =>
@@ -25,7 +25,9 @@ test("a skipping index, a TTL and a codec do not get in a migration's way", asyn
 test("a view that reads a renamed column pauses the table until it is dropped", async () => {
   const pipe = await newPipe();
   await begin(pipe, ORDERS);
-  await pipe.clickhouse("CREATE MATERIALIZED VIEW notes ENGINE = MergeTree ORDER BY id AS SELECT id, note FROM orders");
+  await pipe.clickhouse(
+    "CREATE MATERIALIZED VIEW notes ENGINE = MergeTree ORDER BY id AS SELECT id, note FROM orders__versions",
+  );
   await pipe.postgres("ALTER TABLE orders RENAME note TO remark; UPDATE orders SET remark = 'later'");
   await expect(pipe.sync()).rejects.toThrow(/public\.orders is paused: .*notes/);
   await pipe.clickhouse("DROP VIEW notes");
@@ -46,7 +48,7 @@ const ADDITIONS = [
 async function designOf(pipe, table = "orders") {
   const [sql] = await lines(
     pipe,
-    `SELECT create_table_query FROM system.tables WHERE database = currentDatabase() AND name = '${table}'`,
+    `SELECT create_table_query FROM system.tables WHERE database = currentDatabase() AND name = '${table}__versions'`,
   );
   return sql
     .replace(/^[^(]*/, "")
@@ -56,7 +58,8 @@ async function designOf(pipe, table = "orders") {
 async function designed() {
   const pipe = await newPipe();
   await begin(pipe, ORDERS);
-  for (const addition of ADDITIONS) await pipe.clickhouse(`ALTER TABLE orders ${addition} SETTINGS mutations_sync = 2`);
+  for (const addition of ADDITIONS)
+    await pipe.clickhouse(`ALTER TABLE orders__versions ${addition} SETTINGS mutations_sync = 2`);
   return { pipe, design: await designOf(pipe) };
 }
 
@@ -94,8 +97,8 @@ test("an addition that the new table cannot have is named, and readers keep the 
   ).rejects.toThrow(/the TTL cannot be carried over.*ADDITION_BLOCKS|CODEC of column `made` cannot.*ADDITION_BLOCKS/);
   expect(await tablesOf(pipe)).toEqual(["orders"]);
   expect(await lines(pipe, "SELECT DISTINCT toTypeName(made) FROM orders")).toEqual(["Date32"]);
-  await pipe.clickhouse("ALTER TABLE orders REMOVE TTL");
-  await pipe.clickhouse("ALTER TABLE orders MODIFY COLUMN made REMOVE CODEC");
+  await pipe.clickhouse("ALTER TABLE orders__versions REMOVE TTL");
+  await pipe.clickhouse("ALTER TABLE orders__versions MODIFY COLUMN made REMOVE CODEC");
   await pipe.sync();
   await expectSame(pipe, "SELECT id, made FROM orders ORDER BY id");
   expect(await designOf(pipe)).toContain("by_note");
@@ -108,7 +111,7 @@ test("an addition that is made during a rebuild is kept too", async () => {
   const insert = target.insert.bind(target);
   target.insert = async (...args) => {
     delete target.insert;
-    await pipe.clickhouse("ALTER TABLE orders ADD INDEX late note TYPE bloom_filter");
+    await pipe.clickhouse("ALTER TABLE orders__versions ADD INDEX late note TYPE bloom_filter");
     return insert(...args);
   };
   await migrate(pipe, "ALTER TABLE orders ALTER id TYPE int8");
@@ -129,7 +132,7 @@ test("under manual refreshes, a retyped column keeps its old values until the ne
 test("a table that a newer release has made is left alone", async () => {
   const pipe = await newPipe();
   await begin(pipe, ORDERS);
-  await pipe.clickhouse(`ALTER TABLE orders MODIFY COMMENT 'walhouse format 3, pipe ${pipe.name}'`);
+  await pipe.clickhouse(`ALTER TABLE orders__versions MODIFY COMMENT 'walhouse format 3, pipe ${pipe.name}'`);
   await expect(migrate(pipe, "DELETE FROM orders")).rejects.toMatchObject({ code: "FORMAT_UNKNOWN" });
   expect(await lines(pipe, "SELECT count() FROM orders")).toEqual(["3"]);
 });

@@ -66,7 +66,7 @@ test("SET DEFAULT and DROP DEFAULT never change what earlier rows read", async (
       "ALTER TABLE t ALTER a SET DEFAULT 3, ALTER c SET DEFAULT 4",
     );
     await migrate(pipe, "ALTER TABLE t ALTER b DROP DEFAULT", "INSERT INTO t (id) VALUES (2)");
-    await pipe.clickhouse("OPTIMIZE TABLE t FINAL");
+    await pipe.clickhouse("OPTIMIZE TABLE t__versions FINAL");
   });
   expect(await lines(pipe, "SELECT a, b, c FROM t ORDER BY id")).toEqual(["1 | 2 | NULL", "3 | NULL | 4"]);
 });

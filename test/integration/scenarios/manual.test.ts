@@ -39,7 +39,7 @@ test("the events table goes from the default to the tuned design, and stays equa
   await migrate(pipe, "UPDATE events SET tenant = 7 WHERE id = 1", "DELETE FROM events WHERE id = 17");
   await migrate(pipe, "ALTER TABLE events ALTER tenant TYPE bigint");
   expect(await run(pipe, QUERY)).toEqual(["free | 10", "pro | 7"]);
-  expect((await lines(pipe, "SHOW CREATE TABLE events"))[0]).toMatch(
+  expect((await lines(pipe, "SHOW CREATE TABLE events__versions"))[0]).toMatch(
     /`tenant` Int64.*CODEC\(Delta.*by_kind.*ORDER BY \(tenant, made, id\).*TTL made/s,
   );
   expect(await pipe.differences()).toEqual([]);
@@ -114,15 +114,15 @@ test("the status table has one row per table, which moves on for a quiet table a
   await begin(pipe, `${CREATE}; CREATE TABLE gone (id int PRIMARY KEY); CREATE TABLE stuck (id int PRIMARY KEY)`);
   const query = blocksUnder("Freshness in SQL")[0].replace("loaded_at_query: ", "");
   const stuck = query.replace("events", "stuck");
-  await pipe.clickhouse("ALTER TABLE stuck ADD CONSTRAINT small CHECK id < 5");
+  await pipe.clickhouse("ALTER TABLE stuck__versions ADD CONSTRAINT small CHECK id < 5");
   await pipe.postgres("DROP TABLE gone; INSERT INTO stuck VALUES (9)");
   await pipe.api.sync();
   const before = [await lines(pipe, query), await lines(pipe, stuck)].flat();
-  await pipe.clickhouse("DROP TABLE gone");
+  await pipe.clickhouse("DROP TABLE gone__versions");
   await pipe.api.sync();
   expect((await lines(pipe, query))[0] > before[0]).toBe(true);
   expect(await lines(pipe, stuck)).toEqual([before[1]]);
-  expect(await lines(pipe, "SELECT `table`, state FROM replication_status ORDER BY 1 SETTINGS final = 0")).toEqual([
+  expect(await lines(pipe, "SELECT `table`, state FROM replication_status ORDER BY 1")).toEqual([
     "public.events | streaming",
     "public.stuck | paused",
   ]);
@@ -132,7 +132,7 @@ test("a statusTable that names someone's own table leaves it alone, and fails ch
   const pipe = await newPipe({ statusTable: "mine" });
   await pipe.clickhouse("CREATE TABLE mine ENGINE = MergeTree ORDER BY id AS SELECT 1 AS id");
   await begin(pipe, CREATE);
-  expect(await lines(pipe, "SELECT * FROM mine SETTINGS final = 0")).toEqual(["1"]);
+  expect(await lines(pipe, "SELECT * FROM mine")).toEqual(["1"]);
   expect((await pipe.api.check()).findings).toContainEqual(
     expect.objectContaining({ level: "error", message: expect.stringMatching(/statusTable.*mine/) }),
   );

@@ -12,7 +12,7 @@ async function manyParts(settings) {
     pipe,
     "CREATE TABLE t (id int PRIMARY KEY, a int NOT NULL, b int NOT NULL); INSERT INTO t VALUES (1, 7, 8)",
   );
-  await pipe.clickhouse("SYSTEM STOP MERGES t");
+  await pipe.clickhouse("SYSTEM STOP MERGES t__versions");
   for (let id = 2; id <= 8; id++) await migrate(pipe, `INSERT INTO t VALUES (${id}, 7, 8)`);
   return pipe;
 }
@@ -22,11 +22,11 @@ async function migrateBesideMerges(pipe, ...statements) {
   const migrating = migrate(pipe, ...statements);
   const waiting = "SELECT count() > 0 FROM system.mutations WHERE database = currentDatabase() AND NOT is_done";
   await expect.poll(() => lines(pipe, waiting), { timeout: 60_000, interval: 10 }).toEqual(["1"]);
-  await pipe.clickhouse("SYSTEM START MERGES t");
+  await pipe.clickhouse("SYSTEM START MERGES t__versions");
   await migrating;
 }
 
-const definitionOf = async (pipe) => (await lines(pipe, "SHOW CREATE TABLE t")).join();
+const definitionOf = async (pipe) => (await lines(pipe, "SHOW CREATE TABLE t__versions")).join();
 
 test.for([
   ["a rename", "ALTER TABLE t RENAME a TO c", "c"],
@@ -49,12 +49,12 @@ test("a merge beside the removal of a column leaves the others as they are", asy
 test("a rename gives back the user's own limit on merges, even when it is refused", async () => {
   const pipe = await newPipe();
   await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY, a int); INSERT INTO t VALUES (1, 7)");
-  await pipe.clickhouse(`ALTER TABLE t MODIFY SETTING ${HOLD} = 123456`);
-  await pipe.clickhouse("ALTER TABLE t ADD COLUMN c Int8");
+  await pipe.clickhouse(`ALTER TABLE t__versions MODIFY SETTING ${HOLD} = 123456`);
+  await pipe.clickhouse("ALTER TABLE t__versions ADD COLUMN c Int8");
   await expect(migrate(pipe, "ALTER TABLE t RENAME a TO c")).rejects.toThrow(/paused/);
   expect(await definitionOf(pipe)).toMatch(new RegExp(`${HOLD} = '?123456`));
 
-  await pipe.clickhouse("ALTER TABLE t DROP COLUMN c");
+  await pipe.clickhouse("ALTER TABLE t__versions DROP COLUMN c");
   await pipe.sync();
   await expectSame(pipe, "SELECT id, c FROM t");
   expect(await definitionOf(pipe)).toMatch(new RegExp(`${HOLD} = '?123456`));
@@ -66,7 +66,7 @@ test("a column that a rename has emptied all the same is copied again", async ()
   interceptCalls(async ({ text }, proceed) => {
     const result = await proceed();
     if (text.includes("RENAME COLUMN"))
-      await pipe.clickhouse("ALTER TABLE t UPDATE c = 0 WHERE 1 SETTINGS mutations_sync = 1");
+      await pipe.clickhouse("ALTER TABLE t__versions UPDATE c = 0 WHERE 1 SETTINGS mutations_sync = 1");
     return result;
   });
   await migrate(pipe, "ALTER TABLE t RENAME a TO c");

@@ -11,7 +11,7 @@ const RETAINED = ["1 | a", "1 | a", "NULL | b"];
 test("exclusions, a sort key, additions and retained rows outlive reloads and a rename", async () => {
   const pipe = await keylessPipe({ overrides: { events: { exclude: ["secret"], orderBy: ["day"] } } });
   await begin(pipe, EVENTS);
-  await pipe.clickhouse("ALTER TABLE events ADD COLUMN loud String MATERIALIZED upper(ifNull(what, ''))");
+  await pipe.clickhouse("ALTER TABLE events__versions ADD COLUMN loud String MATERIALIZED upper(ifNull(what, ''))");
   await migrate(pipe, "DROP TABLE first");
   expect(await reloadsOf(pipe, "events")).toBe(0);
   await migrate(pipe, "UPDATE events SET what = 'd'");
@@ -112,7 +112,7 @@ test("rows that a TTL has removed are no difference, and cause no reload", async
     pipe,
     "CREATE TABLE log (made date NOT NULL); INSERT INTO log VALUES ('2001-01-01'), ('2001-01-01'), (current_date)",
   );
-  await pipe.clickhouse("ALTER TABLE log MODIFY TTL made + INTERVAL 1 YEAR SETTINGS mutations_sync = 2");
+  await pipe.clickhouse("ALTER TABLE log__versions MODIFY TTL made + INTERVAL 1 YEAR SETTINGS mutations_sync = 2");
   await migrate(pipe, "INSERT INTO log VALUES (current_date)");
   expect(await pipe.api.verify()).toMatchObject([{ differences: [], rows: 4, expired: 2 }]);
   await expectSame(pipe, "SELECT count(*) FROM log WHERE made > '2002-01-01'");

@@ -125,9 +125,9 @@ test("verify counts equal rows, names the columns that differ, and passes beside
   );
   expect(await pipe.differences()).toEqual([]);
   await writing;
-  await pipe.clickhouse("ALTER TABLE log UPDATE line = 'x' WHERE n = 2 SETTINGS mutations_sync = 2");
+  await pipe.clickhouse("ALTER TABLE log__versions UPDATE line = 'x' WHERE n = 2 SETTINGS mutations_sync = 2");
   expect(await pipe.differences()).toEqual([{ table: "public.log", key: [], kind: "different", columns: ["line"] }]);
-  await pipe.clickhouse("INSERT INTO log (n, line, _version, _row_id) VALUES (1, 'a', 1, 1), (1, 'a', 1, 2)");
+  await pipe.clickhouse("INSERT INTO log__versions (n, line, _version, _row_id) VALUES (1, 'a', 1, 1), (1, 'a', 1, 2)");
   expect(await pipe.differences()).toEqual([{ table: "public.log", key: [], kind: "extra", rows: 2 }]);
 });
 

@@ -22,7 +22,7 @@ async function expectLeftAlone(pipe, table) {
 
 test("a table that the user has renamed to keep it outlasts a refresh, and a Postgres table of its new name", async () => {
   const pipe = await twoRows();
-  await pipe.clickhouse("RENAME TABLE a TO a_archive");
+  await pipe.clickhouse("RENAME TABLE a__versions TO a_archive");
   await expect(migrate(pipe, "DELETE FROM a WHERE id = 1")).rejects.toThrow(/walhouse refresh/);
   await pipe.refresh("a");
   await pipe.sync();
@@ -33,13 +33,13 @@ test("a table that the user has renamed to keep it outlasts a refresh, and a Pos
 test("so does a stopped table that the user has renamed", async () => {
   const pipe = await twoRows();
   await migrate(pipe, "DROP TABLE a");
-  await pipe.clickhouse("RENAME TABLE a TO a_archive");
+  await pipe.clickhouse("RENAME TABLE a__versions TO a_archive");
   await expectLeftAlone(pipe, "a_archive");
 });
 
 test.for(["with", "without"])("a user's copy of a table is not taken for walhouse's, %s the state", async (state) => {
   const pipe = await twoRows();
-  await pipe.clickhouse("CREATE TABLE a_2025 AS a");
+  await pipe.clickhouse("CREATE TABLE a_2025 AS a__versions");
   await pipe.clickhouse("INSERT INTO a_2025 SELECT * FROM a");
   if (state === "without") await pipe.api.teardown().then(() => pipe.setup());
   await expectLeftAlone(pipe, "a_2025");
@@ -47,9 +47,9 @@ test.for(["with", "without"])("a user's copy of a table is not taken for walhous
 
 test("a copy that has taken the table's place is replaced only when a refresh is asked for", async () => {
   const pipe = await twoRows();
-  await pipe.clickhouse("CREATE TABLE restored AS a");
+  await pipe.clickhouse("CREATE TABLE restored AS a__versions");
   await pipe.clickhouse("INSERT INTO restored SELECT * FROM a");
-  await pipe.clickhouse("RENAME TABLE a TO a_archive, restored TO a");
+  await pipe.clickhouse("RENAME TABLE a__versions TO a_archive, restored TO a__versions");
   await expect(migrate(pipe, "ALTER TABLE a ALTER id TYPE bigint", "DELETE FROM a WHERE id = 1")).rejects.toThrow(
     /paused/,
   );

@@ -69,7 +69,10 @@ test("target, orderBy, partitionBy and metadataPrefix shape the table", async ()
     ),
   ).toEqual(["25 | n1"]);
   expect(
-    await lines(pipe, "SELECT sorting_key, partition_key FROM system.tables WHERE database = currentDatabase()"),
+    await lines(
+      pipe,
+      "SELECT sorting_key, partition_key FROM system.tables WHERE database = currentDatabase() AND engine != 'View'",
+    ),
   ).toEqual([expect.stringMatching(/^\(?id, org\)? \| \(?intDiv\(org, 10\)\)?$/)]);
 });
 
@@ -101,7 +104,7 @@ test("a ClickHouse table that someone else made is never written to", async () =
   const pipe = await newPipe();
   await pipe.clickhouse("CREATE TABLE users (id Int32) ENGINE = MergeTree ORDER BY id");
   await expect(begin(pipe, USERS)).rejects.toThrow(/TARGET_FOREIGN/);
-  await pipe.clickhouse("RENAME TABLE users TO theirs");
+  await pipe.clickhouse("RENAME TABLE users__versions TO theirs");
   await pipe.sync();
   await expectSame(pipe, "SELECT id, name FROM users");
   expect(await lines(pipe, "SELECT count() FROM theirs")).toEqual(["0"]);

@@ -26,7 +26,7 @@ test.for([SORTED, { orderBy: ["tenant"] }, { partitionBy: "toYYYYMM(made)" }])(
     );
     await expectSame(pipe, ALL);
     await expectSame(pipe, "SELECT id FROM orders WHERE made >= '2026-04-01' AND made < '2026-05-01' ORDER BY id");
-    await pipe.clickhouse("OPTIMIZE TABLE orders FINAL");
+    await pipe.clickhouse("OPTIMIZE TABLE orders__versions FINAL");
     await expectSame(pipe, ALL);
     expect(await pipe.differences()).toEqual([]);
   },
@@ -67,16 +67,16 @@ test("the sort key follows its columns through a rename, a wider type and a drop
   await migrate(pipe, "ALTER TABLE orders RENAME made TO day", "ALTER TABLE orders ALTER tenant TYPE int8");
   await migrate(pipe, "ALTER TABLE orders ALTER day DROP NOT NULL", "UPDATE orders SET day = NULL WHERE id = 1");
   await expectSame(pipe, "SELECT id, tenant, day FROM orders ORDER BY id");
-  expect(await lines(pipe, "SELECT sorting_key FROM system.tables WHERE database = currentDatabase()")).toEqual([
-    "tenant, day, id",
-  ]);
+  expect(
+    await lines(pipe, "SELECT sorting_key FROM system.tables WHERE database = currentDatabase() AND engine != 'View'"),
+  ).toEqual(["tenant, day, id"]);
   await expect(migrate(pipe, "ALTER TABLE orders DROP tenant")).rejects.toThrow(/orderBy names tenant.*no such column/);
 });
 
 test("verify names a key that has two live rows", async () => {
   const pipe = await newPipe({ overrides: { orders: SORTED } });
   await begin(pipe, ORDERS);
-  await pipe.clickhouse("INSERT INTO orders (id, tenant, made, _version) VALUES (7, 99, '2026-01-08', 1)");
+  await pipe.clickhouse("INSERT INTO orders__versions (id, tenant, made, _version) VALUES (7, 99, '2026-01-08', 1)");
   expect(await pipe.differences()).toEqual([{ table: "public.orders", key: ["7"], kind: "duplicate" }]);
 });
 

@@ -119,7 +119,7 @@ test("a materialized view goes on being fed after a rebuild", async () => {
   const pipe = await newPipe();
   await begin(pipe, TWO_TABLES);
   await pipe.clickhouse(
-    "CREATE MATERIALIZED VIEW seen ENGINE = MergeTree ORDER BY v AS SELECT assumeNotNull(v) AS v FROM a",
+    "CREATE MATERIALIZED VIEW seen ENGINE = MergeTree ORDER BY v AS SELECT assumeNotNull(v) AS v FROM a__versions",
   );
   await migrate(pipe, "ALTER TABLE a ALTER id TYPE int8");
   await migrate(pipe, "INSERT INTO a VALUES (2, 'after')");
@@ -129,7 +129,7 @@ test("a materialized view goes on being fed after a rebuild", async () => {
 test("a table that was dropped in ClickHouse is reported, and a refresh builds it again", async () => {
   const pipe = await newPipe();
   await begin(pipe, TWO_TABLES);
-  await pipe.clickhouse("DROP TABLE a");
+  await pipe.clickhouse("DROP TABLE a__versions");
   await expect(pipe.sync()).rejects.toThrow(/public.a is paused.*TARGET_CHANGED/);
   await pipe.refresh("a");
   await pipe.sync();

@@ -151,16 +151,16 @@ test("verify fails on a table that has lost its key and on no table at all, and 
 async function withBackup() {
   const pipe = await newPipe();
   await begin(pipe, TABLE);
-  await pipe.clickhouse("CREATE TABLE backup AS t");
-  await pipe.clickhouse("ALTER TABLE backup ATTACH PARTITION tuple() FROM t");
+  await pipe.clickhouse("CREATE TABLE backup AS t__versions");
+  await pipe.clickhouse("ALTER TABLE backup ATTACH PARTITION tuple() FROM t__versions");
   await migrate(pipe, "INSERT INTO t VALUES (2, 'after the backup')");
   return pipe;
 }
 
 test("refresh mends a ClickHouse table that was replaced by its backup", async () => {
   const pipe = await withBackup();
-  await pipe.clickhouse("DROP TABLE t SYNC");
-  await pipe.clickhouse("RENAME TABLE backup TO t");
+  await pipe.clickhouse("DROP TABLE t__versions SYNC");
+  await pipe.clickhouse("RENAME TABLE backup TO t__versions");
   await expect(pipe.sync()).rejects.toThrow("TARGET_CHANGED");
   await pipe.refresh("t");
   await pipe.sync();
@@ -169,7 +169,7 @@ test("refresh mends a ClickHouse table that was replaced by its backup", async (
 
 test("a ClickHouse table that has gone back to older rows is noticed at the next write, and refreshed", async () => {
   const pipe = await withBackup();
-  await pipe.clickhouse("ALTER TABLE t REPLACE PARTITION tuple() FROM backup");
+  await pipe.clickhouse("ALTER TABLE t__versions REPLACE PARTITION tuple() FROM backup");
   await pipe.postgres("INSERT INTO t VALUES (3, 'after the restore')");
   await pollOnce(pipe);
   await invoke(pipe, "batch-sync");

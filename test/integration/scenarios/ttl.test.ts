@@ -6,10 +6,10 @@ const SESSIONS = `CREATE TABLE sessions (id int PRIMARY KEY, made timestamptz NO
   INSERT INTO sessions SELECT n, now(), current_date + 400, extract(epoch FROM now()), 'ann' FROM generate_series(1, 4) n`;
 
 /** With merges stopped, each version stays in a part of its own, where the TTL judges it alone. */
-const NO_MERGES = "ALTER TABLE sessions MODIFY SETTING max_bytes_to_merge_at_max_space_in_pool = 1";
+const NO_MERGES = "ALTER TABLE sessions__versions MODIFY SETTING max_bytes_to_merge_at_max_space_in_pool = 1";
 
 async function expire(pipe) {
-  await pipe.clickhouse("ALTER TABLE sessions MATERIALIZE TTL SETTINGS mutations_sync = 2");
+  await pipe.clickhouse("ALTER TABLE sessions__versions MATERIALIZE TTL SETTINGS mutations_sync = 2");
   return (await lines(pipe, "SELECT id FROM sessions ORDER BY id")).map(Number);
 }
 
@@ -24,8 +24,8 @@ test.for([
   const pipe = await newPipe({ overrides: { sessions: { orderBy } } });
   await begin(pipe, SESSIONS);
   await pipe.clickhouse(NO_MERGES);
-  await pipe.clickhouse("ALTER TABLE sessions ADD COLUMN day Date MATERIALIZED toDate(made)");
-  await pipe.clickhouse(`ALTER TABLE sessions MODIFY TTL ${String(ttl)} SETTINGS mutations_sync = 2`);
+  await pipe.clickhouse("ALTER TABLE sessions__versions ADD COLUMN day Date MATERIALIZED toDate(made)");
+  await pipe.clickhouse(`ALTER TABLE sessions__versions MODIFY TTL ${String(ttl)} SETTINGS mutations_sync = 2`);
   await migrate(
     pipe,
     `DELETE FROM sessions WHERE id = 1; UPDATE sessions SET ${String(expiring)} WHERE id = 2; UPDATE sessions SET owner = 'bob' WHERE id = 3`,
@@ -33,7 +33,7 @@ test.for([
   expect(await expire(pipe)).toEqual([3, 4]);
   expect(await pipe.api.verify()).toMatchObject([{ differences: [], expired: 1 }]);
 
-  await pipe.clickhouse("ALTER TABLE sessions DELETE WHERE id = 4 SETTINGS mutations_sync = 2");
+  await pipe.clickhouse("ALTER TABLE sessions__versions DELETE WHERE id = 4 SETTINGS mutations_sync = 2");
   expect(await pipe.differences()).toEqual([{ table: "public.sessions", key: ["4"], kind: "missing" }]);
 });
 
@@ -42,13 +42,13 @@ test("under a TTL from the time of creation, a delete costs no mutation, and its
   await begin(pipe, `${SESSIONS}; UPDATE sessions SET made = made - interval '10 days'`);
   await pipe.clickhouse(NO_MERGES);
   await migrate(pipe, "DELETE FROM sessions WHERE id = 1");
-  await pipe.clickhouse("ALTER TABLE sessions MODIFY TTL made + INTERVAL 30 DAY SETTINGS mutations_sync = 2");
+  await pipe.clickhouse("ALTER TABLE sessions__versions MODIFY TTL made + INTERVAL 30 DAY SETTINGS mutations_sync = 2");
   await migrate(pipe, "DELETE FROM sessions WHERE id = 2; UPDATE sessions SET owner = 'bob'");
   expect(await expire(pipe)).toEqual([3, 4]);
   const deletes = "SELECT count() FROM system.mutations WHERE database = currentDatabase() AND command LIKE '%DELETE%'";
   expect(await lines(pipe, deletes)).toEqual(["0"]);
   const tombstones =
-    "SELECT DISTINCT owner, epoch, made > now() - INTERVAL 1 DAY FROM sessions WHERE _is_deleted SETTINGS final = 0";
+    "SELECT DISTINCT owner, epoch, made > now() - INTERVAL 1 DAY FROM sessions__versions WHERE _is_deleted";
   expect(await lines(pipe, tombstones)).toEqual([" | 0 | 1"]);
 });
 
@@ -56,7 +56,7 @@ test("verify says that it leaves out a column with a TTL of its own", async () =
   const pipe = await newPipe();
   await begin(pipe, SESSIONS);
   await pipe.clickhouse(
-    "ALTER TABLE sessions MODIFY COLUMN owner String TTL made - INTERVAL 1 DAY SETTINGS mutations_sync = 2",
+    "ALTER TABLE sessions__versions MODIFY COLUMN owner String TTL made - INTERVAL 1 DAY SETTINGS mutations_sync = 2",
   );
   expect(await pipe.api.verify()).toMatchObject([{ differences: [], uncompared: ["owner"] }]);
 });
@@ -65,9 +65,11 @@ test("a row that will soon expire together with its tombstone is deleted at once
   const pipe = await newPipe({ overrides: { sessions: { orderBy: ["made"] } } });
   await begin(pipe, SESSIONS);
   await pipe.clickhouse(NO_MERGES);
-  await pipe.clickhouse("ALTER TABLE sessions MODIFY TTL made + INTERVAL 1 HOUR SETTINGS mutations_sync = 2");
+  await pipe.clickhouse("ALTER TABLE sessions__versions MODIFY TTL made + INTERVAL 1 HOUR SETTINGS mutations_sync = 2");
   await migrate(pipe, "DELETE FROM sessions WHERE id = 1; UPDATE sessions SET owner = 'bob' WHERE id = 2");
-  expect(
-    await lines(pipe, "SELECT id, owner FROM sessions WHERE NOT _is_deleted ORDER BY id SETTINGS final = 0"),
-  ).toEqual(["2 | bob", "3 | ann", "4 | ann"]);
+  expect(await lines(pipe, "SELECT id, owner FROM sessions__versions WHERE NOT _is_deleted ORDER BY id")).toEqual([
+    "2 | bob",
+    "3 | ann",
+    "4 | ann",
+  ]);
 });

@@ -61,10 +61,10 @@ test("run survives a kill with no new copy, and a second process answers status 
 test("segments and parked changes leave the folder once they are applied", async () => {
   const pipe = await embeddedPipe(temporaryFolder());
   await begin(pipe, TABLE);
-  await pipe.clickhouse("ALTER TABLE t ADD CONSTRAINT closed CHECK id < 0");
+  await pipe.clickhouse("ALTER TABLE t__versions ADD CONSTRAINT closed CHECK id < 0");
   await expect(migrate(pipe, noise(2, 1))).rejects.toThrow("public.t is paused");
   expect(await blobsOf(pipe)).toEqual([expect.stringMatching(/^parked\//)]);
-  await pipe.clickhouse("ALTER TABLE t DROP CONSTRAINT closed");
+  await pipe.clickhouse("ALTER TABLE t__versions DROP CONSTRAINT closed");
   await pipe.sync();
   await expectSame(pipe, "SELECT count(*), sum(id) FROM t");
   expect(await blobsOf(pipe)).toEqual([]);

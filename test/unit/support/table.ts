@@ -100,7 +100,8 @@ export class Table {
     if (!this.target.uuid) this.on({ kind: "target-created", uuid: `uuid${this.#ids}` });
     for (const operation of this.target.pending)
       if (operation.kind !== "rename") this.on({ kind: "operation-done", operation });
-    return this.on({ kind: "target-found", name: this.now.targetName });
+    this.on({ kind: "target-found", name: `${this.now.targetName}__versions` });
+    return this.on({ kind: "operation-done", operation: { kind: "publish" } });
   }
 
   finishCopies() {

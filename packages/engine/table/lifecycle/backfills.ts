@@ -10,6 +10,7 @@ import { justAfter, latest, ORIGIN } from "../../stream/position.ts";
 import type { Backfill, BackfillProgress } from "../backfill.ts";
 import { addUnfit, isWhole } from "../backfill.ts";
 import type { Draft } from "../hooks.ts";
+import { storedNameOf } from "../placement.ts";
 import type { TableState } from "../table-state.ts";
 import { backfillsIn, changeTargetOf, isCopyingAll, wantedBackfillOf } from "../table-state.ts";
 import { pendingOf, withFencedOperation, withOperation } from "../target-table.ts";
@@ -85,9 +86,12 @@ function replaceBackfill(draft: Draft, id: string, replacement?: Backfill): void
 }
 
 function reportStart(draft: Draft, { reasons, routine }: Backfill): void {
-  const [{ target, targetName }, why] = [draft.table, describeReasons(reasons)];
+  const [{ target }, why] = [draft.table, describeReasons(reasons)];
   if (routine) return draft.log(`Reloading: ${why}`);
-  const ddl = target?.filled === false ? [draft.context.dialect.createSql({ ...target, currentName: targetName })] : [];
+  const ddl =
+    target?.filled === false
+      ? [draft.context.dialect.createSql({ ...target, currentName: storedNameOf(draft.table) })]
+      : [];
   draft.remember({ ddl, refresh: why });
   if (reasons[0]?.kind !== "first-copy") draft.count("Refreshes");
   draft.log(`Copying: ${why}`);

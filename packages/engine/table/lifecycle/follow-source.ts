@@ -12,6 +12,7 @@ import { addUnfit } from "../backfill.ts";
 import { isDueForBackfill } from "../blockers.ts";
 import type { Draft } from "../hooks.ts";
 import type { Layout, LayoutColumn } from "../layout.ts";
+import { storedNameOf } from "../placement.ts";
 import type { TableState } from "../table-state.ts";
 import { backfillsIn, changeTargetOf, isCopyingAll, wantedBackfillOf } from "../table-state.ts";
 import { isOwed, withAlter, withRename } from "../target-table.ts";
@@ -47,7 +48,7 @@ export function defaultsToConvert(
 export function queueAlters(draft: Draft, { layout, steps, changes }: Omit<AlterPlan, "refresh">): void {
   const { dialect, newId } = draft.context;
   const statements = steps.map((step) => step.map((alteration) => dialect.alterCommand(alteration, layout)));
-  const report = { changes, ddl: statements.map((commands) => dialect.alterSql(draft.table.targetName, commands)) };
+  const report = { changes, ddl: statements.map((commands) => dialect.alterSql(storedNameOf(draft.table), commands)) };
   draft.changeTarget((target) => ({ ...target, layout }));
   for (const commands of statements)
     draft.changeTarget((target) =>
@@ -98,8 +99,12 @@ function followPartitions(draft: Draft, source: SourceTable): void {
   for (const hooks of draft.hooks) hooks.partitionsChanged?.(draft, source, { added, departed, kept, emptied });
 }
 
+/** Whether a backfill of all rows must leave the table alone, though it can be altered to fit. */
+const needsNewTable = ({ mode, hooks, table }: Draft): boolean =>
+  !mode.replacesRows || hooks.some((each) => each.needsNewTable?.(table));
+
 function beginBackfill(draft: Draft, wanted: Layout, source: SourceTable): void {
-  if (!draft.mode.replacesRows || !changeTargetOf(draft.table)) {
+  if (needsNewTable(draft) || !changeTargetOf(draft.table)) {
     const { minVersion } = draft.table;
     const needsEarlier = draft.hooks.some((hooks) => hooks.needsEarlierChanges?.(draft));
     draft.set({
@@ -138,7 +143,7 @@ export function followSource(draft: Draft, source: SourceTable, defaults: Defaul
   draft.set({ targetName: source.targetName, revision: source.revision, partitions, missingRows: source.missingRows });
 
   // A new table takes over from the old one by that one's layout, which must be true by then.
-  const altersFirst = !draft.mode.replacesRows && isOwed(changeTargetOf(draft.table), "alter");
+  const altersFirst = needsNewTable(draft) && isOwed(changeTargetOf(draft.table), "alter");
   if (!target || (isDueForBackfill(draft.table, context) && !altersFirst)) beginBackfill(draft, wanted, source);
   else if (!changeTargetOf(draft.table)) for (const hooks of draft.hooks) hooks.unfollowed?.(draft, source.rules);
 }

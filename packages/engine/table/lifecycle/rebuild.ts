@@ -2,14 +2,22 @@
 
 import type { SourceTable } from "../../catalog/catalog.ts";
 import { because } from "../../catalog/reasons.ts";
-import { droppedColumns } from "../alter-plan.ts";
+import { columnsLeftBehind } from "../alter-plan.ts";
 import type { Draft } from "../hooks.ts";
 import { ownRowsOf } from "../hooks.ts";
 import type { Layout } from "../layout.ts";
-import { isScratch, scratchName } from "../placement.ts";
+import { bothNames, isScratch, scratchName, storedName } from "../placement.ts";
 import { wholeBackfillOf } from "../table-state.ts";
 import type { Operation, Predecessor, TargetTable } from "../target-table.ts";
-import { changesRows, isOwed, pendingOf, withOperation, withoutOperation, withRename } from "../target-table.ts";
+import {
+  changesRows,
+  isOwed,
+  pendingOf,
+  withOperation,
+  withoutOperation,
+  withPublish,
+  withRename,
+} from "../target-table.ts";
 import { wantBackfill } from "./backfills.ts";
 
 /** A table that readers never saw has nothing of its own to pass on, so its own predecessor stays. */
@@ -26,7 +34,7 @@ export function newTarget({ table, context }: Draft, wanted: Layout, source: Sou
   // Rows that only ClickHouse holds may be older than a NOT NULL.
   const earlier = ownRowsOf(table, context).length > 0 ? (old?.layout.columns ?? []) : [];
   const hadNulls = new Set(earlier.flatMap(({ attnum, nullable }) => (nullable ? attnum : [])));
-  const dropped = old ? droppedColumns(old.layout, wanted, source, context.extensions.columns) : [];
+  const dropped = old ? columnsLeftBehind(old.layout, wanted, source, context.extensions.columns) : [];
   const columns = [...wanted.columns, ...dropped]
     .map((column) => ({
       ...column,
@@ -52,7 +60,12 @@ export function abandonRebuild(draft: Draft): void {
   const { target, targetName } = draft.table;
   const { uuid, layout, fence } = target?.predecessor ?? {};
   if (!target || target.filled || !isScratch(target.currentName) || !layout || !fence) return;
-  draft.set({ target: { uuid, layout, fence, currentName: targetName, pending: [], filled: true } });
+  draft.set({
+    target: withRename(
+      { uuid, layout, fence, currentName: storedName(targetName), pending: [], filled: true },
+      targetName,
+    ),
+  });
   // That table has missed the changes since, so it takes no later ones.
   wantBackfill(draft, because("unpublished"), { rebuild: true });
 }
@@ -61,7 +74,7 @@ export function abandonRebuild(draft: Draft): void {
 export function noteFilled(draft: Draft): void {
   const { target, stopped } = draft.table;
   if (!target || target.filled || stopped || wholeBackfillOf(draft.table) || target.pending.some(changesRows)) return;
-  const filled = { ...target, filled: true };
+  const filled = withPublish({ ...target, filled: true });
   // Even if it has its name already, its predecessor must now be put away.
   draft.set({ target: target.predecessor ? withRename(filled) : filled });
 }
@@ -73,13 +86,13 @@ export function noteName(draft: Draft, name: string): void {
   // Another table has taken its place.
   if (stopped && isScratch(name)) return draft.forget();
   const [rename = { kind: "rename", names: [], blocked: false } satisfies Operation] = pendingOf(target, "rename");
-  const found = { ...target, currentName: name };
-  if (name !== targetName && !stopped)
-    return draft.set({ target: withOperation(found, { ...rename, blocked: target.filled }) });
+  const found = name === target.currentName ? target : withPublish({ ...target, currentName: name });
+  const isNamed = bothNames(targetName).includes(name);
+  if (!isNamed && !stopped) return draft.set({ target: withOperation(found, { ...rename, blocked: target.filled }) });
 
   const predecessor = stopped || target.filled ? undefined : target.predecessor;
   draft.set({ target: withoutOperation({ ...found, predecessor }, rename) });
-  if (name !== targetName) return;
+  if (!isNamed) return;
   draft.reportSchemaChanges(("report" in rename && rename.report?.changes) || []);
   if (target.filled) for (const hooks of draft.hooks) hooks.swappedIn?.(draft);
 }

@@ -16,7 +16,7 @@ import { hooksFor, modeOf } from "../hooks.ts";
 import type { HistoryEntry, TableState } from "../table-state.ts";
 import { isPaused } from "../table-state.ts";
 import type { Operation, Predecessor, TargetTable } from "../target-table.ts";
-import { changesRows, pendingOf, withoutOperation } from "../target-table.ts";
+import { changesRows, pendingOf, withoutOperation, withPublish } from "../target-table.ts";
 import { noteProgress, startBackfills, truncate, wantBackfill } from "./backfills.ts";
 import type { Defaults } from "./follow-source.ts";
 import { followSource, stop } from "./follow-source.ts";
@@ -170,6 +170,7 @@ function endOperation(draft: Draft, operation: Operation): void {
   draft.changeTarget((target) => withoutOperation(target, operation));
   if ("report" in operation && operation.report)
     draft.reportSchemaChanges(operation.report.changes, operation.report.ddl);
+  if (operation.kind === "alter" && operation.commands.length > 0) draft.changeTarget(withPublish);
   if (changesRows(operation)) noteFilled(draft);
 }
 

@@ -38,7 +38,7 @@ async function sideBySide({ services }: Host): Promise<void> {
   const clickhouse = grid(
     "ClickHouse",
     await services.target.query(
-      `SELECT * EXCEPT (_version, _is_deleted, _synced_at) FROM products FINAL ORDER BY id
+      `SELECT * EXCEPT (_version, _is_deleted, _synced_at) FROM products ORDER BY id
      SETTINGS output_format_decimal_trailing_zeros = 1, output_format_json_quote_decimals = 1`,
     ),
   );

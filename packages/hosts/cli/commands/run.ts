@@ -48,7 +48,8 @@ export async function run(pipe: Pipe): Promise<void> {
 export async function refresh(pipe: Pipe, tables: string[]): Promise<void> {
   const notices = await pipe.refresh(tables);
   say(`Asked for a refresh of ${notices.map(({ table }) => table).join(", ")}. It starts with the next batch.`);
-  for (const { table, removes } of notices) {
+  for (const { table, removes, clears } of notices) {
+    if (clears) say(`It will clear ${clears.join(", ")} in ${table}, which Postgres has dropped.`, "yellow");
     if (!removes) continue;
     const rows = `${removes.exact ? "" : "up to "}${count(removes.rows)} retained rows`;
     say(`It will remove ${rows} from ${table}, which only ClickHouse holds: ${removes.reasons.join("; ")}.`, "yellow");
@@ -69,6 +70,25 @@ async function confirmed(question: string): Promise<boolean> {
   if (!process.stdin.isTTY) return false;
   using prompt = createInterface(process.stdin, process.stdout);
   return /^y(es)?$/i.test((await prompt.question(`${question} [y/N] `)).trim());
+}
+
+const ABOUT_ACCESS = [
+  "Grants and row policies go by name, and the rows move to NAME__versions. Before you go on:",
+  "- Whoever is granted SELECT on one of these tables, and not on the whole database, needs it on NAME__versions too.",
+  "- Create each row policy of these tables on NAME__versions too, or its users will see every row there.",
+];
+
+export async function upgrade(pipe: Pipe, { yes }: { yes?: boolean }): Promise<void> {
+  const planned = await pipe.upgrade({ dryRun: true });
+  if (planned.upgraded.length > 0) {
+    say(`These tables will be put behind views, with no copy: ${planned.upgraded.join(", ")}.`);
+    for (const line of ABOUT_ACCESS) say(line, "yellow");
+    if (!yes && !(await confirmed("Go on?"))) return complain("Nothing was changed. Answer yes, or pass --yes.");
+  }
+  const { upgraded, left } = await pipe.upgrade();
+  for (const { table, reason } of left) complain(`${table} is left as it is: ${reason}`);
+  if (left.length === 0)
+    say(upgraded.length > 0 ? "Upgraded. Queries need no FINAL now." : "Nothing to upgrade.", "green");
 }
 
 export async function tearDown(pipe: Pipe, { yes }: { yes?: boolean }): Promise<void> {

@@ -72,6 +72,8 @@ export async function status(pipe: Pipe, { json }: { json?: boolean }): Promise<
   say(headline(state), "bold");
   if (state.sourceProblem) say(explain(state.sourceProblem), "red");
   for (const error of state.errors) say(`${error.function} failed at ${error.at}: ${explain(error)}`, "red");
+  for (const { view, table, reason } of state.brokenViews)
+    say(`View ${view}, which reads ${table}, is broken. ${reason}`, "red");
   for (const { table, reason, fix } of state.refusedWrites) {
     say(`Postgres refuses updates and deletes on ${table}: ${reason}`, "red");
     sayFix(4, fix, "red");

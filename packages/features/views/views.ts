@@ -1,0 +1,157 @@
+// Keeps each table's plain name a view over its stored table. statements.ts says what the views are.
+
+import { isDeepStrictEqual } from "node:util";
+import { listTables, requireNameFits } from "../../clickhouse/ddl/tables.ts";
+import { quoteName, quoteText } from "../../clickhouse/quote.ts";
+import type { Target } from "../../clickhouse/target.ts";
+import { toProblem, WalhouseError } from "../../common/errors.ts";
+import type { Finding } from "../../common/finding.ts";
+import { someNames, tableError, tableProblem } from "../../common/finding.ts";
+import type { SourceTable } from "../../engine/catalog/catalog.ts";
+import type { Feature, TableWork } from "../../engine/extensions.ts";
+import type { Resources } from "../../engine/resources.ts";
+import { renamesBetween } from "../../engine/table/layout.ts";
+import type { NameChange } from "../../engine/table/placement.ts";
+import { foreignTable, shownName, storedName } from "../../engine/table/placement.ts";
+import type { TableState } from "../../engine/table/table-state.ts";
+import type { FencedAlter, TargetTable } from "../../engine/table/target-table.ts";
+import type { Column } from "./statements.ts";
+import {
+  bridgeOverAlter,
+  bridgeOverExchange,
+  bridgeSql,
+  currentComment,
+  currentViewSql,
+  isOurView,
+} from "./statements.ts";
+export interface Listed {
+  name: string;
+  comment: string;
+  /** The incremental views that it feeds. */
+  feeds: string[];
+  /** Empty unless they were asked for. */
+  columns: Column[];
+}
+
+/** By name, all that the database has, with the columns of the tables in `withColumns`. */
+export async function listWithColumns(target: Target, withColumns: string[]): Promise<Map<string, Listed>> {
+  const rows = await target.query<Omit<Listed, "columns"> & { found: [number, string, string][] }>(
+    `SELECT name, comment, dependencies_table AS feeds, found FROM system.tables LEFT JOIN (
+       SELECT table, arraySort(groupArray((toUInt32(position), name, type))) AS found FROM system.columns
+       WHERE database = currentDatabase() AND table IN (${["", ...withColumns].map(quoteText).join()}) AND default_kind != 'EPHEMERAL'
+       GROUP BY table) listed ON listed.table = tables.name
+     WHERE database = currentDatabase()`,
+  );
+  return new Map(
+    rows.map(({ found, ...row }) => [row.name, { ...row, columns: found.map(([, name, type]) => ({ name, type })) }]),
+  );
+}
+
+/** The name of its view, unless it has a scratch name, or is stored under its plain name. */
+function viewNameOf(table: TableState): string | undefined {
+  const name = shownName(table);
+  return name === table.target?.currentName ? undefined : name;
+}
+
+async function publisherFor(
+  { target, owner }: Resources,
+  tables: TableState[],
+): Promise<(work: TableWork) => Promise<void>> {
+  const existing = await listWithColumns(
+    target,
+    tables.flatMap((table) => (viewNameOf(table) && table.target?.currentName) || []),
+  );
+  const drop = (name: string): Promise<void> =>
+    target.command(`DROP VIEW IF EXISTS ${quoteName(name)} SETTINGS check_table_dependencies = 0`);
+  for (const each of existing.values())
+    if (isOurView(each, owner) && !existing.has(storedName(each.name))) await drop(each.name);
+
+  return async ({ table, target: { currentName, filled } }) => {
+    const name = viewNameOf(table);
+    const [holder, columns] = [existing.get(name ?? ""), existing.get(currentName)?.columns];
+    if (name === undefined || !columns) return;
+    if (holder && !isOurView(holder, owner)) {
+      if (table.stopped) return;
+      const { code, message } = foreignTable(name);
+      throw new WalhouseError(code, message);
+    }
+    // A table that lacks rows would give wrong answers. With no view, readers get an error instead.
+    if (!filled) return holder && drop(name);
+    if (holder?.comment !== currentComment(name, owner, columns))
+      await target.command(currentViewSql(name, owner, columns, holder !== undefined));
+  };
+}
+
+async function beforeAlter(
+  { resources: { target, owner }, table, target: stored }: TableWork,
+  alters: FencedAlter[],
+): Promise<void> {
+  const name = viewNameOf(table);
+  if (name === undefined || alters.at(-1)?.commands.every((command) => command.startsWith("ADD "))) return;
+  const existing = await listWithColumns(target, [stored.currentName]);
+  const [view, columns = []] = [existing.get(name), existing.get(stored.currentName)?.columns];
+  if (view && isOurView(view, owner))
+    await target.command(bridgeSql(name, owner, bridgeOverAlter(columns, alters, stored.layout)));
+}
+
+async function beforeExchange(
+  { target, owner }: Resources,
+  { from, to }: NameChange,
+  table: TableState,
+  holder: string,
+): Promise<void> {
+  const existing = await listWithColumns(target, [from, to]);
+  const { predecessor, layout } = table.target as TargetTable;
+  const renames = predecessor?.uuid === holder ? renamesBetween(predecessor.layout, layout) : new Map<string, string>();
+  for (const view of existing.values()) {
+    const name = storedName(view.name);
+    if ((name !== from && name !== to) || !isOurView(view, owner)) continue;
+    const [now = [], next = []] = [name, name === to ? from : to].map((each) => existing.get(each)?.columns);
+    if (!isDeepStrictEqual(now, next))
+      await target.command(
+        bridgeSql(
+          view.name,
+          owner,
+          name === to ? bridgeOverExchange(now, next, renames, layout) : bridgeOverExchange(now, next, new Map()),
+        ),
+      );
+  }
+}
+
+const UPGRADE = "Run `walhouse upgrade`, which puts it behind a view.";
+
+async function checkViews({ target, owner }: Resources, sources: SourceTable[]): Promise<Finding[]> {
+  const [existing, listed] = await Promise.all([listWithColumns(target, []), listTables(target, owner)]);
+  const marked = new Set(listed.flatMap(({ name, isMarked }) => (isMarked ? name : [])));
+  const plain = sources.flatMap(({ targetName }) => (marked.has(targetName) ? targetName : []));
+  const findings = sources.flatMap(({ targetName: name }): Finding[] => {
+    const holder = existing.get(name);
+    if (marked.has(name)) return [];
+    try {
+      requireNameFits(target, storedName(name));
+    } catch (error) {
+      return [tableProblem(toProblem(error))];
+    }
+    if (holder && !isOurView(holder, owner)) return [tableProblem(foreignTable(name))];
+    const fix = `Create it again, reading from ${storedName(name)}.`;
+    return (holder?.feeds ?? []).map((view) =>
+      tableError(`Materialized view ${view} is never fed, since ${name} is a view; ${storedName(name)} would feed it`, {
+        fix,
+      }),
+    );
+  });
+  if (plain.length === 0) return findings;
+  return [
+    ...findings,
+    { level: "warning", message: `Queries of ${someNames(plain)} are wrong unless they say FINAL`, fix: UPGRADE },
+  ];
+}
+
+export const views: Feature = {
+  publisherFor,
+  beforeAlter,
+  beforeExchange,
+  checkTarget: checkViews,
+  notes: ({ target, targetName }) =>
+    target?.currentName === targetName ? [`its queries are wrong unless they say FINAL. ${UPGRADE}`] : [],
+};

@@ -1,0 +1,23 @@
+import type { SyncResult } from "../engine/apply/sync.ts";
+import { untilFree } from "../engine/capture/release.ts";
+import type { UpgradeReport } from "../features/views/upgrade.ts";
+import { moveBehindViews } from "../features/views/upgrade.ts";
+import type { LocalHost } from "./local-host.ts";
+import { notSetUp, savedTables } from "./saved-state.ts";
+export interface UpgradeOptions {
+  /** Only says what it would do. */
+  dryRun?: boolean;
+}
+
+export async function upgrade(host: LocalHost, { dryRun = false }: UpgradeOptions): Promise<UpgradeReport> {
+  const { services } = host;
+  if (!(await services.state.poller.head())) throw notSetUp(services);
+  if (dryRun) return moveBehindViews(services, await savedTables(services), true);
+  await host.provide("run");
+  // The lease keeps batch-sync from writing to a name while it turns into a view.
+  const report = await untilFree(() =>
+    services.state.sync.lock(async () => moveBehindViews(services, await savedTables(services), false)),
+  );
+  await untilFree(async () => (await host.call<SyncResult>("batch-sync", { retry: true })).outcome);
+  return report;
+}
