@@ -1,18 +1,25 @@
 import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
+import { onDrawnServers } from "../test/support/drawn-servers.ts";
 import { startTestStack } from "../test/support/stack.ts";
 
-/** For `npm run SCRIPT -- COUNT SEED`. Runs one seed after another on a new stack, for as long as `goesOn` says. */
+const DRAWN = "--random-settings";
+
+/**
+ * For `npm run SCRIPT -- COUNT SEED`. Runs one seed after another on a new stack, for as long as `goesOn` says. With
+ * `--random-settings`, each seed has servers of its own, and `play` also gets the login for Postgres that has them.
+ */
 export async function runSeeds(script, play, goesOn) {
-  const [count = 100, first = 1] = process.argv.slice(2).map(Number);
+  const args = process.argv.slice(2);
+  const [count = 100, first = 1] = args.filter((arg) => arg !== DRAWN).map(Number);
   if (![count, first].every((number) => Number.isInteger(number) && number > 0)) {
-    console.error(`Usage: npm run ${script} -- COUNT SEED`);
+    console.error(`Usage: npm run ${script} -- COUNT SEED [${DRAWN}]`);
     process.exit(2);
   }
 
   const dir = fs.mkdtempSync(path.join(os.tmpdir(), `walhouse-${script}-`));
-  const stack = await startTestStack({ dir });
+  const stack = args.includes(DRAWN) ? undefined : await startTestStack({ dir });
   const failed = [];
   let interrupted = false;
   for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => (interrupted = true));
@@ -23,7 +30,7 @@ export async function runSeeds(script, play, goesOn) {
       if (interrupted) break;
       const startMs = Date.now();
       try {
-        await play(stack.env, seed);
+        await (stack ? play(stack.env, seed) : onDrawnServers(seed, (env, login) => play(env, seed, login)));
         console.log(`Seed ${seed} passed in ${Date.now() - startMs} ms`);
       } catch (error) {
         failed.push(seed);
@@ -31,7 +38,7 @@ export async function runSeeds(script, play, goesOn) {
       }
     }
   } finally {
-    await stack.stop();
+    await stack?.stop();
     fs.rmSync(dir, { recursive: true, force: true, maxRetries: 5 });
   }
   console.log(`${seed - first} seeds from ${first}; failed: ${failed.join(", ") || "none"}`);

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { DynamoDBClient } from "@aws-sdk/client-dynamodb";
 import { S3Client } from "@aws-sdk/client-s3";
 import { SQSClient } from "@aws-sdk/client-sqs";
+import { DynamoDBDocumentClient } from "@aws-sdk/lib-dynamodb";
 import { LAMBDA_PACE, pollMs } from "../packages/engine/schedule/cadence.ts";
 import { quietTelemetry } from "../packages/hosts/cli/terminal.ts";
 import { Host } from "../packages/hosts/process/host.ts";
@@ -16,25 +16,25 @@ const BUSY_ROWS = 15_000;
 
 const units = (value, bytesPerUnit) => Math.max(1, Math.ceil(JSON.stringify(value ?? "").length / bytesPerUnit));
 
-const itemUnits = (item, bytesPerUnit) => Math.ceil(((item.bytes?.B.length ?? 0) + 100) / bytesPerUnit);
+const itemUnits = (item, bytesPerUnit) => Math.ceil(((item.bytes?.length ?? 0) + 100) / bytesPerUnit);
 
 /** What AWS would bill for one call. */
 function billed({ constructor: { name }, input }, output) {
-  if (name === "GetItemCommand") return ["DynamoDB read units", units(output.Item, 4096)];
-  if (name === "UpdateItemCommand") return ["DynamoDB write units", units(output.Attributes, 1024)];
+  if (name === "GetCommand") return ["DynamoDB read units", units(output.Item, 4096)];
+  if (name === "UpdateCommand") return ["DynamoDB write units", units(output.Attributes, 1024)];
   const eachItem = (byTable, bytesPerUnit) =>
     Object.values(byTable)
       .flat()
       .reduce((sum, item) => sum + itemUnits(item.PutRequest?.Item ?? item, bytesPerUnit), 0);
-  if (name === "BatchGetItemCommand") return ["DynamoDB read units", eachItem(output.Responses, 4096)];
-  if (name === "BatchWriteItemCommand") return ["DynamoDB write units", eachItem(input.RequestItems, 1024)];
+  if (name === "BatchGetCommand") return ["DynamoDB read units", eachItem(output.Responses, 4096)];
+  if (name === "BatchWriteCommand") return ["DynamoDB write units", eachItem(input.RequestItems, 1024)];
   if (name.includes("Message")) return ["SQS requests", units(input.MessageBody ?? output.Messages, 65_536)];
   return [name === "GetObjectCommand" ? "S3 GET" : "S3 PUT", 1];
 }
 
 /** Counts every call of the AWS clients, until the result is disposed of. */
 function countCalls(add) {
-  const clients = [DynamoDBClient, S3Client, SQSClient].map((Client) => Client.prototype);
+  const clients = [DynamoDBDocumentClient, S3Client, SQSClient].map((Client) => Client.prototype);
   for (const client of clients) {
     client.send = async function (command) {
       const output = await Object.getPrototypeOf(client).send.call(this, command);

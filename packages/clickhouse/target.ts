@@ -1,17 +1,29 @@
+import http from "node:http";
+import https from "node:https";
+import type { Socket } from "node:net";
 import { Readable } from "node:stream";
 import { text } from "node:stream/consumers";
 import { type ClickHouseClient, ClickHouseLogLevel, type ClickHouseSettings, createClient } from "@clickhouse/client";
 import { WalhouseError } from "../common/errors.ts";
 import { readCa } from "../settings/file.ts";
 import { credentialsOf, isLoopback, parseUrl } from "../settings/urls.ts";
-import { createAgent } from "./agent.ts";
-import { clickhouseError } from "./errors.ts";
+import { halveBlock } from "./encode/halve-block.ts";
+import { connectionError, foreignAnswer, RequestTooLarge, refusal } from "./errors.ts";
 import { selectSql } from "./select.ts";
 
-/** Long enough for a ClickHouse Cloud service to wake from idle. */
-const REQUEST_TIMEOUT_MS = 120_000;
+/**
+ * `answerMs` is the longest silence at any point of a request. It is long enough for a ClickHouse Cloud service to wake
+ * from idle.
+ */
+const TIMEOUTS = { connectMs: 10_000, answerMs: 120_000 };
 
-const CONNECT_TIMEOUT_MS = 10_000;
+const MAX_SOCKETS = 128;
+
+/** nginx's default. One large row among small ones must not leave every later insert far below it. */
+const USUAL_PROXY_LIMIT_BYTES = 1024 * 1024;
+
+/** ClickHouse's own `max_query_size`. */
+const DEFAULT_QUERY_BYTES = 256 * 1024;
 
 /** Server defaults vary, so all that we rely on is set. */
 const SETTINGS: ClickHouseSettings = {
@@ -28,6 +40,20 @@ const SETTINGS: ClickHouseSettings = {
   max_expanded_ast_elements: "5000000",
   data_type_default_nullable: 0,
   wait_end_of_query: 1,
+  send_progress_in_http_headers: 0,
+  // These would give an answer that is stale, or cut short without an error.
+  use_query_cache: 0,
+  read_overflow_mode: "throw",
+  result_overflow_mode: "throw",
+  timeout_overflow_mode: "throw",
+  // These change what a query means.
+  aggregate_functions_null_for_empty: 0,
+  cast_keep_nullable: 0,
+  do_not_merge_across_partitions_select_final: 0,
+  empty_result_for_aggregation_by_empty_set: 0,
+  join_use_nulls: 0,
+  prefer_column_name_to_alias: 0,
+  transform_null_in: 0,
 };
 
 function serverUrl(raw: string): URL {
@@ -49,6 +75,33 @@ function compresses({ hostname, searchParams }: URL): boolean {
   return asked === null ? !isLoopback(hostname) : /^(1|true)$/i.test(asked);
 }
 
+function limitConnecting(socket: Socket, timeoutMs: number): void {
+  const giveUp = (): void => {
+    const error = new Error(`no connection within ${timeoutMs / 1000} s`);
+    socket.destroy(Object.assign(error, { code: "ETIMEDOUT" }));
+  };
+  // Timers run before sockets are polled. After a busy spell, a connection that was made meanwhile must be seen first.
+  const timer = setTimeout(() => setImmediate(() => socket.connecting && giveUp()), timeoutMs);
+  const stop = (): void => clearTimeout(timer);
+  socket.once("connect", stop).once("close", stop);
+}
+
+/**
+ * An agent that gives up on a server that does not take the TCP connection. All that follows has the request's own
+ * timeout, since a ClickHouse Cloud service that wakes from idle takes the connection and then makes it wait.
+ */
+function createAgent(url: URL, connectTimeoutMs: number, ca?: string): http.Agent {
+  const options = { keepAlive: true, maxSockets: MAX_SOCKETS };
+  const agent: http.Agent = url.protocol === "https:" ? new https.Agent({ ...options, ca }) : new http.Agent(options);
+  const connect = agent.createConnection.bind(agent);
+  agent.createConnection = (...args) => {
+    const socket = connect(...args) as Socket;
+    limitConnecting(socket, connectTimeoutMs);
+    return socket;
+  };
+  return agent;
+}
+
 /** The ClickHouse database. */
 export class Target {
   readonly database: string;
@@ -56,8 +109,11 @@ export class Target {
   readonly #client: ClickHouseClient;
   /** It shares the other's connections. */
   readonly #inserter: ClickHouseClient;
+  /** A proxy does not say what its limit is. So this falls to half of each insert that it refuses. */
+  #mostInsertBytes = Infinity;
+  #closed = false;
 
-  constructor(raw: string, caPath?: string, connectTimeoutMs = CONNECT_TIMEOUT_MS) {
+  constructor(raw: string, caPath?: string, { connectMs, answerMs } = TIMEOUTS) {
     const url = serverUrl(raw);
     const { user, password, database } = credentialsOf(url);
     this.database = database || url.searchParams.get("database") || "default";
@@ -68,8 +124,8 @@ export class Target {
       password,
       database: this.database,
       application: "walhouse",
-      http_agent: createAgent(url, connectTimeoutMs, caPath ? readCa(caPath) : undefined),
-      request_timeout: REQUEST_TIMEOUT_MS,
+      http_agent: createAgent(url, connectMs, caPath ? readCa(caPath) : undefined),
+      request_timeout: answerMs,
       clickhouse_settings: SETTINGS,
       // The client's own log lines quote queries and server errors.
       log: { level: ClickHouseLogLevel.OFF },
@@ -81,15 +137,16 @@ export class Target {
   }
 
   async query<Row>(sql: string): Promise<Row[]> {
+    const lines = (await this.#send(`${sql}\nFORMAT JSONEachRow`)).split("\n");
     try {
-      return await (await this.#client.query({ query: sql, format: "JSONEachRow" })).json<Row>();
-    } catch (error) {
-      throw clickhouseError(error);
+      return lines.filter(Boolean).map((line) => JSON.parse(line) as Row);
+    } catch {
+      throw foreignAnswer(200);
     }
   }
 
   async command(sql: string): Promise<void> {
-    await this.#client.command({ query: sql }).catch((error: unknown) => Promise.reject(clickhouseError(error)));
+    await this.#send(sql);
   }
 
   /** The number of rows in what follows FROM. It stops counting at `limit`. */
@@ -99,31 +156,57 @@ export class Target {
     return Number(row?.rows);
   }
 
-  /** Like `command`, but its errors may quote a row, and are masked as an insert's are. */
-  async insertSelect(sql: string): Promise<void> {
-    await this.#client.command({ query: sql }).catch((error: unknown) => Promise.reject(clickhouseError(error, true)));
-  }
-
   /** For statements that take no FORMAT clause. */
-  async text(sql: string): Promise<string> {
-    try {
-      return await text((await this.#client.exec({ query: sql })).stream);
-    } catch (error) {
-      throw clickhouseError(error);
-    }
+  text(sql: string): Promise<string> {
+    return this.#send(sql);
   }
 
-  /** `sql` ends in its FORMAT clause, and `data` is in that format. */
+  /** `sql` ends in `FORMAT Native`, and `data` is one block. If that is too large for a proxy, it goes in parts, in order. */
   async insert(sql: string, data: Buffer[]): Promise<void> {
+    const bytes = data.reduce((sum, buffer) => sum + buffer.length, 0);
+    let halves = bytes > this.#mostInsertBytes ? halveBlock(data) : undefined;
     try {
-      const values = Readable.from(data, { objectMode: false });
-      await text((await this.#inserter.exec({ query: sql, values })).stream);
+      if (!halves) await this.#send(sql, data);
     } catch (error) {
-      throw clickhouseError(error, true);
+      halves = error instanceof RequestTooLarge ? halveBlock(data) : undefined;
+      if (!halves) throw error;
+      this.#mostInsertBytes = Math.max(Math.min(this.#mostInsertBytes, bytes / 2), USUAL_PROXY_LIMIT_BYTES / 2);
     }
+    for (const half of halves ?? []) await this.insert(sql, [half]);
   }
 
+  /** It waits for nothing. Calls that are under way fail, and so do later ones. */
   close(): Promise<void> {
+    this.#closed = true;
     return this.#client.close();
+  }
+
+  /** The client would put a statement that has data into the URL, whose length a proxy limits to a few kilobytes. */
+  async #send(sql: string, data?: Buffer[]): Promise<string> {
+    if (this.#closed) throw new WalhouseError("CLICKHOUSE_UNAVAILABLE", "The connections to ClickHouse are closed");
+    const statement = Buffer.from(`${sql}\n`);
+    try {
+      const {
+        stream,
+        response_headers,
+        http_status_code: status = 0,
+      } = await (data ? this.#inserter : this.#client).exec({
+        query: "",
+        values: Readable.from([statement, ...(data ?? [])], { objectMode: false }),
+        // The server copies this much of the body aside before it parses any, rows included.
+        clickhouse_settings: data && { max_query_size: String(statement.length + DEFAULT_QUERY_BYTES) },
+        ignore_error_response: true,
+      });
+      // The refusal comes while the body is still being sent, from buffers that the caller is about to free.
+      if (status === 413) {
+        stream.destroy();
+        throw new RequestTooLarge();
+      }
+      const answer = await text(stream);
+      if (status === 200 && !response_headers["x-clickhouse-exception-code"]) return answer;
+      throw refusal(sql, status, answer);
+    } catch (error) {
+      throw error instanceof WalhouseError ? error : connectionError(error);
+    }
   }
 }

@@ -47,6 +47,11 @@ export const ERRORS = {
     "table",
     "It is tried again. If it lasts, look for a long lock or a second reader of the slot.",
   ],
+  POSTGRES_FULL: [
+    "retry",
+    "table",
+    "It is tried again. If it lasts, raise the connection limit of the server or the role, or lower `copyConnections`.",
+  ],
   POSTGRES_LOGIN: ["stop", "table", "Correct the user, password or database in WALHOUSE_POSTGRES_URL."],
   POSTGRES_TLS: [
     "stop",
@@ -60,6 +65,11 @@ export const ERRORS = {
     "stop",
     "table",
     "Raise that limit for walhouse's role, as in `ALTER ROLE … SET temp_file_limit = '20GB'`. If time ran out, drop the slot, and the tables are copied again.",
+  ],
+  POSTGRES_STANDBY_BEHIND: [
+    "retry",
+    "run",
+    "Bring that standby back, or take its slot out of synchronized_standby_slots. Changes wait in the slot meanwhile.",
   ],
   SLOT_TAKEN: [
     "stop",

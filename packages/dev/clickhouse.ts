@@ -10,6 +10,8 @@ interface User {
   grants: string[];
   /** Row policies: the condition that the user's rows meet, by database and table. */
   databases?: Record<string, Record<string, { filter: string }>>;
+  /** The defaults of the user's settings. */
+  profile?: Record<string, string | number>;
 }
 
 export interface ClickhouseOptions {
@@ -72,8 +74,9 @@ const HTTP_RULES = [
 function configuration(file: string, { users = {}, accessControl }: ClickhouseOptions): string {
   const others = Object.entries(users).map(([name, { grants, ...user }]) => [
     name,
-    { ...user, grants: { query: grants.map((grant) => `GRANT ${grant}`) } },
+    { ...user, profile: name, grants: { query: grants.map((grant) => `GRANT ${grant}`) } },
   ]);
+  const profiles = Object.entries(users).map(([name, { profile = {} }]) => [name, profile]);
   return xml("clickhouse", {
     http_handlers: { rule: HTTP_RULES },
     access_control_improvements: { ...STOCK_ACCESS_CONTROL, ...accessControl },
@@ -82,7 +85,10 @@ function configuration(file: string, { users = {}, accessControl }: ClickhouseOp
       default: { password: "", access_management: true, named_collection_control: true },
       ...Object.fromEntries(others),
     },
-    profiles: { default: { compatibility: process.env.WALHOUSE_CLICKHOUSE_COMPATIBILITY || undefined } },
+    profiles: {
+      default: { compatibility: process.env.WALHOUSE_CLICKHOUSE_COMPATIBILITY || undefined },
+      ...Object.fromEntries(profiles),
+    },
   });
 }
 

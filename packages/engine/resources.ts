@@ -2,7 +2,7 @@
 
 import type { Target } from "../clickhouse/target.ts";
 import type { Telemetry } from "../common/metrics.ts";
-import type { Source } from "../postgres/connection/source.ts";
+import { SILENCE_MS, type Source } from "../postgres/connection/source.ts";
 import type { Settings } from "../settings/schema.ts";
 import type { PipeState } from "../state/pipe-state.ts";
 import type { Stores } from "../state/stores.ts";
@@ -29,6 +29,9 @@ export const TUNING = {
   /** How long the creation of a slot waits for open transactions. */
   slotWaitMs: 50_000,
   insertBytes: 32 * MIB,
+  silenceMs: SILENCE_MS,
+  /** How long a process that is told to stop lets its work go on to a saved step. */
+  stopMs: 5000,
 };
 
 export type FunctionName = "poller" | "batch-sync" | "convert-default" | "copy";

@@ -59,7 +59,7 @@ export class PipeServices implements Services {
 
   get source(): Source {
     const { tls, copyConnections } = this.settings;
-    this.#source ??= new Source(this.requireUrl("postgres"), tls.postgresCa, copyConnections);
+    this.#source ??= new Source(this.requireUrl("postgres"), tls.postgresCa, copyConnections, this.tuning.silenceMs);
     return this.#source;
   }
 
@@ -101,8 +101,13 @@ export class PipeServices implements Services {
     return new PipeServices({ ...this.#options, ...differences });
   }
 
-  async close(): Promise<void> {
+  /** Every call to a database that is under way fails. */
+  async closeDatabases(): Promise<void> {
     await Promise.all([this.#source?.close(), this.#target?.close()]);
+  }
+
+  async close(): Promise<void> {
+    await this.closeDatabases();
     this.#stores?.close();
   }
 }

@@ -17,7 +17,7 @@ test("a chunk gives way to a migration that waits for its lock", async () => {
   await pipe.refresh("t");
   const [reading, migrated] = [Promise.withResolvers(), Promise.withResolvers()];
   interceptCalls(async ({ text }, proceed) => {
-    if (text.includes("WHERE ctid >=")) {
+    if (text.includes("WHERE ctid ")) {
       reading.resolve();
       await migrated.promise;
     }
@@ -35,7 +35,7 @@ test("a chunk gives way to a migration that waits for its lock", async () => {
 test("a chunk that times out is split until it gets through", async () => {
   const pipe = await newAwsPipe();
   interceptCalls(({ text }, proceed) => {
-    const [, from, to] = /ctid >= '\((\d+),0\)' AND ctid < '\((\d+),0\)'/.exec(text) ?? [];
+    const [, from, to] = /ctid \S+ '\((\d+),0\)' AND ctid \S+ '\((\d+),0\)'/.exec(text) ?? [];
     return to - from > 3 ? Promise.reject(timeout()) : proceed();
   });
   await withTables(pipe, 5000);

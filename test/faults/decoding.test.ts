@@ -84,7 +84,7 @@ test("under temp_file_limit the window shrinks, and a transaction that is too la
   const pipe = await withTables(await newAwsPipe());
   // The limit is met only by what does not fit into work_mem, so the test makes that small.
   interceptCalls(({ text, client }, proceed) =>
-    text.includes("work_mem = '128MB'")
+    text.includes("'work_mem', '128MB'")
       ? proceed().then(() => client.query("SET work_mem = '64kB'; SET temp_file_limit = '256kB'"))
       : proceed(),
   );

@@ -73,3 +73,18 @@ test("with no other invocation to be had, the copy still ends, and status gives 
     secondsLeft: expect.any(Number),
   });
 });
+
+test("a copy makes do with the connections that Postgres has left", async () => {
+  const pipe = await newPipe({ copyConnections: 8 }, { chunkBytes: 8192 });
+  const role = `${pipe.name}_few`;
+  await pipe.postgres(`CREATE ROLE ${role} LOGIN REPLICATION PASSWORD 'few' CONNECTION LIMIT 5;
+    CREATE TABLE a (id int PRIMARY KEY); INSERT INTO a SELECT generate_series(1, 20000);
+    ALTER TABLE a OWNER TO ${role}; GRANT CREATE ON DATABASE ${pipe.name} TO ${role}`);
+  const login = { username: role, password: "few" };
+  pipe.env.WALHOUSE_POSTGRES_URL = Object.assign(new URL(pipe.env.WALHOUSE_POSTGRES_URL), login).href;
+  pipe.configure({ copyConnections: 8 });
+  await pipe.setup();
+  await expectSame(pipe, "SELECT count(*), sum(id) FROM a");
+  const warnings = pipe.logs.filter(({ level }) => level === "warn").map(({ message }) => message);
+  expect(warnings[0]).toMatch(/no connection to spare/);
+});

@@ -17,8 +17,10 @@ const USERS = {
 export const asUser = (url, username = "walhouse_pipe") => Object.assign(new URL(url), { username, password }).href;
 
 /** The local stack with those users. Its ClickHouse also asks for a grant on table engines, as some servers do. */
-export const startTestStack = (options) =>
-  startStack({ ...options, clickhouse: { users: USERS, accessControl: { table_engines_require_grant: true } } });
+export function startTestStack(options, pipeProfile = {}) {
+  const users = { ...USERS, walhouse_pipe: { ...USERS.walhouse_pipe, profile: pipeProfile } };
+  return startStack({ ...options, clickhouse: { users, accessControl: { table_engines_require_grant: true } } });
+}
 
 /** The statements that give a full server the same users. */
 export const createUsersSql = () =>

@@ -1,4 +1,6 @@
-import { expect, test } from "vitest";
+import fs from "node:fs";
+import os from "node:os";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { Target } from "../../packages/clickhouse/target.ts";
 import { clientConfig } from "../../packages/postgres/connection/config.ts";
 
@@ -26,6 +28,19 @@ test("a comma in a password or a parameter is no list of hosts", () => {
 test("sslmode=verify-ca still checks the name under the public CAs", () => {
   const { ssl } = clientConfig("postgres://app@db.example.com/shop?sslmode=verify-ca");
   expect(Object.keys(ssl).toSorted()).toEqual(["ca", "host", "rejectUnauthorized"]);
+});
+
+test("on Lambda, the runtime's own list of Amazon's CAs is trusted too", () => {
+  const dir = fs.mkdtempSync(`${os.tmpdir()}/walhouse-runtime-`);
+  onTestFinished(() => {
+    vi.unstubAllEnvs();
+    fs.rmSync(dir, { recursive: true });
+  });
+  vi.stubEnv("LAMBDA_RUNTIME_DIR", dir);
+  const trusted = () => clientConfig("postgres://app@db.abc.mx-central-1.rds.amazonaws.com/shop").ssl.ca;
+  const [builtIn, newer] = [trusted(), "-----BEGIN CERTIFICATE-----\nbmV3\n-----END CERTIFICATE-----\n"];
+  fs.writeFileSync(`${dir}/ca-cert.pem`, newer);
+  expect(trusted()).toEqual([...builtIn, newer]);
 });
 
 test("only loopback or sslmode=disable goes without TLS", () => {

@@ -15,7 +15,7 @@ import { backfillsIn, withActivity } from "../table/table-state.ts";
 import { isOwed } from "../table/target-table.ts";
 import type { PartOrder } from "./time-slice.ts";
 import { runTimeSlice } from "./time-slice.ts";
-import { Workers } from "./workers.ts";
+import { answerIfRefused, Workers } from "./workers.ts";
 export interface CopyEvent {
   /** Try every failed backfill at once. */
   retry?: boolean;
@@ -110,7 +110,7 @@ async function copyOrderedPart(invocation: Invocation, { oid, id, fence, mode, p
 export async function copy(invocation: Invocation, { retry = false, order, probe }: CopyEvent): Promise<object> {
   const { services } = invocation;
   if (probe) return { outcome: "idle" };
-  if (order) return copyOrderedPart(invocation, order);
+  if (order) return copyOrderedPart(invocation, order).catch(answerIfRefused);
   const ids = async (): Promise<string[]> => (await openBackfills(services)).map(({ backfill }) => backfill.id).sort();
   return keepingLastError(services, "copy", async () => {
     if (!(await services.state.sync.head())?.copying) return { outcome: "idle" };

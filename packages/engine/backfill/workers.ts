@@ -1,9 +1,19 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { hasCode } from "../../common/errors.ts";
 import type { Resources } from "../resources.ts";
 
 /** The invocations that are left to the poller, batch-sync and convert-default, and one to spare. */
 const HEADROOM = 4;
 const PROBE_EVERY_MS = 10_000;
+const REFUSED_WAIT_MS = 200;
+
+/** A further invocation's answer when Postgres has no connection for it. An error would reach the caller without its code. */
+export function answerIfRefused(error: unknown): { connectionRefused: true } {
+  if (hasCode(error, "POSTGRES_FULL")) return { connectionRefused: true };
+  throw error;
+}
+
+const isRefusal = (answer: unknown): boolean => answer instanceof Object && "connectionRefused" in answer;
 
 type Working = Pick<Resources, "settings" | "driver" | "telemetry">;
 
@@ -35,13 +45,28 @@ export class Workers {
       try {
         if (worker === "own" || !event) return await work();
         const [answer] = await Promise.all([this.#ask<T>(event), this.#probeIfFull()]);
-        if (answer) return answer.result;
+        if (isRefusal(answer?.result)) this.#giveUpConnection();
+        else if (answer) return answer.result;
+      } catch (error) {
+        if (!hasCode(error, "POSTGRES_FULL") || this.#others === 0) throw error;
+        this.#giveUpConnection();
+        // One of the others will soon end its part, and not be replaced.
+        await sleep(REFUSED_WAIT_MS);
       } finally {
         if (worker === "own") this.#ownIsFree = true;
         else this.#others--;
         this.#handOut();
       }
     }
+  }
+
+  #giveUpConnection(): void {
+    if (this.#limit < this.#others) return;
+    this.#limit = this.#others - 1;
+    this.#services.telemetry.log(
+      "warn",
+      `Postgres has no connection to spare, so copies go on with ${this.#limit + 1}`,
+    );
   }
 
   #handOut(): void {

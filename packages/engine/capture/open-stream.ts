@@ -77,7 +77,7 @@ async function replaceSlot(
   if (slot && !slot.lost) await requireOwnSlot(source, slotCall(invocation), namesOnSlot(stores, lease.head, slot));
   // What was read above may be stale by now. Only the lease's holder may drop a slot on the strength of it.
   await lease.confirm();
-  if (!server.publicationOid) await session.query(createPublicationSql(name, "main", server.version));
+  if (!server.publicationOid) await session.define(createPublicationSql(name, "main", server.version));
   for (const kind of publicationsFor(extensions.modes, settings))
     if (kind !== "main" && !server.extraOids[kind]) await tryToCreate(session, name, kind, server.version);
   const { extraOids } = await lookAtServer(session, name);

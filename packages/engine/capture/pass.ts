@@ -113,7 +113,8 @@ export async function quietAtMs(
   );
   if (endedCount(parseSnapshot(snapshot)) !== lastMarker.ended) return undefined;
   const slot = await readSlot(session, settings.name);
-  if (!slot || slot.lost || slot.confirmedLsn !== lsnOf(position) || slot.heldBytes > MOST_HELD_BYTES) return undefined;
+  if (!slot || slot.lost || slot.expiring || slot.confirmedLsn !== lsnOf(position) || slot.heldBytes > MOST_HELD_BYTES)
+    return undefined;
   // A backfill cannot start until the stream moves on, and only a later segment shows that the last one was lost.
   const applied = await state.sync.head();
   const isApplied = applied && !applied.busy && applied.cursor >= released;

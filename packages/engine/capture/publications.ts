@@ -36,7 +36,7 @@ export async function maintainPublications(
   const refusals = new Map<string, Problem>();
   for (const { table, sql } of changes) {
     try {
-      await locks.session((session) => session.query(sql));
+      await locks.session((session) => session.define(sql));
     } catch (error) {
       if (!hasCode(error, "POSTGRES_BUSY", "POSTGRES_REJECTED")) throw error;
       refusals.set(qualified(table), error);
@@ -54,7 +54,7 @@ export async function tryToCreate(
   version: number,
 ): Promise<boolean> {
   try {
-    await session.query(createPublicationSql(pipe, kind, version));
+    await session.define(createPublicationSql(pipe, kind, version));
     return true;
   } catch (error) {
     if (!hasCode(error, "POSTGRES_REJECTED")) throw error;

@@ -57,7 +57,7 @@ export async function clearSource(session: Session, pipe: string): Promise<strin
     await readPublications(session, pipe),
   ) as Publication[]) {
     if (!owned || exceptions.length > 0 || members.values().some((member) => member.filtered)) kept.push(name);
-    else await session.query(`DROP PUBLICATION ${quoteName(name)}`);
+    else await session.define(`DROP PUBLICATION ${quoteName(name)}`);
   }
   return kept.sort();
 }

@@ -73,7 +73,7 @@ export function planCarry(
   const rows = (condition: string): string => `FROM (SELECT * FROM ${quoteName(old.name)} FINAL
     WHERE ${condition} AND ${inRanges(retained, oldLayout)}) WHERE NOT throwIf(${anyLost})`;
   const execute = (target: Target, sql: string): Promise<void> =>
-    target.insertSelect(sql).catch((error: unknown) => {
+    target.command(sql).catch((error: unknown) => {
       if (converted.length === 0 || !hasCode(error, "CLICKHOUSE_REJECTED")) throw error;
       const names = converted.map(({ to }) => to).join(" or ");
       throw new WalhouseError(

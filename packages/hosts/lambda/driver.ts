@@ -9,15 +9,18 @@ import { tickBody } from "./ticks.ts";
 
 const MESSAGES_PER_BATCH = 10;
 
-/** Longer than a chunk's read and insert can take. A socket for each of the most workers that the settings allow. */
+/** Longer than a chunk's read and insert can take. */
+const WORKER_MS = 240_000;
+
+/** A socket for each of the most workers that the settings allow. */
 const WORKER_OPTIONS = {
   maxAttempts: 1,
-  requestHandler: { ...CLIENT_OPTIONS.requestHandler, requestTimeout: 240_000, httpsAgent: { maxSockets: 128 } },
+  requestHandler: { ...CLIENT_OPTIONS.requestHandler, requestTimeout: WORKER_MS, httpsAgent: { maxSockets: 128 } },
 };
 
 async function invoke<Result>(client: LambdaClient, name: FunctionName, event: object): Promise<Result> {
   const command = new InvokeCommand({ FunctionName: deployed(name), Payload: JSON.stringify(event) });
-  const { FunctionError, Payload } = await call("Lambda", client.send(command));
+  const { FunctionError, Payload } = await call("Lambda", client.send(command), WORKER_MS);
   if (FunctionError || !Payload)
     throw new WalhouseError("AWS_UNAVAILABLE", `The ${name} function failed; its log says why`);
   return JSON.parse(Payload.transformToString()) as Result;

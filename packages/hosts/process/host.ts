@@ -105,11 +105,24 @@ export class Host implements LocalHost {
     for (const name of names) await this.#last.get(name);
   }
 
-  /** Tells running invocations that their time is up, so that they save, release their leases and return. */
+  /**
+   * Tells running invocations that their time is up, so that they save, release their leases and return. One that waits
+   * for a database is then cut off from it. One that waits for a store is left behind, as if it had been killed.
+   */
   async close(): Promise<void> {
+    const { services } = this;
+    const endsWithin = (ms: number): Promise<boolean> => {
+      const { promise, resolve } = Promise.withResolvers<boolean>();
+      const timer = setTimeout(resolve, ms, false);
+      void this.idle("poller", "batch-sync", "copy").then(() => resolve(true));
+      return promise.finally(() => clearTimeout(timer));
+    };
     this.#stopping = true;
-    await this.idle("poller", "batch-sync", "copy");
-    await this.services.close();
+    if (!(await endsWithin(services.tuning.stopMs))) {
+      await services.closeDatabases();
+      await endsWithin(services.tuning.stopMs / 2);
+    }
+    await services.close();
   }
 
   #enqueue(name: FunctionName, invoke: () => Promise<unknown>): Promise<unknown> {

@@ -25,7 +25,7 @@ import { type TableVerdict, type VerifyOptions, verify } from "../../tools/verif
 import type { Intent } from "./binding.ts";
 import { Host } from "./host.ts";
 import type { RunOptions } from "./run.ts";
-import { runSchedules } from "./run.ts";
+import { runSchedules, untilAborted } from "./run.ts";
 
 /** An error that is not one of walhouse's own is a fault in walhouse, and gets the code that says so. */
 async function typed<T>(work: () => Promise<T>): Promise<T> {
@@ -78,7 +78,10 @@ export class Pipe {
   }
 
   run(options: RunOptions = {}): Promise<void> {
-    return this.#command("run", (host) => runSchedules(host, options));
+    return untilAborted(
+      this.#command("run", (host) => runSchedules(host, options)),
+      options.signal,
+    );
   }
 
   status(): Promise<Status> {

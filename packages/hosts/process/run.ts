@@ -32,11 +32,15 @@ async function pollEachMinute(host: Host, signal: AbortSignal, onError: (error: 
   }
 }
 
+/** Stops waiting for `work` at the signal. Closing the host is what ends it. */
+export async function untilAborted(work: Promise<void>, signal = new AbortController().signal): Promise<void> {
+  await Promise.race([work, signal.aborted || once(signal, "abort")]);
+}
+
 export async function runSchedules(
   host: Host,
   { signal = new AbortController().signal, onError = () => {} }: RunOptions,
 ): Promise<void> {
-  const stop: Promise<unknown> = signal.aborted ? Promise.resolve() : once(signal, "abort");
   await host.provide("run");
   using _listening = host.onError(onError);
   using _chores = setInterval(() => {
@@ -45,7 +49,7 @@ export async function runSchedules(
   }, CHORES_MS);
   host.ticking = true;
   try {
-    await Promise.race([pollEachMinute(host, signal, onError), stop]);
+    await untilAborted(pollEachMinute(host, signal, onError), signal);
   } finally {
     host.ticking = false;
   }

@@ -3,7 +3,7 @@
 import * as z from "zod/mini";
 import { concurrently } from "../../common/concurrently.ts";
 import type { Problem } from "../../common/errors.ts";
-import { toProblem, WalhouseError } from "../../common/errors.ts";
+import { hasCode, toProblem, WalhouseError } from "../../common/errors.ts";
 import { validate } from "../../common/stored.ts";
 import { resize } from "../../common/throttle.ts";
 import { copiedRows } from "../../engine/backfill/copied-rows.ts";
@@ -60,11 +60,11 @@ async function readAndInsert(work: CopyWork, chunk: Chunk): Promise<ChunkReport>
 }
 
 export const copyChunk = (work: CopyWork, chunk: Chunk): Promise<ChunkReport> =>
-  readAndInsert(work, chunk).catch((error: unknown) => ({
-    outcome: "failed",
-    problem: toProblem(error),
-    tookTooLong: tookTooLong(error),
-  }));
+  readAndInsert(work, chunk).catch((error: unknown) => {
+    // That is no fault of the chunk, and is for whoever shares out the connections.
+    if (hasCode(error, "POSTGRES_FULL")) throw error;
+    return { outcome: "failed", problem: toProblem(error), tookTooLong: tookTooLong(error) };
+  });
 
 /** One time slice's chunks. */
 class ChunkedCopy {

@@ -37,7 +37,5 @@ export async function markMoves(target: Target, table: TargetTable, since: Posit
   const shares = Math.ceil(count / ROWS_PER_STATEMENT);
   const hash = `cityHash64(toString((${nameList(keyColumns(table.layout))})))`;
   for (let share = 0; share < shares; share++)
-    await target.insertSelect(
-      tombstonesSql(table, shares > 1 ? `${written} AND ${hash} % ${shares} = ${share}` : written),
-    );
+    await target.command(tombstonesSql(table, shares > 1 ? `${written} AND ${hash} % ${shares} = ${share}` : written));
 }

@@ -1,4 +1,6 @@
-import { rootCertificates } from "node:tls";
+import fs from "node:fs";
+import path from "node:path";
+import { getCACertificates } from "node:tls";
 import rds from "aws-ssl-profiles";
 import type { ClientConfig } from "pg";
 import { WalhouseError } from "../../common/errors.ts";
@@ -26,6 +28,16 @@ function refuseSecondAddress(
 }
 
 /**
+ * Each AWS region has RDS authorities of its own, and the package of them is older than some regions. Lambda's runtime
+ * comes with Amazon's current ones. Node's own list includes any that `NODE_EXTRA_CA_CERTS` names.
+ */
+function trustedCas(): string[] {
+  const runtime = process.env.LAMBDA_RUNTIME_DIR;
+  const file = runtime && path.join(runtime, "ca-cert.pem");
+  return [...getCACertificates(), ...rds.ca, ...(file && fs.existsSync(file) ? [readCa(file)] : [])];
+}
+
+/**
  * TLS is always verified. Only a loopback host or `sslmode=disable` goes without it. `sslmode=verify-ca` skips the
  * host's name only under a CA that the user gave, since anyone can get a certificate from a public CA or from RDS's.
  */
@@ -46,7 +58,7 @@ export function clientConfig(text: string, caPath?: string, variable = "WALHOUSE
     ssl: mode !== "disable" && {
       host,
       rejectUnauthorized: true,
-      ca: ca ? readCa(ca) : [...rootCertificates, ...rds.ca],
+      ca: ca ? readCa(ca) : trustedCas(),
       ...(mode === "verify-ca" && ca ? { checkServerIdentity: () => undefined } : {}),
     },
     enableChannelBinding: url.searchParams.get("channel_binding") === "require",

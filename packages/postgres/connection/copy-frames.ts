@@ -23,7 +23,10 @@ export interface Stop {
   wait?: Promise<void>;
 }
 
-/** Finds the rows in the server's answer to `COPY … TO STDOUT`. pg's own parser would make three objects for each. */
+/**
+ * Finds the rows in the server's answer to `COPY … TO STDOUT`. pg's own parser would make three objects for each.
+ * `pg-copy-streams` takes 40% more CPU, and joins the messages, so that each row's end would have to be found again.
+ */
 export class CopyFrames {
   readonly #onRow: RowHandler;
   #begun = false;

@@ -5,7 +5,8 @@ import { TLS_FAILURE } from "../../settings/urls.ts";
 /** By SQLSTATE prefix; the first match wins. */
 const CODES: [RegExp, ErrorCode][] = [
   [/^(28|3D)/, "POSTGRES_LOGIN"],
-  [/^(08|57P|53300|25P03)/, "POSTGRES_UNAVAILABLE"],
+  [/^(08|57P|25P0[34])/, "POSTGRES_UNAVAILABLE"],
+  [/^53300/, "POSTGRES_FULL"],
   [/^53400/, "POSTGRES_LIMIT"],
   [/^(40|53|55P03|55006|57014)/, "POSTGRES_BUSY"],
 ];

@@ -14,15 +14,13 @@ export class LockBudget {
   }
 
   session<T>(work: (session: Session) => Promise<T>): Promise<T> {
-    return this.#source.yielding(async (session) => {
-      const impatient = this.#spent;
-      if (impatient) await session.query("SET lock_timeout = '1ms'");
-      const result = await work(session).catch((error: unknown) => {
-        this.#spent ||= error instanceof PostgresError && error.state === LOCK_NOT_AVAILABLE;
-        throw error;
-      });
-      if (impatient) await session.query("SET lock_timeout = '2s'");
-      return result;
-    });
+    return this.#source.yielding((session) =>
+      session.with(this.#spent ? { lock_timeout: 1 } : {}, () =>
+        work(session).catch((error: unknown) => {
+          this.#spent ||= error instanceof PostgresError && error.state === LOCK_NOT_AVAILABLE;
+          throw error;
+        }),
+      ),
+    );
   }
 }

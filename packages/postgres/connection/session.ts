@@ -1,34 +1,74 @@
+import type { Socket } from "node:net";
 import pg from "pg";
 import { free } from "../../common/bytes.ts";
+import type { WalhouseError } from "../../common/errors.ts";
 import type { TableName } from "../../settings/table-names.ts";
 import { CopyFrames, type RowHandler } from "./copy-frames.ts";
 import { postgresError } from "./errors.ts";
+import { type Backend, PINNED, type SessionSettings, setSql, USERS_MEANING_SQL } from "./set-up.ts";
 
 export const { escapeIdentifier: quoteName, escapeLiteral: quoteText } = pg;
 export const quoteTable = ({ schema, name }: TableName): string => `${quoteName(schema)}.${quoteName(name)}`;
 
 /** One connection. */
 export class Session {
-  /** Its process id on the server. */
-  readonly backend: number;
+  readonly backend: Backend;
   readonly #client: pg.PoolClient;
+  #settings = PINNED;
+  #callsBegun = 0;
+  #callsOpen = 0;
 
-  constructor(client: pg.PoolClient, backend: number) {
+  constructor(client: pg.PoolClient, backend: Backend) {
     this.backend = backend;
     this.#client = client;
   }
 
+  /** The number of the call that waits for the server. A COPY that waits for our own handler of its rows does not. */
+  get waitingCall(): number | undefined {
+    return this.#callsOpen > 0 && !this.#client.connection.stream.isPaused() ? this.#callsBegun : undefined;
+  }
+
+  get bytesRead(): number {
+    return (this.#client.connection.stream as Socket).bytesRead;
+  }
+
+  /** How long the server gives a statement now. */
+  get timeoutMs(): number {
+    return Number(this.#settings.statement_timeout);
+  }
+
   async query<Row>(sql: string, values?: unknown[]): Promise<Row[]> {
     try {
-      return (await this.#client.query(sql, values)).rows as Row[];
+      return (await this.#call(this.#client.query(sql, values))).rows as Row[];
     } catch (error) {
       throw postgresError(error);
     }
   }
 
+  /** Runs `work` under other settings. If it fails they stay, until the caller rolls back or lets the session end. */
+  async with<T>(settings: SessionSettings, work: () => Promise<T>): Promise<T> {
+    const [names, before] = [Object.keys(settings), this.#settings];
+    if (names.length === 0) return work();
+    await this.query(setSql(settings));
+    this.#settings = { ...before, ...settings };
+    const result = await work().finally(() => {
+      this.#settings = before;
+    });
+    await this.query(setSql(Object.fromEntries(names.map((name) => [name, before[name]]))));
+    return result;
+  }
+
+  /**
+   * For DDL, outside a transaction. It fires the user's event triggers, which were written for the user's settings. So
+   * it runs under those, and must name each table with its schema, and no function or operator.
+   */
+  async define(sql: string): Promise<void> {
+    await this.query(`${USERS_MEANING_SQL}; ${sql}`);
+  }
+
   /** Cuts the connection, which fails whatever runs on it. */
-  abandon(): void {
-    this.#client.connection.stream.destroy();
+  abandon(reason?: WalhouseError): void {
+    this.#client.connection.stream.destroy(reason);
   }
 
   async one<Row>(sql: string, values?: unknown[]): Promise<Row> {
@@ -74,6 +114,12 @@ export class Session {
       handleReadyForQuery: () => resolve(),
       handleError: (error: unknown) => reject(postgresError(error)),
     } as pg.Submittable);
-    return promise;
+    return this.#call(promise);
+  }
+
+  #call<T>(answer: Promise<T>): Promise<T> {
+    this.#callsBegun++;
+    this.#callsOpen++;
+    return answer.finally(() => this.#callsOpen--);
   }
 }

@@ -1,52 +1,60 @@
-import { setTimeout as sleep } from "node:timers/promises";
+import { Socket } from "node:net";
 import pg from "pg";
 import { WalhouseError } from "../../common/errors.ts";
 import { clientConfig } from "./config.ts";
 import { GaveWay, postgresError } from "./errors.ts";
 import { Session } from "./session.ts";
+import { type Backend, identify, setUp } from "./set-up.ts";
+import { type Look, watchLocks, watchSilence } from "./watch.ts";
 
-/**
- * Values print by the reader's settings, so those are pinned. The timeouts keep our locks short, even if we freeze.
- * A marker's commit waits for no standby, except on Neon, where WAL counts as written only once its safekeepers have it.
- */
-const SESSION_SETTINGS = `
-  SET client_encoding = 'UTF8'; SET DateStyle = 'ISO, YMD'; SET TimeZone = 'UTC'; SET IntervalStyle = 'iso_8601';
-  SET bytea_output = 'hex'; SET extra_float_digits = 3; SET search_path = pg_catalog; SET row_security = off;
-  SET standard_conforming_strings = on; SET default_transaction_isolation = 'read committed'; SET jit = off;
-  SET statement_timeout = '60s'; SET lock_timeout = '2s'; SET idle_in_transaction_session_timeout = '15s';
-  SET tcp_user_timeout = '60s';
-  SELECT set_config('synchronous_commit', CASE WHEN current_setting('neon.timeline_id', true) <> '' THEN 'on' ELSE 'local' END, false)`;
-
-/** Without it, a killed poller's backend keeps the slot until it has decoded its window. Only some systems have it. */
-const NOTICE_DEAD_CLIENT = "SET client_connection_check_interval = '2s'";
-
-const WATCH_MS = 500;
-const BLIND_LOOKS = 3;
-const END_IF_BLOCKING = `SELECT pg_terminate_backend($1)
-  WHERE EXISTS (SELECT FROM pg_locks WHERE NOT granted AND $1 = ANY(pg_blocking_pids(pid)))`;
-
-const backendOf = async (client: pg.ClientBase): Promise<number> =>
-  (await client.query("SELECT pg_backend_pid() AS pid")).rows[0].pid;
+/** How long a call may last before the server is asked about it. */
+export const SILENCE_MS = 10_000;
 
 /** The source database. */
 export class Source {
   readonly #pool: pg.Pool;
-  /** The process id of each connection that has been prepared. */
-  readonly #backends = new WeakMap<pg.PoolClient, number>();
+  /** Of each connection that has been set up. */
+  readonly #backends = new WeakMap<pg.PoolClient, Backend>();
+  readonly #sockets = new Set<Socket>();
+  readonly #silenceMs: number;
+  /** For what the server does at once: a connection, its set-up, or a look at another session. */
+  readonly #promptMs: number;
   #direct = false;
 
-  /** Each of `copyConnections` may need one more to watch its lock. The poller and batch-sync need a few. */
-  constructor(url: string, caPath?: string, copyConnections = 3) {
-    this.#pool = new pg.Pool({ ...clientConfig(url, caPath), max: 2 * copyConnections + 6, allowExitOnIdle: true });
+  /** Each of `copyConnections` may need one more to watch it. The poller and batch-sync need a few. */
+  constructor(url: string, caPath?: string, copyConnections = 3, silenceMs = SILENCE_MS) {
+    this.#silenceMs = silenceMs;
+    this.#promptMs = 2 * silenceMs;
+    this.#pool = new pg.Pool({
+      ...clientConfig(url, caPath),
+      max: 2 * copyConnections + 6,
+      connectionTimeoutMillis: this.#promptMs,
+      // By the time that a call is found to be silent, the idle connections that went silent with it are gone.
+      idleTimeoutMillis: silenceMs,
+      allowExitOnIdle: true,
+      stream: () => {
+        const socket = new Socket().once("close", () => this.#sockets.delete(socket));
+        this.#sockets.add(socket);
+        return socket;
+      },
+    });
     // The pool drops a connection that dies while idle. A busy one reports through its query.
-    this.#pool.on("error", () => {}).on("connect", (client) => client.on("error", () => {}));
+    this.#pool.on("error", () => {});
+    this.#pool.on("connect", (client) => {
+      const { stream } = client.on("error", () => {}).connection;
+      // pg would keep the socket until the server answers its goodbye.
+      stream.once("finish", () => stream.destroy());
+    });
   }
 
   /** A connection that saw an error is closed, which also ends any transaction or COPY on it. */
   async session<T>(work: (session: Session) => Promise<T>): Promise<T> {
-    const client = await this.#connect().catch((error: unknown) => Promise.reject(postgresError(error)));
+    const client = await this.#pool.connect().catch((error: unknown) => Promise.reject(postgresError(error)));
     try {
-      const result = await work(new Session(client, this.#backends.get(client) as number));
+      const backend = await this.#setUpOnce(client).catch((error: unknown) => Promise.reject(postgresError(error)));
+      const session = new Session(client, backend);
+      using _watch = watchSilence(session, this.#look, this.#silenceMs);
+      const result = await work(session);
       client.release();
       return result;
     } catch (error) {
@@ -62,7 +70,7 @@ export class Source {
   yielding<T>(work: (session: Session) => Promise<T>): Promise<T> {
     return this.session(async (session) => {
       const done = new AbortController();
-      const gaveWay = this.#watch(session, done.signal);
+      const gaveWay = watchLocks(session, this.#look, done.signal);
       const [outcome] = await Promise.allSettled([work(session)]);
       done.abort();
       if (await gaveWay) throw new GaveWay();
@@ -75,51 +83,51 @@ export class Source {
     return this.session((session) => session.query<Row>(sql, values));
   }
 
-  close(): Promise<void> {
-    return this.#pool.end();
+  /** It waits for nothing. Calls that are under way fail, and so do later ones. */
+  async close(): Promise<void> {
+    if (!this.#pool.ending) void this.#pool.end();
+    for (const socket of this.#sockets) socket.destroy();
   }
 
-  /**
-   * Returns whether it ended the session. A cancel would not do: it cannot interrupt a write to a slow client. If it
-   * cannot look, as when it gets no connection, it takes it that someone waits.
-   */
-  async #watch(session: Session, done: AbortSignal): Promise<boolean> {
-    for (let blind = 0; await sleep(WATCH_MS, true, { signal: done }).catch(() => false); ) {
-      const client = await this.#connect().catch(() => undefined);
-      const ended = await client?.query(END_IF_BLOCKING, [session.backend]).catch(() => undefined);
-      client?.release(!ended);
-      if (ended?.rowCount) return true;
-      blind = ended ? 0 : blind + 1;
-      if (blind < BLIND_LOOKS || done.aborted) continue;
-      session.abandon();
-      return true;
-    }
-    return false;
-  }
-
-  async #connect(): Promise<pg.PoolClient> {
-    const client = await this.#pool.connect();
-    if (this.#backends.has(client)) return client;
+  readonly #look: Look = async <Row>(sql: string, values: unknown[]) => {
+    const client = await this.#pool.connect().catch((error: unknown) => error as Error);
+    if (client instanceof Error) return client instanceof pg.DatabaseError ? "unknown" : "unreachable";
     try {
-      // This comes first: behind a transaction pooler, our settings would stick to the application's connections.
-      const backend = await backendOf(client);
-      if (!this.#direct) await this.#refusePooler(client, backend);
-      await client.query(SESSION_SETTINGS);
-      await client.query(NOTICE_DEAD_CLIENT).catch(() => {});
-      this.#backends.set(client, backend);
-      return client;
-    } catch (error) {
+      await this.#setUpOnce(client);
+      const { rows } = await this.#promptly(client, client.query(sql, values));
+      client.release();
+      return rows as Row[];
+    } catch {
       client.release(true);
-      throw error;
+      return "unknown";
     }
+  };
+
+  /** Cuts the connection if `work` on it takes too long. */
+  async #promptly<T>(client: pg.PoolClient, work: Promise<T>): Promise<T> {
+    const cut = (): void => void client.connection.stream.destroy(new Error(`no answer in ${this.#promptMs / 1000} s`));
+    using _timer = setTimeout(cut, this.#promptMs);
+    return await work;
+  }
+
+  async #setUpOnce(client: pg.PoolClient): Promise<Backend> {
+    const known = this.#backends.get(client);
+    if (known) return known;
+    const identity = await this.#promptly(client, identify(client));
+    // This comes first: behind a transaction pooler, our settings would stick to the application's connections.
+    if (!this.#direct) await this.#refusePooler(client, identity.pid);
+    const backend = await this.#promptly(client, setUp(client, identity));
+    this.#backends.set(client, backend);
+    return backend;
   }
 
   /** Any proxy announces a process id of its own. Only a transaction pooler lends our idle backend to another client. */
-  async #refusePooler(client: pg.PoolClient, backend: number): Promise<void> {
-    if (backend !== (client as { processID?: number }).processID) {
+  async #refusePooler(client: pg.PoolClient, pid: number): Promise<void> {
+    if (pid !== (client as { processID?: number }).processID) {
       const other = await this.#pool.connect();
+      const pidOf = async (one: pg.PoolClient): Promise<number> => (await this.#promptly(one, identify(one))).pid;
       try {
-        if ((await backendOf(other)) === backend || (await backendOf(client)) !== backend)
+        if ((await pidOf(other)) === pid || (await pidOf(client)) !== pid)
           throw new WalhouseError("POSTGRES_POOLER", "WALHOUSE_POSTGRES_URL leads to a transaction pooler");
       } finally {
         other.release(true);

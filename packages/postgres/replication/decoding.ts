@@ -36,15 +36,12 @@ export function decode<T>(
   unconverted: boolean,
   call: (session: Session) => Promise<T>,
 ): Promise<T> {
-  return source.session(async (session) => {
-    const encoding = unconverted ? "SQL_ASCII" : "UTF8";
-    await session.query(
-      `SET work_mem = '128MB'; SET statement_timeout = ${Math.ceil(timeoutMs)}; SET client_encoding = '${encoding}'`,
-    );
-    const result = await call(session);
-    await session.query("RESET work_mem; SET statement_timeout = '60s'; SET client_encoding = 'UTF8'");
-    return result;
-  });
+  const settings = {
+    work_mem: "128MB",
+    statement_timeout: Math.ceil(timeoutMs),
+    client_encoding: unconverted ? "SQL_ASCII" : "UTF8",
+  };
+  return source.session((session) => session.with(settings, () => call(session)));
 }
 
 /** With `messages`, even a transaction that holds only a marker has its BEGIN and COMMIT sent. */

@@ -11,6 +11,8 @@ export interface Slot {
   confirmedLsn: bigint;
   restartLsn: bigint;
   heldBytes: number;
+  /** Whether it must be read soon, even with nothing in it, or `idle_replication_slot_timeout` invalidates it. */
+  expiring: boolean;
 }
 
 /** Other tools name their slots after the database, and take over one that is there. A pipe is often named so too. */
@@ -19,7 +21,9 @@ export const slotName = (pipe: string): string => `walhouse_${pipe}`;
 const SLOT = `
   SELECT database = current_database() AND plugin = 'pgoutput' AS ours, database,
     wal_status = 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL AS lost,
-    confirmed_flush_lsn AS confirmed, restart_lsn AS restart, coalesce(pg_current_wal_lsn() - restart_lsn, 0)::float8 AS held
+    confirmed_flush_lsn AS confirmed, restart_lsn AS restart, coalesce(pg_current_wal_lsn() - restart_lsn, 0)::float8 AS held,
+    now() - (to_jsonb(s) ->> 'inactive_since')::timestamptz
+      > nullif(current_setting('idle_replication_slot_timeout', true), '0')::interval / 4 AS expiring
   FROM pg_replication_slots s WHERE slot_name = $1`;
 
 export async function readSlot(session: Session, pipe: string): Promise<Slot | undefined> {
@@ -30,6 +34,7 @@ export async function readSlot(session: Session, pipe: string): Promise<Slot | u
     confirmed: string | null;
     restart: string | null;
     held: number;
+    expiring: boolean | null;
   };
   const [row] = await session.query<Row>(SLOT, [slotName(pipe)]);
   if (!row) return undefined;
@@ -38,24 +43,21 @@ export async function readSlot(session: Session, pipe: string): Promise<Slot | u
     throw new WalhouseError("SETTINGS_INVALID", message);
   }
   const [confirmedLsn, restartLsn] = [parseLsn(row.confirmed ?? "0/0"), parseLsn(row.restart ?? "0/0")];
-  return { lost: row.lost === true || row.confirmed === null, confirmedLsn, restartLsn, heldBytes: row.held };
+  const lost = row.lost === true || row.confirmed === null;
+  return { lost, confirmedLsn, restartLsn, heldBytes: row.held, expiring: row.expiring === true };
 }
 
 /** It waits for the transactions that are open, and blocks none. From 17 on, the slot follows a failover. */
 export async function createSlot(session: Session, pipe: string, version: number, waitMs: number): Promise<void> {
-  await session.query(`SET lock_timeout = ${waitMs}`);
-  await session
-    .query(
-      `SELECT pg_create_logical_replication_slot($1, 'pgoutput'${version >= 170000 ? ", failover => true" : ""})`,
-      [slotName(pipe)],
-    )
-    .catch(async (error: unknown) => {
-      const [oldest] = hasCode(error, "POSTGRES_BUSY") ? await openTransactions(session) : [];
-      throw oldest
-        ? new WalhouseError("POSTGRES_BUSY", `The slot cannot be created until ${describeTransaction(oldest)} ends`)
-        : error;
-    });
-  await session.query("SET lock_timeout = '2s'");
+  const sql = `SELECT pg_create_logical_replication_slot($1, 'pgoutput'${version >= 170000 ? ", failover => true" : ""})`;
+  try {
+    await session.with({ lock_timeout: waitMs }, () => session.query(sql, [slotName(pipe)]));
+  } catch (error) {
+    const [oldest] = hasCode(error, "POSTGRES_BUSY") ? await openTransactions(session) : [];
+    throw oldest
+      ? new WalhouseError("POSTGRES_BUSY", `The slot cannot be created until ${describeTransaction(oldest)} ends`)
+      : error;
+  }
 }
 
 /** Given `seen`, it spares a sound slot that someone has made since. */

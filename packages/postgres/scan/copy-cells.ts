@@ -21,7 +21,9 @@ export interface Cell {
  */
 function selected({ sql, binary, printer }: Cell): string {
   if (binary) return sql;
-  return printer ? `${printer}(${sql})` : `CASE WHEN num_nulls(${sql}) = 0 THEN concat(${sql}) END`;
+  return printer
+    ? `${printer}(${sql})`
+    : `CASE WHEN pg_catalog.num_nulls(${sql}) OPERATOR(pg_catalog.=) 0 THEN pg_catalog.concat(${sql}) END`;
 }
 
 export function copyCells(session: Session, select: Cell[], rest: string, onRow: CellHandler): Promise<void> {

@@ -1,26 +1,24 @@
 import type { TableName } from "../../settings/table-names.ts";
 import { quoteTable, type Session } from "../connection/session.ts";
+import type { SessionSettings } from "../connection/set-up.ts";
 
 export interface LockedColumn {
   attnum: number;
   name: string;
   typeOid: number;
-  /** The type to compare values as, and its equality, which an extension keeps outside our search path. */
-  comparedAs: string;
-  equals: string;
+  /** Its type, with the domains removed. */
+  baseType: string;
   /** The type's output function, if it is built in and takes just this type. */
   printer: string | null;
 }
 
-/** A domain may be over another domain. Values are compared as the type at the bottom, which is what an index holds. */
+/** A domain may be over another domain. */
 const COLUMNS = `
   WITH RECURSIVE columns AS (
     SELECT attnum, attname, atttypid, atttypid AS base FROM pg_attribute WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped
     UNION ALL SELECT attnum, attname, atttypid, typbasetype FROM columns JOIN pg_type t ON t.oid = base WHERE typbasetype <> 0)
-  SELECT attnum, attname AS name, atttypid AS "typeOid", format_type(base, -1) AS "comparedAs",
-    coalesce((SELECT format('OPERATOR(%s.=)', oprnamespace::regnamespace) FROM pg_operator
-              WHERE oprname = '=' AND oprleft = base AND oprright = base LIMIT 1), '=') AS equals,
-    (SELECT typoutput::text FROM pg_proc
+  SELECT attnum, attname AS name, atttypid AS "typeOid", format_type(base, -1) AS "baseType",
+    (SELECT 'pg_catalog.' || quote_ident(proname) FROM pg_proc
      WHERE oid = typoutput AND proargtypes[0] = base AND pronamespace = 'pg_catalog'::regnamespace) AS printer
   FROM columns JOIN pg_type t ON t.oid = base WHERE typbasetype = 0`;
 
@@ -32,20 +30,51 @@ export interface LockedTable {
   populated: boolean;
   /** By the attnum that the column has in `root`. */
   columns: Map<number, LockedColumn>;
+  /** For `Session.with`, around each statement that reads the table. */
+  settings: SessionSettings;
 }
+
+/** The table `$1` and its partitions. */
+export const TREE = `WITH RECURSIVE tree(oid) AS (
+  SELECT $1::oid UNION ALL SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = tree.oid
+    JOIN pg_class c ON c.oid = inhrelid WHERE relispartition AND NOT inhdetachpending)`;
+
+/** `pg_depend` lists no built-in function. */
+const PLANS_USERS_CODE = `EXISTS (${TREE} SELECT FROM tree
+  JOIN pg_depend part ON part.refclassid = 'pg_class'::regclass AND part.refobjid = tree.oid
+    AND part.classid IN ('pg_class'::regclass, 'pg_statistic_ext'::regclass) AND part.deptype IN ('a', 'i')
+  JOIN pg_depend used ON used.classid = part.classid AND used.objid = part.objid
+    AND used.refclassid IN ('pg_proc'::regclass, 'pg_operator'::regclass)) AS "plansUsersCode"`;
+
+/**
+ * To plan any query of a table, Postgres expands the functions in its indexes, its statistics and its partition key,
+ * and looks up the names in their bodies by the reader's search path. So such a table alone is read under the user's
+ * path. Whoever can put a function on that path can then already have ours run it, through those bodies. But one that
+ * merely shares a built-in's name must not change what is copied, so the scans give each name with its schema.
+ */
+const settingsFor = (session: Session, row?: { plansUsersCode: boolean }): SessionSettings =>
+  row?.plansUsersCode ? { search_path: session.backend.usersPath } : {};
+
+/** As in `LockedTable`, for statements that take no lock beforehand. */
+export const settingsToRead = async (session: Session, oid: number): Promise<SessionSettings> =>
+  settingsFor(session, await session.one(`SELECT ${PLANS_USERS_CODE}`, [oid]));
 
 /**
  * A materialized view can be locked only by a query, which takes its snapshot before its lock. `current` is false if
  * the table was rewritten in between.
  */
 const NAME = `SELECT nspname AS schema, relname AS name, relkind AS kind, relfilenode AS filenode, relispopulated AS populated,
-    relfilenode = coalesce(pg_relation_filenode(c.oid), 0) AS current
+    relfilenode = coalesce(pg_relation_filenode(c.oid), 0) AS current, ${PLANS_USERS_CODE}
   FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1`;
-type NameRow = TableName & { kind: string; filenode: number; populated: boolean; current: boolean };
+type NameRow = TableName & { kind: string; filenode: number } & Record<
+    "populated" | "current" | "plansUsersCode",
+    boolean
+  >;
 
-function lockSql({ kind, populated }: NameRow, from: string): string {
-  if (kind !== "m") return `LOCK ${from} IN ACCESS SHARE MODE`;
-  return populated ? `SELECT FROM ${from} LIMIT 0` : "SELECT";
+async function lock(session: Session, table: NameRow, from: string): Promise<void> {
+  if (table.kind !== "m") await session.query(`LOCK ${from} IN ACCESS SHARE MODE`);
+  else if (table.populated)
+    await session.with(settingsFor(session, table), () => session.query(`SELECT FROM ${from} LIMIT 0`));
 }
 
 /**
@@ -63,7 +92,7 @@ export async function lockTable(
     await session.query(`BEGIN ISOLATION LEVEL ${isolation} READ ONLY`);
     if (!table) return undefined;
     const from = `${table.kind === "p" ? "" : "ONLY "}${quoteTable(table)}`;
-    const failure = await session.query(lockSql(table, from)).then(
+    const failure = await lock(session, table, from).then(
       () => undefined,
       (error: unknown) => error,
     );
@@ -73,7 +102,13 @@ export async function lockTable(
       if (failure) throw failure;
       const columns = await session.query<LockedColumn>(COLUMNS, [root]);
       const { filenode, populated } = now;
-      return { from, filenode, populated, columns: new Map(columns.map((column) => [column.attnum, column])) };
+      return {
+        from,
+        filenode,
+        populated,
+        columns: new Map(columns.map((column) => [column.attnum, column])),
+        settings: settingsFor(session, now),
+      };
     }
     if (!failure) await session.query("ROLLBACK");
   }

@@ -13,7 +13,7 @@ export async function probe(
   try {
     return await locks.session(async (session) => {
       const table = await lockTable(session, oid, oid);
-      const found = table ? await session.query(sqlFor(table.from), values) : [];
+      const found = table ? await session.with(table.settings, () => session.query(sqlFor(table.from), values)) : [];
       await session.query("COMMIT");
       return found.length > 0;
     });

@@ -3,6 +3,7 @@ import type { LayoutColumn } from "../../engine/table/layout.ts";
 import { quoteName, quoteText, type Session } from "../connection/session.ts";
 import { type Published, rowFilterOf } from "../replication/row-filter.ts";
 import { type Cell, type CellHandler, copyCells } from "./copy-cells.ts";
+import { type KeyMatch, keyMatches } from "./key-match.ts";
 import { type LockedColumn, lockTable } from "./lock-table.ts";
 
 /** A range of pages in one file of a partition: from the first up to, but not including, the second. */
@@ -48,8 +49,9 @@ export async function scanPages(
   const found = table && currentColumns(columns, table.columns);
   const isRewritten = table !== undefined && table.filenode !== filenode;
   if (filter && table && found && !isRewritten) {
-    const pages = `ctid >= '(${fromPage},0)' AND ctid < '(${toPage},0)'`;
-    await copyCells(session, cellsOf(columns, found), `${table.from} t WHERE ${pages} AND ${filter}`, onRow);
+    const pages = `ctid OPERATOR(pg_catalog.>=) '(${fromPage},0)' AND ctid OPERATOR(pg_catalog.<) '(${toPage},0)'`;
+    const rest = `${table.from} t WHERE ${pages} AND ${filter}`;
+    await session.with(table.settings, () => copyCells(session, cellsOf(columns, found), rest, onRow));
   }
   await session.query("COMMIT");
   if (!filter) return "altered";
@@ -78,20 +80,20 @@ export async function readByKey(
         throw new WalhouseError("POSTGRES_BUSY", `Column ${name} has changed type since the last poll`);
       return column ? `t.${quoteName(column.name)}` : "NULL";
     });
-    const lists = key.map((_, part) => `ARRAY[${keys.map((values) => quoteText(values[part] as string)).join()}]`);
+    const lists = key.map((_, part) => keys.map((values) => quoteText(values[part] as string)).join());
     const names = key.map((_, part) => `"key ${part}"`);
-    const match = keyNow.map(
-      ({ name, comparedAs, equals }, part) =>
-        `t.${quoteName(name)}::${comparedAs} ${equals} k.${names[part]}::${comparedAs}`,
+    const matches = await keyMatches(
+      (...args) => session.query(...args),
+      published.oid,
+      keyNow.map(({ name }) => name),
     );
-    const rest = `unnest(${lists.join()}) WITH ORDINALITY k(${names.join()}, "key place")
-      JOIN ${table.from} t ON ${match.join(" AND ")} WHERE ${filter}`;
-    await copyCells(
-      session,
-      [...select, `k."key place" - 1`].map((sql) => ({ sql })),
-      rest,
-      onRow,
+    const match = keyNow.map(({ name }, part) =>
+      (matches.get(name) as KeyMatch).equals(`t.${quoteName(name)}`, `k.${names[part]}`),
     );
+    const rest = `ROWS FROM (${lists.map((list) => `pg_catalog.unnest(ARRAY[${list}])`).join()})
+      WITH ORDINALITY k(${names.join()}, "key place") JOIN ${table.from} t ON ${match.join(" AND ")} WHERE ${filter}`;
+    const cells = [...select, `k."key place" OPERATOR(pg_catalog.-) 1`].map((sql) => ({ sql }));
+    await session.with(table.settings, () => copyCells(session, cells, rest, onRow));
   }
   await session.query("COMMIT");
 }

@@ -18,12 +18,10 @@ export interface SnapshotView {
   timeMs: number;
 }
 
-/** It takes one connection and one core of the server. */
-const SNAPSHOT = `SELECT pg_current_snapshot()::text AS snapshot, now(), set_config('statement_timeout', $1, true),
-  set_config('max_parallel_workers_per_gather', '0', true)`;
+const SNAPSHOT = "SELECT pg_current_snapshot()::text AS snapshot, now()";
 
 const noRows = (columns: LockedColumn[]): string =>
-  `(SELECT ${columns.map(({ name, comparedAs }) => `NULL::${comparedAs} AS ${quoteName(name)}`).join()} LIMIT 0)`;
+  `(SELECT ${columns.map(({ name, baseType }) => `NULL::${baseType} AS ${quoteName(name)}`).join()} LIMIT 0)`;
 
 /**
  * Runs `read` under one snapshot. The table's lock is held throughout, and given up if another session waits for it.
@@ -38,16 +36,20 @@ export function underOneSnapshot<T>(
     const table = await lockTable(session, published.oid, published.oid, "REPEATABLE READ");
     const filter = await rowFilterOf(session, published);
     const found = table && currentColumns(columns, table.columns);
-    const { snapshot, now } = await session.one<{ snapshot: string; now: Date }>(SNAPSHOT, [Math.ceil(timeoutMs)]);
+    const { snapshot, now } = await session.one<{ snapshot: string; now: Date }>(SNAPSHOT);
+    // It takes one connection and one core of the server.
+    const limits = { statement_timeout: Math.ceil(timeoutMs), max_parallel_workers_per_gather: 0 };
     const result =
       found && filter
-        ? await read({
-            session,
-            from: `${table.populated ? table.from : noRows(found)} t WHERE ${filter}`,
-            cells: cellsOf(columns, found),
-            snapshot,
-            timeMs: now.getTime(),
-          })
+        ? await session.with({ ...table.settings, ...limits }, () =>
+            read({
+              session,
+              from: `${table.populated ? table.from : noRows(found)} t WHERE ${filter}`,
+              cells: cellsOf(columns, found),
+              snapshot,
+              timeMs: now.getTime(),
+            }),
+          )
         : undefined;
     await session.query("COMMIT");
     return result;

@@ -1,6 +1,7 @@
 import type { OpenTransaction } from "../../engine/stream/transactions.ts";
 import { OPEN_TRANSACTIONS } from "../catalog/transactions.ts";
 import type { Session } from "../connection/session.ts";
+import { TREE } from "./lock-table.ts";
 
 export interface PartitionSize {
   oid: number;
@@ -9,10 +10,6 @@ export interface PartitionSize {
   /** With TOAST. */
   bytes: number;
 }
-
-const TREE = `WITH RECURSIVE tree(oid) AS (
-  SELECT $1::oid UNION ALL SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = tree.oid
-    JOIN pg_class c ON c.oid = inhrelid WHERE relispartition AND NOT inhdetachpending)`;
 
 /** With its partitions and TOAST. It waits for a migration's lock. */
 export async function tableBytes(session: Session, root: number): Promise<number> {

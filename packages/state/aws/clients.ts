@@ -16,10 +16,18 @@ export const CLIENT_OPTIONS = {
 export const named = (error: unknown, ...names: string[]): boolean =>
   error instanceof Error && names.includes(((error.cause as Error | undefined) ?? error).name);
 
-/** Awaits an SDK call, and gives any error a code. The SDK's own error stays as the cause. */
-export async function call<T>(service: string, request: Promise<T>): Promise<T> {
+/** The SDK's three tries fit into it. */
+const DEADLINE_MS = 100_000;
+
+/**
+ * Awaits an SDK call, and gives any error a code. The SDK's own error stays as the cause. Its timeouts end once an
+ * answer's headers have come, and do not cover the search for credentials, so the whole call has a deadline here.
+ */
+export async function call<T>(service: string, request: Promise<T>, deadlineMs = DEADLINE_MS): Promise<T> {
+  const late = Promise.withResolvers<never>();
+  using _timer = setTimeout(() => late.reject(new Error(`no answer in ${deadlineMs / 1000} s`)), deadlineMs).unref();
   try {
-    return await request;
+    return await Promise.race([request, late.promise]);
   } catch (cause) {
     const { name, message, $fault } = cause as Error & { $fault?: string };
     const options = { cause };

@@ -10,6 +10,7 @@ import { shownName } from "../../engine/table/placement.ts";
 import type { TableState } from "../../engine/table/table-state.ts";
 import { wantedBackfillOf } from "../../engine/table/table-state.ts";
 import { rowFilterOf } from "../../postgres/replication/row-filter.ts";
+import { settingsToRead } from "../../postgres/scan/lock-table.ts";
 import { qualified } from "../../settings/table-names.ts";
 import { allEntries } from "../../state/document.ts";
 import { catchUp, oneTable } from "../catch-up.ts";
@@ -58,8 +59,9 @@ async function verdictOn(host: LocalHost, each: TableState, { onProgress }: Veri
   }
   const filter = await source.session((session) => rowFilterOf(session, publishedOf(services, each)));
   if (!filter) return { table, outcome: "unproven", reason: "it has just left the publication" };
+  const toRead = await source.session((session) => settingsToRead(session, each.oid));
   const verification = await verifyTable({
-    postgres: (sql, values) => source.yielding((session) => session.query(sql, values)),
+    postgres: (sql, values) => source.yielding((session) => session.with(toRead, () => session.query(sql, values))),
     clickhouse: (sql) => target.query(sql),
     source: { ...each.source, filter },
     target: targetTable.currentName,

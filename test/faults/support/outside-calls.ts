@@ -1,7 +1,7 @@
 import { AsyncLocalStorage } from "node:async_hooks";
-import { DynamoDBClient } from "@aws-sdk/client-dynamodb";
 import { S3Client } from "@aws-sdk/client-s3";
 import { SQSClient } from "@aws-sdk/client-sqs";
+import { DynamoDBDocumentClient } from "@aws-sdk/lib-dynamodb";
 import { onTestFinished } from "vitest";
 import { Target } from "../../../packages/clickhouse/target.ts";
 import { Host } from "../../../packages/hosts/process/host.ts";
@@ -12,14 +12,14 @@ function describeCommand({ constructor: { name }, input }) {
   const [batch] = Object.values(input.RequestItems ?? {});
   const [request] = batch?.Keys ?? batch ?? [];
   const key = input.Key ?? request?.PutRequest?.Item ?? request?.DeleteRequest?.Key ?? request;
-  return [name, request?.DeleteRequest && "delete", key?.sk?.S, input.UpdateExpression].filter(Boolean).join(" ");
+  return [name, request?.DeleteRequest && "delete", key?.sk, input.UpdateExpression].filter(Boolean).join(" ");
 }
 
 /** Every way out of the pipeline. */
 const EXITS = [
   ["postgres", Session, ["query", "copyOut"], String],
-  ["clickhouse", Target, ["query", "command", "insert", "insertSelect"], String],
-  ["dynamodb", DynamoDBClient, ["send"], describeCommand],
+  ["clickhouse", Target, ["query", "command", "insert"], String],
+  ["dynamodb", DynamoDBDocumentClient, ["send"], describeCommand],
   ["sqs", SQSClient, ["send"], describeCommand],
   ["s3", S3Client, ["send"], describeCommand],
   ["lambda", Host, ["call", "callWorker", "start"], String],

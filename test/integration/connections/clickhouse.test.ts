@@ -19,7 +19,7 @@ import { clickhouse } from "../../support/pipe.ts";
 const CONNECT_TIMEOUT_MS = 300;
 
 function targetAt(url) {
-  const target = new Target(url, undefined, CONNECT_TIMEOUT_MS);
+  const target = new Target(url, undefined, { connectMs: CONNECT_TIMEOUT_MS, answerMs: 120_000 });
   onTestFinished(() => target.close());
   return target;
 }
@@ -95,6 +95,39 @@ test("an error keeps the name that ClickHouse quotes, and no value", async () =>
     expect(await messageOf(sql)).toMatch(/^ClickHouse: (?!.*s3cret)/);
 });
 
+test("no error holds a value, whether it was in the statement or in a row", async () => {
+  const pipe = await newPipe();
+  await pipe.clickhouse("CREATE TABLE t (id Int8, v String) ENGINE = MergeTree ORDER BY id");
+  await pipe.clickhouse("INSERT INTO t VALUES (1, 's3cret'), (2, '7654321000')");
+  const statements = [
+    "SELECT 1 FROM t WHERE id IN (7654321 7654321)",
+    "SELECT 's3cret",
+    `SELECT 1 SETTINGS max_threads = 1 ${"s3cret ".repeat(10)}`,
+    "SELECT nope FROM t WHERE id = 7654321",
+    "SELECT toIPv4(v) FROM t",
+    "SELECT accurateCast(toInt64(v), 'Int8') FROM t WHERE id = 2",
+    "SELECT CAST(v, 'Enum(\\'a\\')') FROM t",
+    "SELECT match('a', concat('(', v)) FROM t",
+    "ALTER TABLE t DELETE WHERE id IN (7654321 7654321)",
+    "ALTER TABLE t MODIFY COLUMN v UUID",
+  ];
+  for (const sql of statements)
+    await expect(pipe.host.services.target.command(sql), sql).rejects.toThrow(/^ClickHouse: (?!.*(s3cret|7654321))/);
+});
+
+test("an insert's rows can start with any byte, as they do with the number of its columns", async () => {
+  const pipe = await newPipe();
+  const { target } = pipe.host.services;
+  const names = Array.from({ length: 127 }, (_, n) => `c${n}`);
+  await pipe.clickhouse(`CREATE TABLE t (${names.map((name) => `${name} UInt8`).join()}) ENGINE = Null`);
+  for (const first of Buffer.from("\t\n\r \"#'(-/;`")) {
+    const some = names.slice(0, first);
+    const columns = some.map((name) => Buffer.from([name.length, ...Buffer.from(`${name}\x05UInt8`), 1]));
+    const inserting = target.insert(`INSERT INTO t (${some.join()}) FORMAT Native`, [Buffer.of(first, 1), ...columns]);
+    await expect(inserting).resolves.toBeUndefined();
+  }
+});
+
 test("the local stack can take the default settings of an older release", async () => {
   const dir = fs.mkdtempSync(path.join(os.tmpdir(), "walhouse-compatibility-"));
   vi.stubEnv("WALHOUSE_CLICKHOUSE_COMPATIBILITY", "23.8");
@@ -107,7 +140,9 @@ test("the local stack can take the default settings of an older release", async 
 test("inserts are compressed when the URL asks for it, as they are for any host but this one", async () => {
   const pipe = await newPipe();
   const sent = [];
-  const note = ({ request }) => request.path.includes("Native") && sent.push(request.getHeader("content-encoding"));
+  // Only an insert has a limit of its own on the size of its statement.
+  const isInsert = ({ path }) => /max_query_size=(?!16777216)/.test(path);
+  const note = ({ request }) => isInsert(request) && sent.push(request.getHeader("content-encoding"));
   subscribe("http.client.request.start", note);
   onTestFinished(() => void unsubscribe("http.client.request.start", note));
   await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)");

@@ -247,7 +247,7 @@ class History {
 }
 
 /** Runs one random history. If ClickHouse does not end up equal to Postgres, the error holds the seed and all that ran. */
-export async function runHistory(stackEnv, seed) {
+export async function runHistory(stackEnv, seed, pipeLogin) {
   const random = new Random(seed);
   const tuning = {
     segmentBytes: random.pick([2000, 30_000, 1e6]),
@@ -259,6 +259,10 @@ export async function runHistory(stackEnv, seed) {
   const pipe = await openPipe(seed % 4 === 0 ? stackEnv : onEmbeddedStore(stackEnv), settings, tuning);
   const database = await Database.connect(pipe.env.WALHOUSE_POSTGRES_URL);
   const history = new History(pipe, database, random, isHarmless(seed));
+  if (pipeLogin) {
+    pipe.env.WALHOUSE_POSTGRES_URL = Object.assign(new URL(history.url), pipeLogin).href;
+    pipe.configure(settings);
+  }
   try {
     await history.run();
   } catch (error) {

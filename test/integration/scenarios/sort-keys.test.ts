@@ -1,4 +1,4 @@
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { begin, expectSame, lines, migrate } from "../../support/expectations.ts";
 import { newPipe } from "../../support/new-pipe.ts";
 
@@ -84,11 +84,10 @@ test("a table that is ordered by its key gets no index and no statement for move
   const pipe = await newPipe();
   await begin(pipe, ORDERS);
   const { target } = pipe.host.services;
-  const statements = [];
-  target.insertSelect = async (sql) => void statements.push(sql);
+  const command = vi.spyOn(target, "command");
   await migrate(pipe, "UPDATE orders SET tenant = 9");
   await expectSame(pipe, ALL);
-  expect(statements).toEqual([]);
+  expect(command.mock.calls.filter(([sql]) => sql.includes("INSERT"))).toEqual([]);
   expect(
     await lines(pipe, "SELECT count() FROM system.data_skipping_indices WHERE database = currentDatabase()"),
   ).toEqual(["0"]);

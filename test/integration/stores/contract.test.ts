@@ -45,6 +45,14 @@ describe.each(Object.keys(ENVIRONMENTS))("the %s stores", (kind) => {
     return { ...open(), open };
   }
 
+  test("read many large items at once, which takes DynamoDB many answers", async () => {
+    const { state } = await provided();
+    const items = new Map(Array.from({ length: 40 }, (_, n) => [`item ${n}`, Buffer.alloc(ITEM_BYTES, n)]));
+    await state.putItems(items);
+    const found = await state.getItems([...items.keys()]);
+    expect([...items].filter(([id, bytes]) => !bytes.equals(found.get(id)))).toEqual([]);
+  });
+
   test("are not set up until they are provided, which can be repeated", async () => {
     const stores = newStores()();
     await expect(stores.state.read("a")).rejects.toMatchObject({ code: "NOT_SET_UP" });

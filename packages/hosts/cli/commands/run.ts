@@ -39,10 +39,14 @@ export function runUntil(pipe: Pipe, stop: Promise<unknown>): Promise<void> {
   return pipe.run({ signal: stopping.signal, onError });
 }
 
+/** Past the pipe's own time to stop, and within Docker's. The AWS SDK may still be retrying a call that was left behind. */
+const EXIT_MS = 9000;
+
 export async function run(pipe: Pipe): Promise<void> {
   const { name, syncInterval, batchSize } = pipe.settings;
   say(`Running pipe ${name}. A batch ends after ${syncInterval} s or ${batchSize} changes. Ctrl-C stops it.`);
   await runUntil(pipe, stopSignal());
+  setTimeout(() => process.exit(), EXIT_MS).unref();
 }
 
 export async function refresh(pipe: Pipe, tables: string[]): Promise<void> {

@@ -161,7 +161,8 @@ export async function borrowShadow(url: string, { dir, bin, facts, cleanUp }: Si
   const env = { ...libpqEnv(administrator, dir), PGAPPNAME: "walhouse" };
   cleanUp.use(hireJanitor([path.join(bin, "psql"), "-Xq", "-c", emptyAgain], env));
   cleanUp.defer(async () => {
-    await database.query(`SET statement_timeout = 0; SET lock_timeout = 0; ${emptyAgain}`);
+    const patience = { statement_timeout: 3_600_000, lock_timeout: 0 };
+    await database.session((session) => session.with(patience, () => session.query(emptyAgain)));
     await requireEmpty("could not be emptied again");
   });
   await database

@@ -1,5 +1,8 @@
 import pg from "pg";
+import { resize } from "../../../common/throttle.ts";
 import { keyColumns, type Layout, type LayoutColumn, liveColumns } from "../../../engine/table/layout.ts";
+import { tookTooLong } from "../../../postgres/connection/errors.ts";
+import { type KeyMatch, keyMatches } from "../../../postgres/scan/key-match.ts";
 import {
   BUCKET_BITS,
   type BucketSum,
@@ -11,7 +14,6 @@ import {
   type RowDigest,
 } from "../checksums.ts";
 import { array, digest as digestOf, field, keyText, leadingBits, md5, printedOrNull } from "./canonical.ts";
-import { queryByPages } from "./page-scan.ts";
 
 export interface PostgresTable {
   schema: string;
@@ -21,29 +23,50 @@ export interface PostgresTable {
   filter?: string;
 }
 
-/** A type with its domains removed, and the schema of its `=`, which for an extension is outside the search path. */
-const KEY_TYPE = `
-  WITH RECURSIVE chain AS (
-    SELECT oid, typbasetype FROM pg_type WHERE oid = $1
-    UNION ALL SELECT t.oid, t.typbasetype FROM pg_type t JOIN chain ON t.oid = chain.typbasetype)
-  SELECT format_type(chain.oid, -1) AS type, coalesce(oprnamespace::regnamespace::text, 'pg_catalog') AS schema
-  FROM chain LEFT JOIN pg_operator ON oprname = '=' AND oprleft = chain.oid AND oprright = chain.oid
-  WHERE typbasetype = 0`;
-
 const valueOf = (column: LayoutColumn): string => `t.${pg.escapeIdentifier(column.name)}`;
 const fieldOf = (column: LayoutColumn): string => field(valueOf(column), column);
 const keyOf = (column: LayoutColumn): string => keyText(valueOf(column), column);
 
 /** The condition that a key column equals the text `wanted`, in a form that its index can serve. */
-async function keyMatch(query: Query, column: LayoutColumn, wanted: string): Promise<string> {
-  const [found] = await query<{ type: string; schema: string }>(KEY_TYPE, [column.typeOid]);
+function keyMatch(found: KeyMatch | undefined, column: LayoutColumn, wanted: string): string {
   if (!found || !isSeekable(column)) return `${keyOf(column)} = ${wanted}`;
   // ClickHouse may hold a label that has since been renamed, which a cast would refuse.
   const typed =
     column.source.base === "enum" && column.source.delimiter === undefined
       ? `(SELECT label FROM unnest(enum_range(NULL::${found.type})) label WHERE label::text = ${wanted})`
-      : `${wanted}::${found.type}`;
-  return `${valueOf(column)}::${found.type} OPERATOR(${found.schema}.=) ${typed}`;
+      : wanted;
+  return found.equals(valueOf(column), typed);
+}
+
+const FIRST_STEP_PAGES = 4;
+/** Holds about 100,000 of the narrowest rows. */
+const LARGEST_STEP_PAGES = 512;
+
+const LEAF_PAGES = `
+  SELECT (pg_relation_size(relid) / current_setting('block_size')::int)::float8 AS pages
+  FROM (SELECT relid FROM pg_partition_tree($1::regclass) UNION SELECT $1::regclass) tree`;
+
+/**
+ * Runs `select` on one range of pages after another, given as the tids $1 and $2. Unlike ranges of keys, this reads
+ * the disk in order and needs no operator of the key's type. A row that is written meanwhile may be seen twice or never.
+ */
+async function* queryByPages<Row>(query: Query, table: string, select: string): AsyncGenerator<Row[]> {
+  const leaves = await query<{ pages: number | null }>(LEAF_PAGES, [table]);
+  let budget = FIRST_STEP_PAGES;
+  for (let page = 0; ; ) {
+    // A range of pages is read from every partition that is long enough.
+    const unfinished = leaves.filter(({ pages }) => (pages ?? 0) > page).length;
+    if (unfinished === 0) return;
+    const step = Math.ceil(budget / unfinished);
+    const began = performance.now();
+    const rows = await query<Row>(select, [`(${page},0)`, `(${page + step},0)`]).catch((error: unknown) => {
+      if (step === 1 || !tookTooLong(error)) throw error;
+    });
+    budget = resize(budget, rows ? performance.now() - began : "failed", LARGEST_STEP_PAGES);
+    if (!rows) continue;
+    page += step;
+    yield rows;
+  }
 }
 
 export interface PostgresChecksums extends Checksums {
@@ -69,7 +92,12 @@ export async function postgresChecksums(
     ? `((${keys.map(valueOf).join()}::int8 >> ${RANGE_BITS}) & ${2 ** BUCKET_BITS - 1})::int`
     : `${leadingBits(md5(keys.map(keyOf)), BUCKET_BITS)}::int`;
 
-  const matches = await Promise.all(keys.map((column, i) => keyMatch(query, column, `wanted."key ${i}"`)));
+  const byName = await keyMatches(
+    query,
+    table,
+    keys.map(({ name }) => name),
+  );
+  const matches = keys.map((column, i) => keyMatch(byName.get(column.name), column, `wanted."key ${i}"`));
   const wanted = `unnest(${keys.map((_, i) => `$${i + 1}::text[]`).join()}) wanted(${keys.map((_, i) => `"key ${i}"`).join()})`;
 
   function lookUp<Row>(select: string, values: string[][]): Promise<Row[]> {
