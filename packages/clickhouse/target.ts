@@ -9,7 +9,7 @@ import { readCa } from "../settings/file.ts";
 import { credentialsOf, isLoopback, parseUrl } from "../settings/urls.ts";
 import { halveBlock } from "./encode/halve-block.ts";
 import { connectionError, foreignAnswer, RequestTooLarge, refusal } from "./errors.ts";
-import { selectSql } from "./select.ts";
+import { selectSql } from "./quote.ts";
 
 /**
  * `answerMs` is the longest silence at any point of a request. It is long enough for a ClickHouse Cloud service to wake

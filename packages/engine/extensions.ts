@@ -6,7 +6,7 @@ import type { Clause } from "../clickhouse/ddl/statements.ts";
 import type { ListedTable } from "../clickhouse/ddl/tables.ts";
 import type { Finding } from "../common/finding.ts";
 import type { Router } from "../postgres/catalog/route.ts";
-import type { LockBudget } from "../postgres/connection/lock-budget.ts";
+import type { LockBudget } from "../postgres/connection/source.ts";
 import type { Published } from "../postgres/replication/row-filter.ts";
 import type { RowRange } from "./catalog/bounds.ts";
 import type { SourceTable, TableSnapshot } from "./catalog/catalog.ts";

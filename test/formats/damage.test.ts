@@ -1,7 +1,7 @@
 import { beforeAll, expect, inject, test } from "vitest";
 import { peek } from "../../packages/postgres/replication/decoding.ts";
-import { emitMarker } from "../../packages/postgres/replication/marker.ts";
 import { SegmentBuilder } from "../../packages/postgres/replication/segment-builder.ts";
+import { emitMarker } from "../../packages/postgres/replication/slot.ts";
 import { allEntries } from "../../packages/state/document.ts";
 import { decodeSegment, encodeSegment } from "../../packages/state/segments.ts";
 import { begin } from "../support/expectations.ts";

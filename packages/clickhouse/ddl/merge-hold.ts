@@ -7,8 +7,7 @@
 // remembers the user's own value of that setting in its name.
 
 import type { FencedAlter } from "../../engine/table/target-table.ts";
-import { quoteName, quoteText } from "../quote.ts";
-import { selectSql } from "../select.ts";
+import { quoteName, quoteText, selectSql } from "../quote.ts";
 import type { Target } from "../target.ts";
 import type { TableDefinition } from "./definition.ts";
 import { alterSql, fencedSql } from "./statements.ts";

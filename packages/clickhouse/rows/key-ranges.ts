@@ -1,6 +1,5 @@
 import { isComparable, type Layout, orderColumns } from "../../engine/table/layout.ts";
-import { nameList, quoteName, quoteText } from "../quote.ts";
-import { selectSql } from "../select.ts";
+import { nameList, quoteName, quoteText, selectSql } from "../quote.ts";
 
 /** The leading values of a sort key, each as the hex digits of its text. */
 export type Limit = (string | null)[];

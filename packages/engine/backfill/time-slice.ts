@@ -2,7 +2,7 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 import { explain, scopeOf, toProblem } from "../../common/errors.ts";
-import { emitMarker, nextXid } from "../../postgres/replication/marker.ts";
+import { emitMarker, nextXid } from "../../postgres/replication/slot.ts";
 import { writersOf } from "../../postgres/scan/tables.ts";
 import { qualified } from "../../settings/table-names.ts";
 import type { CopyWork, Mode, TimeSlice } from "../extensions.ts";

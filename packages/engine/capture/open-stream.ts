@@ -4,7 +4,7 @@ import { WalhouseError } from "../../common/errors.ts";
 import { publicationsFor } from "../../postgres/catalog/route.ts";
 import type { Session } from "../../postgres/connection/session.ts";
 import { serverFindings } from "../../postgres/preflight.ts";
-import { hasSameHistory } from "../../postgres/replication/history.ts";
+import { hasSameHistory } from "../../postgres/replication/decoding.ts";
 import type { PublicationKind } from "../../postgres/replication/publication.ts";
 import { createPublicationSql, EXTRA_PUBLICATIONS, publicationNames } from "../../postgres/replication/publication.ts";
 import { DATABASE_ID } from "../../postgres/replication/row-filter.ts";

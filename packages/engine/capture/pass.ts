@@ -2,8 +2,7 @@
 
 import { WalhouseError } from "../../common/errors.ts";
 import type { Session } from "../../postgres/connection/session.ts";
-import { emitMarker } from "../../postgres/replication/marker.ts";
-import { readSlot } from "../../postgres/replication/slot.ts";
+import { emitMarker, readSlot } from "../../postgres/replication/slot.ts";
 import { claimSlot } from "../../postgres/replication/slot-owner.ts";
 import type { Invocation, Services } from "../services.ts";
 import type { PollerCheckpoint } from "../stream/checkpoints.ts";

@@ -4,10 +4,9 @@
 import { hasCode, type Problem } from "../../common/errors.ts";
 import { publicationChanges } from "../../postgres/catalog/membership.ts";
 import type { PublishedCatalog } from "../../postgres/catalog/read-catalog.ts";
-import type { LockBudget } from "../../postgres/connection/lock-budget.ts";
 import type { Session } from "../../postgres/connection/session.ts";
+import type { LockBudget } from "../../postgres/connection/source.ts";
 import type { SlotCall } from "../../postgres/replication/decoding.ts";
-import { nextXid } from "../../postgres/replication/marker.ts";
 import type { PublicationKind, Publications } from "../../postgres/replication/publication.ts";
 import {
   createPublicationSql,
@@ -15,6 +14,7 @@ import {
   publicationNames,
   requireUsable,
 } from "../../postgres/replication/publication.ts";
+import { nextXid } from "../../postgres/replication/slot.ts";
 import { qualified } from "../../settings/table-names.ts";
 import { leaveOut, type Obstacle } from "../catalog/catalog.ts";
 import type { Invocation, Services } from "../services.ts";

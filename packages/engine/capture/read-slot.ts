@@ -6,9 +6,9 @@ import { nextWindowLimit, throttleAfterDecoding, throttleAfterRepeating } from "
 import { tookTooLong } from "../../postgres/connection/errors.ts";
 import type { Session } from "../../postgres/connection/session.ts";
 import { advance, decodingFailureOf, firstIsTooLarge, outline, peek } from "../../postgres/replication/decoding.ts";
-import type { Marker } from "../../postgres/replication/marker.ts";
 import { COMMIT, RELATION, readCommit, relationOf } from "../../postgres/replication/pgoutput.ts";
 import { SegmentBuilder, type TableLookup } from "../../postgres/replication/segment-builder.ts";
+import type { Marker } from "../../postgres/replication/slot.ts";
 import { dropSlot, readSlot } from "../../postgres/replication/slot.ts";
 import { invalidate } from "../catalog/observe.ts";
 import { because } from "../catalog/reasons.ts";

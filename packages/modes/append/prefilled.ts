@@ -2,7 +2,7 @@
 // the rows that the stream does bring, so its rows are asked whether they are older than the partition.
 
 import type { TableSnapshot } from "../../engine/catalog/catalog.ts";
-import type { LockBudget } from "../../postgres/connection/lock-budget.ts";
+import type { LockBudget } from "../../postgres/connection/source.ts";
 import { firstRows, probe } from "../../postgres/scan/probes.ts";
 
 /**

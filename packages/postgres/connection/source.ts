@@ -2,7 +2,7 @@ import { Socket } from "node:net";
 import pg from "pg";
 import { WalhouseError } from "../../common/errors.ts";
 import { clientConfig } from "./config.ts";
-import { GaveWay, postgresError } from "./errors.ts";
+import { GaveWay, PostgresError, postgresError } from "./errors.ts";
 import { Session } from "./session.ts";
 import { type Backend, identify, setUp } from "./set-up.ts";
 import { type Look, watchLocks, watchSilence } from "./watch.ts";
@@ -134,5 +134,28 @@ export class Source {
       }
     }
     this.#direct = true;
+  }
+}
+
+const LOCK_NOT_AVAILABLE = "55P03";
+
+/** For work that locks many tables in turn. Once a wait for one has timed out, the others are not waited for. */
+export class LockBudget {
+  readonly #source: Source;
+  #spent = false;
+
+  constructor(source: Source) {
+    this.#source = source;
+  }
+
+  session<T>(work: (session: Session) => Promise<T>): Promise<T> {
+    return this.#source.yielding((session) =>
+      session.with(this.#spent ? { lock_timeout: 1 } : {}, () =>
+        work(session).catch((error: unknown) => {
+          this.#spent ||= error instanceof PostgresError && error.state === LOCK_NOT_AVAILABLE;
+          throw error;
+        }),
+      ),
+    );
   }
 }

@@ -4,8 +4,7 @@ import { WalhouseError } from "../../common/errors.ts";
 import type { Session } from "../connection/session.ts";
 import type { Source } from "../connection/source.ts";
 import { changesSql, decode, decodingFailureOf, type SlotCall } from "./decoding.ts";
-import { emitMarker } from "./marker.ts";
-import { slotName } from "./slot.ts";
+import { emitMarker, slotName } from "./slot.ts";
 
 const FIRST_LOOK_MESSAGES = 1000;
 

@@ -1,6 +1,6 @@
 // What the rows of a table show of its history, where the catalog shows nothing.
 import { hasCode } from "../../common/errors.ts";
-import type { LockBudget } from "../connection/lock-budget.ts";
+import type { LockBudget } from "../connection/source.ts";
 import { lockTable } from "./lock-table.ts";
 
 /** Whether the query finds a row in the table. It is undefined if that cannot be told, as when the table is locked. */

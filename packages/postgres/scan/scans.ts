@@ -1,10 +1,55 @@
+// The three ways to read a table: by pages, by key, and whole under one snapshot.
+// Rows are read with a binary COPY, whose cells need no search for their ends and have no escapes.
+import { int32At } from "../../common/bytes.ts";
 import { WalhouseError } from "../../common/errors.ts";
+import { NULL, Tuple } from "../../engine/stream/tuple.ts";
 import type { LayoutColumn } from "../../engine/table/layout.ts";
+import { binaryRows } from "../connection/copy-frames.ts";
 import { quoteName, quoteText, type Session } from "../connection/session.ts";
+import type { Source } from "../connection/source.ts";
 import { type Published, rowFilterOf } from "../replication/row-filter.ts";
-import { type Cell, type CellHandler, copyCells } from "./copy-cells.ts";
 import { type KeyMatch, keyMatches } from "./key-match.ts";
 import { type LockedColumn, lockTable } from "./lock-table.ts";
+
+/** Gets a row's bytes and where its cells lie. Both are valid during the call only. */
+export type CellHandler = (row: Buffer, cells: Tuple) => Promise<void> | undefined;
+
+/** A value in Postgres's binary form, or else as it prints, which is what the stream gives. */
+export interface Cell {
+  sql: string;
+  binary?: boolean;
+  /** The type's output function, where it can be called by name. */
+  printer?: string | null;
+}
+
+/**
+ * `concat` calls any type's output function, which a cast to text need not, but is slower than calling it by name.
+ * IS NULL would take a row of NULLs for none.
+ */
+function selected({ sql, binary, printer }: Cell): string {
+  if (binary) return sql;
+  return printer
+    ? `${printer}(${sql})`
+    : `CASE WHEN pg_catalog.num_nulls(${sql}) OPERATOR(pg_catalog.=) 0 THEN pg_catalog.concat(${sql}) END`;
+}
+
+export function copyCells(session: Session, select: Cell[], rest: string, onRow: CellHandler): Promise<void> {
+  const cells = new Tuple(select.length);
+  const { starts, ends } = cells;
+  return session.copyOut(
+    `COPY (SELECT ${select.map(selected).join(", ")} FROM ${rest}) TO STDOUT (FORMAT binary)`,
+    binaryRows((bytes, start) => {
+      for (let cell = 0, at = start; cell < starts.length; cell++) {
+        const length = int32At(bytes, at);
+        at += 4;
+        starts[cell] = length < 0 ? NULL : at;
+        if (length > 0) at += length;
+        ends[cell] = at;
+      }
+      return onRow(bytes, cells);
+    }),
+  );
+}
 
 /** A range of pages in one file of a partition: from the first up to, but not including, the second. */
 export interface Chunk {
@@ -17,7 +62,7 @@ export interface Chunk {
 export type ReadColumn = LayoutColumn & Pick<Cell, "binary">;
 
 /** The columns as they are named now, unless one was dropped or retyped. */
-export function currentColumns(wanted: LayoutColumn[], present: Map<number, LockedColumn>): LockedColumn[] | undefined {
+function currentColumns(wanted: LayoutColumn[], present: Map<number, LockedColumn>): LockedColumn[] | undefined {
   const found = wanted.map((column) => present.get(column.attnum));
   return found.every((column, index) => column?.typeOid === wanted[index]?.typeOid)
     ? (found as LockedColumn[])
@@ -25,7 +70,7 @@ export function currentColumns(wanted: LayoutColumn[], present: Map<number, Lock
 }
 
 /** The cells that read `wanted` from the table `t`. `found` is what `currentColumns` gave for them. */
-export function cellsOf(wanted: ReadColumn[], found: LockedColumn[]): Cell[] {
+function cellsOf(wanted: ReadColumn[], found: LockedColumn[]): Cell[] {
   return found.map(({ name, printer }, place) => ({
     sql: `t.${quoteName(name)}`,
     printer,
@@ -96,4 +141,56 @@ export async function readByKey(
     await session.with(table.settings, () => copyCells(session, cells, rest, onRow));
   }
   await session.query("COMMIT");
+}
+
+// With no key, rows that are read under different snapshots cannot be matched up. So such a table is read in one go.
+
+/** A table as one snapshot sees it. */
+export interface SnapshotView {
+  session: Session;
+  /** Ready for a FROM clause, with the alias `t` and the condition that the published rows meet. */
+  from: string;
+  /** The wanted columns. */
+  cells: Cell[];
+  /** As `pg_current_snapshot` prints it, and the source's clock then. */
+  snapshot: string;
+  timeMs: number;
+}
+
+const SNAPSHOT = "SELECT pg_current_snapshot()::text AS snapshot, now()";
+
+const noRows = (columns: LockedColumn[]): string =>
+  `(SELECT ${columns.map(({ name, baseType }) => `NULL::${baseType} AS ${quoteName(name)}`).join()} LIMIT 0)`;
+
+/**
+ * Runs `read` under one snapshot. The table's lock is held throughout, and given up if another session waits for it.
+ * The result is undefined if the table is gone or unpublished, or lacks one of the columns.
+ */
+export function underOneSnapshot<T>(
+  source: Source,
+  { published, columns, timeoutMs }: { published: Published; columns: ReadColumn[]; timeoutMs: number },
+  read: (view: SnapshotView) => Promise<T>,
+): Promise<T | undefined> {
+  return source.yielding(async (session) => {
+    const table = await lockTable(session, published.oid, published.oid, "REPEATABLE READ");
+    const filter = await rowFilterOf(session, published);
+    const found = table && currentColumns(columns, table.columns);
+    const { snapshot, now } = await session.one<{ snapshot: string; now: Date }>(SNAPSHOT);
+    // It takes one connection and one core of the server.
+    const limits = { statement_timeout: Math.ceil(timeoutMs), max_parallel_workers_per_gather: 0 };
+    const result =
+      found && filter
+        ? await session.with({ ...table.settings, ...limits }, () =>
+            read({
+              session,
+              from: `${table.populated ? table.from : noRows(found)} t WHERE ${filter}`,
+              cells: cellsOf(columns, found),
+              snapshot,
+              timeMs: now.getTime(),
+            }),
+          )
+        : undefined;
+    await session.query("COMMIT");
+    return result;
+  });
 }

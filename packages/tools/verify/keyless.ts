@@ -1,14 +1,13 @@
 // With no key, rows cannot be looked up again. So Postgres is read under one snapshot, and ClickHouse adds up exactly
 // the rows that this snapshot saw. Equal rows each add their digest, so their number counts.
 import type { TableDefinition } from "../../clickhouse/ddl/definition.ts";
-import { quoteName } from "../../clickhouse/quote.ts";
+import { quoteName, selectSql } from "../../clickhouse/quote.ts";
 import { inRanges } from "../../clickhouse/rows/conditions.ts";
 import { keyRanges } from "../../clickhouse/rows/key-ranges.ts";
-import { selectSql } from "../../clickhouse/select.ts";
 import type { RowRange } from "../../engine/catalog/bounds.ts";
 import { type Layout, type LayoutColumn, liveColumns } from "../../engine/table/layout.ts";
 import { seenBy } from "../../modes/reload/snapshot-copy.ts";
-import type { SnapshotView } from "../../postgres/scan/snapshot-read.ts";
+import type { SnapshotView } from "../../postgres/scan/scans.ts";
 import type { Query } from "./checksums.ts";
 import * as clickhouse from "./clickhouse/canonical.ts";
 import { type Expiry, expiringColumns, expiryOf } from "./expiry.ts";

@@ -13,7 +13,7 @@ import type { TableState } from "../../engine/table/table-state.ts";
 import { retentionState } from "../../features/retention/ranges.ts";
 import { isLoadedSince } from "../../modes/reload/reloads.ts";
 import { LONGEST_SNAPSHOT_MS, tooLargeForSnapshot } from "../../modes/reload/snapshot-copy.ts";
-import { underOneSnapshot } from "../../postgres/scan/snapshot-read.ts";
+import { underOneSnapshot } from "../../postgres/scan/scans.ts";
 import { tableBytes } from "../../postgres/scan/tables.ts";
 import { qualified } from "../../settings/table-names.ts";
 import { type CatchUpOptions, type CaughtUp, catchUp, oneTable } from "../catch-up.ts";

@@ -1,7 +1,6 @@
-import { quoteName, quoteText } from "../../../clickhouse/quote.ts";
+import { quoteName, quoteText, selectSql } from "../../../clickhouse/quote.ts";
 import { inRanges } from "../../../clickhouse/rows/conditions.ts";
 import { keyRanges } from "../../../clickhouse/rows/key-ranges.ts";
-import { selectSql } from "../../../clickhouse/select.ts";
 import type { RowRange } from "../../../engine/catalog/bounds.ts";
 import {
   keyColumns,
