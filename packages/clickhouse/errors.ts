@@ -46,7 +46,7 @@ function withoutValues({ type = "", message }: ClickHouseError, sql: string): st
     .replace(CONTEXT, "")
     .slice(0, 400)
     .trim();
-  const view = /while pushing to view \S+$/.exec(message.replace(/ \([0-9a-f-]{36}\).*$/s, ""))?.[0];
+  const view = /while pushing to view \S+?(?=\.?\s*$)/.exec(message.replace(/ \([0-9a-f-]{36}\).*$/s, ""))?.[0];
   if (ownText && (ABOUT_A_NAME.test(type) || ABOUT_THE_SERVER.test(type) || DEFINITION.test(sql)))
     return view ? `${ownText} ${view}` : ownText;
   const constraint = /^Constraint `[^`]*`/.exec(message)?.[0];

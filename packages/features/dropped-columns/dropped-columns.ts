@@ -118,7 +118,7 @@ async function refill(work: TableWork, { predecessor, definition }: FoundPredece
   const ranged = { name: target.currentName, layout: { ...target.layout, key: matching, sortKey: undefined } };
   const endMs = Date.now() + TABLE_SLICE_MS;
   for await (const { condition, upTo } of keyRanges((sql) => clickhouse.query(sql), ranged, ROWS_PER_INSERT, start)) {
-    await clickhouse.insertSelect(refillSql(target, old, version, condition));
+    await clickhouse.command(refillSql(target, old, version, condition));
     work.decide((draft) => droppedState.set(draft, upTo ? { upTo } : { version: undefined, upTo }));
     if (upTo && (Date.now() > endMs || work.timeLeftMs() < 0)) return false;
   }
