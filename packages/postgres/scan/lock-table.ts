@@ -40,11 +40,11 @@ export const TREE = `WITH RECURSIVE tree(oid) AS (
     JOIN pg_class c ON c.oid = inhrelid WHERE relispartition AND NOT inhdetachpending)`;
 
 /** `pg_depend` lists no built-in function. */
-const PLANS_USERS_CODE = `EXISTS (${TREE} SELECT FROM tree
+const USERS_CODE = `${TREE} SELECT FROM tree
   JOIN pg_depend part ON part.refclassid = 'pg_class'::regclass AND part.refobjid = tree.oid
     AND part.classid IN ('pg_class'::regclass, 'pg_statistic_ext'::regclass) AND part.deptype IN ('a', 'i')
   JOIN pg_depend used ON used.classid = part.classid AND used.objid = part.objid
-    AND used.refclassid IN ('pg_proc'::regclass, 'pg_operator'::regclass)) AS "plansUsersCode"`;
+    AND used.refclassid IN ('pg_proc'::regclass, 'pg_operator'::regclass) LIMIT 1`;
 
 /**
  * To plan any query of a table, Postgres expands the functions in its indexes, its statistics and its partition key,
@@ -52,29 +52,24 @@ const PLANS_USERS_CODE = `EXISTS (${TREE} SELECT FROM tree
  * path. Whoever can put a function on that path can then already have ours run it, through those bodies. But one that
  * merely shares a built-in's name must not change what is copied, so the scans give each name with its schema.
  */
-const settingsFor = (session: Session, row?: { plansUsersCode: boolean }): SessionSettings =>
-  row?.plansUsersCode ? { search_path: session.backend.usersPath } : {};
-
-/** As in `LockedTable`, for statements that take no lock beforehand. */
-export const settingsToRead = async (session: Session, oid: number): Promise<SessionSettings> =>
-  settingsFor(session, await session.one(`SELECT ${PLANS_USERS_CODE}`, [oid]));
+export async function settingsToRead(session: Session, oid: number): Promise<SessionSettings> {
+  const found = await session.query(USERS_CODE, [oid]);
+  return found.length > 0 ? { search_path: session.backend.usersPath } : {};
+}
 
 /**
  * A materialized view can be locked only by a query, which takes its snapshot before its lock. `current` is false if
  * the table was rewritten in between.
  */
 const NAME = `SELECT nspname AS schema, relname AS name, relkind AS kind, relfilenode AS filenode, relispopulated AS populated,
-    relfilenode = coalesce(pg_relation_filenode(c.oid), 0) AS current, ${PLANS_USERS_CODE}
+    relfilenode = coalesce(pg_relation_filenode(c.oid), 0) AS current
   FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1`;
-type NameRow = TableName & { kind: string; filenode: number } & Record<
-    "populated" | "current" | "plansUsersCode",
-    boolean
-  >;
+type NameRow = TableName & { kind: string; filenode: number; populated: boolean; current: boolean };
 
-async function lock(session: Session, table: NameRow, from: string): Promise<void> {
+async function lock(session: Session, oid: number, table: NameRow, from: string): Promise<void> {
   if (table.kind !== "m") await session.query(`LOCK ${from} IN ACCESS SHARE MODE`);
   else if (table.populated)
-    await session.with(settingsFor(session, table), () => session.query(`SELECT FROM ${from} LIMIT 0`));
+    await session.with(await settingsToRead(session, oid), () => session.query(`SELECT FROM ${from} LIMIT 0`));
 }
 
 /**
@@ -92,7 +87,7 @@ export async function lockTable(
     await session.query(`BEGIN ISOLATION LEVEL ${isolation} READ ONLY`);
     if (!table) return undefined;
     const from = `${table.kind === "p" ? "" : "ONLY "}${quoteTable(table)}`;
-    const failure = await lock(session, table, from).then(
+    const failure = await lock(session, oid, table, from).then(
       () => undefined,
       (error: unknown) => error,
     );
@@ -107,7 +102,7 @@ export async function lockTable(
         filenode,
         populated,
         columns: new Map(columns.map((column) => [column.attnum, column])),
-        settings: settingsFor(session, now),
+        settings: await settingsToRead(session, oid),
       };
     }
     if (!failure) await session.query("ROLLBACK");
