@@ -8,7 +8,10 @@ const numeric = (precision, scale) => ({ base: "numeric", typmod: ((precision <<
 test.each([
   [plain("int2"), "Int16"],
   [plain("timestamptz"), "DateTime64(6, 'UTC')"],
-  [plain("numeric"), "Decimal(76, 38)"],
+  [plain("numeric"), "Decimal(76, 20)"],
+  [numeric(18, 2), "Decimal(18, 2)"],
+  [numeric(19, 2), "Decimal(76, 2)"],
+  [numeric(38, 18), "Decimal(76, 18)"],
   [numeric(76, 2), "Decimal(76, 2)"],
   [numeric(77, 2), "String"],
   [numeric(5, -2), "Decimal(7, 0)"],
@@ -39,6 +42,7 @@ test.each([
   [plain("numeric"), "Decimal(77, 0)"],
   [plain("numeric"), "Decimal(2, 3)"],
   [plain("date"), "DateTime"],
+  [plain("date"), "DateTime64(0, 'UTC')"],
   [plain("int4"), "Array(Int32)"],
   [arrayOf("int4"), "Int32"],
   [plain("text"), "String); DROP TABLE t; --"],
@@ -73,9 +77,23 @@ test.each([
   ["Float32", "Float64", true],
   ["Int64", "Float64", false],
   ["String", "LowCardinality(String)", true],
+  ["Date32", "DateTime64(0, 'UTC')", true],
+  ["DateTime64(0, 'UTC')", "Date32", false],
   ["Bool", "String", false],
   ["Array(Nullable(Int16))", "Array(Nullable(Int32))", true],
   ["Int16", "Array(Nullable(Int16))", false],
 ])("%s to %s widens: %s", (from, to, expected) => {
-  expect(widens(from, to)).toBe(expected);
+  expect(widens({ source: plain("other"), target: from }, { source: plain("other"), target: to })).toBe(expected);
+});
+
+test.each([
+  [numeric(9, 2), numeric(30, 2), true],
+  [numeric(20, 2), numeric(30, 4), true],
+  [numeric(20, 2), plain("numeric"), true],
+  [numeric(30, 2), numeric(20, 2), false],
+  [numeric(50, 2), plain("numeric"), false],
+  [numeric(30, 25), plain("numeric"), false],
+])("%j to %j widens, whatever room their Decimals have to spare: %s", (from, to, expected) => {
+  const [before, after] = [from, to].map((source) => ({ source, target: targetType(source) }));
+  expect(widens(before, after)).toBe(expected);
 });

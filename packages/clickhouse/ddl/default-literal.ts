@@ -1,15 +1,20 @@
 import type { ValueType } from "../../engine/catalog/catalog.ts";
 import type { ConvertedDefault } from "../../engine/table/alter-plan.ts";
 import type { ColumnFormat } from "../../engine/table/layout.ts";
+import { widenFormat, withinReach } from "../../engine/table/widening.ts";
+import { EXACT } from "../encode/codec.ts";
 import { createColumn } from "../encode/column.ts";
 import { nativeToLiteral } from "../encode/literal.ts";
 import { parseTarget } from "../encode/target-type.ts";
+import { needsOf } from "../encode/unfit.ts";
 
 export interface DefaultRequest {
   format: ColumnFormat;
   /** The value that Postgres stored for earlier rows, as it prints it. */
   text: string;
   rules: "all" | "clickpipes";
+  /** False for a server that cannot hold the years 1 to 9999. */
+  farYears?: boolean;
 }
 
 /** A literal goes into DDL, whose size ClickHouse caps, and into the table's item in DynamoDB. */
@@ -27,25 +32,30 @@ function omittedByClickPipes({ base, delimiter }: ValueType, text: string): stri
   return NUMBERS.has(base) && /^(NaN|-?Infinity)$/.test(text) ? "a non-finite number" : undefined;
 }
 
-function encodeOne(format: ColumnFormat, text: string): { literal: string; unfit: boolean } {
+function encodeOne(format: ColumnFormat, text: string): { literal: string; outcomes: number } {
   const column = createColumn(format, { bytes: 0 });
   const bytes = Buffer.from(text);
   column.write(bytes, 0, bytes.length);
   const literal = nativeToLiteral(Buffer.concat(column.take()), parseTarget(format.target), format.nullable);
-  return { literal, unfit: column.unfit > 0 };
+  return { literal, outcomes: column.unfit.outcomes };
 }
 
-/** The value goes through the row encoder, so a default cannot disagree with a row. */
-export function convertDefault({ format, text, rules }: DefaultRequest): ConvertedDefault {
+/** The value goes through the row encoder, and widens its column as a row would, so the two cannot disagree. */
+export function convertDefault({ format, text, rules, farYears = true }: DefaultRequest): ConvertedDefault {
   const kind = rules === "clickpipes" ? omittedByClickPipes(format.source, text) : undefined;
   if (kind) return { omitted: `ClickPipes' rules do not carry ${kind}` };
 
-  const { literal, unfit } = encodeOne(format, text);
-  if (Buffer.byteLength(literal) > LONGEST_LITERAL_BYTES) {
+  const first = encodeOne(format, text);
+  const needs = withinReach(needsOf(format, first.outcomes), farYears);
+  const { literal, outcomes } = needs.length > 0 ? encodeOne(widenFormat(format, needs), text) : first;
+  const unfit = outcomes !== EXACT;
+  if (Buffer.byteLength(unfit ? literal + text : literal) > LONGEST_LITERAL_BYTES) {
     return { omitted: `its literal is longer than ${LONGEST_LITERAL_BYTES / 1024} KiB` };
   }
-  return { literal, unfit };
+  return { literal, unfit, ...(needs.length > 0 && { needs }) };
 }
 
-/** A value as Postgres prints it, as a ClickHouse literal. */
+/** A value as Postgres prints it, as a ClickHouse literal for what the column would hold. */
 export const literalOf = (format: ColumnFormat, text: string): string => encodeOne(format, text).literal;
+
+export const fits = (format: ColumnFormat, text: string): boolean => encodeOne(format, text).outcomes === EXACT;

@@ -1,5 +1,5 @@
 import { isTransient, WalhouseError } from "../../common/errors.ts";
-import { metadataColumns } from "../../engine/table/layout.ts";
+import { metadataColumns, storedColumns } from "../../engine/table/layout.ts";
 import type { FencedAlter, TargetTable } from "../../engine/table/target-table.ts";
 import type { Target } from "../target.ts";
 import { readDefinition, type TableDefinition } from "./definition.ts";
@@ -67,5 +67,7 @@ export async function isIntact(target: Target, { currentName, uuid, fence, layou
   const table = await readDefinition(target, currentName);
   if (!table || table.uuid !== uuid || fenceOf(table) !== fence) return false;
   const present = new Set(table.columns.map(({ name }) => name));
-  return [...layout.columns.map(({ name }) => name), ...metadataColumns(layout)].every((name) => present.has(name));
+  return [...storedColumns(layout).map(({ name }) => name), ...metadataColumns(layout)].every((name) =>
+    present.has(name),
+  );
 }

@@ -9,6 +9,7 @@ import {
   orderColumns,
   placeColumns,
   rowsCanMove,
+  storedColumns,
 } from "../../engine/table/layout.ts";
 import type { FencedAlter, TargetTable } from "../../engine/table/target-table.ts";
 import { nameList, quoteName, quoteText } from "../quote.ts";
@@ -36,8 +37,10 @@ export const TABLE_FORMAT = 2;
 /** Marks a table as this pipe's, and gives the version of its layout. */
 export const ownerComment = (owner: string): string => `walhouse format ${TABLE_FORMAT}, pipe ${owner}`;
 
-const definition = (column: LayoutColumn): string =>
-  `${quoteName(column.name)} ${columnType(column)}${column.missingValue ? ` DEFAULT ${column.missingValue.literal}` : ""}`;
+function definition(column: LayoutColumn): string {
+  const { text, literal = text && quoteText(text) } = column.missingValue ?? {};
+  return `${quoteName(column.name)} ${columnType(column)}${literal ? ` DEFAULT ${literal}` : ""}`;
+}
 
 /** ClickHouse would take the arrays `a.b` and `a.c` for one nested structure, and demand equal lengths. */
 export const hasDottedArray = (columns: LayoutColumn[]): boolean =>
@@ -68,7 +71,7 @@ export function createSql({ currentName, layout, fence }: TargetTable, owner: st
     ? [`COMMENT ${mark}`, ...optionsOf(version).filter((option) => !option.startsWith("COMMENT"))]
     : optionsOf(version);
   const elements = [
-    ...layout.columns.map((column) => [definition(column), ...optionsOf(column.name)].join(" ")),
+    ...storedColumns(layout).map((column) => [definition(column), ...optionsOf(column.name)].join(" ")),
     [quoteName(version), "UInt128", ...versionOptions].join(" "),
     [quoteName(isDeleted), "UInt8", ...optionsOf(isDeleted)].join(" "),
     [quoteName(syncedAt), "DateTime64(6, 'UTC') DEFAULT now64(6)", ...optionsOf(syncedAt)].join(" "),
@@ -96,10 +99,11 @@ export function createSql({ currentName, layout, fence }: TargetTable, owner: st
   ].join(" ");
 }
 
-export function alterCommand(alteration: Alteration, { columns }: Layout): string {
+export function alterCommand(alteration: Alteration, layout: Layout): string {
   switch (alteration.kind) {
     case "add": {
-      const previous = columns[columns.indexOf(alteration.column) - 1];
+      const columns = storedColumns(layout);
+      const previous = columns[columns.findIndex(({ name }) => name === alteration.column.name) - 1];
       return `ADD COLUMN ${definition(alteration.column)} ${previous ? `AFTER ${quoteName(previous.name)}` : "FIRST"}`;
     }
     case "modify":
@@ -123,7 +127,7 @@ export const olderThan = (layout: Layout, position: Position): string =>
 /** With `distinct` keys, ClickHouse is spared looking for rows that replace each other. */
 export function insertSql({ currentName, layout, fence }: TargetTable, distinct: boolean): string {
   const metadata = metadataColumns(layout).filter((name) => name !== metadataNames(layout.metadataPrefix).syncedAt);
-  const names = [...layout.columns.map((column) => column.name), ...metadata].map(quoteName);
+  const names = [...storedColumns(layout).map((column) => column.name), ...metadata].map(quoteName);
   const settings = `${fenceSetting(fence)}${distinct ? ", optimize_on_insert = 0" : ""}`;
   return `INSERT INTO ${quoteName(currentName)} (${names.join(",")}) SETTINGS ${settings} FORMAT Native`;
 }

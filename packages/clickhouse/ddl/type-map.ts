@@ -1,7 +1,16 @@
+import { isDeepStrictEqual } from "node:util";
 import { WalhouseError } from "../../common/errors.ts";
 import type { ValueType } from "../../engine/catalog/catalog.ts";
 import type { ColumnFormat } from "../../engine/table/layout.ts";
-import { decimal, MAX_PRECISION, parseTarget, type Scalar, spell, tryParseTarget } from "../encode/target-type.ts";
+import {
+  decimal,
+  MAX_PRECISION,
+  parseTarget,
+  type Scalar,
+  spell,
+  type TargetType,
+  tryParseTarget,
+} from "../encode/target-type.ts";
 
 const TEXT: Scalar = { kind: "string", lowCardinality: false };
 
@@ -13,7 +22,7 @@ const STANDARD = new Map<string, Scalar>([
   ["float4", { kind: "float", bytes: 4 }],
   ["float8", { kind: "float", bytes: 8 }],
   ["uuid", { kind: "uuid" }],
-  ["date", { kind: "date" }],
+  ["date", { kind: "date", wide: false }],
   ["timestamp", { kind: "timestamp" }],
   ["timestamptz", { kind: "timestamp" }],
 ]);
@@ -23,13 +32,39 @@ const EXACT_NUMBERS = new Set(["int2", "int4", "int8", "oid", "numeric"]);
 const VECTOR = "Array(Float32)";
 const isVector = ({ base, delimiter }: ValueType): boolean => base === "vector" && delimiter === undefined;
 
-function numericType(typmod: number): Scalar {
-  if (typmod < 0) return decimal(MAX_PRECISION, 38);
+/** Up to this many digits, ClickHouse checks arithmetic for overflow. A wider Decimal wraps round instead. */
+const CHECKED_DIGITS = 18;
+
+/**
+ * For a `numeric` with no precision. Scales add up in a product, so this one leaves room for three factors and makes a
+ * fourth an error. The whole digits that it leaves unused keep any sum from overflowing.
+ */
+const BARE = { scale: 20, wholeDigits: 38 };
+
+/** The narrowest Decimal for a declared precision, whether or not ClickHouse has one so wide. */
+function declaredDigits(typmod: number): { precision: number; scale: number } {
   // Since Postgres 15 the scale is a signed 11-bit number, and may exceed the precision.
   const precision = (typmod - 4) >> 16;
   const scale = (((typmod - 4) & 0x7ff) ^ 0x400) - 0x400;
-  const digits = scale < 0 ? precision - scale : Math.max(precision, scale);
-  return digits > MAX_PRECISION ? TEXT : decimal(digits, Math.max(scale, 0));
+  return { precision: scale < 0 ? precision - scale : Math.max(precision, scale), scale: Math.max(scale, 0) };
+}
+
+/** Where overflow is not checked, a number gets all the room there is. */
+function numericType(typmod: number): Scalar {
+  if (typmod < 0) return decimal(MAX_PRECISION, BARE.scale);
+  const { precision, scale } = declaredDigits(typmod);
+  return precision > MAX_PRECISION ? TEXT : decimal(precision > CHECKED_DIGITS ? MAX_PRECISION : precision, scale);
+}
+
+type Typed = Pick<ColumnFormat, "source" | "target">;
+
+/** A column's type, where the precision of a Decimal leaves out the room that is only there for arithmetic. */
+export function heldType({ source: { base, typmod }, target }: Typed): TargetType {
+  const type = parseTarget(target);
+  const { scalar } = type;
+  if (base !== "numeric" || scalar.kind !== "decimal" || !isDeepStrictEqual(scalar, numericType(typmod))) return type;
+  const precision = typmod < 0 ? BARE.wholeDigits + BARE.scale : declaredDigits(typmod).precision;
+  return { ...type, scalar: { ...scalar, precision } };
 }
 
 const standardType = ({ base, typmod }: ValueType): Scalar =>
@@ -46,6 +81,8 @@ function accepts(source: ValueType, scalar: Scalar): boolean {
       return (
         source.base === "float4" || (scalar.bytes === 8 && (source.base === "float8" || EXACT_NUMBERS.has(source.base)))
       );
+    case "date":
+      return source.base === "date" && !scalar.wide;
     default:
       return scalar.kind === standardType(source).kind;
   }
@@ -97,11 +134,12 @@ function holds(from: Scalar, to: Scalar): boolean {
     return to.scale >= from.scale && to.precision - to.scale >= from.precision - from.scale;
   }
   if (from.kind === "float" && to.kind === "float") return to.bytes >= from.bytes;
+  if (from.kind === "date" && to.kind === "date") return to.wide || !from.wide;
   return from.kind === to.kind;
 }
 
-/** Whether `MODIFY COLUMN` from one target to the other cannot fail and keeps every value exact. */
-export function widens(from: string, to: string): boolean {
-  const [before, after] = [parseTarget(from), parseTarget(to)];
+/** Whether `MODIFY COLUMN` from one type to the other cannot fail and keeps every value exact. */
+export function widens(from: Typed, to: Typed): boolean {
+  const [before, after] = [heldType(from), heldType(to)];
   return before.array === after.array && before.dense === after.dense && holds(before.scalar, after.scalar);
 }

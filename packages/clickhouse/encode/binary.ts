@@ -3,16 +3,14 @@
 import { int32At } from "../../common/bytes.ts";
 import type { ColumnFormat } from "../../engine/table/layout.ts";
 import type { Sink } from "./codec.ts";
-import { ADJUSTED, type Codec, EXACT, type Outcome } from "./codec.ts";
+import { type Codec, EXACT, type Outcome } from "./codec.ts";
 import { textCodec } from "./text.ts";
-import { DAY_SECONDS, FIRST_DAY, LAST_DAY, putFirstInstant, putLastInstant } from "./time.ts";
+import { DAY_SECONDS, type DayRange, FAR_DAYS, NEAR_DAYS, putDay, putNearestInstant } from "./time.ts";
 
 /** Postgres counts from the year 2000, and ClickHouse from 1970. */
 const EPOCH_DAYS = 10_957;
 const DAY_MICROS = BigInt(DAY_SECONDS) * 1_000_000n;
 const EPOCH_MICROS = BigInt(EPOCH_DAYS) * DAY_MICROS;
-const FIRST_MICROS = BigInt(FIRST_DAY - EPOCH_DAYS) * DAY_MICROS;
-const END_MICROS = BigInt(LAST_DAY + 1 - EPOCH_DAYS) * DAY_MICROS;
 
 /** Postgres sends the most significant byte first, and ClickHouse wants it last. */
 function putReversed(bytes: Buffer, start: number, width: number, out: Sink): void {
@@ -51,30 +49,32 @@ const uuid: Codec = {
 };
 
 /** The infinities are the lowest and the highest number, here and in a timestamp. */
-const date: Codec = {
-  zeroBytes: 4,
-  encode(bytes, start, _end, out) {
-    const day = int32At(bytes, start) + EPOCH_DAYS;
-    const nearest = Math.min(Math.max(day, FIRST_DAY), LAST_DAY);
-    out.integer(nearest, 4);
-    return nearest === day ? EXACT : ADJUSTED;
-  },
-};
+const date = (wide: boolean): Codec => ({
+  zeroBytes: wide ? 8 : 4,
+  encode: (bytes, start, _end, out) => putDay(int32At(bytes, start) + EPOCH_DAYS, wide, out),
+});
 
-const timestamp: Codec = {
-  zeroBytes: 8,
-  encode(bytes, start, _end, out): Outcome {
-    const micros = out.viewOfSource(bytes).getBigInt64(start);
-    if (micros < FIRST_MICROS || micros >= END_MICROS) {
-      (micros < 0n ? putFirstInstant : putLastInstant)(out);
-      return ADJUSTED;
-    }
-    const at = out.reserve(8);
-    out.view.setBigInt64(at, BigInt.asIntN(64, micros + EPOCH_MICROS), true);
-    out.at = at + 8;
-    return EXACT;
-  },
-};
+function timestamp(range: DayRange): Codec {
+  const firstMicros = BigInt(range.first - EPOCH_DAYS) * DAY_MICROS;
+  const endMicros = BigInt(range.last + 1 - EPOCH_DAYS) * DAY_MICROS;
+  return {
+    zeroBytes: 8,
+    encode(bytes, start, _end, out): Outcome {
+      const micros = out.viewOfSource(bytes).getBigInt64(start);
+      if (micros < firstMicros || micros >= endMicros) {
+        // The division rounds towards zero.
+        const days = (micros < 0n ? micros + 1n - DAY_MICROS : micros) / DAY_MICROS;
+        return putNearestInstant(Number(days) + EPOCH_DAYS, range, out);
+      }
+      const at = out.reserve(8);
+      out.view.setBigInt64(at, BigInt.asIntN(64, micros + EPOCH_MICROS), true);
+      out.at = at + 8;
+      return EXACT;
+    },
+  };
+}
+
+const [nearTimestamp, farTimestamp] = [timestamp(NEAR_DAYS), timestamp(FAR_DAYS)];
 
 /** Its text comes after a byte with the version of the form. */
 const jsonb: Codec = { zeroBytes: 1, encode: (bytes, start, end, out) => textCodec.encode(bytes, start + 1, end, out) };
@@ -90,9 +90,9 @@ const CODECS = new Map<string, [target: string, Codec]>([
   ["float4", ["Float32", float(4)]],
   ["float8", ["Float64", float(8)]],
   ["uuid", ["UUID", uuid]],
-  ["date", ["Date32", date]],
-  ["timestamp", [TIME, timestamp]],
-  ["timestamptz", [TIME, timestamp]],
+  ["date", ["Date32", date(false)]],
+  ["timestamp", [TIME, nearTimestamp]],
+  ["timestamptz", [TIME, nearTimestamp]],
   ["jsonb", ["String", jsonb]],
   ...["text", "varchar", "bpchar", "json", "enum", "bytea"].map((base): [string, [string, Codec]] => [
     base,
@@ -100,8 +100,15 @@ const CODECS = new Map<string, [target: string, Codec]>([
   ]),
 ]);
 
-/** Undefined for a column that must be read as text. */
-export function binaryCodecFor({ source, target }: ColumnFormat): Codec | undefined {
-  const [written, codec] = CODECS.get(source.base) ?? [];
-  return source.delimiter === undefined && written === target ? codec : undefined;
+/** The same, for a column that holds the years 1 to 9999. */
+const FAR_CODECS = new Map<string, [target: string, Codec]>([
+  ["date", ["DateTime64(0, 'UTC')", date(true)]],
+  ["timestamp", [TIME, farTimestamp]],
+  ["timestamptz", [TIME, farTimestamp]],
+]);
+
+/** Undefined for a column that must be read as text, as one must that keeps the text of some values. */
+export function binaryCodecFor({ source, target, years, exact }: ColumnFormat): Codec | undefined {
+  const [written, codec] = (years === "far" ? FAR_CODECS : CODECS).get(source.base) ?? [];
+  return source.delimiter === undefined && written === target && exact === undefined ? codec : undefined;
 }

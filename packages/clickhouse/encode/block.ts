@@ -1,9 +1,10 @@
 import { hasKey } from "../../engine/catalog/catalog.ts";
-import type { Layout } from "../../engine/table/layout.ts";
-import { metadataNames } from "../../engine/table/layout.ts";
+import type { Layout, LayoutColumn } from "../../engine/table/layout.ts";
+import { exactColumnOf, metadataNames } from "../../engine/table/layout.ts";
 import { type Meter, Sink } from "./codec.ts";
-import type { ColumnWriter } from "./column.ts";
+import type { Column, ColumnWriter } from "./column.ts";
 import { createColumn, wireType } from "./column.ts";
+import { WithExactText } from "./unfit.ts";
 
 export type { ColumnWriter };
 
@@ -47,22 +48,26 @@ export class Block {
   private readonly versions = new Sink(this.meter);
   private readonly deletions = new Sink(this.meter);
   private readonly rowIds = new Sink(this.meter);
-  private readonly parts: Part[];
+  private readonly parts: Part[] = [];
 
   /** `binary` is as in `createColumn`. */
   constructor(layout: Layout, binary = false) {
     const names = metadataNames(layout.metadataPrefix);
-    const columns = layout.columns.map((column) => ({
-      header: columnHeader(column.name, wireType(column)),
-      data: createColumn(column, this.meter, binary),
-    }));
-    this.writers = columns.map((column) => column.data);
-    this.parts = [
-      ...columns,
+    this.writers = layout.columns.map((column) => {
+      const [typed, exact] = [this.addColumn(column, binary), exactColumnOf(column)];
+      return exact ? new WithExactText(typed, this.addColumn(exact, false)) : typed;
+    });
+    this.parts.push(
       { header: columnHeader(names.version, "UInt128"), data: this.versions },
       { header: columnHeader(names.isDeleted, "UInt8"), data: this.deletions },
       ...(!hasKey(layout) ? [{ header: columnHeader(names.rowId, "UInt128"), data: this.rowIds }] : []),
-    ];
+    );
+  }
+
+  private addColumn(column: LayoutColumn, binary: boolean): Column {
+    const data = createColumn(column, this.meter, binary);
+    this.parts.push({ header: columnHeader(column.name, wireType(column)), data });
+    return data;
   }
 
   get rows(): number {

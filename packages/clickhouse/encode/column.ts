@@ -1,21 +1,43 @@
 // The columns of a Native block: scalars, arrays and vectors, and the choice of a codec for each.
 
 import type { ColumnFormat } from "../../engine/table/layout.ts";
+import { heldType } from "../ddl/type-map.ts";
 import { BACKSLASH, CLOSE_BRACE, closingQuote, EQUALS, isWord, OPEN_BRACE, OPEN_BRACKET, QUOTE } from "./ascii.ts";
 import { binaryCodecFor } from "./binary.ts";
-import { type Codec, EXACT, type Meter, REJECTED, Sink } from "./codec.ts";
+import { type Codec, EXACT, type Meter, REJECTED, RESHAPED, Sink } from "./codec.ts";
 import { ExactNumberCodec, FloatCodec } from "./numbers.ts";
 import { parseTarget, type Scalar, spell } from "./target-type.ts";
 import { boolCodec, byteaCodec, hstoreCodec, textCodec, uuidCodec } from "./text.ts";
-import { dateCodec, timestampCodec } from "./time.ts";
+import { dateCodec, FAR_DAYS, NEAR_DAYS, timestampCodec } from "./time.ts";
+
+/** The values that did not fit a column. */
+export class Unfit {
+  count = 0;
+  /** The bits of their outcomes. */
+  outcomes = 0;
+
+  add(outcomes: number): void {
+    this.count++;
+    this.outcomes |= outcomes;
+  }
+
+  /** Returns the outcomes so far, and starts afresh. */
+  reset(): number {
+    const { outcomes } = this;
+    this.count = 0;
+    this.outcomes = 0;
+    return outcomes;
+  }
+}
 
 export interface ColumnWriter {
   /** Takes one value as Postgres sends it. Keeps no reference to `bytes`. */
   write(bytes: Buffer, start: number, end: number): void;
-  /** Writes NULL, `[]`, or the type's zero where the column is not nullable. */
+  /** Takes a NULL from Postgres, which does not fit an array. */
   writeNull(): void;
-  /** How many values did not fit. The caller reads and resets it. */
-  unfit: number;
+  /** For a row with no value here, as a tombstone: NULL, `[]`, or the type's zero where the column is not nullable. */
+  writeBlank(): void;
+  readonly unfit: Unfit;
 }
 
 export interface Column extends ColumnWriter {
@@ -25,7 +47,7 @@ export interface Column extends ColumnWriter {
 
 /** In Native: one NULL flag per row if the column is nullable, then one value per row. */
 class ScalarColumn implements Column {
-  unfit = 0;
+  readonly unfit = new Unfit();
   private readonly codec: Codec;
   private readonly nulls: Sink | undefined;
   private readonly values: Sink;
@@ -38,7 +60,7 @@ class ScalarColumn implements Column {
 
   write(bytes: Buffer, start: number, end: number): void {
     const outcome = this.codec.encode(bytes, start, end, this.values);
-    if (outcome !== EXACT) this.unfit++;
+    if (outcome !== EXACT) this.unfit.add(outcome);
     if (outcome === REJECTED) this.writeNull();
     else this.nulls?.byte(0);
   }
@@ -46,6 +68,10 @@ class ScalarColumn implements Column {
   writeNull(): void {
     this.nulls?.byte(1);
     this.values.zeros(this.codec.zeroBytes);
+  }
+
+  writeBlank(): void {
+    this.writeNull();
   }
 
   take(): Buffer[] {
@@ -65,13 +91,15 @@ function skipBounds(bytes: Buffer, start: number, end: number): number {
 
 /** In Native: the running count of elements at the end of each row, then the elements as one nullable column. */
 class ArrayColumn implements Column {
-  unfit = 0;
+  readonly unfit = new Unfit();
   private count = 0;
   private readonly delimiter: number;
+  private readonly nullable: boolean;
   private readonly offsets: Sink;
   private readonly elements: ScalarColumn;
 
-  constructor(codec: Codec, delimiter: string, meter: Meter) {
+  constructor(codec: Codec, delimiter: string, nullable: boolean, meter: Meter) {
+    this.nullable = nullable;
     this.delimiter = delimiter.charCodeAt(0);
     this.offsets = new Sink(meter);
     this.elements = new ScalarColumn(codec, true, meter);
@@ -82,12 +110,17 @@ class ArrayColumn implements Column {
     // Elements cannot be taken back, so a first pass proves that the text is an array.
     const dimensions = this.scan(bytes, body, end, false);
     if (dimensions > 0) this.scan(bytes, body, end, true);
-    if (dimensions !== 1 || body > start || this.elements.unfit > 0) this.unfit++;
-    this.elements.unfit = 0;
+    const outcomes = this.elements.unfit.reset() | (dimensions !== 1 || body > start ? RESHAPED : EXACT);
+    if (outcomes !== EXACT) this.unfit.add(outcomes);
     this.offsets.integer(this.count, 8);
   }
 
   writeNull(): void {
+    if (this.nullable) this.unfit.add(RESHAPED);
+    this.writeBlank();
+  }
+
+  writeBlank(): void {
     this.offsets.integer(this.count, 8);
   }
 
@@ -146,12 +179,14 @@ const COMMA = 0x2c;
 
 /** A pgvector value, `[1,2.5]`, as an `Array(Float32)`. It has no NULL elements, which ClickHouse's vector search demands. */
 class VectorColumn implements Column {
-  unfit = 0;
+  readonly unfit = new Unfit();
   private count = 0;
   private readonly offsets: Sink;
   private readonly elements: ScalarColumn;
+  private readonly nullable: boolean;
 
-  constructor(meter: Meter) {
+  constructor(nullable: boolean, meter: Meter) {
+    this.nullable = nullable;
     this.offsets = new Sink(meter);
     this.elements = new ScalarColumn(new FloatCodec(4, "float4"), false, meter);
   }
@@ -163,12 +198,16 @@ class VectorColumn implements Column {
       this.count++;
       first = at + 1;
     }
-    if (this.elements.unfit > 0) this.unfit++;
-    this.elements.unfit = 0;
-    this.writeNull();
+    if (this.elements.unfit.count > 0) this.unfit.add(this.elements.unfit.reset());
+    this.writeBlank();
   }
 
   writeNull(): void {
+    if (this.nullable) this.unfit.add(RESHAPED);
+    this.writeBlank();
+  }
+
+  writeBlank(): void {
     this.offsets.integer(this.count, 8);
   }
 
@@ -178,7 +217,7 @@ class VectorColumn implements Column {
   }
 }
 
-function codecFor(scalar: Scalar, base: string): Codec {
+function codecFor(scalar: Scalar, { source: { base }, years }: ColumnFormat): Codec {
   switch (scalar.kind) {
     case "integer":
     case "decimal":
@@ -190,9 +229,9 @@ function codecFor(scalar: Scalar, base: string): Codec {
     case "uuid":
       return uuidCodec;
     case "date":
-      return dateCodec;
+      return dateCodec(scalar.wide);
     case "timestamp":
-      return timestampCodec;
+      return timestampCodec(years === "far" ? FAR_DAYS : NEAR_DAYS);
     case "string":
       return base === "bytea" ? byteaCodec : base === "hstore" ? hstoreCodec : textCodec;
   }
@@ -200,13 +239,13 @@ function codecFor(scalar: Scalar, base: string): Codec {
 
 /** With `binary`, it takes Postgres's binary form if `binaryCodecFor` has a codec for it. Otherwise it takes text. */
 export function createColumn(format: ColumnFormat, meter: Meter, binary = false): Column {
-  const { source, target, nullable } = format;
+  const { source, nullable } = format;
   const binaryCodec = binary && binaryCodecFor(format);
   if (binaryCodec) return new ScalarColumn(binaryCodec, nullable, meter);
-  const { scalar, array, dense } = parseTarget(target);
-  if (dense) return new VectorColumn(meter);
-  if (array) return new ArrayColumn(codecFor(scalar, source.base), source.delimiter ?? ",", meter);
-  return new ScalarColumn(source.delimiter === undefined ? codecFor(scalar, source.base) : textCodec, nullable, meter);
+  const { scalar, array, dense } = heldType(format);
+  if (dense) return new VectorColumn(nullable, meter);
+  if (array) return new ArrayColumn(codecFor(scalar, format), source.delimiter ?? ",", nullable, meter);
+  return new ScalarColumn(source.delimiter === undefined ? codecFor(scalar, format) : textCodec, nullable, meter);
 }
 
 /** The type that a block declares. ClickHouse builds a LowCardinality column from plain strings by itself. */

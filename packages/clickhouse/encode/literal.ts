@@ -67,8 +67,10 @@ function readValue(reader: Reader, scalar: Scalar): string {
       return floatLiteral(scalar.bytes === 4 ? reader.bytes(4).readFloatLE() : reader.bytes(8).readDoubleLE());
     case "uuid":
       return `'${(reader.hex(8) + reader.hex(8)).replace(/(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-")}'`;
-    case "date":
-      return `'${new Date(Number(reader.integer(4)) * 86_400_000).toISOString().slice(0, 10)}'`;
+    case "date": {
+      const seconds = scalar.wide ? reader.integer(8) : reader.integer(4) * 86_400n;
+      return `'${new Date(Number(seconds) * 1000).toISOString().slice(0, 10)}'`;
+    }
     case "timestamp":
       return `'${timestampText(reader.integer(8))}'`;
     case "string": {

@@ -178,9 +178,13 @@ function toFloat4(double: number, bytes: Buffer, start: number, end: number): nu
   return written > midpoint === Math.abs(other) > Math.abs(nearest) ? other : nearest;
 }
 
-const printsBack = (double: number, bytes: Buffer, start: number, end: number): boolean =>
-  end - start <= FAITHFUL_DIGITS ||
-  significantDigits(double.toExponential()) === significantDigits(bytes.toString("latin1", start, end));
+/** From 2^53 on, programs differ in which of the shortest texts they print, so only faithful digits count there. */
+function printsBack(double: number, bytes: Buffer, start: number, end: number): boolean {
+  if (end - start <= FAITHFUL_DIGITS) return true;
+  const written = significantDigits(bytes.toString("latin1", start, end));
+  const isSure = Math.abs(double) < 2 ** 53 || written.length <= FAITHFUL_DIGITS;
+  return isSure && significantDigits(double.toExponential()) === written;
+}
 
 export class FloatCodec implements Codec {
   readonly zeroBytes: number;

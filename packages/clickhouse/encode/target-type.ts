@@ -9,7 +9,9 @@ export type Scalar =
   | DecimalType
   | { kind: "float"; bytes: number }
   | { kind: "string"; lowCardinality: boolean }
-  | { kind: "bool" | "uuid" | "date" | "timestamp" };
+  /** A wide date is a `DateTime64` at midnight, which holds more years than `Date32`. */
+  | { kind: "date"; wide: boolean }
+  | { kind: "bool" | "uuid" | "timestamp" };
 
 export interface TargetType {
   scalar: Scalar;
@@ -23,7 +25,8 @@ export const MAX_PRECISION = 76;
 const NAMED = new Map<string, Scalar>([
   ["Bool", { kind: "bool" }],
   ["UUID", { kind: "uuid" }],
-  ["Date32", { kind: "date" }],
+  ["Date32", { kind: "date", wide: false }],
+  ["DateTime64(0,'UTC')", { kind: "date", wide: true }],
   ["DateTime64(6,'UTC')", { kind: "timestamp" }],
   ["Float32", { kind: "float", bytes: 4 }],
   ["Float64", { kind: "float", bytes: 8 }],
@@ -74,7 +77,7 @@ function scalarName(scalar: Scalar): string {
     case "uuid":
       return "UUID";
     case "date":
-      return "Date32";
+      return scalar.wide ? "DateTime64(0, 'UTC')" : "Date32";
     case "timestamp":
       return "DateTime64(6, 'UTC')";
   }

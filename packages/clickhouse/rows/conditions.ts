@@ -3,7 +3,8 @@
 import type { Bound, RangeBound, RowRange } from "../../engine/catalog/bounds.ts";
 import type { Position } from "../../engine/stream/position.ts";
 import { type Layout, type LayoutColumn, metadataNames } from "../../engine/table/layout.ts";
-import { literalOf } from "../ddl/default-literal.ts";
+import { widenFormat } from "../../engine/table/widening.ts";
+import { fits, literalOf } from "../ddl/default-literal.ts";
 import { olderThan } from "../ddl/statements.ts";
 import { quoteName, quoteText } from "../quote.ts";
 
@@ -22,12 +23,29 @@ const operand = (column: LayoutColumn): string =>
 const valueSql = (column: LayoutColumn, text: string): string =>
   holdsIntegers(column) ? String(BigInt(text)) : `CAST(${literalOf(column, text)}, ${quoteText(column.target)})`;
 
+/** A limit may lie in a year that its column has not needed yet, so it is read in the type that holds them all. */
+const limitSql = (column: LayoutColumn, text: string): string =>
+  valueSql(column.years === undefined ? widenFormat(column, ["far-years"]) : column, text);
+
+/** Many values that do not fit have the same nearest one, so those are told apart by their text. */
+function isAmong(column: LayoutColumn, texts: string[]): string[] {
+  const { fit = [], unfit = [] } = Object.groupBy(texts, (text) => (fits(column, text) ? "fit" : "unfit"));
+  const typed =
+    fit.length > 0 ? [`${operand(column)} IN (${fit.map((text) => valueSql(column, text)).join(", ")})`] : [];
+  if (column.exact === undefined) return typed;
+  const exact = quoteName(column.exact);
+  return [
+    ...typed.map((condition) => `${condition} AND isNull(${exact})`),
+    ...(unfit.length > 0 ? [`ifNull(${exact} IN (${unfit.map(quoteText).join(", ")}), 0)`] : []),
+  ];
+}
+
 /** Whether a row sorts before the limit, as Postgres compares rows. */
 function isBelow(columns: LayoutColumn[], limit: RangeBound["from"]): string {
   return columns.reduceRight((rest, column, place) => {
     const text = limit[place] as string;
     if (text === "MINVALUE" || text === "MAXVALUE") return text === "MAXVALUE" ? "1" : "0";
-    const [left, right] = [operand(column), valueSql(column, text)];
+    const [left, right] = [operand(column), limitSql(column, text)];
     return rest === "0" ? `${left} < ${right}` : `(${left} < ${right} OR ${left} = ${right} AND ${rest})`;
   }, "0");
 }
@@ -46,9 +64,8 @@ function boundSql(bound: Bound, layout: Layout): string | undefined {
   const present = columns.filter(({ nullable }) => nullable).map(isPresent);
   const allOf = (...conditions: string[]): string => `(${[...present, ...conditions].join(" AND ")})`;
   if (bound.kind === "range") return allOf(`NOT ${isBelow(columns, bound.from)}`, isBelow(columns, bound.to));
-  const values = bound.values.map((text) => valueSql(first, text));
   return anyOf([
-    ...(values.length > 0 ? [allOf(`${operand(first)} IN (${values.join(", ")})`)] : []),
+    ...isAmong(first, bound.values).map((condition) => allOf(condition)),
     ...(bound.withNull ? [`NOT ${isPresent(first)}`] : []),
   ]);
 }

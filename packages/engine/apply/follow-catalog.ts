@@ -1,6 +1,7 @@
 // Brings the tables up to the poller's latest catalog. Schemas may run ahead of the changes, because changes find their
 // columns by attnum.
 
+import { holdsFarYears } from "../../clickhouse/far-years.ts";
 import { WalhouseError } from "../../common/errors.ts";
 import { Overrides } from "../../settings/overrides.ts";
 import { qualified } from "../../settings/table-names.ts";
@@ -20,8 +21,12 @@ import type { Freshness, TableState } from "../table/table-state.ts";
 import { isPaused, newTableState } from "../table/table-state.ts";
 import type { SyncRun } from "./run.ts";
 
-const needsSource = ({ services }: SyncRun, table: TableState): boolean =>
-  table.health.kind === "retrying" || (!isPaused(table) && isDueForBackfill(table, services));
+/** Whether it has use for its entry in the catalog, even one that it has followed. */
+const rereadsSource = ({ services }: SyncRun, table: TableState): boolean =>
+  (table.staleLayout === true && !table.stopped) || isDueForBackfill(table, services);
+
+const needsSource = (run: SyncRun, table: TableState): boolean =>
+  table.health.kind === "retrying" || (!isPaused(table) && rereadsSource(run, table));
 
 /** The tables whose entry in the catalog is newer than their state, or that need it to queue a backfill. */
 function tablesToFollow(run: SyncRun, catalog: ReadonlyMap<number, SourceTableSummary>): number[] {
@@ -29,16 +34,18 @@ function tablesToFollow(run: SyncRun, catalog: ReadonlyMap<number, SourceTableSu
     const table = run.get(oid);
     const followed = table?.revision ?? run.summaryOf(oid)?.revision;
     if (followed === undefined) return absent ? [] : [oid];
-    return followed < revision || (table && isDueForBackfill(table, run.services)) ? [oid] : [];
+    return followed < revision || (table && rereadsSource(run, table)) ? [oid] : [];
   });
 }
 
 async function convertDefaults(run: SyncRun, table: TableState, source: SourceTable): Promise<Defaults> {
-  const { driver, settings } = run.services;
+  const { driver, settings, target } = run.services;
   const defaults = new Map<number, ConvertedDefault>();
   for (const { column, text } of defaultsToConvert(table, source, run.dialect)) {
     const format = { source: column.source, target: column.target, nullable: column.nullable };
-    defaults.set(column.attnum, await driver.call("convert-default", { format, text, rules: settings.defaults }));
+    const farYears = column.target.includes("Date") && (await holdsFarYears(target));
+    const request = { format, text, rules: settings.defaults, farYears };
+    defaults.set(column.attnum, await driver.call("convert-default", request));
   }
   return defaults;
 }

@@ -1,11 +1,14 @@
 import { setImmediate } from "node:timers/promises";
 import { insertSql } from "../../clickhouse/ddl/statements.ts";
 import { Block } from "../../clickhouse/encode/block.ts";
+import { needsOf } from "../../clickhouse/encode/unfit.ts";
 import { free } from "../../common/bytes.ts";
 import { WalhouseError } from "../../common/errors.ts";
 import type { Resources } from "../resources.ts";
 import type { UnfitCounts } from "../table/backfill.ts";
 import type { TargetTable } from "../table/target-table.ts";
+import type { ColumnNeeds } from "../table/widening.ts";
+import { ColumnsTooNarrow } from "../table/widening.ts";
 
 /** Encoding this much takes a few milliseconds. No socket is served meanwhile, not even that of the running insert. */
 const SLICE_BYTES = 512 * 1024;
@@ -51,16 +54,23 @@ export class Inserter {
     }
   }
 
-  #flush(): Promise<void> {
-    const { columns, key } = this.#table.layout;
-    for (const [index, writer] of this.block.writers.entries()) {
+  /** Throws if the block would lose a value. */
+  #countUnfit(): void {
+    const [{ columns, key }, lacking] = [this.#table.layout, {} as ColumnNeeds];
+    for (const [index, { unfit }] of this.block.writers.entries()) {
       const column = columns[index];
-      if (!column || writer.unfit === 0) continue;
-      if (key.includes(column.attnum))
+      if (!column || unfit.count === 0) continue;
+      this.unfit[column.attnum] = (this.unfit[column.attnum] ?? 0) + unfit.count;
+      const needs = needsOf(column, unfit.reset());
+      if (needs.includes("text") && key.includes(column.attnum))
         throw new WalhouseError("KEY_UNFIT", `A value in key column ${column.name} does not fit ${column.target}`);
-      this.unfit[column.attnum] = (this.unfit[column.attnum] ?? 0) + writer.unfit;
-      writer.unfit = 0;
+      if (needs.length > 0) lacking[column.attnum] = needs;
     }
+    if (Object.keys(lacking).length > 0) throw new ColumnsTooNarrow(lacking);
+  }
+
+  #flush(): Promise<void> {
+    this.#countUnfit();
     this.rows += this.block.rows;
     this.#yieldedAtBytes = 0;
     const [previous, sql, data] = [this.#inserting, insertSql(this.#table, this.distinctKeys), this.block.take()];

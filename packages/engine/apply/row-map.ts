@@ -106,7 +106,9 @@ export class RowMap {
     const missingValue = cell === ABSENT ? this.#missingValues[index] : undefined;
     if (start >= 0) writer.write(bytes, start, ends[cell] as number);
     else if (missingValue) writer.write(missingValue, 0, missingValue.length);
-    else writer.writeNull();
+    else if (cell === ABSENT && this.#layout.columns[index]?.dropped) writer.writeBlank();
+    else if (cell < 0 || starts[cell] === NULL) writer.writeNull();
+    else writer.writeBlank();
   }
 
   /** A tombstone holds the old key, and none of the row's other values. */
@@ -117,7 +119,7 @@ export class RowMap {
       const time = this.#times[index];
       if (this.#keyCells.includes(cell)) writer.write(bytes, starts[cell] as number, ends[cell] as number);
       else if (time) writer.write(time, 0, time.length);
-      else writer.writeNull();
+      else writer.writeBlank();
     }
   }
 }

@@ -18,6 +18,7 @@ import { followCatalog } from "./follow-catalog.ts";
 import { publishTables, runOperations } from "./operations.ts";
 import { adoptRestored, placeTables, swapInFilledTables, watchForLateMoves } from "./place-tables.ts";
 import { SyncRun } from "./run.ts";
+import { widenColumns } from "./widen-columns.ts";
 import { applyParked, checkLastWrites, writeBatch } from "./write.ts";
 export interface SyncEvent {
   /** Apply all that is queued, try every paused table at once, and check that every table is still in ClickHouse. */
@@ -43,6 +44,9 @@ async function takeBackfillReports(run: SyncRun): Promise<void> {
     for (const { id } of backfillsIn(table, "running")) {
       const progress = reports.get(id);
       if (progress) run.apply(table.oid, { kind: "backfill-reported", id, progress, others });
+      const { fence, needs } = progress?.tooNarrow ?? {};
+      if (needs && fence === run.get(table.oid)?.target?.fence)
+        await run.attempt(table.oid, () => widenColumns(run, table.oid, needs, "backfill"));
     }
   }
 }

@@ -1,5 +1,5 @@
 // Hands each table's changes to its mode. Those of a paused table are parked in the blob store, so that the queue can
-// move on, and are written in order once it is well again.
+// move on, and are written in order once it is well again. So are changes that must wait for a column to be widened.
 
 import { lacksRow } from "../../clickhouse/rows/last-write.ts";
 import { concurrently } from "../../common/concurrently.ts";
@@ -13,10 +13,12 @@ import { lastTruncate } from "../stream/segment.ts";
 import { modeOf } from "../table/hooks.ts";
 import { changeTargetOf, wholeBackfillOf } from "../table/table-state.ts";
 import { isOwed } from "../table/target-table.ts";
+import { ColumnsTooNarrow } from "../table/widening.ts";
 import type { Batch } from "./batches.ts";
 import { runAlters } from "./operations.ts";
 import type { SyncRun } from "./run.ts";
 import { TABLE_SLICE_MS } from "./run.ts";
+import { widenColumns } from "./widen-columns.ts";
 
 /** Writes a table's changes that come after `position`. */
 async function writeChanges(run: SyncRun, work: TableWork, sections: Section[], position: Position): Promise<void> {
@@ -33,6 +35,18 @@ async function writeChanges(run: SyncRun, work: TableWork, sections: Section[], 
   run.apply(table.oid, { kind: "changes-written", unfit: written.unfit, truncatedAt: written.truncatedAt });
 }
 
+/** Returns false if they must be written again, once the table's columns have been widened. */
+async function writeOrWiden(run: SyncRun, work: TableWork, sections: Section[], position: Position): Promise<boolean> {
+  try {
+    await writeChanges(run, work, sections, position);
+    return true;
+  } catch (error) {
+    if (!(error instanceof ColumnsTooNarrow)) throw error;
+    await widenColumns(run, work.table.oid, error.needs, "stream");
+    return false;
+  }
+}
+
 /** Parked changes chain like any segments. */
 async function park(run: SyncRun, oid: number, sections: Section[], to: Position): Promise<void> {
   const [{ cursor, timeMs }, { revision }] = [run.checkpoint, run.followed];
@@ -41,7 +55,7 @@ async function park(run: SyncRun, oid: number, sections: Section[], to: Position
   run.apply(oid, { kind: "changes-parked", from, to });
 }
 
-/** Returns whether it has stopped at a TRUNCATE, whose fence must be saved before more can be written. */
+/** Returns whether it has stopped at a TRUNCATE or a widening, whose fence must be saved before more can be written. */
 async function applyParkedOf(run: SyncRun, work: TableWork, start: Position): Promise<boolean> {
   const [{ oid }, endMs] = [work.table, Date.now() + TABLE_SLICE_MS];
   await runAlters(run, work);
@@ -50,7 +64,7 @@ async function applyParkedOf(run: SyncRun, work: TableWork, start: Position): Pr
     if (!parked || run.timeLeftMs() < 0 || Date.now() > endMs) return false;
     // Segments left by a crashed run overlap the others, and do no harm.
     if (from > parked.from || to <= parked.from || to > parked.to) continue;
-    await writeChanges(run, work, sections, parked.from);
+    if (!(await writeOrWiden(run, work, sections, parked.from))) return isOwed(work.target, "alter");
     run.apply(oid, { kind: "parked-applied", to });
     if (isOwed(work.target, "alter")) return true;
   }
@@ -94,8 +108,11 @@ export async function writeBatch(run: SyncRun, { changes, to, timeMs }: Batch): 
   await concurrently(changes, run.services.tuning.parallelTables, async ([oid, sections]) => {
     const table = run.get(oid);
     if (!table?.target) return;
-    const written =
-      !table.parked && (await run.attempt(oid, (work) => writeChanges(run, work, sections, run.checkpoint.cursor)));
+    let written = false;
+    if (!table.parked)
+      await run.attempt(oid, async (work) => {
+        written = await writeOrWiden(run, work, sections, run.checkpoint.cursor);
+      });
     if (!written) await park(run, oid, sections, to);
   });
   Object.assign(run.checkpoint, { cursor: to, timeMs });

@@ -32,7 +32,7 @@ export function copiedRows(services: Inserting, table: TargetTable): CopiedRows 
         if (start < 0) writer.writeNull();
         else writer.write(row, start, ends[cell] as number);
       }
-      for (const writer of dropped) writer.writeNull();
+      for (const writer of dropped) writer.writeBlank();
     },
   };
 }

@@ -60,6 +60,7 @@ async function readyBackfills(services: Services, taken: Set<string>, retry: boo
   const reports = await services.state.progress.read(free.map(({ backfill }) => backfill.id));
   return free
     .map((open) => ({ open, progress: reports.get(open.backfill.id) ?? NO_PROGRESS }))
+    .filter(({ open, progress }) => progress.tooNarrow?.fence !== open.target.fence)
     .filter(({ progress }) => !progress.endedAt && (retry || (progress.retry?.retryAtMs ?? 0) <= Date.now()));
 }
 

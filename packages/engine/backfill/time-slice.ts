@@ -9,6 +9,7 @@ import type { CopyWork, Mode, TimeSlice } from "../extensions.ts";
 import { epochOf, positionAt } from "../stream/position.ts";
 import type { BackfillProgress } from "../table/backfill.ts";
 import { addUnfit, nextRetry, totalUnfit } from "../table/backfill.ts";
+import { ColumnsTooNarrow } from "../table/widening.ts";
 import type { Workers } from "./workers.ts";
 
 const SLICE_MS = 20_000;
@@ -108,6 +109,10 @@ export async function runTimeSlice(
     const { lsn } = await resources.source.session(emitMarker);
     await reporter.save({ retry: undefined, endedAt: positionAt(epochOf(backfill.stage.version), lsn) });
   } catch (error) {
+    if (error instanceof ColumnsTooNarrow) {
+      await reporter.save({ retry: undefined, tooNarrow: { fence: work.target.fence, needs: error.needs } });
+      return "later";
+    }
     const problem = toProblem(error);
     if (scopeOf(problem.code) !== "table") throw error;
     if (!(await work.isStillOpen())) return "again";

@@ -41,6 +41,7 @@ const WORDS = {
   "key-changed": () => "the key was renamed, retyped, reordered or redefined",
   "order-changed": (setting: string) => `${setting} changed, or one of its columns was renamed or retyped`,
   "order-nullable": (column: string) => `column ${column}, which orders or partitions the table, now allows NULL`,
+  "value-unfit": (column: string) => `a value does not fit column ${column}, which ClickHouse cannot widen in place`,
   "prefix-changed": () => "metadataPrefix changed",
   "dotted-name": () => "ClickHouse cannot make this change beside a column with a dot in its name",
 

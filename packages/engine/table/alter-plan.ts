@@ -4,9 +4,10 @@ import { hasKey } from "../catalog/catalog.ts";
 import type { ColumnPolicy } from "../catalog/observe-table.ts";
 import type { Reason } from "../catalog/reasons.ts";
 import { because } from "../catalog/reasons.ts";
-import type { Layout, LayoutColumn } from "./layout.ts";
-import { keyColumns, placeColumns, sortColumns } from "./layout.ts";
+import type { Layout, LayoutColumn, Need } from "./layout.ts";
+import { keyColumns, NULL_ARRAY, placeColumns, sortColumns, storedColumns } from "./layout.ts";
 import type { TypeRules } from "./wanted-layout.ts";
+import { describeWidening, meetNeeds } from "./widening.ts";
 
 export type Alteration =
   | { kind: "add"; column: LayoutColumn }
@@ -14,7 +15,8 @@ export type Alteration =
   | { kind: "remove"; name: string }
   | { kind: "rename"; from: string; to: string };
 
-export type ConvertedDefault = { literal: string; unfit: boolean } | { omitted: string };
+/** The literal is for the column once its `needs` are met. `unfit` says that it is not exact even then. */
+export type ConvertedDefault = { literal: string; unfit: boolean; needs?: Need[] } | { omitted: string };
 
 export interface AlterPlan {
   layout: Layout;
@@ -46,9 +48,7 @@ export function whyRebuild(current: Layout, wanted: Layout, types: TypeRules): R
   const before = new Map(current.columns.map((column) => [column.attnum, column]));
   const relaxed = placeColumns(wanted).find(({ attnum, nullable }) => nullable && !before.get(attnum)?.nullable);
   if (relaxed) return because("order-nullable", relaxed.name);
-  const retyped = wanted.columns.find(
-    ({ attnum, target }) => !types.widens(before.get(attnum)?.target ?? target, target),
-  );
+  const retyped = wanted.columns.find((column) => !types.widens(before.get(column.attnum) ?? column, column));
   return retyped && because("column-retyped", retyped.name);
 }
 
@@ -106,21 +106,57 @@ function renameSteps(renames: Map<string, string>): Alteration[][] {
   return steps;
 }
 
+type Findings = Pick<AlterPlan, "changes" | "refresh">;
+
 function added(
   column: LayoutColumn,
   table: SourceTable,
   converted: ConvertedDefault | undefined,
-  plan: AlterPlan,
+  plan: Findings,
 ): LayoutColumn {
   const missing = table.columns.find((source) => source.attnum === column.attnum)?.missingValue;
   if (missing?.kind === "stored" && converted && "literal" in converted) {
     plan.changes.push(`column ${column.name} added, with its default`);
-    return { ...column, missingValue: { text: missing.text, literal: converted.literal } };
+    const [{ text }, { literal, unfit, needs }] = [missing, converted];
+    return { ...column, missingValue: { text, literal }, missingExact: unfit ? text : undefined, needs };
   }
   const omitted = converted && "omitted" in converted ? converted.omitted : undefined;
   plan.changes.push(`column ${column.name} added${omitted ? `; its default was omitted: ${omitted}` : ""}`);
   if (omitted) plan.refresh.push(because("default-omitted", column.name, omitted));
   else if (missing?.kind !== "null") plan.refresh.push(because("default-unknown", column.name));
+  else if (column.nullable && column.target.startsWith("Array"))
+    return { ...column, missingExact: NULL_ARRAY, needs: ["text"] };
+  return column;
+}
+
+/** The ALTERs that take a table from one layout to the other. Columns are matched by attnum. */
+export function stepsBetween(current: Layout, next: Layout): Alteration[][] {
+  const remaining = new Map(storedColumns(current).map((column) => [column.attnum, column]));
+  const [updates, renames] = [[] as Alteration[], new Map<string, string>()];
+  for (const column of storedColumns(next)) {
+    const was = remaining.get(column.attnum);
+    remaining.delete(column.attnum);
+    if (!was) updates.push({ kind: "add", column });
+    else if (was.target !== column.target || was.nullable !== column.nullable) updates.push({ kind: "modify", column });
+    if (was && was.name !== column.name) renames.set(was.name, column.name);
+  }
+  const removals = [...remaining.values()].map(({ name }): Alteration => ({ kind: "remove", name }));
+  return [removals, ...renameSteps(renames), updates].filter((step) => step.length > 0);
+}
+
+function altered(was: LayoutColumn, now: LayoutColumn, plan: Findings): LayoutColumn {
+  const { missingValue, missingExact } = was;
+  const column = { ...now, nullable: now.nullable || was.nullable, missingValue, missingExact };
+  const retyped = was.target !== now.target;
+  if (was.name !== now.name) plan.changes.push(`column ${was.name} renamed to ${now.name}`);
+  if (now.dropped && !was.dropped)
+    plan.changes.push(`column ${was.name} dropped in Postgres; later rows hold NULL in it`);
+  else if (column.nullable !== was.nullable) plan.changes.push(`column ${now.name} now allows NULL`);
+  if (retyped || was.typeOid !== now.typeOid)
+    plan.changes.push(`column ${now.name} changed type; it is ${now.target} in ClickHouse`);
+  // Values that did not fit the old type may fit the new one, or print otherwise.
+  const hadUnfit = was.exact !== undefined && (retyped || was.source.base !== now.source.base);
+  if (!printsAlike(was, now) || hadUnfit) plan.refresh.push(because("column-retyped", now.name));
   return column;
 }
 
@@ -135,38 +171,33 @@ export function planAlter(
   defaults: ReadonlyMap<number, ConvertedDefault>,
   policy: ColumnPolicy,
 ): AlterPlan {
-  const plan: AlterPlan = { layout: { ...wanted, columns: [] }, steps: [], changes: [], refresh: [] };
-  const remaining = new Map(current.columns.map((column) => [column.attnum, column]));
-  const [removals, updates, renames] = [[] as Alteration[], [] as Alteration[], new Map<string, string>()];
+  const plan: Findings = { changes: [], refresh: [] };
+  const before = new Map(current.columns.map((column) => [column.attnum, column]));
+  const columns = [...wanted.columns, ...columnsLeftBehind(current, wanted, table, policy)]
+    .sort((a, b) => a.attnum - b.attnum)
+    .map((now) => {
+      const was = before.get(now.attnum);
+      return was ? altered(was, now, plan) : added(now, table, defaults.get(now.attnum), plan);
+    });
+  const layout = meetNeeds({ ...wanted, columns });
+  plan.changes.push(...layout.columns.flatMap((now, place) => describeWidening(columns[place] as LayoutColumn, now)));
+  const kept = new Set(columns.map(({ attnum }) => attnum));
+  for (const { attnum, name } of current.columns)
+    if (!kept.has(attnum)) plan.changes.push(`column ${name} is excluded, and was removed`);
+  return { ...plan, layout, steps: stepsBetween(current, layout) };
+}
 
-  for (const now of [...wanted.columns, ...columnsLeftBehind(current, wanted, table, policy)].sort(
-    (a, b) => a.attnum - b.attnum,
-  )) {
-    const was = remaining.get(now.attnum);
-    remaining.delete(now.attnum);
-    const column = was
-      ? { ...now, nullable: now.nullable || was.nullable, missingValue: was.missingValue }
-      : added(now, table, defaults.get(now.attnum), plan);
-    if (was) {
-      const retyped = was.target !== now.target;
-      if (was.name !== now.name) plan.changes.push(`column ${was.name} renamed to ${now.name}`);
-      if (now.dropped && !was.dropped)
-        plan.changes.push(`column ${was.name} dropped in Postgres; later rows hold NULL in it`);
-      else if (column.nullable !== was.nullable) plan.changes.push(`column ${now.name} now allows NULL`);
-      if (retyped || was.typeOid !== now.typeOid)
-        plan.changes.push(`column ${now.name} changed type; it is ${now.target} in ClickHouse`);
-      // With the same source type, a new target comes from an override, and the old one may have lost digits.
-      if (!printsAlike(was, now) || (retyped && isDeepStrictEqual(was.source, now.source)))
-        plan.refresh.push(because("column-retyped", now.name));
-      if (was.name !== now.name) renames.set(was.name, now.name);
-      if (retyped || column.nullable !== was.nullable) updates.push({ kind: "modify", column });
-    } else updates.push({ kind: "add", column });
-    plan.layout.columns.push(column);
-  }
-  for (const { name } of remaining.values()) {
-    plan.changes.push(`column ${name} is excluded, and was removed`);
-    removals.push({ kind: "remove", name });
-  }
-  plan.steps = [removals, ...renameSteps(renames), updates].filter((step) => step.length > 0);
-  return plan;
+/**
+ * The columns that are Decimals of another size than their Postgres type gets, for no override, and that only a rebuild
+ * can resize. They hold their values all the same, so the table can stream on until its refresh starts.
+ */
+export function resizedLater(current: Layout, wanted: Layout, table: SourceTable, types: TypeRules): LayoutColumn[] {
+  const overridden = new Set(table.columns.flatMap(({ attnum, typeOverride }) => (typeOverride ? attnum : [])));
+  const after = new Map(wanted.columns.map((column) => [column.attnum, column]));
+  return current.columns.filter((was) => {
+    const now = after.get(was.attnum);
+    if (!now || now.target === was.target || overridden.has(was.attnum)) return false;
+    const isResized = isDeepStrictEqual(was.source, now.source) && was.target.includes("Decimal");
+    return isResized && (!types.widens(was, now) || placeColumns(current).includes(was));
+  });
 }

@@ -10,6 +10,7 @@ import { flag, numbers, storedProblem } from "../../common/stored.ts";
 import { storedReason } from "../catalog/reasons.ts";
 import { storedPosition } from "../stream/position.ts";
 import { openTransaction } from "../stream/transactions.ts";
+import { columnNeeds } from "./widening.ts";
 
 const stage = z.discriminatedUnion("kind", [
   /** The table's earlier rows may be wrong. It waits to be queued, which may take someone's asking. */
@@ -86,6 +87,8 @@ export const backfillProgress = z.object({
   /** The time that it has been reading. */
   elapsedMs: z.optional(z.number()),
   unfit: unfitCounts,
+  /** What some values need of the table as it is under `fence`. The backfill waits for batch-sync to move that. */
+  tooNarrow: z.optional(z.object({ fence: z.string(), needs: columnNeeds })),
   /** The end of the WAL after its last read. */
   endedAt: z.optional(storedPosition),
   retry: z.optional(retryState),

@@ -10,8 +10,22 @@ const columnFormat = z.object({
   /** The ClickHouse type, without the `Nullable` that `nullable` adds. Arrays ignore `nullable`. */
   target: z.string(),
   nullable: z.boolean(),
+  /**
+   * For a date or a time: "far" if it holds the years 1 to 9999, and "near" if the server could not. Until a value has
+   * raised that question, it holds 1900 to 2299.
+   */
+  years: z.optional(z.enum(["far", "near"])),
+  /** The name of the column beside it that has the text of each value that does not fit, once there has been one. */
+  exact: z.optional(z.string()),
 });
 export type ColumnFormat = z.infer<typeof columnFormat>;
+
+/** What values have needed of a column, beyond what its Postgres type gives it. widening.ts says what each one does. */
+export const need = z.enum(["far-years", "near-years", "null", "text"]);
+export type Need = z.infer<typeof need>;
+
+/** The exact text of a NULL array. No array prints so. */
+export const NULL_ARRAY = "NULL";
 
 const layoutColumn = z.extend(columnFormat, {
   attnum: z.number(),
@@ -20,12 +34,16 @@ const layoutColumn = z.extend(columnFormat, {
   /** The declared type in Postgres. */
   typeOid: z.number(),
   dropped: z.boolean(),
-  /** What rows older than the column read: as Postgres prints it, and as a ClickHouse literal. */
-  missingValue: z.optional(z.object({ text: z.string(), literal: z.string() })),
+  /** What rows older than the column read: as Postgres prints it, and as a ClickHouse literal unless that is the text. */
+  missingValue: z.optional(z.object({ text: z.string(), literal: z.optional(z.string()) })),
+  /** What those rows read in its exact column. */
+  missingExact: z.optional(z.string()),
+  /** They are met, unless the table waits for a rebuild. */
+  needs: z.optional(z.array(need)),
 });
 export type LayoutColumn = z.infer<typeof layoutColumn>;
 
-/** It leaves out the metadata columns. */
+/** It leaves out the metadata columns and the exact ones. */
 export const storedLayout = z.object({
   columns: z.array(layoutColumn),
   /** Attnums of the key, in sorting order. With none, a row is known by its version and its row id. */
@@ -63,6 +81,18 @@ export function metadataColumns(layout: Pick<Layout, "key" | "metadataPrefix">):
   return [version, isDeleted, syncedAt, ...(!hasKey(layout) ? [rowId] : [])];
 }
 
+/** The column with another's unfit values. It goes by the negative of that one's attnum. */
+export function exactColumnOf({ attnum, exact, missingExact, dropped }: LayoutColumn): LayoutColumn | undefined {
+  if (exact === undefined) return undefined;
+  const missingValue = missingExact === undefined ? undefined : { text: missingExact };
+  const format = { source: { base: "text", typmod: -1 }, target: "String", nullable: true };
+  return { ...format, attnum: -attnum, name: exact, typeOid: 0, dropped, missingValue };
+}
+
+/** The columns as ClickHouse has them, each followed by its exact column if it has one. */
+export const storedColumns = ({ columns }: Pick<Layout, "columns">): LayoutColumn[] =>
+  columns.flatMap((column) => [column, exactColumnOf(column) ?? []].flat());
+
 const columnsAt = ({ columns }: Layout, attnums: number[]): LayoutColumn[] =>
   attnums.flatMap((attnum) => columns.filter((column) => column.attnum === attnum));
 
@@ -96,10 +126,10 @@ export const liveColumns = (layout: Layout): LayoutColumn[] => layout.columns.fi
 
 /** The new name of each column that two layouts share, metadata columns included, by its old name. */
 export function renamesBetween(from: Layout, to: Layout): Map<string, string> {
-  const names = new Map(to.columns.map(({ attnum, name }) => [attnum, name]));
+  const names = new Map(storedColumns(to).map(({ attnum, name }) => [attnum, name]));
   const metadata = metadataColumns(to);
   return new Map([
-    ...from.columns.flatMap(({ attnum, name }) =>
+    ...storedColumns(from).flatMap(({ attnum, name }) =>
       names.has(attnum) ? [[name, names.get(attnum) as string] as const] : [],
     ),
     ...metadataColumns(from).flatMap((name, place) => (metadata[place] ? [[name, metadata[place]] as const] : [])),

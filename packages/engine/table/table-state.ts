@@ -1,7 +1,7 @@
 // All that batch-sync knows about one Postgres table. Only `step` makes a new state from it.
 
 import * as z from "zod/mini";
-import { strings } from "../../common/stored.ts";
+import { flag, strings } from "../../common/stored.ts";
 import type { SourceTable } from "../catalog/catalog.ts";
 import { partition } from "../catalog/catalog.ts";
 import { ORIGIN, storedPosition } from "../stream/position.ts";
@@ -42,6 +42,8 @@ export const tableState = z.object({
   /** The revision of the catalog that it follows, and the partitions that the table had then. */
   revision: storedPosition,
   partitions: z.array(partition),
+  /** Set if it must be compared with that revision again, since the rules for types have changed. */
+  staleLayout: flag,
   /** Changes below this version are covered by a backfill or a TRUNCATE. */
   minVersion: storedPosition,
   /** The stretch of its changes that waits in the blob store. */
@@ -117,6 +119,7 @@ export function summarizeTable(table: TableState): TableSummary {
   const { revision, mode, target, stopped, health, parked, backfills } = table;
   // Whatever a mode or a feature makes a table wait for shows in its freshness.
   const isIdle = target?.pending.length === 0 && health.kind === "ok" && !parked && staleSinceMs(table) === undefined;
+  if (table.staleLayout && !stopped) return { revision, mode, activity: "active" };
   if (isIdle && stopped && !stopped.stillSelected) return { revision, mode, activity: "stopped" };
   return { revision, mode, activity: isIdle && !stopped && backfills.length === 0 ? "streaming" : "active" };
 }

@@ -14,7 +14,7 @@ import { WalhouseError } from "../../common/errors.ts";
 import { because } from "../../engine/catalog/reasons.ts";
 import type { Feature } from "../../engine/extensions.ts";
 import { extensionState } from "../../engine/table/hooks.ts";
-import { metadataColumns, renamesBetween } from "../../engine/table/layout.ts";
+import { metadataColumns, renamesBetween, storedColumns } from "../../engine/table/layout.ts";
 import { wantBackfill } from "../../engine/table/lifecycle/backfills.ts";
 import type { Predecessor, TargetTable } from "../../engine/table/target-table.ts";
 import { deleteExposedRows, expirySql } from "./expiry.ts";
@@ -30,7 +30,7 @@ const STANDARD_SETTINGS = [
 
 /** In an order in which each needs only those before it. */
 export function additionsOf(table: TableDefinition, { layout, sameSource }: Predecessor): Clause[] {
-  const ours = new Set([...layout.columns.map(({ name }) => name), ...metadataColumns(layout)]);
+  const ours = new Set([...storedColumns(layout).map(({ name }) => name), ...metadataColumns(layout)]);
   // Without the table's own layout, a plain column, or one with a constant default, may have been replicated once.
   const isDerived = ({ computed }: ColumnDefinition): boolean =>
     computed !== undefined && (computed.kind !== "DEFAULT" || !namesIn(computed.expression).isDisjointFrom(ours));

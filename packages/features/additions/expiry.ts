@@ -9,7 +9,8 @@ import type { Position } from "../../engine/stream/position.ts";
 import { keyColumns, metadataNames, placeColumns } from "../../engine/table/layout.ts";
 import type { TargetTable } from "../../engine/table/target-table.ts";
 
-const NEVER = "toDateTime64('2299-12-31 00:00:00', 6, 'UTC')";
+/** A server that holds fewer years takes this for its own last day. */
+const NEVER = "toDateTime64('9999-12-31 23:59:59', 6, 'UTC')";
 /** Of two versions that expire together, the newer may be removed first. Far ahead, a merge will likely come sooner. */
 const SOON = "now64(6) + INTERVAL 1 DAY";
 const KEYS_PER_QUERY = 10_000;

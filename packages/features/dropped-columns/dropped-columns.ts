@@ -14,7 +14,14 @@ import { justAfter, storedPosition } from "../../engine/stream/position.ts";
 import { isWhole } from "../../engine/table/backfill.ts";
 import { extensionState } from "../../engine/table/hooks.ts";
 import type { Layout, LayoutColumn } from "../../engine/table/layout.ts";
-import { isComparable, liveColumns, metadataColumns, orderColumns, renamesBetween } from "../../engine/table/layout.ts";
+import {
+  isComparable,
+  liveColumns,
+  metadataColumns,
+  orderColumns,
+  renamesBetween,
+  storedColumns,
+} from "../../engine/table/layout.ts";
 import type { TableState } from "../../engine/table/table-state.ts";
 import type { TargetTable } from "../../engine/table/target-table.ts";
 
@@ -71,7 +78,7 @@ function refillSql(
 ): string {
   const { layout, currentName, fence } = target;
   const [matching, renames] = [matchingColumns(old.layout, layout), renamesBetween(layout, old.layout)];
-  const dropped = layout.columns.filter(({ dropped: isDropped, name }) => isDropped && renames.has(name));
+  const dropped = storedColumns(layout).filter(({ dropped: isDropped, name }) => isDropped && renames.has(name));
   const [id, nth] = [safeAlias("id"), safeAlias("nth")];
   const kept = dropped.map(({ name }, place) => ({
     name,
@@ -94,7 +101,7 @@ function refillSql(
   const oldRows = `SELECT ${[...converted.map(({ outer }) => outer), ...kept.map(({ alias }) => alias)].join(", ")} FROM (
     SELECT ${[...converted.map(({ inner }) => inner), ...kept.map(({ was, alias }) => `${was} AS ${alias}`)].join(", ")} FROM ${quoteName(old.name)} FINAL)`;
   const newRows = `SELECT * FROM ${quoteName(currentName)} FINAL WHERE NOT ${olderThan(layout, version)} AND ${olderThan(layout, justAfter(version))}`;
-  const names = [...layout.columns.map(({ name }) => name), ...metadataColumns(layout)];
+  const names = [...storedColumns(layout).map(({ name }) => name), ...metadataColumns(layout)];
   const values = names.map((name) => kept.find((each) => each.name === name)?.alias ?? `copied.${quoteName(name)}`);
   const order = nameList(orderColumns(layout));
   return `INSERT INTO ${quoteName(currentName)} (${names.map(quoteName).join(", ")}) SETTINGS ${fenceSetting(fence)}

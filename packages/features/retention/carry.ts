@@ -14,8 +14,10 @@ import type { RowRange } from "../../engine/catalog/bounds.ts";
 import { hasKey } from "../../engine/catalog/catalog.ts";
 import type { FoundPredecessor, TableWork } from "../../engine/extensions.ts";
 import type { Layout, LayoutColumn } from "../../engine/table/layout.ts";
-import { keyColumns, metadataNames, orderColumns, renamesBetween } from "../../engine/table/layout.ts";
+import { keyColumns, metadataNames, orderColumns, renamesBetween, storedColumns } from "../../engine/table/layout.ts";
+import { widen } from "../../engine/table/lifecycle/widen.ts";
 import type { TargetTable } from "../../engine/table/target-table.ts";
+import { carriedNeeds, carriedText, nearestDecimals } from "./carried-values.ts";
 import { retentionState } from "./ranges.ts";
 
 /** Both methods throw RETAINED_ROWS_BLOCK if a value does not convert to its column's new type. */
@@ -34,7 +36,7 @@ const nulls = (value: string, type: string): string =>
 
 /** accurateCast fails at a value that does not fit, except that it turns unreadable text into NULL. */
 function conversion(value: string, from: string, to: LayoutColumn): { value: string; isLost: string } {
-  const cast = `accurateCast(${value}, ${quoteText(wireType(to))})`;
+  const cast = `accurateCast(${nearestDecimals(value, from, to.target) ?? value}, ${quoteText(wireType(to))})`;
   return { value: cast, isLost: `${nulls(cast, to.target)} > ${nulls(value, from)}` };
 }
 
@@ -52,16 +54,22 @@ export function planCarry(
       `The retained rows of ${old.name} could replace each other, since ${narrowed.name} has left the key`,
     );
   const types = new Map(old.columns.map(({ name, type }) => [name, type]));
-  const columns = [...renamesBetween(oldLayout, layout)].flatMap(([from, to]) => {
-    const [type, column, value] = [types.get(from), layout.columns.find(({ name }) => name === to), quoteName(from)];
+  const stored = storedColumns(layout);
+  const copied = [...renamesBetween(oldLayout, layout)].flatMap(([from, to]) => {
+    const [type, column, value] = [types.get(from), stored.find(({ name }) => name === to), quoteName(from)];
     if (type === undefined) return [];
     const same = !column || type === columnType(column);
     return [{ to, ...(same ? { value, isLost: undefined } : conversion(value, type, column)) }];
   });
+  const texts = layout.columns.flatMap((column) => {
+    const value = column.exact && carriedText(old, oldLayout, column);
+    return column.exact && value ? [{ to: column.exact, value, isLost: undefined }] : [];
+  });
+  const columns = [...copied.filter(({ to }) => !texts.some((text) => text.to === to)), ...texts];
   const { rowId } = metadataNames(layout.metadataPrefix);
   // Rows that had a key differ in their values, so a hash of those tells them apart.
   if (!hasKey(layout) && !columns.some(({ to }) => to === rowId)) {
-    const values = nameList(oldLayout.columns.filter(({ name }) => types.has(name)));
+    const values = nameList(storedColumns(oldLayout).filter(({ name }) => types.has(name)));
     columns.push({
       to: rowId,
       value: `reinterpretAsUInt128(sipHash128(toString(tuple(${values}))))`,
@@ -139,6 +147,11 @@ export async function carryRetained(work: TableWork, found: FoundPredecessor): P
   const hadNoKey = definition.columns.some(({ name }) => name === metadataNames(layout.metadataPrefix).rowId);
   if (hadNoKey && hasKey(successor.layout) && !start)
     await requireDistinctKeys(target, old, successor.layout, retained);
+  const needs = start ? {} : await carriedNeeds(target, definition, layout, successor.layout, retained);
+  if (Object.keys(needs).length > 0) {
+    work.decide((draft) => widen(draft, needs));
+    return false;
+  }
   const carry = planCarry(definition, layout, successor, retained);
   const endMs = Date.now() + TABLE_SLICE_MS;
   for await (const { condition, upTo } of keyRanges((sql) => target.query(sql), old, ROWS_PER_INSERT, start)) {

@@ -108,7 +108,7 @@ function typeForBoth(now: string, next: LayoutColumn): string {
   if (now === columnType(next)) return now;
   const [, target = now] = NULLABLE.exec(now) ?? [];
   return columnType({
-    target: widens(target, next.target) ? next.target : target,
+    target: widens({ ...next, target }, next) ? next.target : target,
     nullable: next.nullable || target !== now,
   });
 }

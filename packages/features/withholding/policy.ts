@@ -7,7 +7,7 @@ import type { Feature } from "../../engine/extensions.ts";
 import type { Alteration } from "../../engine/table/alter-plan.ts";
 import { sourceNameOf } from "../../engine/table/alter-plan.ts";
 import type { Draft } from "../../engine/table/hooks.ts";
-import { placeColumns } from "../../engine/table/layout.ts";
+import { placeColumns, storedColumns } from "../../engine/table/layout.ts";
 import { queueAlters } from "../../engine/table/lifecycle/follow-source.ts";
 import type { Overrides, TableRules } from "../../settings/overrides.ts";
 import { isNearMiss } from "../../settings/overrides.ts";
@@ -92,7 +92,7 @@ function removeExcluded(draft: Draft, { exclude }: TableRules): void {
   const excluded = layout.columns.filter(
     (column) => !placeColumns(layout).includes(column) && withholds({ exclude }, sourceNameOf(column)),
   );
-  const removals = excluded.map(({ name }): Alteration => ({ kind: "remove", name }));
+  const removals = storedColumns({ columns: excluded }).map(({ name }): Alteration => ({ kind: "remove", name }));
   if (removals.length === 0 || draft.context.dialect.whyUnalterable(layout, removals)) return;
   queueAlters(draft, {
     layout: { ...layout, columns: layout.columns.filter((column) => !excluded.includes(column)) },

@@ -10,6 +10,8 @@ import { copiedRows } from "../../engine/backfill/copied-rows.ts";
 import type { CopyWork, TimeSlice } from "../../engine/extensions.ts";
 import { versionBytes } from "../../engine/stream/position.ts";
 import type { UnfitCounts } from "../../engine/table/backfill.ts";
+import type { ColumnNeeds } from "../../engine/table/widening.ts";
+import { ColumnsTooNarrow } from "../../engine/table/widening.ts";
 import { tookTooLong } from "../../postgres/connection/errors.ts";
 import type { Chunk } from "../../postgres/scan/scans.ts";
 import { scanPages } from "../../postgres/scan/scans.ts";
@@ -36,6 +38,7 @@ type ChunkReport =
   | { outcome: "altered" }
   /** The table has a new file, or batch-sync has changed the backfill. */
   | { outcome: "outdated" }
+  | { outcome: "too-narrow"; needs: ColumnNeeds }
   | { outcome: "failed"; problem: Problem; tookTooLong: boolean };
 
 /** As a rule a chunk fits one insert, which then starts only after its lock in Postgres is released. */
@@ -63,6 +66,7 @@ export const copyChunk = (work: CopyWork, chunk: Chunk): Promise<ChunkReport> =>
   readAndInsert(work, chunk).catch((error: unknown) => {
     // That is no fault of the chunk, and is for whoever shares out the connections.
     if (hasCode(error, "POSTGRES_FULL")) throw error;
+    if (error instanceof ColumnsTooNarrow) return { outcome: "too-narrow", needs: error.needs };
     return { outcome: "failed", problem: toProblem(error), tookTooLong: tookTooLong(error) };
   });
 
@@ -115,6 +119,8 @@ class ChunkedCopy {
         this.#resize(chunk, "failed");
         this.stop ??= "again";
         return this.#save();
+      case "too-narrow":
+        throw new ColumnsTooNarrow(report.needs);
       case "altered":
         this.stop = "later";
         return;

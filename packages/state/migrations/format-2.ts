@@ -25,8 +25,13 @@ export function pollerHeadTo3(head: unknown): object {
 
 const scan = z.looseObject({ leaves: anyList, pagesDone: z.number(), pagesTotal: z.number() });
 
+const unfitCounts = z.record(z.string(), z.number());
+const copyProgress = z.looseObject({ scan: z.optional(scan), read: any, unfit: unfitCounts });
+
+/** A copy that has lost values starts over. Of two rows with one key and one version, the later stays. */
 export function progressTo3(progress: unknown): object {
-  const { scan: old, read, ...same } = validate(z.looseObject({ scan: z.optional(scan), read: any }), progress);
+  const { scan: old, read, ...same } = validate(copyProgress, progress);
+  if (Object.keys(same.unfit).length > 0) return { rows: 0, unfit: {} };
   if (!old) return { ...same, checkpoint: read };
   const { leaves: partitions, ...rest } = old;
   return { ...same, checkpoint: { ...rest, partitions }, pages: { done: old.pagesDone, total: old.pagesTotal } };
@@ -57,6 +62,7 @@ export function sourceTableTo3(entry: unknown): object {
 }
 
 const target = z.looseObject({
+  layout: z.looseObject({ columns: z.array(z.looseObject({ target: z.string() })) }),
   uuid: z.optional(z.string()),
   filled: z.boolean(),
   pendingNames: strings,
@@ -87,6 +93,7 @@ const phase = z.looseObject({
 const table = z.looseObject({
   oid: z.number(),
   phase,
+  unfit: unfitCounts,
   keyless: z.optional(z.looseObject({ appends: z.boolean(), shown: any })),
   history: z.array(z.looseObject({ refresh: z.optional(z.string()) })),
 });
@@ -131,6 +138,22 @@ function backfillsOf({
   ];
 }
 
+/** Format 2 kept only the nearest value of one that did not fit, so such a table is copied again. */
+function withUnfitRestored(
+  { oid, phase: { kind, need, copy }, unfit }: z.infer<typeof table>,
+  backfills: object[],
+): object[] {
+  if (need || kind === "stopped" || Object.keys(unfit).length === 0) return backfills;
+  const reasons = [inWords("an earlier release did not keep the values that did not fit")];
+  const stage = { kind: "wanted", approved: copy !== undefined, rebuild: false };
+  // It takes the place of a backfill of all rows, which comes first in the list.
+  return [{ id: `wanted-${oid}`, rows: { kind: "all" }, reasons, stage }, ...backfills.slice(copy ? 1 : 0)];
+}
+
+/** Decimals of more than 18 digits have other sizes now, unless they come from an override. */
+const hasWideDecimal = ({ layout }: z.infer<typeof target>): boolean =>
+  layout.columns.some((column) => Number(/Decimal\((\d+)/.exec(column.target)?.[1]) > 18);
+
 export function tableTo3(entry: unknown): object {
   const old = validate(table, entry);
   const {
@@ -147,7 +170,8 @@ export function tableTo3(entry: unknown): object {
     mode: modeOf(keyless),
     target: from && { ...from, pending: operationsOf(from, kind === "streaming") },
     stopped: kind === "stopped" ? { reason, stillSelected } : undefined,
-    backfills: backfillsOf(old),
+    backfills: withUnfitRestored(old, backfillsOf(old)),
+    staleLayout: (from && hasWideDecimal(from)) || undefined,
     partitions: old.leaves,
     minVersion: old.floor,
     log: old.history,

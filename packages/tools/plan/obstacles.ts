@@ -10,7 +10,7 @@ import { tryLayouts, whyAltersRefused } from "../../clickhouse/trial.ts";
 import { WalhouseError } from "../../common/errors.ts";
 import { hasKey } from "../../engine/catalog/catalog.ts";
 import type { Layout } from "../../engine/table/layout.ts";
-import { metadataColumns, renamesBetween } from "../../engine/table/layout.ts";
+import { metadataColumns, renamesBetween, storedColumns } from "../../engine/table/layout.ts";
 import type { Placement } from "../../engine/table/placement.ts";
 import { foreignTable } from "../../engine/table/placement.ts";
 import type { TableState } from "../../engine/table/table-state.ts";
@@ -31,8 +31,8 @@ async function requireAltersFit(
   altered: TargetTable,
   additions: Clause[],
 ): Promise<void> {
-  const names = new Map(altered.layout.columns.map(({ attnum, name }) => [attnum, name]));
-  const leaving = old.layout.columns.flatMap(({ attnum, name }) => (names.get(attnum) === name ? [] : [name]));
+  const names = new Map(storedColumns(altered.layout).map(({ attnum, name }) => [attnum, name]));
+  const leaving = storedColumns(old.layout).flatMap(({ attnum, name }) => (names.get(attnum) === name ? [] : [name]));
   if (leaving.length > 0)
     requireUnread(await viewsOn(target, old.currentName), leaving, "ClickHouse refuses to rename or drop it");
   const refusal = additions.length > 0 && (await whyAltersRefused(target, old, additions, pendingOf(altered, "alter")));
@@ -49,7 +49,7 @@ async function requireViewsFit(
   const views = await viewsOn(target, name);
   const holder = views.length > 0 ? await readDefinition(target, name) : undefined;
   const added = additions.flatMap((addition) => (addition.kind === "column" ? [addition.column] : []));
-  const kept = new Set([...layout.columns.map((column) => column.name), ...metadataColumns(layout), ...added]);
+  const kept = new Set([...storedColumns(layout).map((column) => column.name), ...metadataColumns(layout), ...added]);
   const lacking = holder?.columns.flatMap((column) => (kept.has(column.name) ? [] : [column.name])) ?? [];
   requireUnread(views, lacking, `every insert fails once ${name} lacks it`);
 }
@@ -151,7 +151,7 @@ export async function findBrokenViews(
     const replicated = new Set([...(old?.columns ?? []), ...(layout?.columns ?? [])].map((column) => column.name));
     const others = now.filter((column) => !replicated.has(column.name));
     const planned = layout && [
-      ...layout.columns.map((column) => ({ name: column.name, type: columnType(column) })),
+      ...storedColumns(layout).map((column) => ({ name: column.name, type: columnType(column) })),
       ...others,
     ];
     broken.push(...(await viewsBrokenBy(target, name, now, planned)));

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import { readDefinition } from "../../clickhouse/ddl/definition.ts";
 import { WalhouseError } from "../../common/errors.ts";
 import { hasKey } from "../../engine/catalog/catalog.ts";
@@ -9,6 +10,7 @@ import { modeOf, ownRowsOf } from "../../engine/table/hooks.ts";
 import { shownName } from "../../engine/table/placement.ts";
 import type { TableState } from "../../engine/table/table-state.ts";
 import { wantedBackfillOf } from "../../engine/table/table-state.ts";
+import { needsIn } from "../../engine/table/widening.ts";
 import { rowFilterOf } from "../../postgres/replication/row-filter.ts";
 import { settingsToRead } from "../../postgres/scan/lock-table.ts";
 import { qualified } from "../../settings/table-names.ts";
@@ -46,7 +48,7 @@ function whyNotComparable(table: TableState, services: Services): string | undef
   return isReloading || shownName(table) === targetName ? missingRows : `it waits for ${waitsFor}`;
 }
 
-async function verdictOn(host: LocalHost, each: TableState, { onProgress }: VerifyOptions): Promise<TableVerdict> {
+async function verdictOn(host: LocalHost, each: TableState, options: VerifyOptions): Promise<TableVerdict> {
   const { services } = host;
   const { source, target } = services;
   const [table, targetTable, reason] = [qualified(each.source), each.target, whyNotComparable(each, services)];
@@ -69,8 +71,12 @@ async function verdictOn(host: LocalHost, each: TableState, { onProgress }: Veri
     retained: ownRowsOf(each, services),
     definition: await readDefinition(target, targetTable.currentName),
     catchUp: () => catchUp(host, oneTable(each.oid)),
-    progress: (rows) => onProgress?.(table, rows),
+    progress: (rows) => options.onProgress?.(table, rows),
   });
+  // Catching up may have widened a column, whose values were then read by the wrong rules.
+  const now = (await services.state.sync.read(() => [each.oid])).entries.get(each.oid);
+  const isWider = !isDeepStrictEqual(needsIn(now?.target?.layout), needsIn(targetTable.layout));
+  if (now && isWider && verification.differences.length > 0) return verdictOn(host, now, options);
   return { table, outcome: "compared", ...verification };
 }
 

@@ -11,6 +11,7 @@ export const SETUP = `${TYPE_SETUP}
   CREATE SCHEMA away;`;
 
 const word = (random) => `'w${random.int(0, 9999)}'`;
+const year = (random) => (random.chance(0.1) ? random.pick(["0001", "1492", "9999"]) : "2020");
 const stage = (random) => `(enum_range(NULL::stage))[${random.int(1, 3)}]`;
 
 /** These are the types that migrations convert between, so their values must fit one another. */
@@ -22,8 +23,8 @@ const COMMON = {
   "varchar(40)": word,
   label: word,
   nested: (random) => String(random.int(-999, 999)),
-  timestamp: (random) => `'2020-01-${random.int(10, 28)} 01:02:03.5'`,
-  timestamptz: (random) => `'2021-01-${random.int(10, 28)} 01:02:03+04'`,
+  timestamp: (random) => `'${year(random)}-01-${random.int(10, 28)} 01:02:03.5'`,
+  timestamptz: (random) => `'${year(random)}-01-${random.int(10, 28)} 01:02:03+04'`,
   // Hex digits of hashes do not compress, so this goes to the TOAST table.
   text: (random) => (random.chance(0.5) ? word(random) : `noise(${random.int(0, 9999)})`),
   stage,
@@ -58,6 +59,7 @@ export function valueOf(type, random) {
   return literal(
     SQL_TYPES.find(({ sql }) => sql === type),
     random,
+    { unfit: 0.05 },
   );
 }
 

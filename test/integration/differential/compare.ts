@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { quoteName } from "../../../packages/clickhouse/quote.ts";
 import { liveColumns } from "../../../packages/engine/table/layout.ts";
 import { allEntries } from "../../../packages/state/document.ts";
 import { unpackSegment } from "../../../packages/state/segments.ts";
@@ -25,7 +26,23 @@ const asMicroseconds = [
   (name) => `(extract(epoch FROM ${name}) * 1e6)::int8::text`,
   (name) => `toString(toUnixTimestamp64Micro(${name}))`,
 ];
+/** An unfit value is read from its exact column, which `exact` names if there is one. */
+const orExact = (printed, typed, stored) => [
+  (name) => `CASE WHEN ${printed(name)} THEN concat('=', coalesce(${name}::text, 'NULL')) ELSE ${typed(name)} END`,
+  (name, exact) => `coalesce(concat('=', ${exact}), ${stored(name)})`,
+];
 const SPELLINGS = {
+  numeric: orExact((name) => `abs(${name}) >= 1e38 OR min_scale(${name}) > 20`, ...asDecimal),
+  date: orExact(
+    (name) => `${name} NOT BETWEEN '0001-01-01' AND '9999-12-31'`,
+    asText[0],
+    (name) => `left(toString(${name}), 10)`,
+  ),
+  "int4[]": orExact(
+    (name) => `${name} IS NULL OR array_ndims(${name}) > 1 OR array_lower(${name}, 1) <> 1`,
+    (name) => `translate(${name}::text, '{}', '[]')`,
+    asText[1],
+  ),
   ...Object.fromEntries(["int4", "int8", "nested", "stage", "duo"].map((type) => [type, asText])),
   "numeric(9,2)": asDecimal,
   "numeric(14,2)": asDecimal,
@@ -43,7 +60,10 @@ const SPELLINGS = {
 /** The test's own comparison, which shares nothing with `verify`. It covers the types that migrations convert between. */
 async function assertSameRows(pipe, { name, partitioned }, columns) {
   const compared = columns.filter(({ type }) => Object.hasOwn(SPELLINGS, type));
-  const select = (side) => compared.map((column) => SPELLINGS[column.type][side](column.name)).join(", ");
+  const stored = (await pipe.clickhouse(`DESCRIBE ${name}`)).map(([column]) => column);
+  const exactOf = ({ bareName }) => (stored.includes(`${bareName}__exact`) ? quoteName(`${bareName}__exact`) : "NULL");
+  const select = (side) =>
+    compared.map((column) => SPELLINGS[column.type][side](column.name, exactOf(column))).join(", ");
   const sorted = (rows) => rows.map((row) => JSON.stringify(row)).sort();
   const from = `${partitioned ? "" : "ONLY "}${name}${name === "filtered" ? " WHERE id <= 40" : ""}`;
   const wanted = await pipe.postgres(`SELECT ${select(0)} FROM ${from}`);

@@ -92,30 +92,6 @@ test("a change past the size limit pauses its table alone, and a refresh ends th
   await expectSame(pipe, "SELECT id, body FROM blobs");
 });
 
-test("unfit values follow the rules, and are counted by column", async () => {
-  const pipe = await newPipe();
-  await begin(
-    pipe,
-    "CREATE TABLE bills (id int PRIMARY KEY, total numeric(6,1), due date); INSERT INTO bills VALUES (1, 'NaN', 'infinity')",
-  );
-  await migrate(pipe, "INSERT INTO bills VALUES (2, 1.5, '1066-10-14')");
-  expect(await lines(pipe, "SELECT id, total, due FROM bills ORDER BY id")).toEqual([
-    "1 | NULL | 2299-12-31",
-    "2 | 1.5 | 1900-01-01",
-  ]);
-  expect((await pipe.table("public.bills")).unfitValues).toEqual({ total: 1, due: 2 });
-  expect(pipe.metrics.UnfitValues).toBe(3);
-});
-
-test("an unfit key pauses the table until its type is overridden", async () => {
-  const pipe = await newPipe();
-  await begin(pipe, "CREATE TABLE days (day date PRIMARY KEY); INSERT INTO days VALUES ('2001-02-03')");
-  await expect(migrate(pipe, "INSERT INTO days VALUES ('9999-01-01')")).rejects.toThrow(/key column day.*KEY_UNFIT/);
-  pipe.configure({ overrides: { days: { types: { day: "String" } } } });
-  await pipe.sync();
-  await expectSame(pipe, "SELECT day FROM days ORDER BY day");
-});
-
 test("the first copy waits for a transaction that wrote before the table was published", async () => {
   const pipe = await newPipe();
   await begin(pipe, "CREATE SCHEMA late; CREATE TABLE late.notes (id int PRIMARY KEY)");

@@ -35,8 +35,12 @@ test.each([
 });
 
 test("an unfit default is what a row would get", () => {
-  expect(convert("numeric", "NaN", "all")).toEqual({ literal: "NULL", unfit: true });
-  expect(convert("date", "infinity", "all")).toEqual({ literal: "'2299-12-31'", unfit: true });
+  expect(convert("numeric", "NaN", "all")).toEqual({ literal: "NULL", unfit: true, needs: ["text"] });
+  expect(convert("date", "infinity", "all")).toEqual({
+    literal: "'9999-12-31'",
+    unfit: true,
+    needs: ["far-years", "text"],
+  });
 });
 
 test("a default too long for DDL is omitted", () => {

@@ -1,11 +1,11 @@
 import { targetType } from "../../../packages/clickhouse/ddl/type-map.ts";
 
-/** Postgres text, what ClickHouse then prints, and whether it counts as unfit. */
+/** Postgres text, what ClickHouse then prints once the column is widened for it, and whether its text is kept beside it. */
 type Case = [text: string, stored: string | null, unfit?: "unfit"];
 
 const NUMERIC_9_2 = ((9 << 16) | 2) + 4;
-const FIRST_INSTANT = "1900-01-01 00:00:00.000000";
-const LAST_INSTANT = "2299-12-31 23:59:59.999999";
+const FIRST_INSTANT = "0001-01-01 00:00:00.000000";
+const LAST_INSTANT = "9999-12-31 23:59:59.999999";
 
 const same = (...texts: string[]): Case[] => texts.map((text) => [text, text]);
 const refused = (...texts: string[]): Case[] => texts.map((text) => [text, null, "unfit"]);
@@ -31,7 +31,7 @@ export const EDGE_CASES = [
     ...same("-9223372036854775808", "9223372036854775807", "9007199254740993", "-4294967296", "-1"),
     ...refused("9223372036854775808", "-9223372036854775809", "9".repeat(400)),
   ]),
-  group("int4", become("0", "NaN", "2147483648"), { nullable: false }),
+  group("int4", [...same("0"), ...refused("NaN", "2147483648")], { nullable: false }),
   group("int4", [...same("0", "255"), ...refused("256", "-1")], { as: "UInt8" }),
   group("numeric", [...same(String(2n ** 256n - 1n)), ...refused(String(2n ** 256n), "-0.5"), ...become("0", "-0.4")], {
     as: "UInt256",
@@ -51,9 +51,9 @@ export const EDGE_CASES = [
     { typmod: NUMERIC_9_2 },
   ),
   group("numeric", [
-    ...same(`-${"9".repeat(38)}.${"9".repeat(38)}`),
-    ...become(`0.${"0".repeat(37)}1`, `0.${"0".repeat(38)}5`),
-    ...refused(`1${"0".repeat(38)}`, `${"9".repeat(38)}.${"9".repeat(39)}`, "Infinity", "-Infinity"),
+    ...same(`-${"9".repeat(38)}.${"9".repeat(20)}`),
+    ...become(`0.${"0".repeat(19)}1`, `0.${"0".repeat(20)}5`),
+    ...refused(`1${"0".repeat(38)}`, `${"9".repeat(38)}.${"9".repeat(21)}`, "Infinity", "-Infinity"),
   ]),
   group(
     "numeric",
@@ -61,6 +61,7 @@ export const EDGE_CASES = [
       ...same("0.1", "0.30000000000000004"),
       ["NaN", "nan"],
       ...become("9007199254740992", "9007199254740993"),
+      ...become("18014398509481990", "18014398509481990"),
       ...become("0", `0.${"0".repeat(400)}1`),
       ...refused(`1${"0".repeat(400)}`),
     ],
@@ -86,16 +87,19 @@ export const EDGE_CASES = [
   ]),
   group("date", [
     ...same("1900-01-01", "1969-12-31", "2000-02-29", "2011-12-30", "2299-12-31"),
-    ...become("1900-01-01", "1899-12-31", "-infinity", "2020-01-01 BC", "0001-01-01"),
-    ...become("2299-12-31", "2300-01-01", "infinity", "5874897-12-31"),
-    ...refused("2100-02-29", "2020-13-01", "2020-01-01 00:00:00", "soon", ""),
+    ...["0001-01-01", "0400-02-29", "1582-10-10", "1899-12-31", "2300-01-01", "9999-12-31"].map(
+      (text): Case => [text, `${text} 00:00:00`],
+    ),
+    ...become("0001-01-01 00:00:00", "-infinity", "2020-01-01 BC", "0001-12-31 BC"),
+    ...become("9999-12-31 00:00:00", "10000-01-01", "infinity", "5874897-12-31"),
+    ...refused("2100-02-29", "0100-02-29", "0000-01-01", "2020-13-01", "2020-01-01 00:00:00", "soon", ""),
   ]),
   group("timestamptz", [
     ["1969-12-31 23:59:59.5+00", "1969-12-31 23:59:59.500000"],
     ["1900-01-01 00:00:00.000001+00", "1900-01-01 00:00:00.000001"],
     ["1970-01-01 00:00:00+00", "1970-01-01 00:00:00.000000"],
-    ...same(LAST_INSTANT, "2262-04-11 23:47:16.854777"),
-    ...become(FIRST_INSTANT, "-infinity", "1899-12-31 23:59:59.999999+00", "2020-01-01 00:00:00+00 BC"),
+    ...same(FIRST_INSTANT, LAST_INSTANT, "2262-04-11 23:47:16.854777", "1899-12-31 23:59:59.999999"),
+    ...become(FIRST_INSTANT, "-infinity", "2020-01-01 00:00:00+00 BC"),
     ...become(LAST_INSTANT, "infinity", "294276-12-31 23:59:59.999999+00"),
     ...refused("2020-01-01", "2020-01-01 25:00:00+00", "2020-01-01 00:00:00+02", "2020-01-01 00:00:00.1234567"),
   ]),

@@ -5,7 +5,7 @@ import { Block } from "../../../packages/clickhouse/encode/block.ts";
 import { quoteName, quoteText } from "../../../packages/clickhouse/quote.ts";
 import { Random } from "../../support/random.ts";
 import { EDGE_CASES } from "./edge-cases.ts";
-import { useWorkbench, writeRow } from "./workbench.ts";
+import { useWorkbench, widenedFor, writeRow } from "./workbench.ts";
 
 const bench = useWorkbench();
 
@@ -26,12 +26,17 @@ async function storedTexts(layout, clauses = "") {
 describe.each(EDGE_CASES)("$name", ({ format, cases }) => {
   const stored = cases.map(([, text]) => text);
   const unfit = cases.map(([, , flag]) => flag === "unfit");
+  const row = ["1", ...cases.map(([text]) => text)];
+  const layout = widenedFor(layoutOf(...cases.map(() => format)), [row]);
 
   test("in a row", async () => {
-    const layout = layoutOf(...cases.map(() => format));
     await bench.create("t", layout);
-    const counts = await bench.insert("t", layout, [["1", ...cases.map(([text]) => text)]]);
+    const counts = await bench.insert("t", layout, [row]);
     expect(await storedTexts(layout)).toEqual(stored);
+    const [{ texts }] = await bench.clickhouse.query(
+      `SELECT [${layout.columns.map(({ exact }) => exact ?? "NULL").join()}] AS texts FROM t`,
+    );
+    expect(texts.slice(1)).toEqual(cases.map(([text, , flag]) => (flag ? text : null)));
     expect(counts.slice(1)).toEqual(unfit.map(Number));
   });
 
@@ -39,17 +44,18 @@ describe.each(EDGE_CASES)("$name", ({ format, cases }) => {
     const defaults = cases.map(([text]) => convertDefault({ format, text, rules: "all" }));
     await bench.create("t", layoutOf());
     await bench.insert("t", layoutOf(), [["1"]]);
-    const additions = defaults.map(({ literal }, i) => `ADD COLUMN c${i + 1} ${columnType(format)} DEFAULT ${literal}`);
+    const additions = defaults.map(
+      ({ literal }, i) => `ADD COLUMN c${i + 1} ${columnType(layout.columns[i + 1])} DEFAULT ${literal}`,
+    );
     await bench.clickhouse.command(`ALTER TABLE t ${additions.join()}`);
     // The table then reads its defaults from the text that ClickHouse wrote, as after a restart.
     await bench.clickhouse.command("DETACH TABLE t SYNC");
     await bench.clickhouse.command("ATTACH TABLE t");
     for (const zone of ["UTC", "Pacific/Apia", "America/Sao_Paulo"]) {
-      expect(await storedTexts(layoutOf(...cases.map(() => format)), `SETTINGS session_timezone = '${zone}'`)).toEqual(
-        stored,
-      );
+      expect(await storedTexts(layout, `SETTINGS session_timezone = '${zone}'`)).toEqual(stored);
     }
     expect(defaults.map((converted) => converted.unfit)).toEqual(unfit);
+    expect(defaults.map(({ needs }) => needs?.toSorted())).toEqual(layout.columns.slice(1).map(({ needs }) => needs));
   });
 });
 
@@ -73,11 +79,11 @@ test("text of any other type, whole or damaged, leaves every column aligned", as
   ]);
 });
 
-test("a NULL is never unfit, and is the type's zero where NULL is not allowed", async () => {
+test("a NULL is unfit only for an array, and is the type's zero where NULL is not allowed", async () => {
   const ints = { source: { ...INT.source, delimiter: "," }, target: "Array(Nullable(Int32))", nullable: true };
   const layout = layoutOf(TEXT, { ...TEXT, nullable: false }, INT, ints);
   await bench.create("t", layout);
-  expect(await bench.insert("t", layout, [["1", null, null, null, null]])).toEqual([0, 0, 0, 0, 0]);
+  expect(await bench.insert("t", layout, [["1", null, null, null, null]])).toEqual([0, 0, 0, 0, 1]);
   expect(await storedTexts(layout)).toEqual([null, "", "0", "[]"]);
 });
 
@@ -131,14 +137,13 @@ test("every change that counts as widening keeps the extreme values, in rows and
     "Decimal(76, 37)": ["1"],
   };
   const types = Object.keys(extremes);
+  const source = { base: "numeric", typmod: -1 };
   const changes = types.flatMap((from) =>
     types
-      .filter((to) => to !== from && widens(from, to))
+      .filter((to) => to !== from && widens({ source, target: from }, { source, target: to }))
       .flatMap((to) => extremes[from].map((text) => ({ from, to, text }))),
   );
-  const layout = layoutOf(
-    ...changes.map(({ from }) => ({ source: { base: "numeric", typmod: -1 }, target: from, nullable: true })),
-  );
+  const layout = layoutOf(...changes.map(({ from }) => ({ source, target: from, nullable: true })));
   const texts = changes.map(({ text }) => text);
   for (const [i, format] of layout.columns.slice(1).entries()) {
     format.earlier = convertDefault({ format, text: texts[i], rules: "all" });

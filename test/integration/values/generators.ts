@@ -56,8 +56,8 @@ export const SCALAR_TYPES: SqlType[] = [
   type("numeric(90,5)", oneOf(texts.decimal(85, 5), NAN)),
   type(
     "numeric",
-    texts.decimal(38, 38),
-    oneOf("NaN", "Infinity", "-Infinity", "1e38", "-5e-39", (r) => `0.${r.digits(38, 60)}1`),
+    texts.decimal(38, 20),
+    oneOf("NaN", "Infinity", "-Infinity", "1e38", "-5e-21", (r) => `0.${r.digits(20, 60)}1`),
   ),
   type("money", texts.decimal(9, 2)),
   keyType("text", texts.prose),

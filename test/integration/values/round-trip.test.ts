@@ -18,16 +18,22 @@ const GROUPS = [
 /** Each column is named after its type, so that a failure names the type. */
 const nameOf = ({ sql }) => `${sql.replace("public.", "")} value`;
 const column = (type) => pg.escapeIdentifier(nameOf(type));
-const unfitCounts = (types, count) =>
-  Object.fromEntries(types.filter(({ unfit }) => unfit).map((type) => [nameOf(type), count]));
+const isArray = ({ sql }) => sql.endsWith("[]") || sql === "public.scores";
+const unfitCounts = (types, count, more = () => 0) =>
+  Object.fromEntries(
+    types.map((type) => [nameOf(type), (type.unfit ? count : 0) + more(type)]).filter(([, total]) => total > 0),
+  );
 
 // The oracle is `verify`: Postgres works out in its own SQL what ClickHouse should hold.
 
 test.each(GROUPS)(`every %s type arrives exact, copied or streamed (seed ${SEED})`, async (_, types) => {
   const random = new Random(SEED);
-  const rows = Array.from({ length: FIT_ROWS + UNFIT_ROWS }, (_, id) =>
-    [id, ...types.map((type) => literal(type, random, id < FIT_ROWS ? { nulls: 0.1 } : { unfit: 1 }))].join(),
+  const values = Array.from({ length: FIT_ROWS + UNFIT_ROWS }, (_, id) =>
+    types.map((type) => literal(type, random, id < FIT_ROWS ? { nulls: 0.1 } : { unfit: 1 })),
   );
+  const rows = values.map((row, id) => [id, ...row].join());
+  const nullArrays = (type) =>
+    values.filter((row) => isArray(type) && row[types.indexOf(type)].startsWith("NULL")).length;
   const pipe = await newPipe();
   await pipe.postgres(`${TYPE_SETUP}
     CREATE TABLE copied (id int PRIMARY KEY, ${types.map((type) => `${column(type)} ${type.sql}`).join()});
@@ -39,7 +45,7 @@ test.each(GROUPS)(`every %s type arrives exact, copied or streamed (seed ${SEED}
   expect(await pipe.differences()).toEqual([]);
   for (const table of ["copied", "streamed"]) {
     expect(await pipe.clickhouse(`SELECT count() FROM ${table}`)).toEqual([[String(rows.length)]]);
-    expect((await pipe.table(`public.${table}`)).unfitValues).toEqual(unfitCounts(types, UNFIT_ROWS));
+    expect((await pipe.table(`public.${table}`)).unfitValues).toEqual(unfitCounts(types, UNFIT_ROWS, nullArrays));
   }
 });
 

@@ -64,27 +64,33 @@ export const float8 = withEdges(
 );
 
 const anyDay: Text = (random) => new Date(random.int(-25_566, 120_528) * 86_400_000).toISOString().slice(0, 10);
-export const date = withEdges(anyDay, "1900-01-01", "2299-12-31", "1969-12-31", "1970-01-01", "2000-02-29");
+/** A day short of the years 1 to 9999 at each end, which leaves room for a time zone. */
+export const farDay: Text = (random) =>
+  new Date(random.int(-719_161, 2_932_895) * 86_400_000).toISOString().slice(0, 10);
+export const date = withEdges(
+  oneOf(anyDay, anyDay, farDay),
+  "0001-01-01",
+  "9999-12-31",
+  "1900-01-01",
+  "2299-12-31",
+  "1969-12-31",
+  "1970-01-01",
+  "2000-02-29",
+);
 export const time: Text = (random) =>
   `${two(random.int(0, 23))}:${two(random.int(0, 59))}:${two(random.int(0, 59))}.${random.digits(1, 6)}`;
 export const zone = oneOf("+00", "-03", "+05:30", "+13");
 export const timestamp = (suffix: Text = () => ""): Text =>
   withEdges(
-    (random) => `${anyDay(random)} ${time(random)}${suffix(random)}`,
+    (random) => `${oneOf(anyDay, anyDay, farDay)(random)} ${time(random)}${suffix(random)}`,
+    "0001-01-01 00:00:00+00",
+    "9999-12-31 23:59:59.999999+00",
     "1900-01-01 00:00:00+00",
     "1969-12-31 23:59:59.999999+00",
     "1970-01-01 00:00:00+00",
     "2299-12-31 23:59:59.999999+00",
   );
-export const farDate = oneOf(
-  "infinity",
-  "-infinity",
-  "1899-12-30",
-  "2300-01-02",
-  "0044-03-15 BC",
-  "2020-01-01 BC",
-  "12020-01-01",
-);
+export const farDate = oneOf("infinity", "-infinity", "0044-03-15 BC", "2020-01-01 BC", "12020-01-01");
 export const interval: Text = (random) =>
   ["months", "days", "seconds"].map((unit) => `${sign(random)}${random.int(0, 999)} ${unit}`).join(" ");
 

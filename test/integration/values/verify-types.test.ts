@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { ARRAY_TYPES, literal, Random, SCALAR_TYPES, SQL_TYPES } from "./generators.ts";
 import * as texts from "./texts.ts";
-import { useWorkbench } from "./workbench.ts";
+import { useWorkbench, widenedFor } from "./workbench.ts";
 
 const bench = useWorkbench();
 const CLEAN = { differences: [], more: false, unsettled: 0, retained: 0, expired: 0, uncompared: [] };
@@ -87,9 +87,17 @@ test("a negative scale, and a scale beyond the precision, are exact", async ({ s
 test.each([
   ["float8", "0", "-0"],
   ["float8", "0.1", "0.10000000000000002"],
-  ["numeric", "1", `1.${"0".repeat(37)}1`],
+  ["numeric", "1", `1.${"0".repeat(19)}1`],
+  ["numeric", `1.${"0".repeat(30)}1`, `1.${"0".repeat(30)}2`],
+  ["numeric", "NaN", "Infinity"],
+  ["numeric", "NaN", null],
   ["timestamp", "2020-01-01 00:00:00", "2020-01-01 00:00:00.000001"],
-  ["date", "infinity", "2299-12-30"],
+  ["date", "infinity", "9999-12-31"],
+  ["date", "9999-12-31", "2299-12-31"],
+  ["int[]", null, "{}"],
+  ["int[]", "{}", null],
+  ["int[]", "{{1},{2}}", "{1,2}"],
+  ["int[]", "[0:1]={1,2}", "[2:3]={1,2}"],
   ["text", "", null],
   ["text", "N", null],
   ["char(3)", "a", "a"],
@@ -101,7 +109,8 @@ test.each([
 ])("the %s %j is told from %j", async (sql, right, wrong) => {
   await bench.postgres.query(`DROP TABLE IF EXISTS public.t; CREATE TABLE public.t (id int PRIMARY KEY, v ${sql})`);
   await bench.postgres.query("INSERT INTO public.t VALUES (1, $1)", [right]);
-  const layout = await bench.mirror("t");
+  const layout = widenedFor(await bench.mirror("t"), [["1", wrong]]);
+  await bench.create("t", layout);
   await bench.insert("t", layout, [["1", wrong]]);
   expect((await bench.verify("t", layout)).differences).toEqual([{ key: ["1"], kind: "different", columns: ["v"] }]);
 });

@@ -3,9 +3,11 @@ import pg from "pg";
 import { afterAll, beforeAll, inject } from "vitest";
 import { columnType, targetType } from "../../../packages/clickhouse/ddl/type-map.ts";
 import { Block } from "../../../packages/clickhouse/encode/block.ts";
+import { needsOf } from "../../../packages/clickhouse/encode/unfit.ts";
 import { quoteName } from "../../../packages/clickhouse/quote.ts";
 import { Target } from "../../../packages/clickhouse/target.ts";
-import { keyColumns, type Layout } from "../../../packages/engine/table/layout.ts";
+import { keyColumns, type Layout, storedColumns } from "../../../packages/engine/table/layout.ts";
+import { meetNeeds, withNeeds } from "../../../packages/engine/table/widening.ts";
 import { Types } from "../../../packages/postgres/catalog/types.ts";
 import { Source } from "../../../packages/postgres/connection/source.ts";
 import { type VerifyInput, verifyTable } from "../../../packages/tools/verify/verify.ts";
@@ -24,6 +26,14 @@ export function writeRow(block: Block, row: TextRow, version = 1, deleted = fals
   const versionBytes = Buffer.alloc(16);
   versionBytes.writeUInt32LE(version);
   block.endRow(versionBytes, deleted);
+}
+
+/** The layout once it has been widened for these rows. */
+export function widenedFor(layout: Layout, rows: TextRow[]): Layout {
+  const block = new Block(layout);
+  for (const row of rows) writeRow(block, row);
+  const needs = layout.columns.map((column, i) => [column.attnum, needsOf(column, block.writers[i].unfit.outcomes)]);
+  return meetNeeds(withNeeds(layout, Object.fromEntries(needs)));
 }
 
 /** Both databases with no pipeline between them: rows go straight through the encoder. */
@@ -63,7 +73,7 @@ class Workbench {
   }
 
   async create(table: string, layout: Layout) {
-    const columns = layout.columns.map(
+    const columns = storedColumns(layout).map(
       (column) =>
         `${quoteName(column.name)} ${columnType(column)} ${column.earlier ? `DEFAULT ${column.earlier.literal}` : ""}`,
     );
@@ -78,7 +88,7 @@ class Workbench {
     this.version++;
     for (const row of rows) writeRow(block, row, this.version, deleted);
     await this.clickhouse.insert(`INSERT INTO ${quoteName(table)} FORMAT Native`, block.take());
-    return block.writers.map((writer) => writer.unfit);
+    return block.writers.map((writer) => writer.unfit.count);
   }
 
   async read(table: string, layout: Layout, where = "true"): Promise<TextRow[]> {
@@ -91,9 +101,11 @@ class Workbench {
 
   /** Copies a Postgres table, and returns its layout. */
   async mirror(table: string, key = ["id"], types: Record<string, string> = {}) {
-    const layout = await this.layoutOf(table, key, types);
+    const narrow = await this.layoutOf(table, key, types);
+    const rows = await this.read(table, narrow);
+    const layout = widenedFor(narrow, rows);
     await this.create(table, layout);
-    await this.insert(table, layout, await this.read(table, layout));
+    await this.insert(table, layout, rows);
     return layout;
   }
 

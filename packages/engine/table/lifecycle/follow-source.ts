@@ -4,10 +4,10 @@ import type { TableRules } from "../../../settings/overrides.ts";
 import { testable } from "../../catalog/bounds.ts";
 import type { Partition, SourceTable } from "../../catalog/catalog.ts";
 import { excludedAttnums } from "../../catalog/catalog.ts";
-import { describeReasons } from "../../catalog/reasons.ts";
+import { because, describeReasons } from "../../catalog/reasons.ts";
 import { latest, ORIGIN } from "../../stream/position.ts";
 import type { AlterPlan, ConvertedDefault } from "../alter-plan.ts";
-import { planAlter, whyRebuild } from "../alter-plan.ts";
+import { planAlter, resizedLater, whyRebuild } from "../alter-plan.ts";
 import { addUnfit } from "../backfill.ts";
 import { isDueForBackfill } from "../blockers.ts";
 import type { Draft } from "../hooks.ts";
@@ -18,6 +18,7 @@ import { backfillsIn, changeTargetOf, isCopyingAll, wantedBackfillOf } from "../
 import { isOwed, withAlter, withRename } from "../target-table.ts";
 import type { TypeRules } from "../wanted-layout.ts";
 import { wantedLayout } from "../wanted-layout.ts";
+import { meetNeeds, needsIn, withNeeds } from "../widening.ts";
 import { queueWholeBackfill, restartUnfinished, wantBackfill } from "./backfills.ts";
 import { abandonRebuild, newTarget } from "./rebuild.ts";
 /** By attnum, what became of each of `defaultsToConvert`. */
@@ -57,14 +58,19 @@ export function queueAlters(draft: Draft, { layout, steps, changes }: Omit<Alter
   if (statements.length === 0) draft.reportSchemaChanges(changes);
 }
 
-function alter(draft: Draft, current: Layout, wanted: Layout, source: SourceTable, defaults: Defaults): void {
+function alter(draft: Draft, current: Layout, final: Layout, source: SourceTable, defaults: Defaults): void {
   const { dialect, extensions } = draft.context;
+  const later = resizedLater(current, final, source, dialect);
+  const targets = new Map(later.map(({ attnum, target }) => [attnum, target]));
+  const columns = final.columns.map((column) => ({ ...column, target: targets.get(column.attnum) ?? column.target }));
+  const wanted = { ...final, columns };
   const plan = planAlter(current, wanted, source, defaults, extensions.columns);
   const rebuild = whyRebuild(current, wanted, dialect) ?? dialect.whyUnalterable(current, plan.steps.flat());
   if (rebuild) return wantBackfill(draft, rebuild, { rebuild: true });
 
   queueAlters(draft, plan);
-  for (const reason of plan.refresh) wantBackfill(draft, reason);
+  for (const reason of [...plan.refresh, ...later.map(({ name }) => because("column-retyped", name))])
+    wantBackfill(draft, reason);
   for (const [attnum, converted] of defaults) {
     if ("omitted" in converted) draft.count("OmittedDefaults");
     else if (converted.unfit) {
@@ -99,12 +105,15 @@ function followPartitions(draft: Draft, source: SourceTable): void {
   for (const hooks of draft.hooks) hooks.partitionsChanged?.(draft, source, { added, departed, kept, emptied });
 }
 
-/** Whether a backfill of all rows must leave the table alone, though it can be altered to fit. */
-const needsNewTable = ({ mode, hooks, table }: Draft): boolean =>
-  !mode.replacesRows || hooks.some((each) => each.needsNewTable?.(table));
+/** Whether a backfill of all rows must leave the table alone, even if it takes changes. */
+function needsNewTable({ table, mode, hooks, context }: Draft, wanted: Layout): boolean {
+  const target = changeTargetOf(table);
+  if (!target || whyRebuild(target.layout, wanted, context.dialect)) return true;
+  return !mode.replacesRows || hooks.some((each) => each.needsNewTable?.(table));
+}
 
 function beginBackfill(draft: Draft, wanted: Layout, source: SourceTable): void {
-  if (needsNewTable(draft) || !changeTargetOf(draft.table)) {
+  if (needsNewTable(draft, wanted)) {
     const { minVersion } = draft.table;
     const needsEarlier = draft.hooks.some((hooks) => hooks.needsEarlierChanges?.(draft));
     draft.set({
@@ -118,17 +127,17 @@ function beginBackfill(draft: Draft, wanted: Layout, source: SourceTable): void 
 /** Diffs a table against what was cached, and queues the operations and the backfills that this calls for. */
 export function followSource(draft: Draft, source: SourceTable, defaults: Defaults): void {
   const { context } = draft;
-  const { target, stopped, revision, targetName } = draft.table;
+  const { target, stopped, revision, targetName, staleLayout } = draft.table;
   draft.set({
     source: { schema: source.schema, name: source.name, partitioned: source.partitioned },
     stopped: undefined,
   });
   if (stopped) wantBackfill(draft, source.invalidated.reason);
-  const wanted = wantedLayout(source, context.dialect);
-  draft.set({ mode: source.mode });
+  const wanted = meetNeeds(withNeeds(wantedLayout(source, context.dialect), needsIn(target?.layout)));
+  draft.set({ mode: source.mode, staleLayout: undefined });
   for (const hooks of draft.hooks) hooks.following?.(draft, source);
 
-  if (target && revision < source.revision) {
+  if (target && (revision < source.revision || staleLayout)) {
     if (changeTargetOf(draft.table)) alter(draft, target.layout, wanted, source, defaults);
     if (source.invalidated.at > revision) wantBackfill(draft, source.invalidated.reason);
     if (source.partitioned) followPartitions(draft, source);
@@ -143,7 +152,7 @@ export function followSource(draft: Draft, source: SourceTable, defaults: Defaul
   draft.set({ targetName: source.targetName, revision: source.revision, partitions, missingRows: source.missingRows });
 
   // A new table takes over from the old one by that one's layout, which must be true by then.
-  const altersFirst = needsNewTable(draft) && isOwed(changeTargetOf(draft.table), "alter");
+  const altersFirst = isOwed(changeTargetOf(draft.table), "alter") && needsNewTable(draft, wanted);
   if (!target || (isDueForBackfill(draft.table, context) && !altersFirst)) beginBackfill(draft, wanted, source);
   else if (!changeTargetOf(draft.table)) for (const hooks of draft.hooks) hooks.unfollowed?.(draft, source.rules);
 }

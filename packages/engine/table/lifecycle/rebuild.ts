@@ -18,6 +18,7 @@ import {
   withPublish,
   withRename,
 } from "../target-table.ts";
+import { meetNeeds } from "../widening.ts";
 import { wantBackfill } from "./backfills.ts";
 
 /** A table that readers never saw has nothing of its own to pass on, so its own predecessor stays. */
@@ -40,10 +41,11 @@ export function newTarget({ table, context }: Draft, wanted: Layout, source: Sou
       ...column,
       nullable: column.nullable || (hadNulls.has(column.attnum) && !wanted.key.includes(column.attnum)),
       missingValue: undefined,
+      missingExact: undefined,
     }))
     .sort((a, b) => a.attnum - b.attnum);
   const target: TargetTable = {
-    layout: { ...wanted, columns },
+    layout: meetNeeds({ ...wanted, columns }),
     currentName: scratchName(context.newId()),
     fence: context.newId(),
     pending: [{ kind: "create" }],

@@ -14,14 +14,16 @@ import { nextFreshness } from "../blockers.ts";
 import type { Draft, StepContext, TableHooks, TableMode } from "../hooks.ts";
 import { hooksFor, modeOf } from "../hooks.ts";
 import type { HistoryEntry, TableState } from "../table-state.ts";
-import { isPaused } from "../table-state.ts";
+import { isCopyingAll, isPaused } from "../table-state.ts";
 import type { Operation, Predecessor, TargetTable } from "../target-table.ts";
 import { changesRows, pendingOf, withoutOperation, withPublish } from "../target-table.ts";
-import { noteProgress, startBackfills, truncate, wantBackfill } from "./backfills.ts";
+import type { ColumnNeeds } from "../widening.ts";
+import { noteProgress, restartUnfinished, startBackfills, truncate, wantBackfill } from "./backfills.ts";
 import type { Defaults } from "./follow-source.ts";
 import { followSource, stop } from "./follow-source.ts";
 import { noteFilled, noteName } from "./rebuild.ts";
 import { replaceSource } from "./replace-source.ts";
+import { widen } from "./widen.ts";
 export type TableEvent =
   // From the catalog.
   | { kind: "source-read"; source: SourceTable; defaults: Defaults }
@@ -40,6 +42,8 @@ export type TableEvent =
   | { kind: "rows-in-doubt"; reason: Reason }
   // From the copy function.
   | { kind: "backfill-reported"; id: string; progress: BackfillProgress; others: TableState[] }
+  // From either. A backfill that has met the values itself reads them again anyway.
+  | { kind: "columns-too-narrow"; needs: ColumnNeeds; metBy: "stream" | "backfill" }
   // From ClickHouse. `orphan` says that the state knows nothing of that table, though this pipe made it.
   | { kind: "predecessor-found"; predecessor: Predecessor | undefined; orphan: boolean }
   | { kind: "target-created"; uuid: string }
@@ -210,6 +214,10 @@ function apply(draft: Draft, event: TableEvent): void {
       return wantBackfill(draft, event.reason);
     case "backfill-reported":
       if (!paused) noteProgress(draft, event.id, event.progress, event.others);
+      return;
+    case "columns-too-narrow":
+      widen(draft, event.needs);
+      if (event.metBy === "stream" && isCopyingAll(draft.table)) restartUnfinished(draft, "a column was widened");
       return;
 
     case "predecessor-found":

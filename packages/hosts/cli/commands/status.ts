@@ -42,7 +42,7 @@ function details(status: TableStatus): string[] {
     ...(copy ? [describeCopy(copy)] : []),
     ...(refreshNeeded ? [`${refreshNeeded}. Run \`walhouse refresh ${table}\`.`] : []),
     ...Object.entries(unfitValues).map(
-      ([column, values]) => `column ${column}: ${count(values)} unfit values; the type String would keep them exact`,
+      ([column, values]) => `column ${column}: ${count(values)} values did not fit; its __exact column has their text`,
     ),
     ...notes,
   ];

@@ -1,4 +1,4 @@
-import { quoteText } from "../../../clickhouse/quote.ts";
+import { quoteName, quoteText } from "../../../clickhouse/quote.ts";
 import type { ColumnFormat } from "../../../engine/table/layout.ts";
 import { isSeekable } from "../checksums.ts";
 
@@ -9,27 +9,35 @@ const holdsRawBytes = ({ source, target }: ColumnFormat): boolean =>
 
 function scalarText(value: string, format: ColumnFormat): string {
   if (holdsRawBytes(format)) return `concat('\\\\x', lower(hex(${value})))`;
+  if (format.target.includes("DateTime64(0")) return `replaceOne(toString(${value}), ' 00:00:00', '')`;
   if (!format.target.includes("Float")) return `toString(${value})`;
   return `if(isNaN(${value}), 'NaN', lower(hex(reverse(reinterpretAsFixedString(toFloat64(${value}))))))`;
 }
 
+const quoted = (text: string): string => `concat('"', replaceAll(${text}, '"', '""'), '"')`;
+
 function scalarField(value: string, format: ColumnFormat): string {
   const text = scalarText(`assumeNotNull(${value})`, format);
-  const quoted = format.target.includes("String") ? `concat('"', replaceAll(${text}, '"', '""'), '"')` : text;
-  return `if(isNull(${value}), 'N', ${quoted})`;
+  return `if(isNull(${value}), 'N', ${format.target.includes("String") ? quoted(text) : text})`;
 }
 
 export const joinFields = (array: string): string => `arrayStringConcat(${array}, ',')`;
 
-/** A column's canonical text. */
-export function field(value: string, format: ColumnFormat): string {
+function typedField(value: string, format: ColumnFormat): string {
   if (!format.target.startsWith("Array")) return scalarField(value, format);
   return `concat('[', ${joinFields(`arrayMap(element -> ${scalarField("element", format)}, ${value})`)}, ']')`;
 }
 
+/** A column's canonical text, with that of its exact column. */
+export function field(value: string, format: ColumnFormat): string {
+  const typed = typedField(value, format);
+  if (format.exact === undefined) return typed;
+  return `concat(${typed}, ifNull(concat('=', ${quoted(quoteName(format.exact))}), ''))`;
+}
+
 /** A key column's shared spelling. */
 export const keyText = (value: string, format: ColumnFormat): string =>
-  isSeekable(format) ? scalarText(value, format) : field(value, format);
+  isSeekable(format) ? scalarText(value, format) : typedField(value, format);
 
 /** The reverse of `keyText` for a seekable column; NULL if the type has no such value. */
 export function keyValue(text: string, format: ColumnFormat): string {
