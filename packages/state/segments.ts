@@ -17,7 +17,7 @@ const storedShape = z.object({
 });
 
 /** The segment without its records, which follow section by section. */
-const storedHeader = z.object({
+export const storedHeader = z.object({
   from: storedPosition,
   to: storedPosition,
   revision: storedPosition,

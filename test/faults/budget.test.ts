@@ -34,11 +34,14 @@ test("a chunk gives way to a migration that waits for its lock", async () => {
 
 test("a chunk that times out is split until it gets through", async () => {
   const pipe = await newAwsPipe();
+  const widths = [];
   interceptCalls(({ text }, proceed) => {
     const [, from, to] = /ctid \S+ '\((\d+),0\)' AND ctid \S+ '\((\d+),0\)'/.exec(text) ?? [];
+    if (to) widths.push(to - from);
     return to - from > 3 ? Promise.reject(timeout()) : proceed();
   });
   await withTables(pipe, 5000);
+  expect([widths[0] > 3, widths.at(-1) <= 3]).toEqual([true, true]);
   await expectEqual(pipe);
 });
 
@@ -49,10 +52,15 @@ test("a lookup of unchanged values that times out is split until it gets through
     `CREATE TABLE t (id int PRIMARY KEY, n int, body text); ALTER TABLE t ALTER body SET STORAGE EXTERNAL;
     INSERT INTO t SELECT n, 0, repeat(n::text, 3000) FROM generate_series(1, 40) n`,
   );
-  interceptCalls(({ text }, proceed) =>
-    /unnest\(ARRAY\[('\d+',){5}/.test(text) ? Promise.reject(timeout()) : proceed(),
-  );
+  const keyCounts = [];
+  interceptCalls(({ text }, proceed) => {
+    const keys = /unnest\(ARRAY\[((?:'\d+',?)+)\]/.exec(text)?.[1].split(",").length;
+    if (keys) keyCounts.push(keys);
+    return keys > 5 ? Promise.reject(timeout()) : proceed();
+  });
   await migrate(pipe, "UPDATE t SET n = 1");
+  expect(keyCounts[0]).toBe(40);
+  expect(keyCounts.filter((keys) => keys <= 5).reduce((sum, keys) => sum + keys)).toBe(40);
   await expectEqual(pipe);
 });
 
@@ -155,16 +163,18 @@ test("a batch that ends just before batch-sync lets go of its lease is not left 
   const pipe = await withTables(await newAwsPipe());
   await pipe.postgres("UPDATE t SET v = 'first batch'");
   await pollOnce(pipe);
+  let wakeUp;
   const stop = interceptCalls(async ({ text }, proceed) => {
     if (text.includes("batch-sync REMOVE holder")) {
       stop();
       await pipe.postgres("UPDATE u SET v = 'second batch'");
       await pollOnce(pipe);
-      expect(await invoke(pipe, "batch-sync")).toEqual({ outcome: "busy" });
+      wakeUp = await invoke(pipe, "batch-sync");
     }
     return proceed();
   });
   await invoke(pipe, "batch-sync");
+  expect(wakeUp).toEqual({ outcome: "busy" });
   await expectEqual(pipe);
 });
 

@@ -26,6 +26,13 @@ export async function tablesOf(pipe) {
   return all.filter((name) => !all.some((other) => name === `${other}__versions`));
 }
 
+/** What the poller's next scheduled run reports for a gauge. */
+export async function gaugeOf(pipe, name) {
+  const before = pipe.metrics[name];
+  await pipe.host.call("poller", {});
+  return pipe.metrics[name] - before;
+}
+
 /** Creates the tables, and replicates them. */
 export async function begin(pipe, sql) {
   await pipe.postgres(sql);

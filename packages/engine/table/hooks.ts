@@ -159,6 +159,7 @@ export const ownRowsOf = (table: TableState, { extensions }: Pick<TableContext, 
   hooksFor(extensions, table).flatMap((hooks) => hooks.ownRows?.(table) ?? []);
 
 export interface ExtensionState<State> {
+  schema: z.ZodMiniType<State>;
   of(table: TableState): State;
   set(draft: Draft, fields: Partial<State>): void;
 }
@@ -180,5 +181,5 @@ export function extensionState<State extends object>(
     if (!isDeepStrictEqual(state, of(draft.table)))
       draft.set({ extensions: { ...draft.table.extensions, [name]: state } });
   }
-  return { of, set };
+  return { schema, of, set };
 }

@@ -101,7 +101,7 @@ export async function requireAdditionsFit(
 }
 
 /** A digest of the additions that the newest table was created with. */
-const additionsState = extensionState("additions", z.object({ digest: z.string() }), { digest: "" });
+export const additionsState = extensionState("additions", z.object({ digest: z.string() }), { digest: "" });
 
 const digestOf = (all: Clause[]): string => (all.length > 0 ? hash("sha1", JSON.stringify(all), "base64") : "");
 

@@ -27,7 +27,7 @@ import type { TargetTable } from "../../engine/table/target-table.ts";
 
 const ROWS_PER_INSERT = 1_000_000;
 
-const droppedState = extensionState(
+export const droppedState = extensionState(
   "dropped-columns",
   z.object({
     /** Set from a request for a refresh until its backfill starts. */

@@ -21,7 +21,7 @@ const COUNTERS = `
     (pg_stat_get_tuples_updated(oid) + pg_stat_get_tuples_deleted(oid))::float8 AS changed
   FROM unnest($1::oid[]) oid`;
 
-const counted = z.object({
+export const counted = z.object({
   /** Changes whenever the counters may have missed something, as in a crash or a reset. */
   since: z.string(),
   /** By partition, how many rows have been changed in ways that the stream does not bring. */

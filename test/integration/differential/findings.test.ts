@@ -86,7 +86,7 @@ test("a virtual column under REPLICA IDENTITY FULL does not make the application
   await pipe.setup();
   expect(await pipe.postgres("UPDATE t SET id = 2 RETURNING twice")).toEqual([["4"]]);
 
-  const [{ fix }] = (await pipe.host.services.state.poller.read()).overview.leftOut;
+  const [{ fix }] = (await pipe.status()).leftOut;
   await pipe.postgres(fix);
   await pipe.sync();
   expect(await pipe.clickhouse("SELECT id FROM t")).toEqual([["2"]]);

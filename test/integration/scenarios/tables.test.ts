@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { begin, expectSame, lines, migrate, tablesOf, withoutCopying } from "../../support/expectations.ts";
+import { begin, expectSame, gaugeOf, lines, migrate, tablesOf, withoutCopying } from "../../support/expectations.ts";
 import { newPipe } from "../../support/new-pipe.ts";
 
 const TWO_TABLES = `CREATE TABLE a (id int PRIMARY KEY, v text); INSERT INTO a VALUES (1, 'of a');
@@ -147,10 +147,10 @@ test("a table that is asked for but can be replicated no more counts as paused",
   const pipe = await newPipe({ tables: ["a", "b"] });
   await begin(pipe, TWO_TABLES);
   await expect(migrate(pipe, "ALTER TABLE a DROP CONSTRAINT a_pkey; DROP TABLE b")).rejects.toThrow(/a is left out/);
-  expect((await pipe.host.services.state.sync.head()).pausedTables).toBe(2);
+  expect(await gaugeOf(pipe, "PausedTables")).toBe(2);
   pipe.configure({ tables: ["a"] });
   await migrate(pipe, "ALTER TABLE a ADD PRIMARY KEY (id)");
-  expect((await pipe.host.services.state.sync.head()).pausedTables).toBe(0);
+  expect(await gaugeOf(pipe, "PausedTables")).toBe(0);
 });
 
 test("a partitioned table with no primary key is not published, so a new partition stays writable", async () => {
