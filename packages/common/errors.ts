@@ -8,6 +8,11 @@ export type Scope = "table" | "run";
 export const ERRORS = {
   SETTINGS_INVALID: ["stop", "run", "Correct the setting; docs/settings.md lists them."],
   SETTINGS_EXIST: ["stop", "run", "Move it away first, or run `walhouse check --sql` for the script that suits it."],
+  SETTINGS_UNKNOWN: [
+    "stop",
+    "run",
+    "Run this in the pipe's folder, or once with its settings file. For the defaults, that file holds `{}`.",
+  ],
   ENVIRONMENT_INVALID: [
     "stop",
     "run",
@@ -74,7 +79,7 @@ export const ERRORS = {
   SLOT_TAKEN: [
     "stop",
     "run",
-    "Give this pipe another `name`. If the other deployment is gone, drop the slot with pg_drop_replication_slot.",
+    "If the other deployment is gone, drop its slot with pg_drop_replication_slot, or the slot fills the disk. If it is still wanted, give this pipe another `name`.",
   ],
   STREAM_DAMAGED: [
     "retry",
@@ -103,7 +108,7 @@ export const ERRORS = {
   STATE_DIR_UNUSABLE: [
     "stop",
     "run",
-    "Set WALHOUSE_STATE_DIR to a folder on a local disk that this user may write to.",
+    "Let this user write to that folder, or move it to a local disk and name that in WALHOUSE_STATE_DIR.",
   ],
   STATE_DAMAGED: [
     "retry",

@@ -40,7 +40,7 @@ const AS_NOBODY = [
   "--securebits=+no_setuid_fixup",
 ];
 
-const commandFor = (bin: string, program: string, ...args: string[]): string[] => [
+export const commandFor = (bin: string, program: string, ...args: string[]): string[] => [
   ...(process.getuid?.() === 0 ? AS_NOBODY : []),
   path.join(bin, program),
   ...args,

@@ -32,7 +32,7 @@ const NO_TABLES = {
   summarize: (entry: never): never => entry,
 };
 
-export type ControlParts = WithoutTables<Control>;
+type ControlParts = WithoutTables<Control>;
 const CONTROL: DocumentFormat<ControlParts> = { ...NO_TABLES, id: "control", head: control };
 
 export type PollerParts = {
@@ -107,8 +107,42 @@ export class Records<Key extends string | number, Value> {
   }
 }
 
+const SPARE = "spare";
+
+/**
+ * What the operator wants. All else in the state can be read again from the databases, but nothing would show that a
+ * pause or the settings had been lost. So it is stored twice.
+ */
+class ControlDocument {
+  static readonly ids = [CONTROL.id, `${SPARE}#${CONTROL.id}`];
+  readonly #document: Document<ControlParts>;
+  readonly #spare: Records<string, Control>;
+
+  constructor(store: StateStore, leaseMs: number) {
+    this.#document = new Document(store, CONTROL, leaseMs);
+    this.#spare = new Records(store, SPARE, control);
+  }
+
+  async head(): Promise<Control | undefined> {
+    return (await this.#document.head()) ?? this.#readSpare();
+  }
+
+  change(change: (wanted: Control) => Control): Promise<undefined | "busy"> {
+    return this.#document.hold(async (lease) => {
+      const wanted = change(lease.head ?? (await this.#readSpare()) ?? {});
+      await lease.save(wanted);
+      await this.#spare.write([[CONTROL.id, wanted]]);
+      return undefined;
+    });
+  }
+
+  async #readSpare(): Promise<Control | undefined> {
+    return (await this.#spare.read([CONTROL.id])).get(CONTROL.id);
+  }
+}
+
 export class PipeState {
-  readonly control: Document<ControlParts>;
+  readonly control: ControlDocument;
   readonly poller: Document<PollerParts>;
   readonly sync: Document<SyncParts>;
   readonly copy: Document<CopyParts>;
@@ -120,7 +154,7 @@ export class PipeState {
   readonly #store: StateStore;
 
   constructor(store: StateStore, leaseMs: number) {
-    this.control = new Document(store, CONTROL, leaseMs);
+    this.control = new ControlDocument(store, leaseMs);
     this.poller = new Document(store, POLLER, leaseMs);
     this.sync = new Document(store, BATCH_SYNC, leaseMs);
     this.copy = new Document(store, COPY, leaseMs);
@@ -138,6 +172,6 @@ export class PipeState {
 
   /** Deletes all but the control document. */
   async clear(): Promise<void> {
-    await this.#store.delete((await this.#store.ids()).filter((id) => id !== CONTROL.id));
+    await this.#store.delete((await this.#store.ids()).filter((id) => !ControlDocument.ids.includes(id)));
   }
 }

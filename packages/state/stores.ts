@@ -76,7 +76,11 @@ export interface Stores {
   deployment: string;
   /** Whether the state of a deployment with another name can be seen to be there still, apart from this one. */
   isElsewhere?(deployment: string): boolean;
+  /** Whether it can be seen to be gone. */
+  isGone?(deployment: string): boolean;
   /** Makes the stores if they are not there. A deployed stage has them already. */
   provide(): Promise<void>;
+  /** Undoes `provide`, however damaged the stores are. A deployed stage's stay until the stage is removed. */
+  erase?(): Promise<void>;
   close(): void;
 }

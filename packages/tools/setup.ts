@@ -3,10 +3,18 @@ import type { Finding } from "../common/finding.ts";
 import { stopsSetup } from "../common/finding.ts";
 import { changeControl, untilFree } from "../engine/capture/release.ts";
 import type { PollResult } from "../engine/schedule/poll.ts";
+import { slotName } from "../postgres/replication/slot.ts";
 import { qualified } from "../settings/table-names.ts";
+import type { Side } from "../settings/urls.ts";
 import { preflight } from "./check/check.ts";
 import type { LocalHost } from "./local-host.ts";
 import { savedCatalog } from "./saved-state.ts";
+
+/** What only `setup` may change: it lets in what was withheld, or takes over the database on one `side`. */
+export interface SetupChange extends Problem {
+  side?: Side;
+}
+
 export interface SetupReport {
   /** False if an error concerns the whole pipe. Nothing was created then. */
   done: boolean;
@@ -26,15 +34,20 @@ export async function provision(host: LocalHost): Promise<void> {
   }
 }
 
-/** `changes` are those that any other command would refuse to make. */
-export async function setup(host: LocalHost, changes: Problem[]): Promise<SetupReport> {
+function reportChange({ message, side }: SetupChange, pipe: string): Finding {
+  if (!side) return { level: "warning", message: `${message}. That is replicated from now on` };
+  const fixes = {
+    postgres: `If the earlier server still runs, drop slot ${slotName(pipe)} there, or it fills the disk.`,
+    clickhouse: "Run `walhouse refresh '*.*'`, which builds the tables in the new database.",
+  };
+  return { level: "warning", message: `${message}. The pipe has taken it over`, fix: fixes[side] };
+}
+
+export async function setup(host: LocalHost, changes: SetupChange[]): Promise<SetupReport> {
   const findings = Object.values(await preflight(host.services)).flat();
   if (findings.some(stopsSetup)) return { done: false, findings, tables: [] };
   await provision(host);
-  const made = changes.map(({ code, message }): Finding => {
-    const outcome = code === "DATABASE_MISMATCH" ? "The pipe has taken it over" : "That is replicated from now on";
-    return { level: "warning", message: `${message}. ${outcome}` };
-  });
+  const made = changes.map((change) => reportChange(change, host.services.settings.name));
   const { entries } = await savedCatalog(host.services);
   return {
     done: true,

@@ -3,6 +3,7 @@ import { afterAll, beforeAll, describe, expect, inject, test } from "vitest";
 import { METRIC_NAMESPACE } from "../../packages/common/metrics.ts";
 import { tickBody } from "../../packages/hosts/lambda/ticks.ts";
 import { parseSettings } from "../../packages/settings/schema.ts";
+import { columnsOf } from "../support/expectations.ts";
 import { openPipe, postgres } from "../support/pipe.ts";
 import { FUNCTIONS } from "./support/bundle.ts";
 import { cannotGoOffline } from "./support/offline.ts";
@@ -128,6 +129,17 @@ describe.skipIf(cannotGoOffline("the bundles' tests"))(
       expect([await hasSlot(), await slots()]).toEqual([false, 0]);
       await stage.walhouse("setup");
       expect(await slots()).toBe(1);
+    });
+
+    test("keep the deployed settings, whatever file a command under `sst shell` has", async () => {
+      const before = await columnsOf(pipe, "customers");
+      pipe.configure({ overrides: { customers: { exclude: ["name"] } } });
+      for (const command of ["setup", "sync"])
+        expect(await stage.walhouseWith({ WALHOUSE_CONFIG: pipe.env.WALHOUSE_CONFIG }, command)).toContain(
+          "only a deploy changes them",
+        );
+      await stage.tick();
+      expect([before.includes("name"), await columnsOf(pipe, "customers")]).toEqual([true, before]);
     });
 
     test("are seen by the CLI under `sst shell`, and leave the slot dropped after its teardown", async () => {

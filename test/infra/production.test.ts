@@ -82,6 +82,7 @@ describe.skipIf(cannotGoOffline("the production stage's tests"))("the production
 
   test("gives the CLI under `sst shell` every value", () => {
     expect(linkedIn(stack.shellEnv)).toEqual({
+      settings: expect.stringContaining(JSON.stringify(SETTINGS.tables)),
       walhouse: "Walhouse",
       tickQueueUrl: stack.queueOf("Ticks").url,
       postgresUrl: SECRETS.PostgresUrl,

@@ -35,7 +35,12 @@ export async function clickhouseText(url, sql, settings = {}) {
     ...settings,
   });
   const headers = username ? { "X-ClickHouse-User": username, "X-ClickHouse-Key": decodeURIComponent(password) } : {};
-  const reply = await fetch(`${origin}/?${query.toString()}`, { method: "POST", body: sql, headers });
+  const reply = await fetch(`${origin}/?${query.toString()}`, {
+    method: "POST",
+    body: sql,
+    // The server drops an idle connection, which a test that blocks on a program would not notice in time.
+    headers: { ...headers, Connection: "close" },
+  });
   const text = await reply.text();
   if (!reply.ok) throw new Error(text.slice(0, 500));
   return text;
@@ -80,6 +85,7 @@ export async function openPipe(stackEnv, settings = {}, tuning = {}, databaseOpt
     name,
     slot: slotName(name),
     env,
+    telemetry,
     logs: [],
     /** Sums, by name. Each starts at 0, so a check of a name that does not exist fails. */
     metrics: Object.fromEntries(Object.keys(METRICS).map((metric) => [metric, 0])),

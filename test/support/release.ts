@@ -9,6 +9,9 @@ const ROOT = path.resolve(import.meta.dirname, "../..");
 /** The last commit that wrote state in format 1. */
 export const FORMAT_1_RELEASE = "38b37d0";
 
+/** The last commit that wrote state in format 2. */
+export const FORMAT_2_RELEASE = "01b75c4";
+
 /** Unpacks an earlier commit from the history. It runs with this checkout's dependencies. */
 export function unpackRelease(commit) {
   const dir = fs.mkdtempSync(path.join(os.tmpdir(), "walhouse-release-"));

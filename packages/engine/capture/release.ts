@@ -22,16 +22,18 @@ export async function untilFree<T>(work: () => Promise<T | "busy">): Promise<T> 
 export const changeControl = (
   { state }: Pick<Services, "state">,
   change: (wanted: Control) => Control,
-): Promise<void> => untilFree(() => state.control.hold((lease) => lease.save(change(lease.head ?? {}))));
+): Promise<void> => untilFree(() => state.control.change(change));
 
 const OWNER_LOOK_MS = 20_000;
 
 /**
  * Throws SLOT_TAKEN if another deployment reads the slot. The look can fail, as when the slot is in use. A pipe that
- * has a checkpoint then takes the slot for its own, and any other passes the error on.
+ * has a checkpoint then takes the slot for its own, and any other passes the error on. `isGone` says of another
+ * deployment that its claim no longer counts.
  */
 export async function refuseOthersSlot(
   services: Pick<Services, "source" | "settings" | "state" | "stores">,
+  isGone?: (deployment: string) => boolean,
 ): Promise<void> {
   const { source, settings, state, stores } = services;
   const checkpoint = await state.poller.head().catch(() => undefined);
@@ -39,27 +41,32 @@ export async function refuseOthersSlot(
   if (!slot || slot.lost) return;
   if (checkpoint) refuseCopiedState(services, checkpoint);
   const call = { pipe: settings.name, timeoutMs: OWNER_LOOK_MS };
-  await requireOwnSlot(source, call, namesOnSlot(stores, checkpoint, slot)).catch((error: unknown) => {
+  await requireOwnSlot(source, call, namesOnSlot(stores, checkpoint, slot), isGone).catch((error: unknown) => {
     if (!checkpoint || hasCode(error, "SLOT_TAKEN")) throw error;
   });
 }
 
-/** Returns the publications that it left: they belong to another role, or have filters that a new one would lack. */
-export async function clearSource(session: Session, pipe: string): Promise<string[]> {
+const OWN_SLOT = "SELECT FROM pg_replication_slots WHERE slot_name = $1 AND database = current_database()";
+
+export interface ClearedSource {
+  publicationsLeft: string[];
+  /** Whether the database had the slot or a publication. */
+  foundAny: boolean;
+}
+
+/** It leaves the publications that belong to another role, or have filters that a new one would lack. */
+export async function clearSource(session: Session, pipe: string): Promise<ClearedSource> {
+  const hasSlot = async (): Promise<boolean> => (await session.query(OWN_SLOT, [slotName(pipe)])).length > 0;
+  const hadSlot = await hasSlot();
   await dropSlot(session, pipe);
-  const [left] = await session.query(
-    "SELECT FROM pg_replication_slots WHERE slot_name = $1 AND database = current_database()",
-    [slotName(pipe)],
-  );
-  if (left) throw new WalhouseError("POSTGRES_BUSY", `Slot ${slotName(pipe)} is still there`);
+  if (await hasSlot()) throw new WalhouseError("POSTGRES_BUSY", `Slot ${slotName(pipe)} is still there`);
+  const publications = Object.values(await readPublications(session, pipe)) as Publication[];
   const kept: string[] = [];
-  for (const { name, owned, members, exceptions } of Object.values(
-    await readPublications(session, pipe),
-  ) as Publication[]) {
+  for (const { name, owned, members, exceptions } of publications) {
     if (!owned || exceptions.length > 0 || members.values().some((member) => member.filtered)) kept.push(name);
     else await session.define(`DROP PUBLICATION ${quoteName(name)}`);
   }
-  return kept.sort();
+  return { publicationsLeft: kept.sort(), foundAny: hadSlot || publications.length > 0 };
 }
 
 /**

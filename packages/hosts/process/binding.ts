@@ -1,15 +1,11 @@
 // A command may be run from any folder, with any settings file or none, and with any URLs. The pipe's own settings and
 // databases are stored in its state. This holds the one against the other before a command does anything.
 
-import type { Target } from "../../clickhouse/target.ts";
-import type { Problem } from "../../common/errors.ts";
-import { hasCode, isTransient, WalhouseError } from "../../common/errors.ts";
-import { someNames } from "../../common/finding.ts";
+import { hasCode, WalhouseError } from "../../common/errors.ts";
 import { changeControl, refuseOthersSlot } from "../../engine/capture/release.ts";
 import type { PipeConfig, PollerCheckpoint } from "../../engine/stream/checkpoints.ts";
 import { liftedBy } from "../../features/withholding/lifting.ts";
-import { DATABASE_ID } from "../../postgres/replication/row-filter.ts";
-import { readSlot, slotName } from "../../postgres/replication/slot.ts";
+import { slotName } from "../../postgres/replication/slot.ts";
 import { linkedSettings } from "../../settings/file.ts";
 import { deployed } from "../../settings/linked-pipe.ts";
 import type { Settings } from "../../settings/schema.ts";
@@ -17,8 +13,11 @@ import { parseSettings } from "../../settings/schema.ts";
 import type { Side } from "../../settings/urls.ts";
 import { addressOf, SIDES, urlVariable } from "../../settings/urls.ts";
 import { embeddedPipes } from "../../state/embedded/embedded-stores.ts";
-import { savedCatalog, unlessNotSetUp } from "../../tools/saved-state.ts";
+import { savedCatalog } from "../../tools/saved-state.ts";
+import type { SetupChange } from "../../tools/setup.ts";
 import type { PipeServices } from "../services.ts";
+import { clickhouseIdOf, isOwnClickhouse, isOwnPostgres, pipesInSource, signOfSettings } from "./recognize.ts";
+
 /** What a command is about to do. */
 export type Intent =
   /** It may change all that is stored: let in what was withheld, and take over other databases. */
@@ -27,22 +26,21 @@ export type Intent =
   | "run"
   /** It reads the state, or asks for a refresh. */
   | "read"
-  /** It pauses or ends the pipe, which no settings file should stand in the way of. */
+  /** It pauses or ends the pipe, which no settings file and no damaged state should stand in the way of. */
   | "control"
   /** It tries settings out, and stores nothing. */
   | "preview";
 
+/** What the state says of the pipe. */
+interface Known {
+  config?: PipeConfig;
+  checkpoint?: PollerCheckpoint;
+  /** Whether the pipe has anything to lose. Before its first poll and after a teardown, any URLs will do. */
+  isLive: boolean;
+  isTornDown?: boolean;
+}
+
 const SIDE_NAMES = { postgres: "Postgres", clickhouse: "ClickHouse" };
-
-const OTHER_PIPES = `SELECT substr(slot_name, length($1) + 1) AS name FROM pg_replication_slots
-  WHERE starts_with(slot_name, $1) AND slot_name <> $2 AND database = current_database()`;
-
-const clickhouseIdOf = async (target: Target): Promise<string | undefined> =>
-  (
-    await target.query<{ id: string }>(
-      "SELECT toString(uuid) AS id FROM system.databases WHERE name = currentDatabase()",
-    )
-  )[0]?.id;
 
 /** With no file to name the pipe, it is the one that has its state here. */
 export function nameOfOnlyPipe(env: NodeJS.ProcessEnv): string | undefined {
@@ -58,11 +56,14 @@ export class Binding {
   readonly #deployed: PipeConfig | undefined;
   /** The pipe's addresses when this command last found that its URLs lead to the same databases. */
   #accepted: PipeConfig["addresses"] | undefined;
+  #foundNoStores = false;
+  readonly #isOnAws: boolean;
 
-  constructor(services: PipeServices, given: Settings | undefined, onStage: boolean) {
+  constructor(services: PipeServices, given: Settings | undefined, isOnAws: boolean) {
+    this.#isOnAws = isOnAws;
     this.#services = services;
     this.#given = given;
-    const settings = onStage ? linkedSettings(services.env) : undefined;
+    const settings = isOnAws ? linkedSettings(services.env) : undefined;
     const linked = (side: Side): string | undefined => {
       const url = deployed(`${side}Url`, services.env);
       return url && addressOf(url, side);
@@ -75,52 +76,89 @@ export class Binding {
   }
 
   /** Settles the settings that the command runs with. It returns what `setup` would change, and only a preview may. */
-  async open(intent: Intent): Promise<Problem[]> {
-    const { state, telemetry } = this.#services;
-    const [saved, checkpoint] = await unlessNotSetUp(
-      () => Promise.all([state.control.head(), state.poller.head()]),
-      [],
-    );
-    const config = this.#deployed ?? saved?.config;
-    const stored = config && parseSettings(JSON.parse(config.settings), "the pipe's settings");
-    const ignoresGiven = this.#deployed && intent !== "preview";
-    if (ignoresGiven && this.#given && JSON.stringify(this.#given) !== config?.settings)
-      telemetry.log("warn", "The deployed settings are used: on a stage, only a deploy changes them");
-    this.#services.settings = (ignoresGiven ? undefined : this.#given) ?? stored ?? this.#services.settings;
+  async open(intent: Intent): Promise<SetupChange[]> {
+    const services = this.#services;
+    this.#foundNoStores = false;
+    const known = await this.#read(intent === "control");
+    const stored = known.config && parseSettings(JSON.parse(known.config.settings), "the pipe's settings");
+    const given = this.#deployed && intent !== "preview" ? undefined : this.#given;
+    // A link leaves out what only a deploy reads.
+    if (this.#given && !given && JSON.stringify({ ...this.#given, aws: {} }) !== known.config?.settings)
+      services.telemetry.log("warn", "The deployed settings are used: on a stage, only a deploy changes them");
+    if (stored && (!given || this.#deployed)) services.settings = given ?? stored;
 
-    const mayChange = intent === "preview" || (intent === "setup" && !this.#deployed);
+    const [runs, mayChange] = [
+      intent === "run" || intent === "setup",
+      intent === "preview" || (intent === "setup" && !this.#deployed),
+    ];
     const problems = [
-      ...(await this.#moves(config, checkpoint, intent === "read" || mayChange)),
-      ...(intent === "control" || !(config || checkpoint) ? [] : await this.#lifts(stored)),
+      ...(known.isLive ? await this.#moves(known, intent === "read" || mayChange) : []),
+      ...(given && intent !== "control" && !known.isTornDown ? await this.#lifts(stored, given) : []),
     ];
     if (problems[0] && !mayChange) throw new WalhouseError(problems[0].code, problems[0].message);
-    if (intent === "run" && !checkpoint) await this.#refuseStrayStart(config !== undefined);
-    if (intent !== "preview") this.#accepted = config?.addresses;
+    if (intent === "run" && !known.checkpoint)
+      await refuseOthersSlot(services).catch((error: unknown) =>
+        hasCode(error, "SLOT_TAKEN") ? Promise.reject(error) : undefined,
+      );
+    if (!given && !stored && (runs || intent === "control")) await this.#requireNoSettings(known, runs);
+
+    // A `run` may be going on beside this command, and must not see settings that were refused or are only tried out.
+    if (given && runs) services.settings = given;
+    if (intent !== "preview") this.#accepted = known.config?.addresses;
     return problems;
   }
 
-  /** Makes the stores, and stores what `open` has settled. Only `setup` replaces an address. */
+  /** Makes the stores, and stores what `open` has settled. Once the pipe is live, only `setup` replaces an address. */
   async store(intent: "setup" | "run"): Promise<void> {
     const services = this.#services;
     const settings = JSON.stringify(services.settings);
     await services.stores.provide();
-    const saved = await services.state.control.head();
-    if (this.#deployed || (intent === "run" && (saved?.tornDown || saved?.config?.settings === settings))) return;
-    const kept = intent === "run" ? saved?.config : undefined;
-    const addresses = kept?.addresses ?? {
-      postgres: this.#addressOf("postgres"),
-      clickhouse: this.#addressOf("clickhouse"),
-    };
-    // The poller must get going even while ClickHouse is down. Without the id, only this address is accepted.
+    if (this.#deployed) return;
+    const { config, isLive, isTornDown } = await this.#read(false);
+    if (intent === "run" && isTornDown) return;
+    const kept = intent === "run" && isLive ? config : undefined;
+    if (kept?.settings === settings && kept.clickhouseId) return;
+    // The poller must get going even while ClickHouse is down. The first command that reaches it then stores its id.
     const clickhouseId =
       kept?.clickhouseId ?? (await Promise.try(() => clickhouseIdOf(services.target)).catch(() => undefined));
+    const addresses = {
+      postgres: kept?.addresses.postgres ?? this.#addressOf("postgres"),
+      clickhouse: kept?.clickhouseId ? kept.addresses.clickhouse : this.#addressOf("clickhouse"),
+    };
     this.#accepted = addresses;
     await changeControl(services, (wanted) => ({ ...wanted, config: { settings, addresses, clickhouseId } }));
   }
 
+  /** For a command that has failed. If it made the folder and got no further, later ones must not take that for a pipe. */
+  async abandon(): Promise<void> {
+    if (this.#foundNoStores && !(await this.#read(false)).isLive) await this.#services.stores.erase?.();
+  }
+
+  async #read(mayBeDamaged: boolean): Promise<Known> {
+    const { state } = this.#services;
+    let isDamaged = false;
+    const ifReadable = <Head>(document: { head(): Promise<Head> }): Promise<Head | undefined> =>
+      document.head().catch((error: unknown) => {
+        if (mayBeDamaged && hasCode(error, "STATE_DAMAGED")) isDamaged = true;
+        else if (hasCode(error, "NOT_SET_UP")) this.#foundNoStores = true;
+        else throw error;
+        return undefined;
+      });
+    const [wanted, checkpoint] = await Promise.all([ifReadable(state.control), ifReadable(state.poller)]);
+    const hasRun = checkpoint !== undefined || (await ifReadable(state.sync)) !== undefined;
+    return {
+      config: this.#deployed ?? wanted?.config,
+      checkpoint,
+      isLive: hasRun || isDamaged || this.#deployed !== undefined,
+      isTornDown: wanted?.tornDown,
+    };
+  }
+
   /** A long `run` must not undo what a later command has stored. */
   #follow({ settings, addresses }: PipeConfig): void {
-    const moved = SIDES.find((side) => ![this.#accepted?.[side], this.#addressOf(side)].includes(addresses[side]));
+    const moved = SIDES.find(
+      (side) => ![undefined, this.#accepted?.[side], this.#addressOf(side)].includes(addresses[side]),
+    );
     if (moved)
       throw new WalhouseError(
         "DATABASE_MISMATCH",
@@ -135,69 +173,55 @@ export class Binding {
     return url && addressOf(url, side);
   }
 
-  async #lifts(stored: Settings | undefined): Promise<Problem[]> {
-    const services = this.#services;
-    if (JSON.stringify(stored) === JSON.stringify(services.settings)) return [];
-    const lifted = liftedBy(stored, services.settings, (await savedCatalog(services)).entries);
+  async #lifts(stored: Settings | undefined, given: Settings): Promise<SetupChange[]> {
+    if (JSON.stringify(stored) === JSON.stringify(given)) return [];
+    const lifted = liftedBy(stored, given, (await savedCatalog(this.#services)).entries);
     return lifted.length > 0
       ? [{ code: "EXCLUSION_LIFTED", message: `These settings let in what the pipe withholds: ${lifted.join(", ")}` }]
       : [];
   }
 
-  /** A restored copy has the ids of its original, but not its slot. */
-  async #isSameDatabase(
-    side: Side,
-    config: PipeConfig | undefined,
-    checkpoint: PollerCheckpoint | undefined,
-  ): Promise<boolean> {
-    const services = this.#services;
-    if (side === "clickhouse")
-      return config?.clickhouseId !== undefined && config.clickhouseId === (await clickhouseIdOf(services.target));
-    return services.source.session(async (session) => {
-      const { id } = await session.one<{ id: string }>(`SELECT (${DATABASE_ID}) AS id`);
-      const hasSlot = !config || (await readSlot(session, services.settings.name)) !== undefined;
-      return id === (checkpoint?.identity?.database ?? (config ? undefined : id)) && hasSlot;
-    });
-  }
-
   /** Whatever is at the pipe's own address is its database. Another address may be another way to the same one. */
-  async #moves(
-    config: PipeConfig | undefined,
-    checkpoint: PollerCheckpoint | undefined,
-    mayBeDown: boolean,
-  ): Promise<Problem[]> {
-    const problems: Problem[] = [];
+  async #moves({ config, checkpoint }: Known, mayBeDown: boolean): Promise<SetupChange[]> {
+    const services = this.#services;
+    const isOwn = (side: Side): Promise<boolean> =>
+      side === "postgres"
+        ? isOwnPostgres(services, checkpoint, config !== undefined)
+        : isOwnClickhouse(services, config?.clickhouseId, this.#deployed !== undefined);
+    const problems: SetupChange[] = [];
     for (const side of SIDES) {
       const own = config?.addresses[side];
-      const isKnown = own !== undefined || (side === "postgres" && checkpoint !== undefined);
+      if (!own && !checkpoint) continue;
       try {
-        const address = isKnown ? this.#addressOf(side) : undefined;
-        if (!address || address === own || (await this.#isSameDatabase(side, config, checkpoint))) continue;
-        const message = `${urlVariable(side)} leads to ${address}, which is not the database of pipe ${this.#services.settings.name}`;
-        problems.push({ code: "DATABASE_MISMATCH", message: own ? `${message}; that is at ${own}` : message });
+        const address = this.#addressOf(side);
+        if (!address || address === own || (await isOwn(side))) continue;
+        const message = `${urlVariable(side)} leads to ${address}, which is not the database of pipe ${services.settings.name}`;
+        problems.push({ code: "DATABASE_MISMATCH", side, message: own ? `${message}; that is at ${own}` : message });
       } catch (error) {
         // The command meets the same error, and reports it in its own way.
-        if (!mayBeDown && (own || !isTransient(error))) throw error;
+        if (!mayBeDown && (own || side === "postgres")) throw error;
       }
     }
     return problems;
   }
 
-  /** A command in the wrong folder finds no state. It must not start a second pipe, with none of the first's exclusions. */
-  async #refuseStrayStart(hasStoredSettings: boolean): Promise<void> {
+  /**
+   * There is no file, and nothing is stored: the folder is the wrong one, the state was lost, or an earlier release
+   * wrote it. The defaults withhold nothing, so they are used only where nothing shows that the pipe has other settings.
+   */
+  async #requireNoSettings({ checkpoint }: Known, runs: boolean): Promise<void> {
     const services = this.#services;
-    await refuseOthersSlot(services).catch((error: unknown) =>
-      hasCode(error, "SLOT_TAKEN") ? Promise.reject(error) : undefined,
-    );
-    if (this.#given || hasStoredSettings) return;
-    const others = await services.source.query<{ name: string }>(OTHER_PIPES, [
-      slotName(""),
-      slotName(services.settings.name),
-    ]);
-    if (others.length === 0) return;
-    throw new WalhouseError(
-      "NOT_SET_UP",
-      `There is no settings file and no state here, and the database has the pipe ${someNames(others.map(({ name }) => name))}. Run this in that pipe's folder, unless a second pipe is wanted`,
-    );
+    const { name } = services.settings;
+    if (checkpoint) {
+      const sign = runs && (await signOfSettings(services));
+      if (!sign) return;
+      const message = `There is no settings file here, and the state of pipe ${name} has no settings yet. They seem not to be the defaults: ${sign}`;
+      throw new WalhouseError("SETTINGS_UNKNOWN", message);
+    }
+    const pipes = await pipesInSource(services);
+    // The local stack forgets its state whenever it stops, so there a slot with no state is nothing unusual.
+    if (pipes.length === 0 || (pipes.includes(name) && (!runs || this.#isOnAws))) return;
+    const message = `There is no settings file and no state here, but the database has the slot ${pipes.map(slotName).join(" and ")}`;
+    throw new WalhouseError("SETTINGS_UNKNOWN", message);
   }
 }

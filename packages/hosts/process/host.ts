@@ -2,7 +2,6 @@
 
 import type { DefaultRequest } from "../../clickhouse/ddl/default-literal.ts";
 import { convertDefault } from "../../clickhouse/ddl/default-literal.ts";
-import type { Problem } from "../../common/errors.ts";
 import { batchSync } from "../../engine/apply/sync.ts";
 import { copy } from "../../engine/backfill/copy.ts";
 import type { FunctionName } from "../../engine/resources.ts";
@@ -14,6 +13,7 @@ import { parseSettings } from "../../settings/schema.ts";
 import { embeddedStores } from "../../state/embedded/embedded-stores.ts";
 import { openStores, usesAwsStores } from "../../state/open-stores.ts";
 import type { LocalHost } from "../../tools/local-host.ts";
+import type { SetupChange } from "../../tools/setup.ts";
 import type { ServicesOptions } from "../services.ts";
 import { PipeServices } from "../services.ts";
 import type { Intent } from "./binding.ts";
@@ -58,8 +58,13 @@ export class Host implements LocalHost {
   }
 
   /** Every command starts with it. */
-  async open(intent: Intent): Promise<Problem[]> {
+  async open(intent: Intent): Promise<SetupChange[]> {
     return (await this.#binding?.open(intent)) ?? [];
+  }
+
+  /** Every command that runs the functions ends with it, if it fails. */
+  async abandon(): Promise<void> {
+    await this.#binding?.abandon().catch(() => {});
   }
 
   provide(intent: "setup" | "run"): Promise<void> {

@@ -1,4 +1,3 @@
-import type { Problem } from "../../common/errors.ts";
 import { toProblem, WalhouseError } from "../../common/errors.ts";
 import { problemFinding } from "../../common/finding.ts";
 import type { Telemetry } from "../../common/metrics.ts";
@@ -14,7 +13,7 @@ import type { Migration } from "../../tools/plan/migration-files.ts";
 import type { Plan } from "../../tools/plan/report.ts";
 import { type RefreshNotice, refresh } from "../../tools/refresh.ts";
 import { setPaused } from "../../tools/saved-state.ts";
-import { type SetupReport, setup } from "../../tools/setup.ts";
+import { type SetupChange, type SetupReport, setup } from "../../tools/setup.ts";
 import { readStatus, type Status } from "../../tools/status/status.ts";
 import type { SyncOptions, SyncReport } from "../../tools/sync.ts";
 import { syncNow } from "../../tools/sync.ts";
@@ -129,8 +128,16 @@ export class Pipe {
     return this.close();
   }
 
-  #command<T>(intent: Intent, work: (host: Host, changes: Problem[]) => Promise<T>): Promise<T> {
-    return typed(async () => work(this.#host, await this.#host.open(intent)));
+  #command<T>(intent: Intent, work: (host: Host, changes: SetupChange[]) => Promise<T>): Promise<T> {
+    return typed(async () => {
+      const changes = await this.#host.open(intent);
+      try {
+        return await work(this.#host, changes);
+      } catch (error) {
+        if (intent === "run" || intent === "setup") await this.#host.abandon();
+        throw error;
+      }
+    });
   }
 }
 

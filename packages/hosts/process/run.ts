@@ -33,7 +33,10 @@ async function pollEachMinute(host: Host, signal: AbortSignal, onError: (error: 
 }
 
 /** Stops waiting for `work` at the signal. Closing the host is what ends it. */
-export async function untilAborted(work: Promise<void>, signal = new AbortController().signal): Promise<void> {
+export async function untilAborted(
+  work: Promise<void>,
+  signal: AbortSignal = new AbortController().signal,
+): Promise<void> {
   await Promise.race([work, signal.aborted || once(signal, "abort")]);
 }
 

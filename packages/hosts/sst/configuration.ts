@@ -33,7 +33,7 @@ export interface WalhouseArgs extends SettingsArgs {
   enabled?: $util.Input<boolean>;
   /**
    * For an app that is this one pipe, as a checkout of walhouse is. Names in AWS and ClickHouse then lack the
-   * component's, the resources of release 0.1 are taken over, and the CLI reads its settings from `walhouse.json`.
+   * component's, and the resources of release 0.1 are taken over.
    */
   standalone?: boolean;
 }

@@ -53,7 +53,7 @@ export class Walhouse extends $util.ComponentResource {
       tickQueueUrl: ticks.url,
       postgresUrl: connections.postgresUrl,
       clickhouseUrl: connections.clickhouseUrl,
-      ...(!standalone && { settings: configuration.apply(({ settings }) => settingsToLink(name, settings)) }),
+      settings: configuration.apply(({ settings }) => settingsToLink(name, settings)),
     });
 
     const watched = { service: scope.service, queue: storage.queue, functions };

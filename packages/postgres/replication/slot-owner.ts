@@ -42,9 +42,14 @@ async function ownerOf(source: Source, { pipe, timeoutMs }: SlotCall): Promise<s
 }
 
 /** For a slot that Postgres has not invalidated. `names` are this deployment's, the present one first. */
-export async function requireOwnSlot(source: Source, call: SlotCall, names: string[]): Promise<void> {
+export async function requireOwnSlot(
+  source: Source,
+  call: SlotCall,
+  names: string[],
+  isGone: (deployment: string) => boolean = () => false,
+): Promise<void> {
   const owner = await ownerOf(source, call);
-  if (owner !== undefined && !names.includes(owner))
+  if (owner !== undefined && !names.includes(owner) && !isGone(owner))
     throw new WalhouseError(
       "SLOT_TAKEN",
       `Slot ${slotName(call.pipe)} is read by another deployment: ${owner}. This one is ${names[0]}`,

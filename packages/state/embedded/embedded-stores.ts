@@ -19,18 +19,25 @@ export const embeddedPipes = (env: NodeJS.ProcessEnv): string[] =>
 export function embeddedStores(pipe: string, env: NodeJS.ProcessEnv): Stores {
   const folder = new Folder(join(pipesFolder(env), pipe));
   const [before, after] = ["the folder ", ` on ${hostname()}`];
+  /** Only a folder on this machine can be looked at. */
+  const pathOf = (deployment: string): string | undefined =>
+    deployment.startsWith(before) && deployment.endsWith(after)
+      ? deployment.slice(before.length, -after.length)
+      : undefined;
   return {
     state: new SqliteState(folder),
     queue: new SqliteQueue(folder),
     blobs: new FileBlobs(folder),
     deployment: before + folder.path + after,
     isElsewhere(deployment) {
-      const other =
-        deployment.startsWith(before) &&
-        deployment.endsWith(after) &&
-        fileIdIn(deployment.slice(before.length, -after.length));
-      return Boolean(other) && other !== fileIdIn(folder.path);
+      const path = pathOf(deployment);
+      return path !== undefined && ![undefined, fileIdIn(folder.path)].includes(fileIdIn(path));
     },
+    isGone(deployment) {
+      const path = pathOf(deployment);
+      return path !== undefined && fileIdIn(path) === undefined;
+    },
+    erase: () => folder.erase(),
     provide: () => folder.create(),
     close: () => folder.close(),
   };

@@ -1,4 +1,4 @@
-import { existsSync, mkdirSync, statfsSync, statSync } from "node:fs";
+import { existsSync, mkdirSync, rmSync, statfsSync, statSync } from "node:fs";
 import { join } from "node:path";
 import type { DatabaseSync, SQLInputValue } from "node:sqlite";
 import { WalhouseError } from "../../common/errors.ts";
@@ -43,6 +43,13 @@ export class Folder {
     return this.guard(() => {
       mkdirSync(this.path, { recursive: true, mode: 0o700 });
       this.#open();
+    });
+  }
+
+  erase(): Promise<void> {
+    return this.guard(() => {
+      this.close();
+      rmSync(this.path, { recursive: true, force: true });
     });
   }
 
@@ -111,7 +118,9 @@ export class Folder {
 }
 
 const SQLITE_BUSY = 5;
+const SQLITE_CORRUPT = 11;
 const SQLITE_FULL = 13;
+const SQLITE_NOTADB = 26;
 
 export const diskFull = (folder: string): WalhouseError =>
   new WalhouseError("DISK_FULL", `The disk that holds ${folder} is full`);
@@ -123,6 +132,8 @@ export function storeError(error: unknown, folder: string): WalhouseError {
   // The low byte of SQLite's extended code is the primary one.
   const primary = errcode & 0xff;
   if (code === "ENOSPC" || code === "EDQUOT" || primary === SQLITE_FULL) return diskFull(folder);
+  if (primary === SQLITE_CORRUPT || primary === SQLITE_NOTADB)
+    return new WalhouseError("STATE_DAMAGED", `The state in ${folder} is damaged: ${message}`, { cause: error });
   if (primary === SQLITE_BUSY)
     return new WalhouseError("LEASE_LOST", `Another process keeps the state in ${folder} locked`);
   return new WalhouseError("STATE_DIR_UNUSABLE", `The state in ${folder} cannot be used: ${message}`, { cause: error });

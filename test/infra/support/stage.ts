@@ -66,14 +66,16 @@ export async function deployLocally({ stackEnv, settings, secrets, cleanUp }) {
     throw new Error(`Never came true: ${done}\n${lastLines.join("\n")}`);
   }
 
-  /** The CLI, with what `sst shell` would give it. */
-  async function walhouse(...args) {
+  /** The CLI, with what `sst shell` would give it, and `more` variables. */
+  async function walhouseWith(more, ...args) {
     const { folder } = stack.functions.poller.build;
     const credentials = { AWS_REGION: REGION, AWS_ACCESS_KEY_ID: "cli", AWS_SECRET_ACCESS_KEY: "local" };
-    const env = { ...stack.shellEnv, ...front.env, ...credentials, HOME: folder };
+    const env = { ...stack.shellEnv, ...front.env, ...credentials, HOME: folder, ...more };
     const command = [path.join(ROOT, "packages/hosts/cli/launcher.js"), ...args];
     return (await promisify(execFile)(process.execPath, command, { env, cwd: folder })).stdout;
   }
+
+  const walhouse = (...args) => walhouseWith({}, ...args);
 
   /** The schedules above fire far faster than each minute, so their ticks pile up. */
   async function dropTicks() {
@@ -82,5 +84,5 @@ export async function deployLocally({ stackEnv, settings, secrets, cleanUp }) {
     await sqs.purgeQueue({ QueueUrl: stack.queueOf("Ticks").url }).finally(() => sqs.destroy());
   }
 
-  return { stack, front, lambda, tick, tickUntil, dropTicks, deliverTicks: mapping.deliver, walhouse };
+  return { stack, front, lambda, tick, tickUntil, dropTicks, deliverTicks: mapping.deliver, walhouse, walhouseWith };
 }

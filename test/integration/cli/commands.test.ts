@@ -55,7 +55,7 @@ test("check, setup, sync, status and teardown, in the order a user meets them", 
 
   expect(await walhouse(pipe.env, "teardown")).toMatchObject(fails(/Nothing was dropped/));
   expect(await walhouse(pipe.env, "teardown", "--yes")).toMatchObject({ code: 0 });
-  expect(await pipe.host.services.stores.state.ids()).toEqual(["control"]);
+  expect((await pipe.host.services.stores.state.ids()).sort()).toEqual(["control", "spare#control"]);
   expect(await pipe.host.call("poller", {})).toEqual({ outcome: "torn-down" });
   expect(
     await pipe.postgres(
