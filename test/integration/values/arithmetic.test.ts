@@ -1,6 +1,6 @@
 // Arithmetic on replicated numbers and dates gives what Postgres gives, or ClickHouse refuses it.
 import { expect, test } from "vitest";
-import { begin, expectSame, migrate } from "../../support/expectations.ts";
+import { begin, expectSame, lines, migrate } from "../../support/expectations.ts";
 import { newPipe } from "../../support/new-pipe.ts";
 import { Random } from "../../support/random.ts";
 import * as texts from "./texts.ts";
@@ -69,6 +69,20 @@ test(`sums, products, quotients and comparisons of numbers are right, or an erro
   expect(refused).toContain("small * small * small * small");
   for (const answered of ["bare * other", "bare / other", "coins * coins", "coins / coins", "small * small * small"])
     expect(refused).not.toContain(answered);
+});
+
+test("the functions that the docs name are right beyond the reach of the operators", async () => {
+  const pipe = await newPipe();
+  await begin(pipe, "CREATE TABLE t (a numeric PRIMARY KEY, day date); INSERT INTO t VALUES (1e25, '1066-10-14')");
+  const square = "multiplyDecimal(a, a, 20)";
+  expect(await lines(pipe, `SELECT toInt256(${square}), toInt256(divideDecimal(${square}, a, 20)) FROM t`)).toEqual([
+    `${10n ** 50n} | ${10n ** 25n}`,
+  ]);
+  await expect(pipe.clickhouse(`SELECT multiplyDecimal(${square}, a, 20) FROM t`)).rejects.toThrow(/DECIMAL_OVERFLOW/);
+  const extended = "SETTINGS enable_extended_results_for_datetime_functions = 1";
+  expect(await lines(pipe, `SELECT toDate32(day), toStartOfMonth(day) FROM t ${extended}`)).toEqual([
+    "1066-10-14 | 1066-10-01",
+  ]);
 });
 
 test(`dates and times of any year compare and subtract as in Postgres (seed ${SEED})`, async () => {
