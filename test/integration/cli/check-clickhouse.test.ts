@@ -14,7 +14,7 @@ import { newPipe } from "../../support/new-pipe.ts";
 import { clickhouse } from "../../support/pipe.ts";
 import { asUser } from "../../support/stack.ts";
 
-/** A second server, on which the pipe's user has a row policy on the table `t_policy.t`. */
+/** A second server, on which the pipe's user has a row policy on the table `t_policy.t__versions`. */
 let otherUrl;
 const cleanUp = new AsyncDisposableStack();
 beforeAll(async () => {
@@ -24,7 +24,7 @@ beforeAll(async () => {
   const user = {
     password: decodeURIComponent(password),
     grants: grantsOn("t*.*").map(({ privileges }) => privileges),
-    databases: { t_policy: { t: { filter: "_is_deleted = 0" } } },
+    databases: { t_policy: { t__versions: { filter: "_is_deleted = 0" } } },
   };
   const stack = await startStack({ dir, clickhouse: { users: { [username]: user } } });
   cleanUp.defer(() => stack.stop());
@@ -108,6 +108,6 @@ test("a row policy on one of the pipe's tables fails check, and a cluster's tabl
   onTestFinished(() => clickhouse(otherUrl, "DROP TABLE t_policy.shard"));
   expect(await findingsOf(pipe)).toEqual([
     expect.stringMatching(/^warning: .*part of a cluster/),
-    expect.stringMatching(/^error: A row policy hides rows of t from walhouse_pipe/),
+    expect.stringMatching(/^error: A row policy hides rows of t__versions from walhouse_pipe/),
   ]);
 });

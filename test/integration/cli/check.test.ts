@@ -16,7 +16,7 @@ test("--version prints the package's version", async () => {
 });
 
 test("check fails with nothing to replicate, in JSON too, and setup goes on", async () => {
-  const pipe = await newAwsPipe();
+  const pipe = await newAwsPipe({ keyless: "skip" });
   await pipe.postgres("CREATE TABLE trail (line text)");
   const { code, stdout } = await walhouse(pipe.env, "check", "--json");
   const { ready, findings } = JSON.parse(stdout);
@@ -38,7 +38,7 @@ test("check fails with nothing to replicate, in JSON too, and setup goes on", as
 });
 
 test("refused writes fail check, setup goes on, and the script mends them whatever the names", async () => {
-  const pipe = await newAwsPipe();
+  const pipe = await newAwsPipe({ keyless: "skip" });
   const names = ['"a\nDROP TABLE t; --"', '"b\rDROP TABLE t; \\ \t\'"'];
   await pipe.postgres(`CREATE TABLE t (id int PRIMARY KEY); CREATE PUBLICATION ${pipe.name} FOR ALL TABLES`);
   for (const name of names) await pipe.postgres(`CREATE TABLE ${name} (n int)`);
@@ -94,7 +94,7 @@ test("a column whose name ClickHouse reserves is named", async () => {
 });
 
 test("a view, a materialized view and a foreign table in `tables` are refused as what they are", async () => {
-  const pipe = await newAwsPipe({ tables: ["t", "v", "m", "f"] });
+  const pipe = await newAwsPipe({ keyless: "skip", tables: ["t", "v", "m", "f"] });
   await pipe.postgres(`CREATE TABLE t (id int PRIMARY KEY); CREATE VIEW v AS TABLE t; CREATE MATERIALIZED VIEW m AS TABLE t;
     CREATE FOREIGN DATA WRAPPER w; CREATE SERVER s FOREIGN DATA WRAPPER w; CREATE FOREIGN TABLE f (id int) SERVER s`);
   expect(await walhouse(pipe.env, "setup")).toMatchObject(

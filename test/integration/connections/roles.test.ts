@@ -221,11 +221,11 @@ test.for(["a DBA", "the role"])(
   },
 );
 
-test("a selected table that the role may not publish fails sync and verify, and one with no key does not", async () => {
+test("a selected table that the role may not publish fails sync and verify, and an unlogged one does not", async () => {
   const { pipe, role } = await plainRolePipe();
   await runFixes(pipe, inject("stackEnv"));
   await pipe.setup();
-  await migrate(pipe, "CREATE UNLOGGED TABLE scratch (id int PRIMARY KEY); CREATE TABLE log (n int)");
+  await migrate(pipe, "CREATE UNLOGGED TABLE scratch (id int PRIMARY KEY)");
   expect((await walhouse(pipe.env, "verify")).code).toBe(0);
 
   await pipe.postgres("CREATE TABLE later (id int PRIMARY KEY)");

@@ -46,7 +46,7 @@ test("a table that Postgres refuses to publish fails sync and verify, in Postgre
 });
 
 test("a stale table fails sync, though its schema has a dot", async () => {
-  const pipe = await newPipe({ tables: ['"a.b".*'] });
+  const pipe = await newPipe({ keyless: "skip", tables: ['"a.b".*'] });
   await begin(pipe, 'CREATE SCHEMA "a.b"; CREATE TABLE "a.b".t (id int PRIMARY KEY)');
   await expect(migrate(pipe, 'ALTER TABLE "a.b".t DROP CONSTRAINT t_pkey')).rejects.toThrow(
     /a.b.t is left out, and is stale/,
