@@ -144,11 +144,11 @@ test("a table whose key is an array is replicated", async () => {
 });
 
 test("a table that is asked for but can be replicated no more counts as paused", async () => {
-  const pipe = await newPipe({ tables: ["a", "b"] });
+  const pipe = await newPipe({ tables: ["a", "b"], keyless: "skip" });
   await begin(pipe, TWO_TABLES);
   await expect(migrate(pipe, "ALTER TABLE a DROP CONSTRAINT a_pkey; DROP TABLE b")).rejects.toThrow(/a is left out/);
   expect(await gaugeOf(pipe, "PausedTables")).toBe(2);
-  pipe.configure({ tables: ["a"] });
+  pipe.configure({ tables: ["a"], keyless: "skip" });
   await migrate(pipe, "ALTER TABLE a ADD PRIMARY KEY (id)");
   expect(await gaugeOf(pipe, "PausedTables")).toBe(0);
 });
