@@ -47,7 +47,7 @@ export interface Written {
   unfit: UnfitCounts;
   /** The version of the last TRUNCATE. */
   truncatedAt?: Position;
-  /** As ClickHouse literals: the key of a row that was written, and those of the rows that were updated or deleted. */
+  /** As ClickHouse literals: the key of a live row that was written, and those of all the rows. */
   lastKey?: string[];
   changedKeys?: string[][];
 }
@@ -102,8 +102,13 @@ export interface Feature extends TableHooks {
   takeOver?(work: TableWork, found: FoundPredecessor): Promise<boolean>;
   /** ClickHouse is about to run the last of `alters`. The others have just run. */
   beforeAlter?(work: TableWork, alters: FencedAlter[]): Promise<void>;
-  /** Two tables are about to exchange their names. `table` is the one that has `from`, and `holder` the UUID of the other. */
-  beforeExchange?(resources: Resources, move: NameChange, table: TableState, holder: string): Promise<void>;
+  /** Two tables are about to exchange their names. `table` is the one that has `from`, and `holder` the other, with its state if it has one. */
+  beforeExchange?(
+    resources: Resources,
+    move: NameChange,
+    table: TableState,
+    holder: { uuid: string; table?: TableState },
+  ): Promise<void>;
   /** Looks at ClickHouse once, and returns what shows readers one of these tables as it is now. */
   publisherFor?(resources: Resources, tables: TableState[]): Promise<(work: TableWork) => Promise<void>>;
   /** What must follow a write to a table, if anything must. `since` is the lowest version that it may have written. */

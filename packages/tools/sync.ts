@@ -40,7 +40,7 @@ export async function syncNow(host: LocalHost, { patienceMs, onProgress }: SyncO
   const { problems, active, leftOut, unproven } = await catchUpExactly(host, {
     patienceMs,
     onProgress: (tables, progress) =>
-      onProgress?.(tables.map((table) => tableStatus(table, services, { progress, streamTimeMs: 0 }))),
+      onProgress?.(tables.map((table) => tableStatus(table, services, { progress, streamTime: { timeMs: 0 } }))),
   });
   const stale = new Set(staleNames(active, leftOut));
   const missing = leftOut

@@ -128,11 +128,11 @@ test("a table keeps the time up to which it was complete, through any number of 
     .follow()
     .advance();
   expect([
-    syncedToMs(table.now, table.context, table.cursor),
+    syncedToMs(table.now, table.context, { timeMs: table.cursor }),
     workloadOf([table.now], table.context).staleSinceMs,
   ]).toEqual([complete, complete]);
-  expect(syncedToMs(table.finishCopies().now, table.context, table.cursor)).toBe(table.cursor);
-  expect(syncedToMs(new Table().follow().now, table.context, 5)).toBeNull();
+  expect(syncedToMs(table.finishCopies().now, table.context, { timeMs: table.cursor })).toBe(table.cursor);
+  expect(syncedToMs(new Table().follow().now, table.context, { timeMs: 5 })).toBeNull();
 });
 
 test("in another database, columns are matched by name", () => {

@@ -44,7 +44,7 @@ test("a change during a reload lets it end, and the table is then as fresh as th
   table.advance().report(backfill.id, { endedAt: version, checkpoint });
   expect(table.pending("task")).toMatchObject([{ name: "drop-duplicates", input: { xid: 7, version } }]);
   expect(table.reconcile().advance().state).toBe("stale");
-  expect(syncedToMs(table.now, table.context, 500_000)).toBe(99_000);
+  expect(syncedToMs(table.now, table.context, { timeMs: 500_000 })).toBe(99_000);
   expect(table.effects.filter(({ metric }) => metric === "Refreshes")).toEqual([]);
 });
 

@@ -1,11 +1,11 @@
-import { isTransient, WalhouseError } from "../../common/errors.ts";
+import { hasCode, isTransient, WalhouseError } from "../../common/errors.ts";
 import { metadataColumns, storedColumns } from "../../engine/table/layout.ts";
 import type { FencedAlter, TargetTable } from "../../engine/table/target-table.ts";
 import type { Target } from "../target.ts";
 import { readDefinition, type TableDefinition } from "./definition.ts";
 import { releaseMerges, renameWithMergesHeld } from "./merge-hold.ts";
 import { nameIn, topLevel } from "./sql-text.ts";
-import { FENCE_PREFIX, fencedSql } from "./statements.ts";
+import { FENCE_PREFIX, fencedSql, removeCommand } from "./statements.ts";
 
 const FENCE = new RegExp(`^CONSTRAINT ${FENCE_PREFIX}([0-9a-f]{16}) CHECK`);
 
@@ -21,7 +21,7 @@ export function renamedBy({ commands: [command = ""] }: FencedAlter): { from: st
 }
 
 export const removedBy = ({ commands }: FencedAlter): string[] =>
-  commands.map(namesOfCommand).flatMap(([verb, , name]) => (verb === "DROP" && name !== undefined ? name : []));
+  commands.map(namesOfCommand).flatMap((names) => (names[0] === "DROP" ? names.slice(-1) : []));
 
 /** Reads a table, and ends any hold on its merges that an earlier try has left. */
 async function readReleased(target: Target, name: string): Promise<TableDefinition | undefined> {
@@ -30,6 +30,38 @@ async function readReleased(target: Target, name: string): Promise<TableDefiniti
   if (table && fence) await releaseMerges(target, table, fence);
   return table;
 }
+
+/** The columns that the ALTERs remove, and that have the same names before the first of them. */
+export function removableAtOnce(alters: FencedAlter[]): string[] {
+  const renamed = new Set<string>();
+  return alters.flatMap((alter) => {
+    for (const name of Object.values(renamedBy(alter) ?? {})) renamed.add(name);
+    return removedBy(alter).filter((name) => !renamed.has(name));
+  });
+}
+
+/** A column that must not stay does not wait for an ALTER that ClickHouse refuses, nor for another such column. */
+async function removeWhatCanBe(
+  target: Target,
+  table: string,
+  alters: FencedAlter[],
+  done: number,
+  before: (upTo: FencedAlter[]) => Promise<void>,
+): Promise<void> {
+  const fence = alters[done]?.from as string;
+  const commands = removableAtOnce(alters.slice(done)).map(removeCommand);
+  if (commands.length > 0) await before([...alters.slice(0, done), { from: fence, to: fence, commands }]);
+  for (const command of commands)
+    await target.command(fencedSql(table, { from: fence, to: fence, commands: [command] })).catch((error: unknown) => {
+      if (!hasCode(error, "CLICKHOUSE_REJECTED")) throw error;
+    });
+}
+
+/** Whether ClickHouse has refused a new type for the sake of an index or a projection, which a new table can have too. */
+export const forbidsRetype = (message: string, alters: FencedAlter[]): boolean =>
+  message.includes("ALTER_OF_COLUMN_IS_FORBIDDEN") &&
+  alters.some(({ commands }) => commands.some((command) => command.startsWith("MODIFY "))) &&
+  alters.every((alter) => !renamedBy(alter) && removedBy(alter).length === 0);
 
 /**
  * Runs the pending ALTERs that have not run yet. The table's fence tells which those are. `before` gets the ALTERs up
@@ -57,7 +89,9 @@ export async function runFenced(
     }
   } catch (error) {
     // A refusal may last for days, and the table must not go without merges for that long.
-    if (!isTransient(error)) await readReleased(target, currentName);
+    const now = isTransient(error) ? undefined : await readReleased(target, currentName);
+    const done = alters.findIndex(({ from }) => from === fenceOf(now));
+    if (done >= 0) await removeWhatCanBe(target, currentName, alters, done, before);
     throw error;
   }
 }

@@ -99,6 +99,8 @@ export function createSql({ currentName, layout, fence }: TargetTable, owner: st
   ].join(" ");
 }
 
+export const removeCommand = (column: string): string => `DROP COLUMN IF EXISTS ${quoteName(column)}`;
+
 export function alterCommand(alteration: Alteration, layout: Layout): string {
   switch (alteration.kind) {
     case "add": {
@@ -109,7 +111,7 @@ export function alterCommand(alteration: Alteration, layout: Layout): string {
     case "modify":
       return `MODIFY COLUMN ${quoteName(alteration.column.name)} ${columnType(alteration.column)}`;
     case "remove":
-      return `DROP COLUMN ${quoteName(alteration.name)}`;
+      return removeCommand(alteration.name);
     case "rename":
       return `RENAME COLUMN ${quoteName(alteration.from)} TO ${quoteName(alteration.to)}`;
   }

@@ -1,13 +1,17 @@
 // Brings the tables up to the poller's latest catalog. Schemas may run ahead of the changes, because changes find their
 // columns by attnum.
 
+import { listTables } from "../../clickhouse/ddl/tables.ts";
 import { holdsFarYears } from "../../clickhouse/far-years.ts";
-import { WalhouseError } from "../../common/errors.ts";
+import { highestVersion } from "../../clickhouse/rows/last-write.ts";
+import { hasCode, WalhouseError } from "../../common/errors.ts";
 import { Overrides } from "../../settings/overrides.ts";
 import { qualified } from "../../settings/table-names.ts";
 import { allEntries } from "../../state/document.ts";
 import type { SourceTable, SourceTableSummary } from "../catalog/catalog.ts";
 import { spareOids } from "../catalog/lineage.ts";
+import { reportGap } from "../resources.ts";
+import type { StateDoubt } from "../stream/checkpoints.ts";
 import { isOtherSource } from "../stream/continuity.ts";
 import type { Position } from "../stream/position.ts";
 import { ORIGIN } from "../stream/position.ts";
@@ -99,6 +103,30 @@ async function matchByName(run: SyncRun): Promise<void> {
   });
 }
 
+/** Whether ClickHouse holds a version beyond the point that the stream had reached when the doubt arose. */
+async function isStateOutdated(run: SyncRun, { at, certain }: StateDoubt): Promise<boolean> {
+  await run.loadAll();
+  if (certain) return true;
+  const existing = new Set((await listTables(run.services.target, run.services.owner)).map(({ name }) => name));
+  for (const { target } of run.tables) {
+    if (!target || !existing.has(target.currentName)) continue;
+    const highest = await highestVersion(run.services.target, target).catch((error: unknown) =>
+      hasCode(error, "CLICKHOUSE_REJECTED", "TARGET_CHANGED") ? ORIGIN : Promise.reject(error),
+    );
+    if (highest > at) return true;
+  }
+  return false;
+}
+
+/** Anything may have happened to a table since a state that is older than ClickHouse, so each is built anew. */
+async function settleDoubt(run: SyncRun, doubt: StateDoubt): Promise<void> {
+  if (await isStateOutdated(run, doubt)) {
+    if (!doubt.certain) reportGap(run.services, "Postgres and the pipe's state have gone back in time together");
+    for (const { oid } of run.tables) run.apply(oid, { kind: "state-outdated" });
+  }
+  run.followed = { ...run.followed, doubtSettledAt: doubt.at };
+}
+
 /** The catalog that it follows is `wanted` or newer. */
 export async function followCatalog(run: SyncRun, wanted: Position): Promise<void> {
   const { state, settings } = run.services;
@@ -106,6 +134,10 @@ export async function followCatalog(run: SyncRun, wanted: Position): Promise<voi
   if (revision !== ORIGIN && wanted <= revision && !run.tables.some((table) => needsSource(run, table))) return;
   const { overview, summaries: catalog, entries } = await state.poller.read((index) => tablesToFollow(run, index));
   if (!overview || overview.revision < revision) return;
+  if (overview.doubt && overview.doubt.at !== run.followed.doubtSettledAt) {
+    await settleDoubt(run, overview.doubt);
+    return followCatalog(run, overview.revision);
+  }
   if (isOtherSource(identity, overview.identity)) {
     await matchByName(run);
     run.followed = { ...run.followed, revision: ORIGIN, identity: overview.identity };
@@ -136,5 +168,5 @@ export async function followCatalog(run: SyncRun, wanted: Position): Promise<voi
   );
   await followTables(run, changed, entries);
   const reserved = overview.leftOut.flatMap(({ targetName }) => targetName ?? []);
-  run.followed = { revision: overview.revision, identity: overview.identity, reserved };
+  run.followed = { ...run.followed, revision: overview.revision, identity: overview.identity, reserved };
 }

@@ -1,11 +1,11 @@
 // Runs the pending operations that change a table's columns or rows, in their order.
 
 import { setTimeout as sleep } from "node:timers/promises";
-import { runFenced } from "../../clickhouse/ddl/fence.ts";
+import { forbidsRetype, runFenced } from "../../clickhouse/ddl/fence.ts";
 import { sweptRows } from "../../clickhouse/rows/conditions.ts";
 import { deleteRows, hasRows, mutationFailure } from "../../clickhouse/rows/deletion.ts";
 import { concurrently } from "../../common/concurrently.ts";
-import { WalhouseError } from "../../common/errors.ts";
+import { hasCode, WalhouseError } from "../../common/errors.ts";
 import { because } from "../catalog/reasons.ts";
 import type { TableWork } from "../extensions.ts";
 import type { Placement } from "../table/placement.ts";
@@ -48,12 +48,17 @@ export async function runAlters(run: SyncRun, work: TableWork): Promise<void> {
   const { table, target } = work;
   const alters = pendingOf(target, "alter");
   if (alters.length === 0) return;
-  await runFenced(run.services.target, target, alters, {
-    async before(upTo) {
-      for (const feature of run.services.extensions.features) await feature.beforeAlter?.(work, upTo);
-    },
-    onLoss: (column) => run.apply(table.oid, { kind: "rows-in-doubt", reason: because("values-lost", column) }),
-  });
+  try {
+    await runFenced(run.services.target, target, alters, {
+      async before(upTo) {
+        for (const feature of run.services.extensions.features) await feature.beforeAlter?.(work, upTo);
+      },
+      onLoss: (column) => run.apply(table.oid, { kind: "rows-in-doubt", reason: because("values-lost", column) }),
+    });
+  } catch (error) {
+    if (!hasCode(error, "CLICKHOUSE_REJECTED") || table.stopped || !forbidsRetype(error.message, alters)) throw error;
+    return run.apply(table.oid, { kind: "retype-refused", message: error.message });
+  }
   for (const operation of alters) run.apply(table.oid, { kind: "operation-done", operation });
 }
 

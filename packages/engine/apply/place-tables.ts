@@ -101,7 +101,10 @@ async function makeMove(run: SyncRun, placement: Placement, table: TableState, m
     const holder = placement.withName(move.to);
     if (holder)
       for (const feature of services.extensions.features)
-        await feature.beforeExchange?.(services, move, table, holder.uuid);
+        await feature.beforeExchange?.(services, move, table, {
+          uuid: holder.uuid,
+          table: run.tables.find(({ target }) => target?.uuid === holder.uuid),
+        });
     await services.target.command(moveSql(move));
     placement.record(move);
     return placement;
@@ -175,7 +178,8 @@ async function place(run: SyncRun): Promise<"again" | undefined> {
 export async function placeTables(run: SyncRun, willBeUsed: boolean): Promise<"again" | undefined> {
   const active = run.tables.filter((table) => !isPaused(table));
   const areUsed =
-    willBeUsed || active.some(({ target, health }) => target?.pending.length || health.kind === "retrying");
+    willBeUsed ||
+    active.some(({ target, health, parked }) => target?.pending.length || parked || health.kind === "retrying");
   const areUnlocated = run.tables.some(({ oid, target }) => target && !run.located.has(oid));
   const isDue = run.owesDrops || active.some(({ target }) => isOwed(target, "rename")) || (areUsed && areUnlocated);
   return isDue ? place(run) : undefined;

@@ -76,12 +76,24 @@ export class SyncRun implements Invocation {
   #savedHead: string;
 
   constructor({ services, timeLeftMs }: Invocation, lease: Lease<SyncParts>, { origin }: PollerCheckpoint) {
-    const { cursor = origin, timeMs = epochOf(origin) * 1000, request, watchUntilMs = 0 } = lease.head ?? {};
+    const {
+      cursor = origin,
+      timeMs = epochOf(origin) * 1000,
+      request,
+      allIdleSinceMs,
+      watchUntilMs = 0,
+    } = lease.head ?? {};
     this.services = services;
     this.timeLeftMs = timeLeftMs;
     this.lease = lease;
     this.dialect = clickhouseDialect(services.owner);
-    this.checkpoint = { cursor, timeMs, request, watchUntilMs: watchUntilMs > Date.now() ? watchUntilMs : undefined };
+    this.checkpoint = {
+      cursor,
+      timeMs,
+      request,
+      allIdleSinceMs,
+      watchUntilMs: watchUntilMs > Date.now() ? watchUntilMs : undefined,
+    };
     this.followed = lease.overview ?? { revision: ORIGIN, reserved: [] };
     this.#savedHead = lease.head && lease.overview ? printStored(syncCheckpoint, lease.head) : "";
   }
@@ -201,8 +213,16 @@ export class SyncRun implements Invocation {
   }
 
   #step(before: TableState, event: TableEvent): TableState | undefined {
-    const [{ settings, extensions }, { cursor, timeMs: streamTimeMs }] = [this.services, this.checkpoint];
-    const context = { nowMs: Date.now(), cursor, streamTimeMs, newId, settings, extensions, dialect: this.dialect };
+    const [{ settings, extensions }, { cursor, timeMs, allIdleSinceMs }] = [this.services, this.checkpoint];
+    const context = {
+      nowMs: Date.now(),
+      cursor,
+      streamTime: { timeMs, allIdleSinceMs },
+      newId,
+      settings,
+      extensions,
+      dialect: this.dialect,
+    };
     const { table, effects } = step(before, event, context);
     for (const effect of effects) this.#effects.push({ table: qualified((table ?? before).source), effect });
     return table;

@@ -2,15 +2,18 @@
 // in the state before the next one acts on it, and a run after a crash carries on from there.
 
 import { isIntact } from "../../clickhouse/ddl/fence.ts";
+import { highestVersion } from "../../clickhouse/rows/last-write.ts";
 import type { TableReport } from "../extensions.ts";
 import { reportGap } from "../resources.ts";
 import { keepingLastError, untilNoNewDemand } from "../schedule/invocation.ts";
 import type { Invocation } from "../services.ts";
 import type { Control, PollerCheckpoint, SyncCheckpoint } from "../stream/checkpoints.ts";
-import { hasRequest } from "../stream/checkpoints.ts";
+import { allIdleSinceMs, hasRequest } from "../stream/checkpoints.ts";
+import { END } from "../stream/position.ts";
 import { conditionOf, syncedToMs } from "../table/blockers.ts";
 import type { TableEvent } from "../table/lifecycle/step.ts";
 import { backfillsIn, withActivity } from "../table/table-state.ts";
+import type { TargetTable } from "../table/target-table.ts";
 import type { Batch } from "./batches.ts";
 import { queuedBatches } from "./batches.ts";
 import { createTables } from "./create-tables.ts";
@@ -74,6 +77,11 @@ const STAGES: Stage[] = [
   writeBatch,
 ];
 
+/** The rows of a refresh would lose to those. The poller's position is read last, as the stream may be moving. */
+async function isAheadOfStream({ services }: SyncRun, target: TargetTable): Promise<boolean> {
+  return (await highestVersion(services.target, target)) > ((await services.state.poller.head())?.position ?? END);
+}
+
 /** A request also rebuilds a table that someone has dropped or altered in ClickHouse. */
 async function takeRequests(run: SyncRun, { refresh }: Control): Promise<void> {
   if (!refresh || refresh.id === run.checkpoint.request) return;
@@ -81,7 +89,8 @@ async function takeRequests(run: SyncRun, { refresh }: Control): Promise<void> {
   const asked = run.tables.filter(({ oid }) => refresh.tables[oid]);
   await adoptRestored(run, asked);
   for (const { oid, target } of asked) {
-    const intact = !target?.uuid || (await isIntact(run.services.target, target));
+    const intact =
+      !target?.uuid || ((await isIntact(run.services.target, target)) && !(await isAheadOfStream(run, target)));
     run.apply(oid, { kind: "refresh-requested", id: refresh.tables[oid] as string, intact });
   }
   run.checkpoint.request = refresh.id;
@@ -106,6 +115,8 @@ async function* roundsOf(run: SyncRun, polled: PollerCheckpoint, due: boolean, r
   const { checkpoint } = run;
   // On a quiet source, a batch has no segment, and only moves the time on.
   if (checkpoint.cursor === polled.position) checkpoint.timeMs = Math.max(checkpoint.timeMs, polled.timeMs);
+  if (polled.sessions && run.followed.revision >= polled.revision)
+    checkpoint.allIdleSinceMs = allIdleSinceMs(polled.sessions);
   if (retry)
     await checkLastWrites(
       run,
@@ -122,7 +133,7 @@ async function reportTables(run: SyncRun): Promise<TableReport[]> {
   return run.tables.map((table) => ({
     table,
     condition: conditionOf(table, services, progress),
-    syncedToMs: syncedToMs(table, services, run.checkpoint.timeMs),
+    syncedToMs: syncedToMs(table, services, run.checkpoint),
   }));
 }
 

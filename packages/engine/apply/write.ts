@@ -30,8 +30,10 @@ async function writeChanges(run: SyncRun, work: TableWork, sections: Section[], 
   const followUps = extensions.features.flatMap((feature) => feature.followUpFor?.(work) ?? []);
   const written = await modeOf(extensions, table).write(work, { sections, after, listsKeys: followUps.length > 0 });
   for (const followUp of followUps) await followUp(written, justAfter(after));
-  if (written.lastKey)
-    await state.lastWrites.write([[table.oid, { fence: target.fence, key: written.lastKey, after }]]);
+  const { lastKey: key } = written;
+  await (key
+    ? state.lastWrites.write([[table.oid, { fence: target.fence, key, after }]])
+    : state.lastWrites.delete([table.oid]));
   run.apply(table.oid, { kind: "changes-written", unfit: written.unfit, truncatedAt: written.truncatedAt });
 }
 

@@ -23,15 +23,15 @@ import { PollerProgress } from "./progress.ts";
 import { slotCall, tryToCreate } from "./publications.ts";
 
 type ExtraOids = Partial<Record<PublicationKind, number>>;
-type Found = ServerState & { version: number; extraOids: ExtraOids };
+type Found = ServerState & { version: number; startedAt: string; extraOids: ExtraOids };
 
 const SERVER = `SELECT current_setting('server_version_num')::int AS version,
   (SELECT coalesce(json_object_agg(pubname, oid::int8), '{}') FROM pg_publication WHERE pubname = ANY($1)) AS oids,
-  (${DATABASE_ID}) AS database,
+  (${DATABASE_ID}) AS database, extract(epoch FROM pg_postmaster_start_time())::text AS "startedAt",
   CASE WHEN NOT pg_is_in_recovery() THEN pg_current_wal_flush_lsn() END AS wal`;
 
 async function lookAtServer(session: Session, pipe: string): Promise<Found> {
-  type Row = Pick<Found, "version" | "database"> & { oids: Record<string, number>; wal: string | null };
+  type Row = Pick<Found, "version" | "database" | "startedAt"> & { oids: Record<string, number>; wal: string | null };
   const names = publicationNames(pipe);
   const { wal, oids, ...server } = await session.one<Row>(SERVER, [Object.values(names)]);
   if (!wal) throw new WalhouseError("POSTGRES_NOT_READY", "This server is a standby. Fix: Use the primary's address");
@@ -61,20 +61,25 @@ async function whyBroken(
   return same ? undefined : REWOUND;
 }
 
-/** Makes the publications that are missing, and a new slot. Returns the extra publications that are older than that slot. */
+/**
+ * Makes the publications that are missing, and a new slot. It returns the extra publications that are older than that
+ * slot, and whether this deployment had read the old slot further than its state knows.
+ */
 async function replaceSlot(
   invocation: Invocation,
   session: Session,
   lease: PollerLease,
   server: Found,
-): Promise<ExtraOids> {
+): Promise<{ extraOids: ExtraOids; wasAhead: boolean }> {
   const { source, settings, stores, extensions, tuning } = invocation.services;
   const { name } = settings;
   const [obstacle] = (await serverFindings(session, name)).filter((finding) => finding.level === "error");
   if (obstacle) throw new WalhouseError("POSTGRES_NOT_READY", `${obstacle.message}. Fix: ${obstacle.fix}`);
   // The check of its history may have moved it.
   const slot = await readSlot(session, name);
-  if (slot && !slot.lost) await requireOwnSlot(source, slotCall(invocation), namesOnSlot(stores, lease.head, slot));
+  const isOurs =
+    slot && !slot.lost && (await requireOwnSlot(source, slotCall(invocation), namesOnSlot(stores, lease.head, slot)));
+  const isAhead = lease.head && server.slot && server.slot.confirmedLsn > lsnOf(lease.head.position);
   // What was read above may be stale by now. Only the lease's holder may drop a slot on the strength of it.
   await lease.confirm();
   if (!server.publicationOid) await session.define(createPublicationSql(name, "main", server.version));
@@ -85,7 +90,7 @@ async function replaceSlot(
   if (slot) await dropSlot(session, name, slot);
   await createSlot(session, name, server.version, tuning.slotWaitMs);
   await claimSlot(session, name, stores.deployment);
-  return extraOids;
+  return { extraOids, wasAhead: Boolean(isOurs && isAhead) };
 }
 
 /**
@@ -122,16 +127,23 @@ export async function openStream(
   const [old, { deployment }] = [lease.head, services.stores];
   const server = await lookAtServer(session, services.settings.name);
   if (old && server.slot) refuseCopiedState(services, old);
-  const { database, timeline } = server;
+  const { database, timeline, startedAt } = server;
   const broken = old && (await whyBroken(invocation, old, server));
   // The stream can carry on without the catalog. The next snapshot proves no table's history, which refreshes them all.
   if (old && old.revision !== ORIGIN && !lease.overview) reportGap(services, "the saved catalog was lost");
   const identity = old?.identity ?? { database, rewoundIn: 0 };
-  if (old && !broken) return new PollerProgress(lease, { ...old, timeline, identity, deployment });
+  if (old && !broken) {
+    const restarted = old.startedAt !== undefined && old.startedAt !== startedAt;
+    // A doubt that batch-sync has yet to see must not give way to a later one, which would hide what lies between.
+    const isOpen =
+      restarted && old.doubt && old.doubt.at !== (await services.state.sync.read()).overview?.doubtSettledAt;
+    const doubt = restarted && !isOpen ? { at: old.position, certain: false } : old.doubt;
+    return new PollerProgress(lease, { ...old, timeline, identity, deployment, startedAt, doubt });
+  }
 
   const applied = await services.state.sync.head();
   const gap = broken?.cause ?? (server.slot || applied ? "the poller's state was lost" : undefined);
-  const extraOids = await replaceSlot(invocation, session, lease, server);
+  const { extraOids, wasAhead } = await replaceSlot(invocation, session, lease, server);
   const { slot, publicationOid } = await lookAtServer(session, services.settings.name);
   const epochs = [old?.position, applied?.cursor].map((position) => epochOf(position ?? ORIGIN) + 1);
   const epoch = Math.max(Math.floor(Date.now() / 1000), ...epochs);
@@ -144,6 +156,8 @@ export async function openStream(
     timeline,
     identity: broken?.rewound ? { database, rewoundIn: epoch } : identity,
     deployment,
+    startedAt,
+    doubt: wasAhead ? { at: origin, certain: true } : old?.doubt,
     position: origin,
     timeMs: Date.now(),
     sent: origin,

@@ -4,6 +4,7 @@ import { isDeepStrictEqual } from "node:util";
 import { WalhouseError } from "../../common/errors.ts";
 import { filteredNames, leftOutOf, type PublicationPast, withRenamed } from "../../postgres/catalog/membership.ts";
 import { type PublishedCatalog, readCatalog } from "../../postgres/catalog/read-catalog.ts";
+import { busySessions } from "../../postgres/catalog/transactions.ts";
 import type { Session } from "../../postgres/connection/session.ts";
 import { LockBudget } from "../../postgres/connection/source.ts";
 import { EXTRA_PUBLICATIONS } from "../../postgres/replication/publication.ts";
@@ -18,6 +19,7 @@ import { affectedTables, observe } from "../catalog/observe.ts";
 import { CatalogSettings, type Moment } from "../catalog/observe-table.ts";
 import { reportGap } from "../resources.ts";
 import type { Services } from "../services.ts";
+import { trackSessions } from "../stream/checkpoints.ts";
 import { identityText, isOtherSource } from "../stream/continuity.ts";
 import { epochOf, type Position, positionAt } from "../stream/position.ts";
 import type { TransactionSnapshot } from "../stream/transactions.ts";
@@ -63,7 +65,7 @@ async function readPublished({
 }
 
 async function takeSnapshot(tracking: Tracking): Promise<Observation> {
-  const [{ settings }, { checkpoint }] = [tracking.services, tracking.progress];
+  const [{ settings, extensions }, { lease, checkpoint }] = [tracking.services, tracking.progress];
   const [read, past] = await readPublished(tracking);
   const filtered = filteredNames(past.filtered, read);
   const names = new CatalogSettings(settings);
@@ -80,8 +82,20 @@ async function takeSnapshot(tracking: Tracking): Promise<Observation> {
         fix: "Create it, or correct `tables`.",
       })),
   ];
-  const overview = { identity: identityText(checkpoint.identity), leftOut, filtered, damaged: false };
-  return { tables: read.tables, untracked: read.untracked, overview, snapshot: read.snapshot };
+  const overview = {
+    identity: identityText(checkpoint.identity),
+    leftOut,
+    filtered,
+    damaged: false,
+    ...(checkpoint.doubt && { doubt: checkpoint.doubt }),
+  };
+  const known = isForeign(tracking.progress) ? new Map() : lease.summaries;
+  return {
+    tables: extensions.columns.compare(read.tables, known, names.overrides),
+    untracked: read.untracked,
+    overview,
+    snapshot: read.snapshot,
+  };
 }
 
 /** A marker is flushed, so no crash of Postgres can make a later revision lower than this one. */
@@ -152,6 +166,8 @@ export async function trackCatalog(
 ): Promise<TransactionSnapshot> {
   const { summaries, overview } = progress.lease;
   const tracking = { services, session, progress, locks: new LockBudget(services.source) };
+  // This comes first: what a session had reported by now is in the counters that the snapshot reads.
+  const sessions = trackSessions(progress.checkpoint.sessions, await busySessions(session));
   const seen = await takeSnapshot(tracking);
   const affected = isForeign(progress)
     ? new Set([...summaries.keys(), ...seen.tables.map(({ oid }) => oid)])
@@ -160,7 +176,7 @@ export async function trackCatalog(
     for (const oid of (await progress.lease.load(summaries.keys())).lost) affected.add(oid);
   if (affected.size > 0 || !isDeepStrictEqual(overview, { ...seen.overview, revision: overview?.revision }))
     await saveRevision(tracking, seen, affected);
-  progress.note({ xmin: seen.snapshot.xmin });
+  progress.note({ xmin: seen.snapshot.xmin, sessions });
   return seen.snapshot;
 }
 

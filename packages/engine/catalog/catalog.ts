@@ -6,6 +6,7 @@ import * as z from "zod/mini";
 import { flag, numbers, storedProblem, strings } from "../../common/stored.ts";
 import { tableRules } from "../../settings/overrides.ts";
 import { qualified, type TableName } from "../../settings/table-names.ts";
+import { stateDoubt } from "../stream/checkpoints.ts";
 import { storedPosition } from "../stream/position.ts";
 import { bounded } from "./bounds.ts";
 import { storedReason } from "./reasons.ts";
@@ -55,6 +56,10 @@ export interface PartitionSnapshot extends z.infer<typeof partitionFile> {
 
 const tableName = z.object({ schema: z.string(), name: z.string() });
 
+/** A rule for a column of another table: that table's names, and the column's, as the settings may have them. */
+const borrowedRule = z.object({ tables: z.array(tableName), names: strings });
+export type BorrowedRule = z.infer<typeof borrowedRule>;
+
 const tableFacts = z.extend(tableName, {
   oid: z.number(),
   partitioned: z.boolean(),
@@ -91,6 +96,8 @@ export interface TableSnapshot extends z.infer<typeof tableFacts> {
   partitions: PartitionSnapshot[];
   /** Names in `overrides` that match no table, and seem meant for this one. */
   misnamedAs: TableName[];
+  /** By the name of one of its columns, the rule that keeps a column of that name out of a table like this one. */
+  borrowed?: [column: string, rule: BorrowedRule][];
 }
 
 /** For a table in Postgres, or the layout of one in ClickHouse. */
@@ -135,6 +142,8 @@ const columnDecision = z.object({
   excluded: flag,
   /** The name under which it was kept out for not being listed. */
   unlistedAs: z.optional(z.string()),
+  /** Set if it is kept out by the rule for a table like this one. */
+  borrowed: z.optional(borrowedRule),
 });
 export type ColumnDecision = z.infer<typeof columnDecision>;
 
@@ -204,6 +213,8 @@ export const catalogOverview = z.object({
   leftOut: z.array(leftOut),
   /** The tables and partitions that the publication has filtered. walhouse never publishes one of these names itself. */
   filtered: strings,
+  /** It travels with the catalog, since batch-sync must settle it before it applies any later change. */
+  doubt: z.optional(stateDoubt),
   /** Set when a table's entry was found to be lost. The next pass then checks them all. */
   damaged: z.boolean(),
 });
@@ -215,12 +226,21 @@ export const sourceTableSummary = z.object({
   revision: storedPosition,
   targetName: z.string(),
   absent: z.boolean(),
+  /** For a table with excluded columns: its earlier names, and by attnum theirs. Tables like it go by them. */
+  excluded: z.optional(z.object({ formerNames: z.array(tableName), knownAs: z.record(z.number(), strings) })),
 });
 export type SourceTableSummary = z.infer<typeof sourceTableSummary>;
 
-export const summarizeSourceTable = ({ digest, revision, targetName, absent }: SourceTable): SourceTableSummary => ({
-  digest,
-  revision,
-  targetName,
-  absent: absent !== undefined,
-});
+export function summarizeSourceTable(table: SourceTable): SourceTableSummary {
+  const { digest, revision, targetName, absent, formerNames, columns } = table;
+  const knownAs = columns.flatMap((column) =>
+    column.excluded ? [[column.attnum, [...column.knownAs, ...(column.unlistedAs ? [column.unlistedAs] : [])]]] : [],
+  );
+  return {
+    digest,
+    revision,
+    targetName,
+    absent: absent !== undefined,
+    ...(knownAs.length > 0 && { excluded: { formerNames, knownAs: Object.fromEntries(knownAs) } }),
+  };
+}

@@ -81,3 +81,21 @@ export function disown(entries: SourceTable[]): SourceTable[] {
     absent: "it was in another database",
   }));
 }
+
+/** A short name counts only as a word of its own, or `t` would be in nearly every other. */
+const SHORT_NAME = 4;
+
+function hasNameWithin(table: string, original: string): boolean {
+  const [name, part] = [table.toLowerCase(), original.toLowerCase()];
+  return part.length >= SHORT_NAME ? name.includes(part) : name.split(/[^\p{L}]+/u).includes(part) || name === part;
+}
+
+/**
+ * Whether a table may well hold another's rows, as `users_new`, a backup, or a table that inherits from it does: it has
+ * the other's name within its own, or all of its columns.
+ */
+export function isTwin(table: TableSnapshot, original: TableSnapshot): boolean {
+  if (table.oid === original.oid) return false;
+  const has = (wanted: string): boolean => table.columns.some(({ name }) => name === wanted);
+  return hasNameWithin(table.name, original.name) || original.columns.every(({ name }) => has(name));
+}

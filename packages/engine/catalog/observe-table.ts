@@ -7,7 +7,15 @@ import type { Settings } from "../../settings/schema.ts";
 import type { TableName } from "../../settings/table-names.ts";
 import { defaultTarget, qualified } from "../../settings/table-names.ts";
 import type { Position } from "../stream/position.ts";
-import type { ColumnDecision, ColumnSet, ColumnSnapshot, SourceColumn, SourceTable, TableSnapshot } from "./catalog.ts";
+import type {
+  ColumnDecision,
+  ColumnSet,
+  ColumnSnapshot,
+  SourceColumn,
+  SourceTable,
+  SourceTableSummary,
+  TableSnapshot,
+} from "./catalog.ts";
 import { keptPartitions, missingValueOf, whyInvalidated } from "./evidence.ts";
 import type { ColumnPast, Lineage } from "./lineage.ts";
 import { because } from "./reasons.ts";
@@ -23,6 +31,12 @@ export interface CatalogMode {
  * column, and all else reads only the columns of the layout, which lacks it.
  */
 export interface ColumnPolicy {
+  /** Gives each table what is `borrowed` from the others. It needs all of them, and what is known of each by its OID. */
+  compare(
+    tables: TableSnapshot[],
+    known: ReadonlyMap<number, SourceTableSummary>,
+    overrides: Overrides,
+  ): TableSnapshot[];
   /** `columns` has a decision for each of the table's. With a `doubt`, the table waits for clearer settings. */
   decide(
     table: TableSnapshot,
@@ -139,7 +153,7 @@ export function observeTable(
   const tracked = before && !before.absent ? before : undefined;
   const oldPartitions = new Map(before?.partitions.map((each) => [each.oid, each]));
   const mode = extensions.modes.find(({ name }) => name === now.mode);
-  const { misnamedAs: _, ...facts } = now;
+  const { misnamedAs: _, borrowed: _borrowed, ...facts } = now;
   return {
     ...facts,
     columns,

@@ -1,8 +1,10 @@
 // Folds a new snapshot of the catalog into the entries of the tables that it concerns.
 
+import { Overrides } from "../../settings/overrides.ts";
 import type { Settings } from "../../settings/schema.ts";
 import { qualified } from "../../settings/table-names.ts";
 import type { CatalogSnapshot, SourceTable, SourceTableSummary, TableSnapshot } from "./catalog.ts";
+import { summarizeSourceTable } from "./catalog.ts";
 import { guardsAny, hasPast, keepersOf, lineageAmong } from "./lineage.ts";
 import type { CatalogContext } from "./observe-table.ts";
 import { baseOf, CatalogSettings, type Moment, observeTable } from "./observe-table.ts";
@@ -101,3 +103,15 @@ export const invalidate = (
   base: baseOf(table, position),
   invalidated: { at: revision, xid, reason },
 });
+
+/** For a snapshot of all the tables, and all their entries. */
+export function observeAll(
+  previous: SourceTable[],
+  snapshot: CatalogSnapshot,
+  context: CatalogContext,
+  moment: Moment,
+): SourceTable[] {
+  const known = new Map(previous.map((entry) => [entry.oid, summarizeSourceTable(entry)]));
+  const tables = context.extensions.columns.compare(snapshot.tables, known, new Overrides(context.settings.overrides));
+  return observe(previous, { ...snapshot, tables }, context, moment);
+}

@@ -17,6 +17,7 @@ const WORDS = {
   undecodable: (cause: string) => `a transaction that changed it could not be decoded (${cause})`,
   "unstreamed-change": () => "it has changed in a way that is not streamed",
   "history-unknown": () => "the table's history is unknown",
+  "state-outdated": () => "the pipe's state is older than what ClickHouse holds, as after a restore of the state",
   "source-replaced": () => "the database was restored or replaced",
   unpublished: () => "the table was out of the publication for a time",
   "schema-moved": () => "the table was moved to another schema, which may not be published",
@@ -44,6 +45,8 @@ const WORDS = {
   "value-unfit": (column: string) => `a value does not fit column ${column}, which ClickHouse cannot widen in place`,
   "prefix-changed": () => "metadataPrefix changed",
   "dotted-name": () => "ClickHouse cannot make this change beside a column with a dot in its name",
+
+  "alter-refused": (message: string) => `ClickHouse cannot alter it: ${message}`,
 
   // Something went wrong in ClickHouse.
   "rows-lost": () => "ClickHouse lacks a row that was written to it, as after a restore",

@@ -44,6 +44,28 @@ const sourceIdentity = z.object({
 });
 export type SourceIdentity = z.infer<typeof sourceIdentity>;
 
+/**
+ * A sign that the state may be older than what ClickHouse holds, and the position at which it was seen. It is `certain`
+ * if this deployment has read the slot further than its state knows. Else Postgres has restarted, as it does when it and
+ * the state go back to one snapshot of a machine.
+ */
+export const stateDoubt = z.object({ at: storedPosition, certain: z.boolean() });
+export type StateDoubt = z.infer<typeof stateDoubt>;
+
+/** The source's clock at the last look at its sessions, and by process id, when each busy one was last seen idle. */
+const sessions = z.object({ seenAtMs: z.number(), idleAtMs: z.record(z.number(), z.number()) });
+export type Sessions = z.infer<typeof sessions>;
+
+/** A session that is busy when it is first seen was idle, or not there, at the look before. */
+export const trackSessions = (before: Sessions | undefined, now: { timeMs: number; busy: number[] }): Sessions => ({
+  seenAtMs: now.timeMs,
+  idleAtMs: Object.fromEntries(now.busy.map((pid) => [pid, before?.idleAtMs[pid] ?? before?.seenAtMs ?? now.timeMs])),
+});
+
+/** Every session has been idle since then. Only while it is idle does a session tell Postgres's counters of its changes. */
+export const allIdleSinceMs = ({ seenAtMs, idleAtMs }: Sessions): number =>
+  Math.min(seenAtMs, ...Object.values(idleAtMs));
+
 export const pollerCheckpoint = z.object({
   /** Where this epoch began, and why the one before it ended. */
   origin: storedPosition,
@@ -56,6 +78,10 @@ export const pollerCheckpoint = z.object({
   extraPublications: z.record(z.string(), z.object({ oid: z.number(), awaitsXid: z.optional(z.number()) })),
   timeline: z.optional(timeline),
   identity: z.optional(sourceIdentity),
+  /** When Postgres was last started. */
+  startedAt: z.optional(z.string()),
+  doubt: z.optional(stateDoubt),
+  sessions: z.optional(sessions),
   /** What this deployment last called itself in the WAL. */
   deployment: z.optional(z.string()),
   /** Every change up to here is on the queue. */
@@ -102,6 +128,8 @@ export const syncCheckpoint = z.extend(workload, {
   cursor: storedPosition,
   /** The source's clock at `cursor`. */
   timeMs: z.number(),
+  /** As `allIdleSinceMs` gives it, for the catalog that the tables follow. */
+  allIdleSinceMs: z.optional(z.number()),
   /** The id of the last refresh request that was taken up. */
   request: z.optional(z.string()),
   /** Until then, a RENAME or EXCHANGE from a run that was cut short may still land, so every run checks the names. */
@@ -117,6 +145,8 @@ export const hasRequest = (wanted: Control | undefined, checkpoint: SyncCheckpoi
 export const followedCatalog = z.object({
   revision: storedPosition,
   identity: z.optional(z.string()),
+  /** The position of the last doubt about the state that was settled. */
+  doubtSettledAt: z.optional(storedPosition),
   /** The ClickHouse names of the tables that are selected but left out. */
   reserved: strings,
 });
@@ -125,3 +155,6 @@ export type FollowedCatalog = z.infer<typeof followedCatalog>;
 /** What a function's last run failed with. */
 export const lastError = z.extend(storedProblem, { atMs: z.number() });
 export type LastError = z.infer<typeof lastError>;
+
+/** The two times by the source's clock that a table's freshness goes by. */
+export type StreamTime = Pick<SyncCheckpoint, "timeMs" | "allIdleSinceMs">;

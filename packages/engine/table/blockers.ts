@@ -1,7 +1,7 @@
 // The one answer to why a table waits. Its state, its freshness, the gauges, and whether batch-sync has work to do all
 // follow from the list of its blockers.
 
-import type { Workload } from "../stream/checkpoints.ts";
+import type { StreamTime, Workload } from "../stream/checkpoints.ts";
 import { describeTransaction } from "../stream/transactions.ts";
 import type { ProgressById, RetryState } from "./backfill.ts";
 import type { Blocker, StateName, StepContext, TableContext } from "./hooks.ts";
@@ -143,10 +143,15 @@ export function workloadOf(tables: TableState[], context: TableContext): Workloa
 
 export const isCurrent = (table: TableState, context: TableContext): boolean => blockersOf(table, context).length === 0;
 
-/** For a table that is current. `streamTimeMs` is the source's time at batch-sync's cursor. */
-function completeToMs(table: TableState, { extensions }: TableContext, streamTimeMs: number): number {
+/** For a table that is current. */
+function completeToMs(
+  table: TableState,
+  { extensions }: TableContext,
+  { timeMs, allIdleSinceMs = timeMs }: StreamTime,
+): number {
   const mode = modeOf(extensions, table);
-  return Math.min(streamTimeMs, Math.max(streamTimeMs - mode.lateMs, mode.loadedAtMs?.(table) ?? 0));
+  if (mode.lateMs === 0) return timeMs;
+  return Math.min(timeMs, Math.max(Math.min(timeMs, allIdleSinceMs) - mode.lateMs, mode.loadedAtMs?.(table) ?? 0));
 }
 
 /** The freshness after a step. */
@@ -154,7 +159,7 @@ export function nextFreshness(table: TableState, context: StepContext): Freshnes
   const { freshness, missingRows } = table;
   if (isCurrent(table, context)) return { kind: "current" };
   if (freshness.kind === "current")
-    return { kind: "behind", sinceMs: completeToMs(table, context, context.streamTimeMs) };
+    return { kind: "behind", sinceMs: completeToMs(table, context, context.streamTime) };
   // A table that is stale again by the end of each backfill still gets fresher with each.
   const loadedMs = missingRows ? undefined : modeOf(context.extensions, table).loadedAtMs?.(table);
   const isFresher = loadedMs !== undefined && (freshness.kind === "empty" || loadedMs > freshness.sinceMs);
@@ -162,7 +167,7 @@ export function nextFreshness(table: TableState, context: StepContext): Freshnes
 }
 
 /** Null if it has never been complete, or if that is not known. */
-export function syncedToMs(table: TableState, context: TableContext, streamTimeMs: number): number | null {
-  if (isCurrent(table, context)) return completeToMs(table, context, streamTimeMs);
+export function syncedToMs(table: TableState, context: TableContext, streamTime: StreamTime): number | null {
+  if (isCurrent(table, context)) return completeToMs(table, context, streamTime);
   return table.freshness.kind === "behind" ? table.freshness.sinceMs : null;
 }

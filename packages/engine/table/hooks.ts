@@ -12,6 +12,7 @@ import type { RowRange } from "../catalog/bounds.ts";
 import type { Partition, SourceTable } from "../catalog/catalog.ts";
 import type { CatalogMode, ColumnPolicy } from "../catalog/observe-table.ts";
 import type { Reason } from "../catalog/reasons.ts";
+import type { StreamTime } from "../stream/checkpoints.ts";
 import type { Position } from "../stream/position.ts";
 import type { Alteration } from "./alter-plan.ts";
 import type { Backfill, BackfillIn, BackfillProgress, RetryState } from "./backfill.ts";
@@ -75,7 +76,7 @@ export interface TableHooks {
   backfillStarted?(draft: Draft, backfill: Backfill): void;
   /** `others` are the other tables that are loaded, which include all that have a backfill. */
   backfillEnded?(draft: Draft, backfill: BackfillIn<"running">, progress: BackfillProgress, others: TableState[]): void;
-  /** It will replace a table that this pipe made, and that the state knows nothing of. */
+  /** It will replace a table that this pipe made, and of whose past the state knows nothing, or not all. */
   orphanFound?(draft: Draft): void;
   /** Readers of its name now see a table that is full. */
   swappedIn?(draft: Draft): void;
@@ -94,7 +95,7 @@ export interface TableMode extends TableHooks, CatalogMode {
   replacesRows: boolean;
   /** Whether the stream brings any of its changes. */
   isStreamed: boolean;
-  /** How long a change may go unnoticed after the stream has passed it. */
+  /** If it learns of changes from Postgres's counters: how long after a session was idle they may take to show there. */
   lateMs: number;
   /** The source's time at which the rows that readers see were all read at once, if they were. */
   loadedAtMs?(table: TableState): number | undefined;
@@ -118,7 +119,7 @@ export interface StepContext extends TableContext {
   nowMs: number;
   /** Batch-sync's cursor, and the source's time there. */
   cursor: Position;
-  streamTimeMs: number;
+  streamTime: StreamTime;
   newId: () => string;
   dialect: Dialect;
 }

@@ -114,6 +114,13 @@ export const withAlter = (
 ): TargetTable =>
   withOperation({ ...target, fence: to }, { kind: "alter", from: target.fence, to, commands, report: done });
 
+/** Gives up the pending ALTERs. Should some have run, the table takes no more inserts, as its fence is then another. */
+export const withoutAlters = (target: TargetTable): TargetTable => ({
+  ...target,
+  fence: pendingOf(target, "alter")[0]?.from ?? target.fence,
+  pending: target.pending.filter(({ kind }) => kind !== "alter"),
+});
+
 /** The fence moves first, so that an insert that was held up cannot undo the operation, say by bringing a row back. */
 export function withFencedOperation(target: TargetTable, added: Operation, fence: string): TargetTable {
   return withOperation(withAlter(target, fence), added);

@@ -3,21 +3,30 @@
 import { hash } from "node:crypto";
 import * as z from "zod/mini";
 import type { ColumnDefinition, TableDefinition } from "../../clickhouse/ddl/definition.ts";
+import { readDefinition } from "../../clickhouse/ddl/definition.ts";
 import { settingsWithoutHold } from "../../clickhouse/ddl/merge-hold.ts";
 import { namesIn, renameColumns } from "../../clickhouse/ddl/sql-text.ts";
 import type { Clause } from "../../clickhouse/ddl/statements.ts";
-import { FSYNC_SETTINGS } from "../../clickhouse/ddl/statements.ts";
+import { alterSql, FSYNC_SETTINGS } from "../../clickhouse/ddl/statements.ts";
 import { quoteName } from "../../clickhouse/quote.ts";
 import type { Target } from "../../clickhouse/target.ts";
 import { whyCreateRefused } from "../../clickhouse/trial.ts";
-import { WalhouseError } from "../../common/errors.ts";
+import { hasCode, WalhouseError } from "../../common/errors.ts";
+import { validate } from "../../common/stored.ts";
 import { because } from "../../engine/catalog/reasons.ts";
 import type { Feature } from "../../engine/extensions.ts";
+import type { Resources } from "../../engine/resources.ts";
+import { justAfter, storedPosition } from "../../engine/stream/position.ts";
 import { extensionState } from "../../engine/table/hooks.ts";
+import type { Layout } from "../../engine/table/layout.ts";
 import { metadataColumns, renamesBetween, storedColumns } from "../../engine/table/layout.ts";
 import { wantBackfill } from "../../engine/table/lifecycle/backfills.ts";
+import type { NameChange } from "../../engine/table/placement.ts";
+import { bothNames } from "../../engine/table/placement.ts";
+import type { TableState } from "../../engine/table/table-state.ts";
 import type { Predecessor, TargetTable } from "../../engine/table/target-table.ts";
-import { deleteExposedRows, expirySql } from "./expiry.ts";
+import { pendingOf, withOperation } from "../../engine/table/target-table.ts";
+import { deleteExposedByKey, deleteExposedCopies, expirySql } from "./expiry.ts";
 
 const OUR_ELEMENT = /^(CONSTRAINT|INDEX) walhouse_/;
 const OUR_MARK = /^(COMMENT )?'walhouse format \d+, pipe [^']+'$/;
@@ -105,7 +114,81 @@ export const additionsState = extensionState("additions", z.object({ digest: z.s
 
 const digestOf = (all: Clause[]): string => (all.length > 0 ? hash("sha1", JSON.stringify(all), "base64") : "");
 
+/** Those of `theirs` for which `own` has nothing of the same name. */
+export function lackingFrom(own: Clause[], theirs: Clause[], layout: Layout): Clause[] {
+  const [taken, columns] = [
+    new Set(own.map(describeAddition)),
+    new Set([...layout.columns.map(({ name }) => name), ...metadataColumns(layout)]),
+  ];
+  const fits = (each: Clause): boolean => !("column" in each) || columns.has(each.column) === (each.kind === "option");
+  return theirs.filter((each) => !taken.has(describeAddition(each)) && fits(each));
+}
+
+function addingCommand(addition: Clause): string {
+  switch (addition.kind) {
+    case "option":
+      return `MODIFY COLUMN ${quoteName(addition.column)} ${addition.sql.replace(/^SETTINGS \((.*)\)$/s, "MODIFY SETTING $1")}`;
+    case "column":
+      return `ADD COLUMN ${quoteName(addition.column)} ${addition.sql}`;
+    case "element":
+      return `ADD ${addition.sql}`;
+    case "sample":
+      return `MODIFY SAMPLE BY ${addition.sql}`;
+    case "setting":
+    case "ttl":
+    case "comment":
+      return `MODIFY ${addition.kind.toUpperCase()} ${addition.sql}`;
+  }
+}
+
+/** A table that is swapped in for another gets that one's additions beside its own. Two that trade names keep theirs. */
+async function addHoldersAdditions(
+  { target }: Resources,
+  { from, to }: NameChange,
+  table: TableState,
+  holder: { uuid: string; table?: TableState },
+): Promise<void> {
+  const { layout, predecessor } = table.target as TargetTable;
+  const trades = holder.table && !holder.table.stopped && bothNames(holder.table.targetName).includes(from);
+  if (predecessor?.uuid === holder.uuid || trades) return;
+  const [own, theirs] = [await readDefinition(target, from), await readDefinition(target, to)];
+  if (!own || !theirs) return;
+  const theirLayout = holder.table?.target?.layout;
+  const theirAdditions = additionsOf(theirs, {
+    ...holder,
+    layout: theirLayout ?? layout,
+    sameSource: theirLayout ? "known" : "presumed",
+  });
+  for (const addition of lackingFrom(additionsOf(own, { ...own, layout, sameSource: "known" }), theirAdditions, layout))
+    await target.command(alterSql(from, [addingCommand(addition)])).catch((error: unknown) => {
+      if (!hasCode(error, "CLICKHOUSE_REJECTED", "TARGET_CHANGED")) throw error;
+      throw new WalhouseError(
+        "ADDITION_BLOCKS",
+        `ClickHouse table ${to} is to be replaced, and ${describeAddition(addition)} cannot be carried over. ${error.message}`,
+      );
+    });
+}
+
+const CHECK_COPIES = "delete-exposed-copies";
+
 export const additions: Feature = {
+  beforeExchange: addHoldersAdditions,
+
+  backfillEnded(draft, { stage }) {
+    if (!draft.mode.replacesRows) return;
+    const owed = pendingOf(draft.table.target, "task").find(({ name }) => name === CHECK_COPIES);
+    const [input] = [stage.version, ...(owed ? [validate(storedPosition, owed.input)] : [])].sort();
+    draft.changeTarget((target) => withOperation(target, { kind: "task", name: CHECK_COPIES, input }));
+  },
+  tasks: {
+    async [CHECK_COPIES]({ resources, target, listed }, { input }) {
+      const expiry = expirySql(listed?.ttl ?? "");
+      if (expiry)
+        await deleteExposedCopies(resources.target, target, expiry, justAfter(validate(storedPosition, input)));
+      return true;
+    },
+  },
+
   clausesFor(work, found) {
     const [{ resources, target }, added] = [work, found ? additionsOf(found.definition, found.predecessor) : []];
     work.decide((draft) => additionsState.set(draft, { digest: digestOf(added) }));
@@ -127,6 +210,6 @@ export const additions: Feature = {
   followUpFor({ resources, target, listed }) {
     const expiry = expirySql(listed?.ttl ?? "");
     if (!expiry) return undefined;
-    return ({ changedKeys: keys = [] }, since) => deleteExposedRows(resources.target, target, { expiry, keys, since });
+    return ({ changedKeys: keys = [] }, since) => deleteExposedByKey(resources.target, target, { expiry, keys, since });
   },
 };

@@ -55,26 +55,46 @@ function exposedRowsSql(
 }
 
 /**
- * Deletes the older versions that would outlive what was just written to `keys`, given as ClickHouse literals.
+ * Deletes the older versions that would outlive what was written from `since` on, among the rows that meet `hasKey`.
  * As a rule there are none, since a tombstone holds the time of its delete.
  */
-export async function deleteExposedRows(
+async function deleteExposed(
+  target: Target,
+  table: TargetTable,
+  expiry: string,
+  hasKey: string,
+  since: Position,
+): Promise<void> {
+  const version = quoteName(metadataNames(table.layout.metadataPrefix).version);
+  const id = `hex(MD5(toString((${nameList(keyColumns(table.layout))}, ${version}))))`;
+  const rows = await target.query<{ id: string }>(exposedRowsSql(table, expiry, hasKey, id, since));
+  for (let first = 0; first < rows.length; first += KEYS_PER_QUERY) {
+    const ids = rows.slice(first, first + KEYS_PER_QUERY).map((row) => quoteText(row.id));
+    await deleteRows(target, table, `${hasKey} AND ${id} IN (${ids.join(", ")})`, "wait");
+  }
+}
+
+/** For a write to `keys`, given as ClickHouse literals. */
+export async function deleteExposedByKey(
   target: Target,
   table: TargetTable,
   { expiry, keys, since }: { expiry: string; keys: string[][]; since: Position },
 ): Promise<void> {
-  const key = nameList(keyColumns(table.layout));
-  const id = `hex(MD5(toString((${key}, ${quoteName(metadataNames(table.layout.metadataPrefix).version)}))))`;
   for (let first = 0; first < keys.length; first += KEYS_PER_QUERY) {
     const some = keys.slice(first, first + KEYS_PER_QUERY).map((literals) => `(${literals.join(", ")})`);
-    const hasKey = `(${key}) IN (${some.join(", ")}${some.length === 1 ? `, ${some[0]}` : ""})`;
-    const rows = await target.query<{ id: string }>(exposedRowsSql(table, expiry, hasKey, id, since));
-    if (rows.length === 0) continue;
-    await deleteRows(
-      target,
-      table,
-      `${hasKey} AND ${id} IN (${rows.map((row) => quoteText(row.id)).join(", ")})`,
-      "wait",
-    );
+    const hasKey = `(${nameList(keyColumns(table.layout))}) IN (${some.join(", ")}${some.length === 1 ? `, ${some[0]}` : ""})`;
+    await deleteExposed(target, table, expiry, hasKey, since);
   }
+}
+
+/** For a backfill, whose rows may have arrived after the changes that replace them. `since` is just above its version. */
+export function deleteExposedCopies(
+  target: Target,
+  table: TargetTable,
+  expiry: string,
+  since: Position,
+): Promise<void> {
+  const key = nameList(keyColumns(table.layout));
+  const written = `SELECT ${key} FROM ${quoteName(target.database)}.${quoteName(table.currentName)} WHERE NOT ${olderThan(table.layout, since)}`;
+  return deleteExposed(target, table, expiry, `(${key}) IN (${written})`, since);
 }

@@ -116,12 +116,17 @@ async function refill(work: TableWork, { predecessor, definition }: FoundPredece
     work,
     droppedState.of(work.table),
   ];
-  const old = { name: definition.name, layout: predecessor.layout };
+  // Unless its source is known, the old table is taken to have the new one's columns, and may lack some.
+  const isThere = (column: LayoutColumn): boolean => definition.columns.some(({ name }) => name === column.name);
+  const old = {
+    name: definition.name,
+    layout: { ...predecessor.layout, columns: predecessor.layout.columns.filter(isThere) },
+  };
   const matching = matchingColumns(old.layout, target.layout).map(({ column }) => column.attnum);
   const hasValues = droppedColumnsOf(work.table).some(({ attnum }) =>
     old.layout.columns.some((column) => column.attnum === attnum),
   );
-  if (!version || predecessor.sameSource !== "known" || !hasValues || matching.length === 0) return true;
+  if (!version || predecessor.sameSource === "no" || !hasValues || matching.length === 0) return true;
   const ranged = { name: target.currentName, layout: { ...target.layout, key: matching, sortKey: undefined } };
   const endMs = Date.now() + TABLE_SLICE_MS;
   for await (const { condition, upTo } of keyRanges((sql) => clickhouse.query(sql), ranged, ROWS_PER_INSERT, start)) {

@@ -43,6 +43,16 @@ function truncated(draft: Draft, version: Position): "keep" | undefined {
     retentionState.set(draft, { retained: [...departures(retained), all], discards: departures(discards) });
     return "keep";
   }
+  // Its sweep could not spare the rows of a partition that is not known by its bounds, so someone must ask for that.
+  if (
+    changeTargetOf(draft.table) &&
+    departures(retained).some(({ exact }) => !exact) &&
+    version > draft.table.minVersion &&
+    rowsAtRisk(draft.table)
+  ) {
+    wantBackfill(draft, because("other", "it was truncated"));
+    return "keep";
+  }
   if (changeTargetOf(draft.table))
     retentionState.set(draft, {
       retained: retained.filter((range) => (range.exact ? range.cause === "departure" : isLater(range))),
@@ -82,7 +92,7 @@ async function deleteDiscarded(work: TableWork, task: OperationOf<"task">): Prom
 function presumeRetained(draft: Draft): void {
   const [{ source, partitions, revision: before }, { settings }] = [draft.table, draft.context];
   const { retained, releasing } = retentionState.of(draft.table);
-  if (releasing || retained.length > 0 || !draft.mode.isStreamed) return;
+  if (releasing || !draft.mode.isStreamed) return;
   const keepsPartitions =
     source.partitioned && new Overrides(settings.overrides).rulesFor(source).droppedPartitions !== "delete";
   const all: LeftRange = {
@@ -97,7 +107,7 @@ function presumeRetained(draft: Draft): void {
   const mayDouble = ({ cause }: LeftRange): boolean =>
     !draft.mode.replacesRows && (cause === "truncate" || partitions.some(({ bounds }) => isDefault(bounds)));
   retentionState.set(draft, {
-    retained: presumed.map((range) => (mayDouble(range) ? { ...range, exact: false } : range)),
+    retained: [...retained, ...presumed.map((range) => (mayDouble(range) ? { ...range, exact: false } : range))],
   });
   if (rowsAtRisk(draft.table)) wantBackfill(draft, because("other", "walhouse has lost its state"));
 }

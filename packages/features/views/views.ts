@@ -98,11 +98,12 @@ async function beforeExchange(
   { target, owner }: Resources,
   { from, to }: NameChange,
   table: TableState,
-  holder: string,
+  holder: { uuid: string },
 ): Promise<void> {
   const existing = await listWithColumns(target, [from, to]);
   const { predecessor, layout } = table.target as TargetTable;
-  const renames = predecessor?.uuid === holder ? renamesBetween(predecessor.layout, layout) : new Map<string, string>();
+  const renames =
+    predecessor?.uuid === holder.uuid ? renamesBetween(predecessor.layout, layout) : new Map<string, string>();
   for (const view of existing.values()) {
     const name = storedName(view.name);
     if ((name !== from && name !== to) || !isOurView(view, owner)) continue;

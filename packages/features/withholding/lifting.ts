@@ -5,7 +5,7 @@ import type { SourceColumn, SourceTable } from "../../engine/catalog/catalog.ts"
 import { isNearMiss, Overrides, seemsMeantFor } from "../../settings/overrides.ts";
 import type { Settings } from "../../settings/schema.ts";
 import { isNegated, matcher, parseTableName, qualified } from "../../settings/table-names.ts";
-import { withholds } from "./policy.ts";
+import { stillHolds, withholds } from "./policy.ts";
 
 type Selection = Pick<Settings, "tables" | "overrides">;
 
@@ -42,7 +42,8 @@ function liftedNow(entries: SourceTable[], after: Selection): string[] {
   return entries.flatMap((table) => {
     if (table.absent || table.doubt) return [];
     const rules = overrides.rulesFor(table, table.formerNames);
-    const staysOut = ({ name, knownAs, unlistedAs = name }: SourceColumn): boolean =>
+    const staysOut = ({ name, knownAs, borrowed, unlistedAs = name }: SourceColumn): boolean =>
+      (borrowed !== undefined && !rules.include && stillHolds(borrowed, overrides)) ||
       [...knownAs, unlistedAs].some((each) => withholds(rules, each));
     return table.columns
       .filter((column) => column.excluded && !column.unpublished && !staysOut(column))

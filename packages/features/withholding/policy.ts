@@ -1,7 +1,14 @@
 // What `exclude` and `include` mean for each column. In doubt, a column stays out and its table waits.
 
-import type { ColumnDecision, ColumnSnapshot, TableSnapshot } from "../../engine/catalog/catalog.ts";
+import type {
+  BorrowedRule,
+  ColumnDecision,
+  ColumnSnapshot,
+  SourceTableSummary,
+  TableSnapshot,
+} from "../../engine/catalog/catalog.ts";
 import type { ColumnPast } from "../../engine/catalog/lineage.ts";
+import { isTwin } from "../../engine/catalog/lineage.ts";
 import type { ColumnPolicy } from "../../engine/catalog/observe-table.ts";
 import type { Feature } from "../../engine/extensions.ts";
 import type { Alteration } from "../../engine/table/alter-plan.ts";
@@ -10,7 +17,7 @@ import type { Draft } from "../../engine/table/hooks.ts";
 import { placeColumns, storedColumns } from "../../engine/table/layout.ts";
 import { queueAlters } from "../../engine/table/lifecycle/follow-source.ts";
 import type { Overrides, TableRules } from "../../settings/overrides.ts";
-import { isNearMiss } from "../../settings/overrides.ts";
+import { isNearMiss, withholdsColumns } from "../../settings/overrides.ts";
 import type { TableName } from "../../settings/table-names.ts";
 import { matchesName, qualified } from "../../settings/table-names.ts";
 
@@ -70,16 +77,62 @@ function rulesOf(
   };
 }
 
+export const stillHolds = ({ tables: [table, ...formerNames], names }: BorrowedRule, overrides: Overrides): boolean =>
+  table !== undefined && names.some((name) => withholds(overrides.rulesFor(table, formerNames), name));
+
+/** A migration often makes a twin of a table and fills it, before anyone thinks of the settings. */
+function borrowRules(
+  tables: TableSnapshot[],
+  known: ReadonlyMap<number, SourceTableSummary>,
+  overrides: Overrides,
+): TableSnapshot[] {
+  const originals = tables.flatMap((original) => {
+    const { formerNames = [], knownAs = {} } = known.get(original.oid)?.excluded ?? {};
+    const rules = overrides.rulesFor(original, formerNames);
+    if (!withholdsColumns(rules)) return [];
+    const names = [{ schema: original.schema, name: original.name }, ...formerNames];
+    const withheld = original.columns.flatMap(({ attnum, name }): [string, BorrowedRule][] => {
+      const listed = [...new Set([...(knownAs[attnum] ?? []), name])].filter((each) => withholds(rules, each));
+      return listed.length > 0 ? [[name, { tables: names, names: listed }]] : [];
+    });
+    return withheld.length > 0 ? [{ original, withheld }] : [];
+  });
+  return tables.map((table) => {
+    const own = overrides.rulesFor(table);
+    const lacksRule = (wanted: string): boolean =>
+      table.columns.some(({ name }) => name === wanted) && !withholds(own, wanted);
+    const borrowed = originals.flatMap(({ original, withheld }) => {
+      const unruled = withheld.filter(([name]) => lacksRule(name));
+      return unruled.length > 0 && isTwin(table, original) ? unruled : [];
+    });
+    return borrowed.length > 0 ? { ...table, borrowed } : table;
+  });
+}
+
 export const withholdingPolicy: ColumnPolicy = {
   keepsOut: withholds,
+  compare: borrowRules,
   decide(table, { overrides, formerNames, pastsOf }) {
     const { rules, doubt } = rulesOf(table, formerNames, overrides);
     const known = table.columns.flatMap((column) => [column.name, ...pastsOf(column).flatMap((past) => past.knownAs)]);
     const unmatched = namesOfNoColumn(rules.exclude, new Set(known));
-    const decisions = table.columns.map((column) => decideColumn(column, pastsOf(column), rules, unmatched));
+    const decisions = table.columns.map((column): ReturnType<typeof decideColumn> => {
+      const decision = decideColumn(column, pastsOf(column), rules, unmatched);
+      // A rule that was borrowed once still holds when the other table has gone, or the column has another name.
+      const offered = (table.borrowed ?? []).flatMap(([name, rule]) => (name === column.name ? rule : []));
+      const borrowed = [...pastsOf(column).flatMap((past) => past.borrowed ?? []), ...offered].find((rule) =>
+        stillHolds(rule, overrides),
+      );
+      return decision.excluded || rules.include || !borrowed ? decision : { ...decision, excluded: true, borrowed };
+    });
     return {
       rules,
-      columns: decisions.map(({ knownAs, excluded, unlistedAs }) => ({ knownAs, excluded, unlistedAs })),
+      columns: decisions.map(({ knownAs, excluded, unlistedAs, borrowed }) => ({
+        knownAs,
+        excluded,
+        unlistedAs,
+        borrowed,
+      })),
       doubt: doubt ?? decisions.find((decision) => decision.doubt)?.doubt,
     };
   },
@@ -89,8 +142,10 @@ export const withholdingPolicy: ColumnPolicy = {
 function removeExcluded(draft: Draft, { exclude }: TableRules): void {
   const layout = draft.table.target?.layout;
   if (!layout) return;
+  // A column that orders the table goes with the rebuild. With none to come, ClickHouse's refusal tells the user.
+  const waits = draft.table.stopped ? [] : placeColumns(layout);
   const excluded = layout.columns.filter(
-    (column) => !placeColumns(layout).includes(column) && withholds({ exclude }, sourceNameOf(column)),
+    (column) => !waits.includes(column) && withholds({ exclude }, sourceNameOf(column)),
   );
   const removals = storedColumns({ columns: excluded }).map(({ name }): Alteration => ({ kind: "remove", name }));
   if (removals.length === 0 || draft.context.dialect.whyUnalterable(layout, removals)) return;
@@ -105,10 +160,17 @@ export const withholding: Feature = {
   unfollowed: removeExcluded,
   sourceNotes({ rules, columns }) {
     const known = new Set(columns.flatMap((column) => [column.name, ...column.knownAs]));
-    return (["exclude", "include"] as const).flatMap((setting) =>
+    const unmatched = (["exclude", "include"] as const).flatMap((setting) =>
       namesOfNoColumn(rules[setting] ?? [], known).map(
         (name) => `\`${setting}\` names ${name}, and the table has no such column`,
       ),
     );
+    const borrowed = columns.flatMap(({ name, borrowed }) => {
+      const original = borrowed?.tables[0];
+      return original
+        ? `column ${name} is withheld, as it is from ${qualified(original)}, which this table resembles; \`include\` lets it in`
+        : [];
+    });
+    return [...unmatched, ...borrowed];
   },
 };

@@ -23,7 +23,7 @@ class ChangeWriter {
   truncatedAt: Position | undefined;
   lackedKey = false;
   onlyInserts = true;
-  /** The keys of the rows that were updated or deleted, as JSON. It is kept only if it is asked for. */
+  /** The keys of the rows that were written, as JSON. It is kept only if it is asked for. */
   readonly changedKeys: Set<string> | undefined;
   /** The last change that was written at once. */
   #last: Pick<PartialChange, "map" | "op" | "bytes" | "start" | "end"> | undefined;
@@ -65,13 +65,15 @@ class ChangeWriter {
       return;
     }
     if (change.hasOld && (op === DELETE || map.keyChanged(bytes))) {
+      // Users may purge tombstones, so the key of one is no witness.
+      this.#last = undefined;
       map.writeOldKey(block.writers, bytes);
       this.changedKeys?.add(JSON.stringify(map.keyText(change.old, bytes)));
       record.stepTo(STEP.tombstone);
       block.endRow(version, true);
       record.stepTo(STEP.row);
     }
-    if (op === DELETE) return this.#noteLast(map, record);
+    if (op === DELETE) return;
     const lacking = whole ? undefined : map.lacking();
     if (lacking?.length) {
       const key = map.keyText(change.new, bytes);
@@ -90,7 +92,7 @@ class ChangeWriter {
     const { writers } = block;
     for (let index = 0; index < writers.length; index++) map.writeColumn(writers[index] as ColumnWriter, index, bytes);
     block.endRow(version, false);
-    if (op !== INSERT) this.changedKeys?.add(JSON.stringify(map.keyText(change.new, bytes)));
+    this.changedKeys?.add(JSON.stringify(map.keyText(change.new, bytes)));
     this.#noteLast(map, record);
   }
 
@@ -104,8 +106,8 @@ class ChangeWriter {
     if (!this.#last || !columns.every(isComparable)) return undefined;
     const { map, op, bytes, start, end } = this.#last;
     map.change.read(op, bytes, start, end);
-    if (op !== DELETE) map.complete();
-    const texts = map.keyText(op === DELETE ? map.change.old : map.change.new, bytes);
+    map.complete();
+    const texts = map.keyText(map.change.new, bytes);
     const literals = columns.map((format, part) =>
       convertDefault({ format, text: texts[part] as string, rules: "all" }),
     );

@@ -2,6 +2,7 @@
 
 import type { Problem } from "../../common/errors.ts";
 import { type LeftOut, leaveOut, type Obstacle, type TableSnapshot } from "../../engine/catalog/catalog.ts";
+import { isTwin } from "../../engine/catalog/lineage.ts";
 import { qualified, type TableName } from "../../settings/table-names.ts";
 import { alterPublicationSql, PUBLICATION_KINDS, publicationNames } from "../replication/publication.ts";
 import { namesOf, type PublishedCatalog, type Unpublished } from "./read-catalog.ts";
@@ -15,10 +16,24 @@ export interface PublicationPast {
   refusals?: Map<string, Problem>;
 }
 
+/** Adds the names of the unpublished tables that may hold the rows of a filtered one. They would be published whole. */
+export function withTwins(filtered: string[], { tables, unpublished }: PublishedCatalog): string[] {
+  const originals = tables.filter((table) => table.filtered);
+  return [
+    ...filtered,
+    ...unpublished.filter((table) => originals.some((original) => isTwin(table, original))).flatMap(namesOf),
+  ];
+}
+
 /** A name counts as filtered, which a publication's EXCEPT also does, until someone publishes a table of that name whole. */
-export function filteredNames(before: string[], { tables, excepted }: PublishedCatalog): string[] {
+export function filteredNames(before: string[], catalog: PublishedCatalog): string[] {
+  const { tables, excepted } = catalog;
   const whole = new Set(tables.flatMap((table) => (table.filtered ? [] : namesOf(table))));
-  const names = new Set([...before, ...excepted, ...tables.flatMap((table) => (table.filtered ? namesOf(table) : []))]);
+  const names = new Set([
+    ...withTwins(before, catalog),
+    ...excepted,
+    ...tables.flatMap((table) => (table.filtered ? namesOf(table) : [])),
+  ]);
   return [...names.difference(whole)];
 }
 
@@ -37,7 +52,7 @@ export function withRenamed(
  * alone what has or had a row filter or a column list, which they could not put back.
  */
 export function publicationChanges(reading: PublishedCatalog, filtered: string[]): { table: TableName; sql: string }[] {
-  const onceFiltered = new Set(filtered);
+  const onceFiltered = new Set(withTwins(filtered, reading));
   return PUBLICATION_KINDS.flatMap((kind) => {
     const publication = reading.publications[kind];
     if (!publication?.owned) return [];
@@ -54,17 +69,15 @@ export function publicationChanges(reading: PublishedCatalog, filtered: string[]
   });
 }
 
-export function leftOutOf(
-  { leftOut, unpublished, publications }: PublishedCatalog,
-  pipe: string,
-  past: PublicationPast,
-): LeftOut[] {
-  const filtered = new Set(past.filtered);
+export function leftOutOf(catalog: PublishedCatalog, pipe: string, past: PublicationPast): LeftOut[] {
+  const { leftOut, unpublished, publications } = catalog;
+  const filtered = new Set(withTwins(past.filtered, catalog));
   function whyUnpublished(table: Unpublished): Obstacle {
     const fix = alterPublicationSql(publicationNames(pipe)[table.belongsIn], "ADD", table);
     const refusal = past.refusals?.get(qualified(table));
     if (namesOf(table).some((each) => filtered.has(each))) {
-      const reason = "it is not in the publication, which had a row filter or a column list for it";
+      const reason =
+        "it is not in the publication, which had a row filter or a column list for it, or for a table like it";
       return { reason, fix: `${fix} -- with its filter, if it is to have one` };
     }
     if (refusal)

@@ -13,3 +13,14 @@ export function openTransactions(session: Session): Promise<(OpenTransaction & {
     `SELECT pid, gid, database, extract(epoch FROM now() - began)::int AS seconds FROM (${OPEN_TRANSACTIONS}) open ORDER BY age(xid) DESC`,
   );
 }
+
+/** Every transaction holds a lock on its own virtual id, which any role may see. Background workers have no user. */
+const BUSY_SESSIONS = `SELECT now(), ARRAY(SELECT DISTINCT pid FROM pg_locks JOIN pg_stat_activity USING (pid)
+  WHERE locktype = 'virtualxid' AND datname = current_database() AND usesysid IS NOT NULL AND pid <> pg_backend_pid()
+    AND NOT (usename = current_user AND application_name = current_setting('application_name'))) AS busy`;
+
+/** The process ids of the database's sessions that are in a transaction, other than walhouse's own. */
+export async function busySessions(session: Session): Promise<{ timeMs: number; busy: number[] }> {
+  const { now, busy } = await session.one<{ now: Date; busy: number[] }>(BUSY_SESSIONS);
+  return { timeMs: now.getTime(), busy };
+}

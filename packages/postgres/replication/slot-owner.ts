@@ -41,17 +41,21 @@ async function ownerOf(source: Source, { pipe, timeoutMs }: SlotCall): Promise<s
   }
 }
 
-/** For a slot that Postgres has not invalidated. `names` are this deployment's, the present one first. */
+/**
+ * For a slot that Postgres has not invalidated. `names` are this deployment's, the present one first. It returns whether
+ * the slot bears one of them, as it may bear no claim at all.
+ */
 export async function requireOwnSlot(
   source: Source,
   call: SlotCall,
   names: string[],
   isGone: (deployment: string) => boolean = () => false,
-): Promise<void> {
+): Promise<boolean> {
   const owner = await ownerOf(source, call);
   if (owner !== undefined && !names.includes(owner) && !isGone(owner))
     throw new WalhouseError(
       "SLOT_TAKEN",
       `Slot ${slotName(call.pipe)} is read by another deployment: ${owner}. This one is ${names[0]}`,
     );
+  return owner !== undefined && names.includes(owner);
 }

@@ -6,13 +6,13 @@ import { toProblem } from "../../common/errors.ts";
 import { type Finding, problemFinding, stopsSetup, tableError, tableProblem } from "../../common/finding.ts";
 import { refuseOthersSlot } from "../../engine/capture/release.ts";
 import type { LeftOut, SourceTable } from "../../engine/catalog/catalog.ts";
-import { observe } from "../../engine/catalog/observe.ts";
+import { observeAll } from "../../engine/catalog/observe.ts";
 import type { Services } from "../../engine/services.ts";
 import { ORIGIN } from "../../engine/stream/position.ts";
 import type { Layout } from "../../engine/table/layout.ts";
 import { foreignTable, Placement, storedName } from "../../engine/table/placement.ts";
 import { wantedLayout } from "../../engine/table/wanted-layout.ts";
-import { leftOutOf, withRenamed } from "../../postgres/catalog/membership.ts";
+import { leftOutOf, withRenamed, withTwins } from "../../postgres/catalog/membership.ts";
 import { readCatalog } from "../../postgres/catalog/read-catalog.ts";
 import { accessFindings } from "../../postgres/checks/access.ts";
 import {
@@ -71,10 +71,10 @@ async function tableFindings(services: Services, session: Session, planned: Plan
   const { settings } = services;
   const { entries, ...saved } = await savedCatalog(services);
   const read = await readCatalog(session, services, saved.filtered);
-  const filtered = withRenamed(saved.filtered, read, entries);
+  const filtered = withTwins(withRenamed(saved.filtered, read, entries), read);
   const snapshot = { tables: [...read.tables, ...read.unpublished], leftOut: read.leftOut };
   const moment = { revision: ORIGIN, position: ORIGIN, xid: 0, replaced: new Set<number>() };
-  const tables = observe(entries, snapshot, services, moment).filter(({ absent }) => !absent);
+  const tables = observeAll(entries, snapshot, services, moment).filter(({ absent }) => !absent);
   const selected = new Set([...tables.map(qualified), ...read.leftOut.map((entry) => entry.table)]);
   const unused = new Overrides(settings.overrides).unused([...selected].map(parseTableName));
   const leftOut = leftOutOf(read, settings.name, { filtered });

@@ -1,6 +1,7 @@
 // What ClickHouse would refuse. Statements are tried on empty twins, never on a replicated table.
 
 import { readDefinition, type TableDefinition } from "../../clickhouse/ddl/definition.ts";
+import { forbidsRetype } from "../../clickhouse/ddl/fence.ts";
 import type { Clause } from "../../clickhouse/ddl/statements.ts";
 import { requireNameFits } from "../../clickhouse/ddl/tables.ts";
 import { columnType } from "../../clickhouse/ddl/type-map.ts";
@@ -16,7 +17,13 @@ import { foreignTable } from "../../engine/table/placement.ts";
 import type { TableState } from "../../engine/table/table-state.ts";
 import type { TargetTable } from "../../engine/table/target-table.ts";
 import { isOwed, pendingOf } from "../../engine/table/target-table.ts";
-import { adapt, additionsOf, describeAddition, requireAdditionsFit } from "../../features/additions/additions.ts";
+import {
+  adapt,
+  additionsOf,
+  describeAddition,
+  lackingFrom,
+  requireAdditionsFit,
+} from "../../features/additions/additions.ts";
 import { planCarry, requireDistinctKeys } from "../../features/retention/carry.ts";
 import { retentionState } from "../../features/retention/ranges.ts";
 import type { BrokenView } from "../../features/views/dependents.ts";
@@ -24,6 +31,9 @@ import { viewsBrokenBy } from "../../features/views/dependents.ts";
 import { listWithColumns } from "../../features/views/views.ts";
 import type { Prediction } from "./predict.ts";
 import { requireUnread, viewsOn } from "./views.ts";
+
+/** The table would be rebuilt instead. */
+export class RetypeRefused extends Error {}
 
 async function requireAltersFit(
   target: Target,
@@ -36,6 +46,7 @@ async function requireAltersFit(
   if (leaving.length > 0)
     requireUnread(await viewsOn(target, old.currentName), leaving, "ClickHouse refuses to rename or drop it");
   const refusal = additions.length > 0 && (await whyAltersRefused(target, old, additions, pendingOf(altered, "alter")));
+  if (refusal && forbidsRetype(refusal, pendingOf(altered, "alter"))) throw new RetypeRefused(refusal);
   if (refusal) throw new WalhouseError("CLICKHOUSE_REJECTED", refusal);
 }
 
@@ -67,13 +78,23 @@ async function requireRetainedFit(
   await planCarry(old, layout, table, retained).rehearse(target);
 }
 
-/** A table that is replicated already keeps its own additions when it takes the name of one that has stopped. */
-async function additionsLost(target: Target, displaced: TableState, name: string, kept: Clause[]): Promise<string[]> {
+/** A table that is replicated already gets the additions of the one whose name it takes. It throws if one does not fit. */
+async function additionsGained(
+  target: Target,
+  displaced: TableState,
+  name: string,
+  table: TargetTable,
+  own: Clause[],
+): Promise<string[]> {
   const [layout, definition] = [displaced.target?.layout, await readDefinition(target, name)];
   if (!layout || !definition) return [];
-  return additionsOf(definition, { uuid: definition.uuid, layout, sameSource: "known" })
-    .filter(({ sql }) => !kept.some((addition) => addition.sql === sql))
-    .map((addition) => `${describeAddition(addition)} of ${definition.name} is lost, unless you add it to this table`);
+  const gained = lackingFrom(
+    own,
+    additionsOf(definition, { uuid: definition.uuid, layout, sameSource: "known" }),
+    table.layout,
+  );
+  await requireAdditionsFit(target, table, [...own, ...gained], name);
+  return gained.map((addition) => `${describeAddition(addition)} of ${name} is added to this table`);
 }
 
 /**
@@ -113,7 +134,7 @@ export async function tryInClickHouse(
   const displaced = stopping.find(({ targetName }) => targetName === after.targetName && wanted !== name);
   const notes = [
     ...orphaned.map((view) => `materialized view ${view.name} reads it by its old name, and must be created again`),
-    ...(displaced ? await additionsLost(target, displaced, wanted, additions) : []),
+    ...(displaced ? await additionsGained(target, displaced, wanted, table, additions) : []),
   ];
   if (table.filled) return notes;
 

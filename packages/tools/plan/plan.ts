@@ -6,6 +6,7 @@ import { listTables } from "../../clickhouse/ddl/tables.ts";
 import type { Target } from "../../clickhouse/target.ts";
 import { explain, type Problem, remedyOf, scopeOf, toProblem, WalhouseError } from "../../common/errors.ts";
 import { hasKey } from "../../engine/catalog/catalog.ts";
+import { because, describeReasons } from "../../engine/catalog/reasons.ts";
 import { Placement } from "../../engine/table/placement.ts";
 import type { BrokenView } from "../../features/views/dependents.ts";
 import { tooLargeForSnapshot } from "../../modes/reload/snapshot-copy.ts";
@@ -13,7 +14,7 @@ import { tableStatistics } from "../../postgres/scan/tables.ts";
 import { qualified } from "../../settings/table-names.ts";
 import { copyOf, describe } from "./describe.ts";
 import type { Migration } from "./migration-files.ts";
-import { findBrokenViews, tryInClickHouse } from "./obstacles.ts";
+import { findBrokenViews, RetypeRefused, tryInClickHouse } from "./obstacles.ts";
 import { type Prediction, predict, type Rehearsal, type Saved } from "./predict.ts";
 import { type RehearsalInput, type Rehearsed, rehearse } from "./rehearse.ts";
 import type { Plan, TablePlan } from "./report.ts";
@@ -58,7 +59,14 @@ async function withObstacles(
       signal?.throwIfAborted();
       each.table = await tryInClickHouse(target, placement, stopping, each.prediction).then(
         (carried) => ({ ...each.table, atStake: [...each.table.atStake, ...carried] }),
-        (error: unknown) => {
+        (error: unknown): TablePlan => {
+          if (error instanceof RetypeRefused)
+            return {
+              ...each.table,
+              effect: "copy",
+              ddl: [],
+              reason: describeReasons([because("alter-refused", error.message)]),
+            };
           if (!(error instanceof WalhouseError) || scopeOf(error.code) !== "table" || error.code === "CLICKHOUSE_BUSY")
             throw error;
           return paused(each.table, toProblem(error));

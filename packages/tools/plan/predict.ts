@@ -4,7 +4,7 @@ import { convertDefault } from "../../clickhouse/ddl/default-literal.ts";
 import { toProblem, WalhouseError } from "../../common/errors.ts";
 import type { CatalogSnapshot, LeftOut, SourceTable } from "../../engine/catalog/catalog.ts";
 import { disown } from "../../engine/catalog/lineage.ts";
-import { observe } from "../../engine/catalog/observe.ts";
+import { observeAll } from "../../engine/catalog/observe.ts";
 import type { Moment } from "../../engine/catalog/observe-table.ts";
 import type { Selectable } from "../../engine/catalog/selection.ts";
 import { type Position, positionAt } from "../../engine/stream/position.ts";
@@ -87,8 +87,14 @@ class Lifecycle {
   step(table: TableState, event: TableEvent): TableState {
     const newId = (): string => (++this.#ids).toString(16).padStart(16, "0");
     return (
-      step(table, event, { ...this.#context, nowMs: 0, cursor: CURSOR, streamTimeMs: 0, newId, dialect: this.#dialect })
-        .table ?? table
+      step(table, event, {
+        ...this.#context,
+        nowMs: 0,
+        cursor: CURSOR,
+        streamTime: { timeMs: 0 },
+        newId,
+        dialect: this.#dialect,
+      }).table ?? table
     );
   }
 
@@ -176,15 +182,15 @@ function atRest(table: TableState, entry: SourceTable): TableState {
 
 export function predict(saved: Saved, rehearsal: Rehearsal, context: TableContext, dialect: Dialect): Prediction[] {
   const lifecycle = new Lifecycle(context, dialect);
-  const current = observe(saved.entries, rehearsal.source, context, momentAt(NOW));
+  const current = observeAll(saved.entries, rehearsal.source, context, momentAt(NOW));
   const sources = new Map(current.flatMap((entry) => (entry.absent ? [] : [[qualified(entry), entry]])));
   const [before, after] = likeSource(rehearsal);
   // The shadow is another database, so exclusions reach it by name, as they do after a restore.
-  const first = observe(disown(current), before, context, momentAt(BEFORE)).filter(
+  const first = observeAll(disown(current), before, context, momentAt(BEFORE)).filter(
     (entry) => !entry.absent || !sources.has(qualified(entry)),
   );
   const { replaced, prefilled, modified, truncated } = rehearsal;
-  const second = observe(first, after, context, { ...momentAt(AFTER), position: CURSOR, replaced, prefilled });
+  const second = observeAll(first, after, context, { ...momentAt(AFTER), position: CURSOR, replaced, prefilled });
 
   const savedTables = new Map(saved.tables.map((state) => [state.oid, state]));
   const states = new Map<number, TableState>();

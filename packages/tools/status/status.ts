@@ -102,7 +102,7 @@ export async function readStatus(services: Services): Promise<Status> {
         tableStatus(table, services, {
           source: poller.entries.get(table.oid),
           progress,
-          streamTimeMs: sync.head?.timeMs ?? 0,
+          streamTime: sync.head ?? { timeMs: 0 },
         }),
       )
       .sort((a, b) => a.table.localeCompare(b.table)),

@@ -2,6 +2,7 @@ import { type Problem, remedyOf } from "../../common/errors.ts";
 import type { SourceTable } from "../../engine/catalog/catalog.ts";
 import { describeReasons } from "../../engine/catalog/reasons.ts";
 import type { Services } from "../../engine/services.ts";
+import type { StreamTime } from "../../engine/stream/checkpoints.ts";
 import type { BackfillProgress, ProgressById } from "../../engine/table/backfill.ts";
 import { addUnfit } from "../../engine/table/backfill.ts";
 import { conditionOf, syncedToMs } from "../../engine/table/blockers.ts";
@@ -81,13 +82,13 @@ export function copyStatus(reports: BackfillProgress[]): NonNullable<TableStatus
 export function tableStatus(
   table: TableState,
   context: Context,
-  { source, progress, streamTimeMs }: { source?: SourceTable; progress: ProgressById; streamTimeMs: number },
+  { source, progress, streamTime }: { source?: SourceTable; progress: ProgressById; streamTime: StreamTime },
 ): TableStatus {
   const [{ stopped }, { mode }] = [table, source ?? table];
   const { state, waitsFor = null, retry } = conditionOf(table, context, progress);
   const [backfills, wanted] = [backfillsUnderWay(table), stopped ? undefined : wantedBackfillOf(table)];
   const reports = backfills.flatMap(({ id }) => progress.get(id) ?? []);
-  const syncedTo = syncedToMs(table, context, streamTimeMs);
+  const syncedTo = syncedToMs(table, context, streamTime);
   const columns = table.target?.layout.columns ?? [];
   const unfit = addUnfit(table.unfit, ...reports.map((report) => report.unfit));
   const { reason = "it has no key", fix = null } = source?.drawback ?? {};

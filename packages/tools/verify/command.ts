@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { readDefinition } from "../../clickhouse/ddl/definition.ts";
-import { WalhouseError } from "../../common/errors.ts";
+import { hasCode, WalhouseError } from "../../common/errors.ts";
 import { hasKey } from "../../engine/catalog/catalog.ts";
 import { describeReasons } from "../../engine/catalog/reasons.ts";
 import type { Services } from "../../engine/services.ts";
@@ -105,7 +105,13 @@ export async function verify(host: LocalHost, names: string[], options: VerifyOp
         : { table, outcome: "left-out", reason },
     );
   }
-  for (const each of tables) give(await verdictOn(host, each, options));
+  for (const each of tables)
+    give(
+      await verdictOn(host, each, options).catch((error: unknown): TableVerdict => {
+        if (!hasCode(error, "CLICKHOUSE_REJECTED")) throw error;
+        return { table: qualified(each.source), outcome: "unproven", reason: error.message };
+      }),
+    );
   if (tables.length === 0) throw new WalhouseError("TABLE_MISSING", "No table is replicated, so nothing was compared");
   return verdicts;
 }

@@ -37,6 +37,16 @@ function inputsOf(
 const cellSql = (column: LayoutColumn, text: string | null): string =>
   text !== null ? literalOf(column, text) : column.target.startsWith("Array") ? "[]" : "NULL";
 
+/** A statement of this length passes the usual proxies, in any encoding. */
+const CHARS_PER_QUERY = 250_000;
+
+function* inPieces(tuples: string[]): Generator<string[]> {
+  for (let first = 0, end = 0; first < tuples.length; first = end) {
+    for (let chars = 0; end < tuples.length && chars < CHARS_PER_QUERY; end++) chars += (tuples[end] as string).length;
+    yield tuples.slice(first, end);
+  }
+}
+
 export interface Expiry {
   /** The replicated columns that the TTL depends on. */
   inputs: LayoutColumn[];
@@ -54,16 +64,19 @@ export function expiryOf(clickhouse: Query, table: TableDefinition, layout: Layo
   const [place, condition] = [safeAlias("place"), `(${expiry} <= ${time})`];
   const structure = [`${place} UInt32`, ...read.map((column) => `${quoteName(column.name)} ${wireType(column)}`)];
   async function find(rows: (string | null)[][]): Promise<Set<number>> {
-    if (rows.length === 0) return new Set();
     // Brackets around one value make no tuple, and with one column ClickHouse wants none.
     const tuples = rows.map(
       (texts, index) => `(${[index, ...read.map((column, cell) => cellSql(column, texts[cell] ?? null))].join()})`,
     );
-    const expired = await clickhouse<Record<string, number>>(
-      `${derived.length > 0 ? `WITH ${derived.join(", ")}` : ""} SELECT ${place}
-       FROM values(${quoteText(structure.join(", "))}, ${tuples.join()}) WHERE ${condition}`,
-    );
-    return new Set(expired.map((row) => row[place] as number));
+    const expired = new Set<number>();
+    for (const some of inPieces(tuples)) {
+      const found = await clickhouse<Record<string, number>>(
+        `${derived.length > 0 ? `WITH ${derived.join(", ")}` : ""} SELECT ${place}
+         FROM values(${quoteText(structure.join(", "))}, ${some.join()}) WHERE ${condition}`,
+      );
+      for (const row of found) expired.add(row[place] as number);
+    }
+    return expired;
   }
   return { inputs: read, condition, find };
 }

@@ -25,7 +25,10 @@ const bodiesOf = (messages) => messages.map(({ body }) => body);
 
 const HEAD = { cursor: ORIGIN, timeMs: 0, busy: false, copying: false, pausedTables: 0, refreshesNeeded: 0 };
 const replica = (oid, name = `t${oid}`) =>
-  newTableState({ oid, schema: "public", name, partitioned: false, targetName: name }, { kind: "current" });
+  newTableState(
+    { oid, schema: "public", mode: "key", name, partitioned: false, targetName: name },
+    { kind: "current" },
+  );
 const changes = (...entries) => ({ overview: { revision: ORIGIN, reserved: [] }, entries: new Map(entries) });
 
 describe.each(Object.keys(ENVIRONMENTS))("the %s stores", (kind) => {

@@ -1,6 +1,6 @@
 import * as fc from "fast-check";
 import { clickhouseDialect } from "../../../packages/clickhouse/ddl/dialect.ts";
-import { observe } from "../../../packages/engine/catalog/observe.ts";
+import { observeAll } from "../../../packages/engine/catalog/observe.ts";
 import { positionAt } from "../../../packages/engine/stream/position.ts";
 import { EXTENSIONS } from "../../../packages/hosts/extensions.ts";
 import { parseSettings } from "../../../packages/settings/schema.ts";
@@ -70,7 +70,7 @@ export function catalog(firstSettings = {}) {
   let [entries, lsn] = [[], 0];
   return (tables, { replaced = [], settings = firstSettings, ...moment } = {}) => {
     lsn += 100;
-    entries = observe(entries, { tables, leftOut: [] }, contextOf(settings), {
+    entries = observeAll(entries, { tables, leftOut: [] }, contextOf(settings), {
       revision: at(lsn),
       position: at(lsn - 1),
       xid: lsn,

@@ -63,7 +63,7 @@ export class Table {
       ...this.context,
       nowMs: this.nowMs,
       cursor: at(cursor),
-      streamTimeMs: this.cursor,
+      streamTime: { timeMs: this.cursor },
       newId,
       dialect,
     };

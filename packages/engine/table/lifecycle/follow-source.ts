@@ -160,9 +160,13 @@ export function followSource(draft: Draft, source: SourceTable, defaults: Defaul
 /** The table was dropped, or is left out. Its rows stay in ClickHouse. */
 export function stop(draft: Draft, stopped: NonNullable<TableState["stopped"]>, rules: TableRules): void {
   abandonRebuild(draft);
+  if (draft.table.stopped) draft.set({ stopped: { ...draft.table.stopped, stillSelected: stopped.stillSelected } });
+  else stopNow(draft, stopped);
   for (const hooks of draft.hooks) hooks.unfollowed?.(draft, rules);
+}
+
+function stopNow(draft: Draft, stopped: NonNullable<TableState["stopped"]>): void {
   const { table } = draft;
-  if (table.stopped) return draft.set({ stopped: { ...table.stopped, stillSelected: stopped.stillSelected } });
   draft.count("SchemaChanges");
   draft.log(`No longer replicated: ${stopped.reason}`, "warn");
   draft.remember({ changes: [`no longer replicated, and its rows are kept: ${stopped.reason}`] });

@@ -3,11 +3,13 @@
 import type { SourceTable } from "../../catalog/catalog.ts";
 import { because } from "../../catalog/reasons.ts";
 import { columnsLeftBehind } from "../alter-plan.ts";
+import { isIn } from "../backfill.ts";
 import type { Draft } from "../hooks.ts";
 import { ownRowsOf } from "../hooks.ts";
 import type { Layout } from "../layout.ts";
 import { bothNames, isScratch, scratchName, storedName } from "../placement.ts";
-import { wholeBackfillOf } from "../table-state.ts";
+import type { TableState } from "../table-state.ts";
+import { wantedBackfillOf, wholeBackfillOf } from "../table-state.ts";
 import type { Operation, Predecessor, TargetTable } from "../target-table.ts";
 import {
   changesRows,
@@ -27,6 +29,20 @@ function predecessorAfter(old: TargetTable): Predecessor | undefined {
   const fence = filled && !isOwed(old, "alter") ? old.fence : undefined;
   const wasSeen = filled || (!predecessor && !isScratch(currentName));
   return uuid && wasSeen ? { uuid, layout, fence, sameSource: "known" } : predecessor;
+}
+
+const isOutdated = (table: TableState): boolean =>
+  wantedBackfillOf(table)?.reasons.some(({ kind }) => kind === "state-outdated") ?? false;
+
+/**
+ * The table in ClickHouse may have been altered or replaced since, and partitions may have come and gone. So it is owed
+ * nothing more, and its successor finds it by its name, as after a loss of state.
+ */
+export function distrustTarget(draft: Draft): void {
+  if (draft.table.stopped) return;
+  draft.changeTarget((target) => ({ ...target, pending: [] }));
+  draft.set({ backfills: draft.table.backfills.filter((backfill) => !isIn(backfill, "wanted")) });
+  wantBackfill(draft, because("state-outdated"), { rebuild: true });
 }
 
 /** A new table is made under a scratch name. It takes its real name at once if that is free, or else when it is full. */
@@ -50,7 +66,7 @@ export function newTarget({ table, context }: Draft, wanted: Layout, source: Sou
     fence: context.newId(),
     pending: [{ kind: "create" }],
     filled: false,
-    predecessor: old && predecessorAfter(old),
+    predecessor: isOutdated(table) ? undefined : old && predecessorAfter(old),
   };
   // The changes that the old table was still owed reach readers with the new one.
   const changes = old?.pending.flatMap((operation) => ("report" in operation && operation.report?.changes) || []);

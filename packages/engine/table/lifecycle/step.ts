@@ -16,12 +16,12 @@ import { hooksFor, modeOf } from "../hooks.ts";
 import type { HistoryEntry, TableState } from "../table-state.ts";
 import { isCopyingAll, isPaused } from "../table-state.ts";
 import type { Operation, Predecessor, TargetTable } from "../target-table.ts";
-import { changesRows, pendingOf, withoutOperation, withPublish } from "../target-table.ts";
+import { changesRows, pendingOf, withoutAlters, withoutOperation, withPublish } from "../target-table.ts";
 import type { ColumnNeeds } from "../widening.ts";
 import { noteProgress, restartUnfinished, startBackfills, truncate, wantBackfill } from "./backfills.ts";
 import type { Defaults } from "./follow-source.ts";
 import { followSource, stop } from "./follow-source.ts";
-import { noteFilled, noteName } from "./rebuild.ts";
+import { distrustTarget, noteFilled, noteName } from "./rebuild.ts";
 import { replaceSource } from "./replace-source.ts";
 import { widen } from "./widen.ts";
 export type TableEvent =
@@ -40,6 +40,7 @@ export type TableEvent =
   | { kind: "parked-exhausted" }
   | { kind: "stream-reached" }
   | { kind: "rows-in-doubt"; reason: Reason }
+  | { kind: "state-outdated" }
   // From the copy function.
   | { kind: "backfill-reported"; id: string; progress: BackfillProgress; others: TableState[] }
   // From either. A backfill that has met the values itself reads them again anyway.
@@ -50,6 +51,7 @@ export type TableEvent =
   | { kind: "target-found"; name: string }
   | { kind: "target-lost"; problem: Problem }
   | { kind: "operation-done"; operation: Operation }
+  | { kind: "retype-refused"; message: string }
   // From a mode or a feature, about a matter of its own.
   | { kind: "decided"; decide: (draft: Draft) => void }
   // About its health.
@@ -143,13 +145,9 @@ function endWork(draft: Draft): void {
     draft.set({ health: { kind: "ok" } });
     draft.log("Resumed");
   } else if (health.kind === "paused" && stopped && target) {
-    const alters = pendingOf(target, "alter");
-    const owed = alters.some(({ commands }) => commands.length > 0);
-    draft.set({
-      parked: undefined,
-      target: { ...target, pending: owed ? alters : [], fence: (!owed && alters[0]?.from) || target.fence },
-    });
-    if (!owed) draft.set({ health: { kind: "ok" } });
+    const owed = pendingOf(target, "alter").some(({ commands }) => commands.length > 0);
+    draft.set({ parked: undefined });
+    if (!owed) draft.set({ health: { kind: "ok" }, target: { ...withoutAlters(target), pending: [] } });
   }
 }
 
@@ -212,6 +210,8 @@ function apply(draft: Draft, event: TableEvent): void {
       return;
     case "rows-in-doubt":
       return wantBackfill(draft, event.reason);
+    case "state-outdated":
+      return distrustTarget(draft);
     case "backfill-reported":
       if (!paused) noteProgress(draft, event.id, event.progress, event.others);
       return;
@@ -235,6 +235,9 @@ function apply(draft: Draft, event: TableEvent): void {
       return;
     case "operation-done":
       return endOperation(draft, event.operation);
+    case "retype-refused":
+      draft.changeTarget(withoutAlters);
+      return wantBackfill(draft, because("alter-refused", event.message), { rebuild: true });
     case "decided":
       return event.decide(draft);
 
