@@ -6,7 +6,7 @@ import { afterAll, beforeAll, expect, inject, onTestFinished, test, vi } from "v
 import { Host } from "../../packages/hosts/process/host.ts";
 import { Pipe } from "../../packages/hosts/process/pipe.ts";
 import { begin, columnsOf, expectSame, lines, migrate, withoutCopying } from "../support/expectations.ts";
-import { postgres } from "../support/pipe.ts";
+import { onEmbeddedStore, openPipe, postgres } from "../support/pipe.ts";
 import { openSession } from "../support/session.ts";
 import { expectEqual, refreshesOf } from "./support/compare.ts";
 import { changeBoth, invoke, ownStack, pollOnce, withTables } from "./support/fixtures.ts";
@@ -139,4 +139,53 @@ test("an open transaction that has the WAL read again and again makes the poller
   expect((await pipe.status()).longTransaction).toMatchObject({ pid: session.processID });
   await session.query("ROLLBACK");
   expect(await pollOnce(pipe)).toMatchObject({ outcome: "reached" });
+});
+
+/** Every host is closed first, as a backup of the folder asks. */
+async function copyState(pipe, from, to) {
+  await pipe.host.close();
+  fs.rmSync(to, { recursive: true, force: true });
+  fs.cpSync(from, to, { recursive: true });
+  pipe.configure({});
+}
+
+async function embeddedPipe() {
+  const pipe = await openPipe(onEmbeddedStore(stack.env));
+  const [state, backup] = [pipe.env.WALHOUSE_STATE_DIR, `${pipe.env.WALHOUSE_STATE_DIR}.backup`];
+  onTestFinished(() => pipe.close().finally(() => fs.rmSync(backup, { recursive: true, force: true })));
+  return { pipe, backUp: () => copyState(pipe, state, backup), restore: () => copyState(pipe, backup, state) };
+}
+
+test("when Postgres and the state go back to one snapshot, ClickHouse follows, and a mere restart copies nothing", async () => {
+  const { pipe, backUp, restore } = await embeddedPipe();
+  await withTables(pipe);
+  const [[data]] = await pipe.postgres("SHOW data_directory");
+  await backUp();
+  await stack.postgres.restart("fast", () => execFileSync("cp", ["-a", data, `${data}.snapshot`]));
+  await migrate(pipe, "INSERT INTO t SELECT n, 'undone' FROM generate_series(100, 3000) n; UPDATE t SET v = 'undone'");
+  expect(await refreshesOf(pipe)).toEqual([]);
+  await restore();
+  await stack.postgres.restart("fast", () => {
+    fs.rmSync(data, { recursive: true });
+    fs.renameSync(`${data}.snapshot`, data);
+  });
+  await changeBoth(pipe, 2);
+  await pipe.sync();
+  await expectEqual(pipe);
+  expect(pipe.metrics.Gaps).toBe(1);
+});
+
+test("an older state keeps the rows that were retained since, and takes over a table that was altered since", async () => {
+  const { pipe, backUp, restore } = await embeddedPipe();
+  await begin(
+    pipe,
+    `CREATE TABLE p (id int PRIMARY KEY) PARTITION BY RANGE (id); CREATE TABLE p1 PARTITION OF p FOR VALUES FROM (0) TO (10);
+     CREATE TABLE t (id int PRIMARY KEY, a text); INSERT INTO p VALUES (1); INSERT INTO t VALUES (1, 'a')`,
+  );
+  await backUp();
+  await migrate(pipe, "CREATE TABLE p2 PARTITION OF p FOR VALUES FROM (10) TO (20); INSERT INTO p VALUES (11)");
+  await migrate(pipe, "DROP TABLE p2; ALTER TABLE t RENAME a TO b");
+  await restore();
+  await migrate(pipe, "INSERT INTO t VALUES (2, 'b')");
+  await expectEqual(pipe, "", { p: [["11"]] });
 });

@@ -28,16 +28,20 @@ const describe = (operation) =>
 test.for([
   ["no change", () => Table.streaming().follow(), []],
   ["a new table", () => new Table().follow(), ["create", "rename"]],
-  ["the end of a first copy", () => copied(new Table().follow()), ["fence", "take-over", "sweep"]],
+  [
+    "the end of a first copy",
+    () => copied(new Table().follow()),
+    ["fence", "take-over", "delete-exposed-copies", "sweep"],
+  ],
   [
     "the end of a refresh",
     () => copied(Table.streaming().on({ kind: "difference-found" }).follow()),
-    ["fence", "sweep"],
+    ["fence", "delete-exposed-copies", "sweep"],
   ],
   [
     "the end of a copy whose rows can move",
     () => copied(new Table(on({ orderBy: ["v"] })).follow()),
-    ["fence", "fence", "take-over", "mark-moves", "sweep"],
+    ["fence", "fence", "take-over", "delete-exposed-copies", "mark-moves", "sweep"],
   ],
   [
     "the end of a copy with no key",
@@ -105,7 +109,7 @@ test("a table is full only when the last operation on its rows is done", () => {
   const filledAfterEach = table.target.pending.map(
     (operation) => table.on({ kind: "operation-done", operation }).target.filled,
   );
-  expect(filledAfterEach).toEqual([false, false, true]);
+  expect(filledAfterEach).toEqual([false, false, false, true]);
 });
 
 test("operations run in one order, whatever order they came in", () => {

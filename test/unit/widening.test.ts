@@ -122,7 +122,7 @@ test.for([true, false])("an exclusion takes the exact column too, when the table
     .reconcile();
   if (followed) table.follow(snapshot(), { settings: { overrides: { t: { exclude: ["v"] } } } });
   else table.on({ kind: "source-gone", reason: "dropped", stillSelected: false, rules: { exclude: ["v"] } });
-  expect(commandsOf(table)).toEqual(["DROP COLUMN `v`", "DROP COLUMN `v__exact`"]);
+  expect(commandsOf(table)).toEqual(["DROP COLUMN IF EXISTS `v`", "DROP COLUMN IF EXISTS `v__exact`"]);
 });
 
 /** A table whose column has the type that an earlier release gave it. */

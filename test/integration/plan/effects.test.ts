@@ -105,7 +105,7 @@ test("a view, a projection, an addition and a foreign table are found, and Click
   expect(await tablesOf(pipe)).toEqual([expect.stringMatching(/^.inner/), "notes", "orders", "shops", "theirs"]);
 });
 
-test("the additions of a dropped table are at stake when a replicated table takes its name", async () => {
+test("the additions of a dropped table are passed on when a replicated table takes its name", async () => {
   const { pipe, plan } = await shop();
   await pipe.clickhouse(
     "ALTER TABLE orders__versions ADD INDEX by_id id TYPE minmax, MODIFY TTL _synced_at + INTERVAL 9 YEAR",
@@ -113,7 +113,7 @@ test("the additions of a dropped table are at stake when a replicated table take
   await pipe.clickhouse("ALTER TABLE shops__versions ADD INDEX by_id id TYPE minmax");
   const { tables } = await plan("DROP TABLE orders; ALTER TABLE shops RENAME TO orders");
   expect(tables.flatMap(({ atStake }) => atStake)).toEqual([
-    "the TTL of orders is lost, unless you add it to this table",
+    "the TTL of orders__versions is added to this table",
     expect.stringMatching(/takes the place of a dropped table/),
   ]);
 });

@@ -136,3 +136,17 @@ test("a table that a newer release has made is left alone", async () => {
   await expect(migrate(pipe, "DELETE FROM orders")).rejects.toMatchObject({ code: "FORMAT_UNKNOWN" });
   expect(await lines(pipe, "SELECT count() FROM orders")).toEqual(["3"]);
 });
+
+test("a new type that ClickHouse refuses for the sake of an index is reached by a rebuild", async () => {
+  const pipe = await newPipe();
+  await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY, n int NOT NULL); INSERT INTO t VALUES (1, 1)");
+  // This is what servers before 25.12 always do.
+  await pipe.clickhouse("ALTER TABLE t__versions MODIFY SETTING alter_column_secondary_index_mode = 'throw'");
+  await pipe.clickhouse("ALTER TABLE t__versions ADD INDEX by_n n TYPE minmax");
+  await migrate(pipe, "ALTER TABLE t ALTER n TYPE int8", "INSERT INTO t VALUES (2, 5000000000)");
+  await expectSame(pipe, "SELECT id, n FROM t ORDER BY id");
+  expect((await lines(pipe, "SHOW CREATE TABLE t__versions")).join()).toMatch(/`n` Int64.*INDEX by_n/s);
+  expect((await pipe.table("public.t")).history).toContainEqual(
+    expect.objectContaining({ refresh: expect.stringMatching(/cannot alter it.*by_n/) }),
+  );
+});

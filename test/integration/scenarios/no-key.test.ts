@@ -198,3 +198,25 @@ test("a filter is honoured, and outlasts the table's key and its WAL", async (co
   await pipe.postgres(`ALTER PUBLICATION "${pipe.name}-appends" DROP TABLE log; ALTER TABLE log SET UNLOGGED`);
   await expect(pipe.sync()).rejects.toThrow(/had a row filter/);
 });
+
+test("a table is not called fresh past a change whose session has yet to report it", async () => {
+  const pipe = await keylessPipe({}, { countersLateMs: 1 });
+  await begin(
+    pipe,
+    `${LOG}; CREATE PROCEDURE nightly() LANGUAGE plpgsql AS $$ BEGIN
+       UPDATE log SET line = 'new'; COMMIT; PERFORM pg_advisory_xact_lock(6); END $$`,
+  );
+  const [gate, worker] = [await openSession(pipe), await openSession(pipe)];
+  await gate.query("SELECT pg_advisory_lock(6)");
+  await batch(pipe);
+  const called = worker.query("CALL nightly()");
+  await expect.poll(() => pipe.postgres("SELECT DISTINCT line FROM log")).toEqual([["new"]]);
+  const committedMs = Date.now();
+  for (let round = 0; round < 3; round++) await batch(pipe);
+  expect(await lines(pipe, "SELECT count() FROM log WHERE line = 'new'")).toEqual(["0"]);
+  expect(Date.parse((await pipe.table("public.log")).syncedTo)).toBeLessThan(committedMs);
+
+  await gate.query("SELECT pg_advisory_unlock(6)");
+  await called;
+  await untilBatchesBring(pipe, "SELECT n, line FROM log ORDER BY n");
+});

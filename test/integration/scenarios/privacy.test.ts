@@ -131,3 +131,66 @@ test("an exclusion waits for a table that is left out, and for a detached partit
   await migrate(pipe, "ALTER TABLE t RENAME secret TO open; ALTER TABLE t ADD PRIMARY KEY (id)");
   expect([await columnsOf(pipe, "t"), await columnsOf(pipe, "p1")]).toEqual([["id"], ["id"]]);
 });
+
+const USERS =
+  "CREATE TABLE users (id int PRIMARY KEY, ssn text, born date); INSERT INTO users VALUES (1, 'hush', now())";
+const holdersOf = (pipe, column) =>
+  lines(pipe, `SELECT table FROM system.columns WHERE database = currentDatabase() AND name = '${column}' ORDER BY 1`);
+
+test("a twin of a table withholds what the table does, until `include` lets it in", async () => {
+  const overrides = { users: { exclude: ["ssn"] } };
+  const pipe = await newPipe({ overrides });
+  await begin(pipe, USERS);
+  const leaks = watchQueue(pipe);
+  await migrate(
+    pipe,
+    "CREATE TABLE users_new (id int PRIMARY KEY, ssn text); CREATE TABLE saved AS TABLE users",
+    "CREATE TABLE admins (PRIMARY KEY (id)) INHERITS (users); CREATE TABLE staff (id int PRIMARY KEY, ssn text)",
+  );
+  await migrate(pipe, `INSERT INTO users_new VALUES (2, '${MARKER}'); INSERT INTO admins VALUES (3, '${MARKER}')`);
+  expect([await holdersOf(pipe, "ssn"), leaks]).toEqual([["staff", "staff__versions"], []]);
+  expect((await pipe.table("public.users_new")).notes.join()).toMatch(/ssn is withheld, as it is from public.users/);
+
+  await migrate(pipe, "DROP TABLE users CASCADE; ALTER TABLE users_new RENAME ssn TO tax_id");
+  expect(await columnsOf(pipe, "users_new")).toEqual(["id"]);
+  pipe.configure({ overrides: { ...overrides, saved: { include: ["id", "ssn"] } } });
+  await pipe.sync();
+  expect(await lines(pipe, "SELECT id, ssn FROM saved")).toEqual(["1 | hush"]);
+});
+
+test("the twin of a filtered table is not published", async ({ skip }) => {
+  const pipe = await filteredPipe(skip);
+  await expect(migrate(pipe, "CREATE TABLE t_new (LIKE t INCLUDING ALL); INSERT INTO t_new TABLE t")).rejects.toThrow(
+    /public.t_new is left out.*for a table like it/,
+  );
+  expect(await tablesOf(pipe)).toEqual(["t"]);
+});
+
+test.for([
+  ["a replicated table", "SELECT 1"],
+  ["a table that is gone", "DROP TABLE users"],
+])("an exclusion that ClickHouse refuses on %s is tried again, and holds up no other", async ([, migration]) => {
+  const pipe = await newPipe();
+  await begin(pipe, `${USERS}; CREATE TABLE other (id int PRIMARY KEY)`);
+  await pipe.clickhouse("CREATE MATERIALIZED VIEW feed ENGINE = Log AS SELECT ssn AS number FROM users__versions");
+  await migrate(pipe, migration);
+  pipe.configure({ overrides: { users: { exclude: ["ssn", "born"] } } });
+  await expect(pipe.sync()).rejects.toThrow(/ssn/);
+  expect([await holdersOf(pipe, "ssn"), await holdersOf(pipe, "born")]).toEqual([["users__versions"], []]);
+  expect(JSON.stringify(await pipe.status())).not.toContain("was removed");
+
+  await pipe.clickhouse("DROP VIEW feed SYNC");
+  await pipe.sync();
+  expect([await holdersOf(pipe, "ssn"), await lines(pipe, "SELECT id FROM users")]).toEqual([[], ["1"]]);
+});
+
+test("an exclusion of a column that orders a table that is gone is reported until someone drops the table", async () => {
+  const pipe = await newPipe({ overrides: { users: { orderBy: ["ssn"] } } });
+  await begin(pipe, `${USERS}; ALTER TABLE users ALTER ssn SET NOT NULL; CREATE TABLE other (id int PRIMARY KEY)`);
+  await migrate(pipe, "DROP TABLE users");
+  pipe.configure({ overrides: { users: { exclude: ["ssn"] } } });
+  await expect(pipe.sync()).rejects.toThrow(/ssn/);
+  await pipe.clickhouse("DROP TABLE users__versions SYNC");
+  await pipe.sync();
+  expect(await holdersOf(pipe, "ssn")).toEqual([]);
+});

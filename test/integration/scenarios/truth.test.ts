@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { invoke, pollOnce } from "../../faults/support/fixtures.ts";
 import { walhouse } from "../../support/cli.ts";
-import { begin, expectSame, lines, migrate } from "../../support/expectations.ts";
+import { begin, expectSame, lines, migrate, withoutCopying } from "../../support/expectations.ts";
 import { newPipe } from "../../support/new-pipe.ts";
 import { openSession, serverVersion } from "../../support/session.ts";
 
@@ -193,4 +193,31 @@ test("while a table that was swapped in cannot be published, readers keep the ol
   await pipe.postgres(`BEGIN READ WRITE; ALTER DATABASE ${pipe.name} RESET default_transaction_read_only; COMMIT`);
   pipe.configure({});
   expect(await pipe.differences()).toEqual([]);
+});
+
+test.for([
+  [
+    "purging tombstones",
+    "DELETE FROM t WHERE id = 3",
+    "ALTER TABLE t__versions DELETE WHERE _is_deleted OR id = 3 SETTINGS mutations_sync = 2",
+  ],
+  ["a row policy", "UPDATE t SET n = 0 WHERE id = 3", "CREATE ROW POLICY hide ON t__versions USING id < 3 TO ALL"],
+])("%s is not taken for a restore of ClickHouse", async ([, change, upkeep]) => {
+  const pipe = await newPipe();
+  await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 1), (2, 2), (3, 3)");
+  await migrate(pipe, change);
+  await pipe.clickhouse(upkeep);
+  await withoutCopying(pipe, "t", () => migrate(pipe, "UPDATE t SET n = 0 WHERE id = 2"));
+  expect(await lines(pipe, "SELECT n FROM t WHERE id = 2")).toEqual(["0"]);
+});
+
+test("a refresh mends a table that holds versions from beyond the stream", async () => {
+  const pipe = await newPipe();
+  await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'a')");
+  await pipe.clickhouse(
+    "INSERT INTO t__versions SELECT * REPLACE ('undone' AS v, _version + bitShiftLeft(toUInt128(1), 62) AS _version) FROM t__versions",
+  );
+  await pipe.refresh("t");
+  await migrate(pipe, "UPDATE t SET v = 'b'");
+  await expectSame(pipe, "SELECT id, v FROM t");
 });

@@ -73,3 +73,48 @@ test("a row that will soon expire together with its tombstone is deleted at once
     "4 | ann",
   ]);
 });
+
+test("a row that expires does not uncover its older version when the change was parked", async () => {
+  const pipe = await newPipe();
+  await begin(pipe, SESSIONS);
+  await pipe.clickhouse(NO_MERGES);
+  await pipe.clickhouse("ALTER TABLE sessions__versions MODIFY TTL ends SETTINGS mutations_sync = 2");
+  await pipe.clickhouse("ALTER TABLE sessions__versions ADD CONSTRAINT not_yet CHECK id != 2");
+  await expect(migrate(pipe, "UPDATE sessions SET ends = '2020-01-01' WHERE id = 2")).rejects.toThrow(/not_yet/);
+  await pipe.clickhouse("ALTER TABLE sessions__versions DROP CONSTRAINT not_yet");
+  await pipe.sync();
+  expect(await expire(pipe)).toEqual([1, 3, 4]);
+});
+
+test("a row that is inserted again, already expired, does not uncover the one that was deleted", async () => {
+  const pipe = await newPipe();
+  await begin(pipe, SESSIONS);
+  await pipe.clickhouse(NO_MERGES);
+  await pipe.clickhouse("ALTER TABLE sessions__versions MODIFY TTL ends SETTINGS mutations_sync = 2");
+  await migrate(
+    pipe,
+    "DELETE FROM sessions WHERE id = 2; INSERT INTO sessions VALUES (2, now(), '2020-01-01', 0, 'bob')",
+  );
+  expect(await expire(pipe)).toEqual([1, 3, 4]);
+});
+
+test("a table that is swapped in gets the TTL and the indexes of the one that it replaces", async () => {
+  const pipe = await newPipe();
+  await begin(pipe, `${SESSIONS}; CREATE TABLE next (LIKE sessions INCLUDING ALL); INSERT INTO next TABLE sessions`);
+  await pipe.clickhouse("ALTER TABLE sessions__versions ADD INDEX by_owner owner TYPE set(9), MODIFY TTL ends");
+  await migrate(pipe, "DROP TABLE sessions; ALTER TABLE next RENAME TO sessions");
+  expect((await lines(pipe, "SHOW CREATE TABLE sessions__versions")).join()).toMatch(/INDEX by_owner.*TTL ends/s);
+  await migrate(pipe, "UPDATE sessions SET ends = '2020-01-01' WHERE id = 2");
+  expect(await expire(pipe)).toEqual([1, 3, 4]);
+});
+
+test("verify asks about a TTL on long text in pieces", async () => {
+  const pipe = await newPipe();
+  await begin(
+    pipe,
+    `CREATE TABLE log (made timestamptz NOT NULL, line text NOT NULL);
+     INSERT INTO log SELECT now(), repeat(md5(n::text), 200) FROM generate_series(1, 3000) n`,
+  );
+  await pipe.clickhouse("ALTER TABLE log__versions MODIFY TTL made + INTERVAL 7 DAY DELETE WHERE line LIKE 'debug%'");
+  expect(await pipe.differences()).toEqual([]);
+});
