@@ -1,11 +1,13 @@
 import os from "node:os";
 import { bundles } from "./bundles.ts";
 import { fanOut } from "./fan-out.ts";
+import { fsync } from "./fsync.ts";
 import { keyless } from "./keyless.ts";
 import { latency } from "./latency.ts";
 import { RUNS } from "./measure.ts";
 import { inserts, pgbench } from "./peer.ts";
 import { plan } from "./plan.ts";
+import { queries } from "./queries.ts";
 import { scale, stages } from "./scale.ts";
 import { sizes } from "./sizes.ts";
 import { sortKey } from "./sort-key.ts";
@@ -23,6 +25,8 @@ const BENCHMARKS = {
   sizes,
   "sort-key": sortKey,
   keyless,
+  queries,
+  fsync,
   plan,
   tables,
   usage,

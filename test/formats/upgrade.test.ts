@@ -2,6 +2,7 @@
 import { afterAll, expect, onTestFinished, test } from "vitest";
 import { createPipe } from "../../packages/index.ts";
 import { expectEqual, refreshesOf } from "../faults/support/compare.ts";
+import { interceptCalls } from "../faults/support/outside-calls.ts";
 import { lines } from "../support/expectations.ts";
 import { newAwsPipe, newPipe } from "../support/new-pipe.ts";
 import { clickhouse } from "../support/pipe.ts";
@@ -275,4 +276,57 @@ test("a pipe that never had a settings file carries on without one, unless a tab
   expect(await upgraded.sync()).toEqual(CAUGHT_UP);
   await expectEqual(pipe);
   expect([await refreshesOf(upgraded), await versionsOf(pipe, QUIET)]).toEqual([[], before]);
+});
+
+test("upgrade can fail at any statement and be repeated, and a reader of a user's view never sees an error", async () => {
+  leaveCheckout();
+  const pipe = await newPipe();
+  await pipe.postgres(
+    "CREATE TABLE a (id int PRIMARY KEY, n int); CREATE TABLE b (LIKE a INCLUDING ALL); CREATE TABLE fed (LIKE a INCLUDING ALL); INSERT INTO a VALUES (1, 0), (2, 0)",
+  );
+  await setUpReleased(FORMAT_2_RELEASE, pipe);
+  const plainly = (sql) => clickhouse(pipe.clickhouseUrl, sql);
+  await plainly("CREATE VIEW mine AS SELECT count() AS rows FROM a FINAL WHERE _is_deleted = 0");
+  await plainly("CREATE MATERIALIZED VIEW feed ENGINE = Log AS SELECT id FROM fed");
+  const user = asCommands(pipe, { settings: {} });
+  await pipe.postgres("UPDATE a SET n = 1");
+  expect(await user.sync()).toEqual(CAUGHT_UP);
+
+  const seen = new Set();
+  const look = () =>
+    plainly("SELECT * FROM mine")
+      .then(String, (error) => error.message)
+      .then((answer) => seen.add(answer));
+  let reading = true;
+  const reader = (async () => {
+    // oxlint-disable-next-line no-unmodified-loop-condition
+    while (reading) await look();
+  })();
+  let left = 0;
+  const stop = interceptCalls(async ({ service, text }, proceed) => {
+    if (service !== "clickhouse" || /^\s*(SELECT|DESCRIBE)/.test(text)) return proceed();
+    if (left < 0) throw new Error("killed");
+    const result = await proceed();
+    await look();
+    if (--left < 0) throw new Error("killed");
+    return result;
+  });
+  let [report, tries] = [undefined, 0];
+  while (!report && tries < 20) {
+    left = tries++;
+    report = await user.upgrade().catch((error) => (/killed/.test(error.message) ? undefined : Promise.reject(error)));
+  }
+  stop();
+  await pipe.postgres("UPDATE a SET n = 2; INSERT INTO fed VALUES (1)");
+  expect(await user.sync()).toEqual(CAUGHT_UP);
+  reading = false;
+  await reader;
+
+  expect([tries > 2, [...seen]]).toEqual([true, ["2"]]);
+  expect(report.left).toEqual([{ table: "fed", reason: expect.stringContaining("feed") }]);
+  expect(await plainly("SELECT count(), sum(n) FROM a")).toEqual([["2", "4"]]);
+  expect(
+    await plainly("SELECT name FROM system.tables WHERE database = currentDatabase() AND engine = 'View' ORDER BY 1"),
+  ).toEqual([["a"], ["b"], ["mine"]]);
+  expect([await plainly("SELECT id FROM feed"), await refreshesOf(user)]).toEqual([[["1"]], []]);
 });

@@ -1,8 +1,13 @@
 // Runs the statements that docs/querying.md shows.
 import fs from "node:fs";
-import { expect, test } from "vitest";
+import os from "node:os";
+import path from "node:path";
+import { expect, onTestFinished, test } from "vitest";
+import { startStack } from "../../../packages/dev/stack.ts";
+import { createPipe } from "../../../packages/index.ts";
 import { begin, expectSame, lines, migrate } from "../../support/expectations.ts";
 import { newPipe } from "../../support/new-pipe.ts";
+import { clickhouse, postgres } from "../../support/pipe.ts";
 
 const MANUAL = fs.readFileSync(new URL("../../../docs/querying.md", import.meta.url), "utf8");
 const blocksUnder = (heading) =>
@@ -136,4 +141,35 @@ test("a statusTable that names someone's own table leaves it alone, and fails ch
   expect((await pipe.api.check()).findings).toContainEqual(
     expect.objectContaining({ level: "error", message: expect.stringMatching(/statusTable.*mine/) }),
   );
+});
+
+test("the grants and the row policy let a reader see one tenant's live rows, by either name and after a rebuild", async () => {
+  const [first, second, policy] = blocksUnder("Access")[0].replaceAll("replica.", "walhouse.").split(";");
+  // The local ClickHouse takes its users' grants only on starting.
+  const grants = [first, second].map((sql) => /GRANT (.*) TO analyst/.exec(sql)[1]);
+  const users = {
+    analyst: { password: "a", grants, profile: { apply_row_policy_after_final: 1 } },
+    viewer: { password: "a", grants: grants.slice(0, 1) },
+  };
+  const dir = fs.mkdtempSync(path.join(os.tmpdir(), "walhouse-test-"));
+  const stack = await startStack({ dir, clickhouse: { users } });
+  onTestFinished(() => stack.stop().then(() => fs.rmSync(dir, { recursive: true, force: true, maxRetries: 5 })));
+  const { WALHOUSE_POSTGRES_URL: postgresUrl, WALHOUSE_CLICKHOUSE_URL: clickhouseUrl } = stack.env;
+  await using pipe = createPipe({ postgresUrl, clickhouseUrl, settings: {}, stateDir: path.join(dir, "state") });
+  const read = (username, from) =>
+    clickhouse(Object.assign(new URL(clickhouseUrl), { username, password: "a" }).href, `SELECT id FROM ${from}`);
+  const change = (sql) => postgres(postgresUrl, sql).then(() => pipe.sync());
+
+  await postgres(postgresUrl, "CREATE TABLE orders (id int PRIMARY KEY, tenant int NOT NULL)");
+  await pipe.setup();
+  await change("INSERT INTO orders VALUES (1, 7), (2, 7), (3, 7), (4, 8)");
+  await clickhouse(clickhouseUrl, policy);
+  await clickhouse(clickhouseUrl, "SYSTEM STOP MERGES orders__versions");
+  await change("UPDATE orders SET tenant = 8 WHERE id = 2; DELETE FROM orders WHERE id = 3");
+  expect(await read("analyst", "orders")).toEqual([["1"]]);
+  expect(await read("analyst", "orders__versions WHERE id = 4")).toEqual([]);
+  await expect(read("viewer", "orders")).rejects.toThrow(/Not enough privileges/);
+
+  await change("ALTER TABLE orders ALTER id TYPE int8");
+  expect(await read("analyst", "orders")).toEqual([["1"]]);
 });
