@@ -71,7 +71,7 @@ export const foreignAnswer = (status: number): WalhouseError =>
 export function refusal(sql: string, status: number, answer: string): WalhouseError {
   const error = parseError(answer);
   if (!(error instanceof ClickHouseError)) return foreignAnswer(status);
-  if (/constraint `walhouse_/i.test(error.message) || (!isInsert(sql) && error.type?.includes("THROW_IF")))
+  if (/constraint `walhouse_/i.test(error.message) || (sql.startsWith("ALTER") && error.type?.includes("THROW_IF")))
     return new WalhouseError(
       "TARGET_CHANGED",
       "The ClickHouse table is not the one that walhouse left under that name",

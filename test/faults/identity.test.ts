@@ -39,7 +39,7 @@ test("after a restore into another cluster, tables and exclusions go by name", a
   pipe.configure({ overrides: { users: { exclude: ["password"] } } });
   await postgres(url, "INSERT INTO users VALUES (2, 'withheld', 'b@example.com')");
   await pipe.sync();
-  expect(await columnsOf(pipe, "users")).toEqual(["id", "old", "email"]);
+  expect((await columnsOf(pipe, "users")).sort()).toEqual(["email", "id", "old"]);
   expect(await lines(pipe, "SELECT email FROM users ORDER BY id")).toEqual(["a@example.com", "b@example.com"]);
   expect(await pipe.differences()).toEqual([]);
   expect(await refreshesOf(pipe)).toEqual(

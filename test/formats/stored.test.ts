@@ -32,12 +32,12 @@ test.for([1, 2])("a pipe that was stored in format %i carries on", async (format
   for (const statement of statements) await pipe.clickhouse(statement);
 
   await pipe.host.call("batch-sync", { retry: true });
-  expect(await lines(pipe, "SELECT id, nick, born, legs FROM pets ORDER BY id")).toEqual([
+  expect(await lines(pipe, "SELECT id, nick, born, legs FROM pets FINAL ORDER BY id")).toEqual([
     "1 | a | 2020-01-02 | 4",
     "3 | c | NULL | 4",
     "4 | d | NULL | 2",
   ]);
-  expect(await lines(pipe, "SELECT id FROM held")).toEqual(["7"]);
+  expect(await lines(pipe, "SELECT id FROM held FINAL")).toEqual(["7"]);
   expect((await pipe.status()).tables.map((table) => table.state)).toEqual(["streaming", "streaming"]);
 });
 

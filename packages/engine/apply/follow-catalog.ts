@@ -122,7 +122,7 @@ async function isStateOutdated(run: SyncRun, { at, certain }: StateDoubt): Promi
 async function settleDoubt(run: SyncRun, doubt: StateDoubt): Promise<void> {
   if (await isStateOutdated(run, doubt)) {
     if (!doubt.certain) reportGap(run.services, "Postgres and the pipe's state have gone back in time together");
-    for (const { oid } of run.tables) run.apply(oid, { kind: "state-outdated" });
+    for (const { oid } of run.tables) run.apply(oid, { kind: "state-outdated", at: doubt.at });
   }
   run.followed = { ...run.followed, doubtSettledAt: doubt.at };
 }

@@ -90,7 +90,9 @@ async function deleteDiscarded(work: TableWork, task: OperationOf<"task">): Prom
 
 /** After a loss of state, nothing says which rows of the old table were retained but the settings and the partitions. */
 function presumeRetained(draft: Draft): void {
-  const [{ source, partitions, revision: before }, { settings }] = [draft.table, draft.context];
+  const { source, partitions, revision, minVersion } = draft.table;
+  const { settings } = draft.context;
+  const before = latest(revision, minVersion);
   const { retained, releasing } = retentionState.of(draft.table);
   if (releasing || !draft.mode.isStreamed) return;
   const keepsPartitions =

@@ -93,7 +93,8 @@ function borrowRules(
     const names = [{ schema: original.schema, name: original.name }, ...formerNames];
     const withheld = original.columns.flatMap(({ attnum, name }): [string, BorrowedRule][] => {
       const listed = [...new Set([...(knownAs[attnum] ?? []), name])].filter((each) => withholds(rules, each));
-      return listed.length > 0 ? [[name, { tables: names, names: listed }]] : [];
+      // A key cannot be withheld, so such a rule pauses its own table and no other.
+      return listed.length > 0 && !original.key.includes(attnum) ? [[name, { tables: names, names: listed }]] : [];
     });
     return withheld.length > 0 ? [{ original, withheld }] : [];
   });

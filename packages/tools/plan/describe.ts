@@ -73,7 +73,6 @@ function newColumnsOf({ before, after, entry }: Prediction): TablePlan["newColum
 
 function stakesOf(after: TableState, before: TableState | undefined, copiesAll: boolean): string[] {
   const atRisk = rowsAtRisk(after);
-  const dropped = (after.target?.layout.columns ?? []).filter((column) => column.dropped).map(({ name }) => name);
   const { retained, discards } = retentionState.of(after);
   const reclaimed = discards.filter(
     ({ note }) => before && retentionState.of(before).retained.some((range) => range.note === note),
@@ -84,7 +83,6 @@ function stakesOf(after: TableState, before: TableState | undefined, copiesAll: 
       ? [`the copy waits for \`walhouse refresh\`, which deletes retained rows (${atRisk.note})`]
       : []),
     ...(copiesAll && !atRisk ? retained.map(({ note }) => `retained rows are kept (${note})`) : []),
-    ...(copiesAll && dropped.length > 0 ? [`the copy empties ${dropped.join(", ")}, which Postgres has dropped`] : []),
   ];
 }
 
@@ -146,7 +144,10 @@ export function describe(prediction: Prediction, settings: Settings): TablePlan 
     ddl: [...ddl, ...rename],
     newColumns: newColumnsOf(prediction),
     atStake: [
-      ...new Set([...(isEmptied ? truncationStakes(before, after) : []), ...stakesOf(after, before, copiesAll)]),
+      ...new Set([
+        ...(isEmptied && !(copiesAll && rowsAtRisk(after)) ? truncationStakes(before, after) : []),
+        ...stakesOf(after, before, copiesAll),
+      ]),
     ],
   };
   if (problem) return { ...common, effect: "pause", problem };

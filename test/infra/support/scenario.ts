@@ -42,7 +42,7 @@ export async function runScenario(pipe, { front, lambda, tick, tickUntil }) {
   // A default that is carried, one that is omitted and so needs a refresh, and a date that does not fit.
   await pipe.postgres(`
     ALTER TABLE customers ADD tier text DEFAULT 'basic', ADD tags text[] DEFAULT '{new}';
-    INSERT INTO customers (id, born) VALUES (3, '1815-12-10')`);
+    INSERT INTO customers (id, born) VALUES (3, 'infinity')`);
   await tickUntil(agree("SELECT id, tier, tags[1] FROM customers ORDER BY id"));
 
   // ClickHouse refuses a row, so the table's changes are parked until it relents.

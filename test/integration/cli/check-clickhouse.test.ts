@@ -9,7 +9,7 @@ import { pipeline } from "node:stream/promises";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { grantsOn } from "../../../packages/clickhouse/preflight.ts";
 import { startStack } from "../../../packages/dev/stack.ts";
-import { begin, tablesOf } from "../../support/expectations.ts";
+import { begin, migrate, tablesOf } from "../../support/expectations.ts";
 import { newPipe } from "../../support/new-pipe.ts";
 import { clickhouse } from "../../support/pipe.ts";
 import { asUser } from "../../support/stack.ts";
@@ -24,7 +24,7 @@ beforeAll(async () => {
   const user = {
     password: decodeURIComponent(password),
     grants: grantsOn("t*.*").map(({ privileges }) => privileges),
-    databases: { t_policy: { t__versions: { filter: "_is_deleted = 0" } } },
+    databases: { t_policy: { t__versions: { filter: "id < 2" } } },
   };
   const stack = await startStack({ dir, clickhouse: { users: { [username]: user } } });
   cleanUp.defer(() => stack.stop());
@@ -110,4 +110,9 @@ test("a row policy on one of the pipe's tables fails check, and a cluster's tabl
     expect.stringMatching(/^warning: .*part of a cluster/),
     expect.stringMatching(/^error: A row policy hides rows of t__versions from walhouse_pipe/),
   ]);
+
+  // The rows that it hides are not taken for lost ones.
+  await migrate(pipe, "INSERT INTO t VALUES (2)");
+  await migrate(pipe, "INSERT INTO t VALUES (3)");
+  expect(pipe.metrics).toMatchObject({ Gaps: 0, Refreshes: 0 });
 });

@@ -9,7 +9,7 @@ const ok = (pattern) => ({ code: 0, output: expect.stringMatching(pattern) });
 const fails = (pattern) => ({ code: 1, output: expect.stringMatching(pattern) });
 
 test("check, setup, sync, status and teardown, in the order a user meets them", async () => {
-  const pipe = await newAwsPipe();
+  const pipe = await newAwsPipe({ keyless: "skip" });
   await pipe.postgres(`${LEDGER}; CREATE TABLE trail (line text)`);
   expect(await walhouse(pipe.env, "status")).toMatchObject(fails(/walhouse setup.*NOT_SET_UP/));
   expect(await walhouse(pipe.env, "check")).toMatchObject(
@@ -30,6 +30,7 @@ test("check, setup, sync, status and teardown, in the order a user meets them", 
     sourceProblem: null,
     longTransaction: expect.toBeOneOf([null, expect.any(Object)]),
     refusedWrites: [],
+    brokenViews: [],
     errors: [],
     tables: [
       {

@@ -43,7 +43,7 @@ export async function dumpAndRestore(url, database) {
 /** A table whose publication withholds the column `secret`, and the rows whose `id` is above 40. One of them is a secret. */
 export const filteredTable = (publication, version) =>
   [
-    "CREATE TABLE filtered (id int4 PRIMARY KEY, place int4, secret text, a text)",
+    "CREATE TABLE filtered (id int4 PRIMARY KEY, place int4, secret text, a text, own int4)",
     ...Object.entries({ id: "int4", place: "int4", secret: "secret", a: "text" }).map(([name, type]) =>
       noteType("filtered", name, type),
     ),

@@ -20,7 +20,11 @@ const blocksUnder = (heading) =>
 /** Returns the last statement's answer. */
 async function run(pipe, block) {
   let answer;
-  for (const statement of block.split(";").filter((sql) => sql.trim())) answer = await lines(pipe, statement);
+  for (const statement of block.split(";").filter((sql) => sql.trim())) {
+    answer = await lines(pipe, statement);
+    // An added column reaches the view with the next batch.
+    if (statement.includes("ADD COLUMN")) await pipe.sync();
+  }
   return answer;
 }
 
@@ -145,10 +149,16 @@ test("a statusTable that names someone's own table leaves it alone, and fails ch
 
 test("the grants and the row policy let a reader see one tenant's live rows, by either name and after a rebuild", async () => {
   const [first, second, policy] = blocksUnder("Access")[0].replaceAll("replica.", "walhouse.").split(";");
-  // The local ClickHouse takes its users' grants only on starting.
+  // The local ClickHouse takes its users' grants and policies only on starting.
+  const [, table, filter] = /ON walhouse.(\w+) USING (.*) TO analyst/.exec(policy);
   const grants = [first, second].map((sql) => /GRANT (.*) TO analyst/.exec(sql)[1]);
   const users = {
-    analyst: { password: "a", grants, profile: { apply_row_policy_after_final: 1 } },
+    analyst: {
+      password: "a",
+      grants,
+      databases: { walhouse: { [table]: { filter } } },
+      profile: { apply_row_policy_after_final: 1 },
+    },
     viewer: { password: "a", grants: grants.slice(0, 1) },
   };
   const dir = fs.mkdtempSync(path.join(os.tmpdir(), "walhouse-test-"));
@@ -163,7 +173,6 @@ test("the grants and the row policy let a reader see one tenant's live rows, by 
   await postgres(postgresUrl, "CREATE TABLE orders (id int PRIMARY KEY, tenant int NOT NULL)");
   await pipe.setup();
   await change("INSERT INTO orders VALUES (1, 7), (2, 7), (3, 7), (4, 8)");
-  await clickhouse(clickhouseUrl, policy);
   await clickhouse(clickhouseUrl, "SYSTEM STOP MERGES orders__versions");
   await change("UPDATE orders SET tenant = 8 WHERE id = 2; DELETE FROM orders WHERE id = 3");
   expect(await read("analyst", "orders")).toEqual([["1"]]);

@@ -26,7 +26,7 @@ test("exclusions, a sort key, additions and retained rows outlive reloads and a 
     "NULL | b | B",
   ]);
   expect(await columnsOf(pipe, "events")).toEqual(["day", "kind", "loud"]);
-  expect((await lines(pipe, "SHOW CREATE events")).join()).toContain("ORDER BY (day, _version, _row_id)");
+  expect((await lines(pipe, "SHOW CREATE events__versions")).join()).toContain("ORDER BY (day, _version, _row_id)");
   expect(await pipe.api.verify()).toMatchObject([{ differences: [], retained: 3 }]);
 });
 

@@ -132,7 +132,7 @@ test("verify counts equal rows, names the columns that differ, and passes beside
 });
 
 test("a table moves between the two ways, in a pipe that was set up before the setting", async () => {
-  const pipe = await newPipe();
+  const pipe = await newPipe({ keyless: "skip" });
   await begin(pipe, `${LOG}; CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 1), (2, 1)`);
   expect(await publications(pipe)).toEqual([pipe.name]);
   // Its change is older than the publication that is about to be made.

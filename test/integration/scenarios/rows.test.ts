@@ -132,7 +132,9 @@ test("a sweep that a failing mutation holds up pauses the table, and ends once t
   const pipe = await newPipe();
   await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 1)");
   await pipe.clickhouse("ALTER TABLE t__versions UPDATE n = throwIf(id = 1) WHERE 1 SETTINGS mutations_sync = 0");
-  await expect(migrate(pipe, "TRUNCATE t")).rejects.toThrow(/t is paused.*mutation of t fails with FUNCTION_THROW/);
+  await expect(migrate(pipe, "TRUNCATE t")).rejects.toThrow(
+    /t is paused.*mutation of t__versions fails with FUNCTION_THROW/,
+  );
   await pipe.clickhouse(`KILL MUTATION WHERE database = '${pipe.name}' AND command LIKE '%UPDATE%'`);
   await expect.poll(() => lines(pipe, "SELECT count() FROM t"), { timeout: 60_000 }).toEqual(["0"]);
   await pipe.sync();

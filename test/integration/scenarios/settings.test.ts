@@ -104,7 +104,7 @@ test("a ClickHouse table that someone else made is never written to", async () =
   const pipe = await newPipe();
   await pipe.clickhouse("CREATE TABLE users (id Int32) ENGINE = MergeTree ORDER BY id");
   await expect(begin(pipe, USERS)).rejects.toThrow(/TARGET_FOREIGN/);
-  await pipe.clickhouse("RENAME TABLE users__versions TO theirs");
+  await pipe.clickhouse("RENAME TABLE users TO theirs");
   await pipe.sync();
   await expectSame(pipe, "SELECT id, name FROM users");
   expect(await lines(pipe, "SELECT count() FROM theirs")).toEqual(["0"]);

@@ -19,7 +19,7 @@ test("each table gets its own schema changes", async () => {
 });
 
 test("a table with no key is left out, stays writable, and joins once it has one", async () => {
-  const pipe = await newPipe();
+  const pipe = await newPipe({ keyless: "skip" });
   await begin(pipe, "CREATE TABLE trail (n int); INSERT INTO trail VALUES (1)");
   expect((await pipe.status()).leftOut).toEqual([
     { table: "public.trail", reason: "it has no usable key", fix: expect.stringMatching(/ADD PRIMARY KEY/) },
@@ -154,7 +154,7 @@ test("a table that is asked for but can be replicated no more counts as paused",
 });
 
 test("a partitioned table with no primary key is not published, so a new partition stays writable", async () => {
-  const pipe = await newPipe();
+  const pipe = await newPipe({ keyless: "skip" });
   await begin(
     pipe,
     "CREATE TABLE p (id int NOT NULL UNIQUE) PARTITION BY RANGE (id); ALTER TABLE p REPLICA IDENTITY FULL",

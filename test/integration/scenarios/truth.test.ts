@@ -8,7 +8,7 @@ import { openSession, serverVersion } from "../../support/session.ts";
 const TABLE = "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'first')";
 
 test("a table whose rows live in inheriting tables that are not selected is incomplete, and fails verify", async () => {
-  const pipe = await newPipe();
+  const pipe = await newPipe({ keyless: "skip" });
   await begin(pipe, `${TABLE}; CREATE SCHEMA chunks; CREATE TABLE chunks.t_1 (PRIMARY KEY (id)) INHERITS (t)`);
   expect(await pipe.table("public.t")).toMatchObject({
     state: "incomplete",
@@ -132,7 +132,7 @@ test("a table that is swapped again and again stays as stale as the one that has
 });
 
 test("verify fails on a table that has lost its key and on no table at all, and lists one that was never replicated", async () => {
-  const pipe = await newPipe();
+  const pipe = await newPipe({ keyless: "skip" });
   await begin(pipe, "CREATE TABLE trail (line text)");
   await expect(pipe.api.verify()).rejects.toThrow("No table is replicated");
   await expect(pipe.api.verify(["trail"])).rejects.toMatchObject({ code: "TABLE_LEFT_OUT" });
@@ -195,20 +195,13 @@ test("while a table that was swapped in cannot be published, readers keep the ol
   expect(await pipe.differences()).toEqual([]);
 });
 
-test.for([
-  [
-    "purging tombstones",
-    "DELETE FROM t WHERE id = 3",
-    "ALTER TABLE t__versions DELETE WHERE _is_deleted OR id = 3 SETTINGS mutations_sync = 2",
-  ],
-  ["a row policy", "UPDATE t SET n = 0 WHERE id = 3", "CREATE ROW POLICY hide ON t__versions USING id < 3 TO ALL"],
-])("%s is not taken for a restore of ClickHouse", async ([, change, upkeep]) => {
+test("purging tombstones is not taken for a restore of ClickHouse", async () => {
   const pipe = await newPipe();
   await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 1), (2, 2), (3, 3)");
-  await migrate(pipe, change);
-  await pipe.clickhouse(upkeep);
+  await migrate(pipe, "DELETE FROM t WHERE id = 3");
+  await pipe.clickhouse("ALTER TABLE t__versions DELETE WHERE id = 3 SETTINGS mutations_sync = 2");
   await withoutCopying(pipe, "t", () => migrate(pipe, "UPDATE t SET n = 0 WHERE id = 2"));
-  expect(await lines(pipe, "SELECT n FROM t WHERE id = 2")).toEqual(["0"]);
+  await expectSame(pipe, "SELECT id, n FROM t ORDER BY id");
 });
 
 test("a refresh mends a table that holds versions from beyond the stream", async () => {

@@ -67,7 +67,7 @@ test("after each statement of any migration, a reader of every column gets every
   pipe.configure({ overrides: { orders: { exclude: ["b"] } } });
   await pipe.sync();
   expect([...seen]).toEqual([100]);
-  await expectSame(pipe, "SELECT serial, a, b FROM old ORDER BY serial");
+  await expectSame(pipe, "SELECT serial, a FROM old ORDER BY serial");
   expect([await tablesOf(pipe), await columnsOf(pipe, "orders")]).toEqual([
     ["notes", "old", "orders"],
     ["serial", "note"],

@@ -7,7 +7,7 @@ test("while the source is being written, verify reports the planted difference a
   await pipe.postgres(`CREATE TABLE t (id text PRIMARY KEY, n int);
     INSERT INTO t SELECT 'k' || g, 0 FROM generate_series(0, 3000) g; INSERT INTO t VALUES ('quiet', 0)`);
   await pipe.setup();
-  await pipe.clickhouse("ALTER TABLE t UPDATE n = 1 WHERE id = 'quiet' SETTINGS mutations_sync = 2");
+  await pipe.clickhouse("ALTER TABLE t__versions UPDATE n = 1 WHERE id = 'quiet' SETTINGS mutations_sync = 2");
 
   const random = new Random("writes");
   const stop = new AbortController();

@@ -2,6 +2,8 @@
 
 import type { SourceTable } from "../../catalog/catalog.ts";
 import { because } from "../../catalog/reasons.ts";
+import type { Position } from "../../stream/position.ts";
+import { latest } from "../../stream/position.ts";
 import { columnsLeftBehind } from "../alter-plan.ts";
 import { isIn } from "../backfill.ts";
 import type { Draft } from "../hooks.ts";
@@ -38,10 +40,11 @@ const isOutdated = (table: TableState): boolean =>
  * The table in ClickHouse may have been altered or replaced since, and partitions may have come and gone. So it is owed
  * nothing more, and its successor finds it by its name, as after a loss of state.
  */
-export function distrustTarget(draft: Draft): void {
+export function distrustTarget(draft: Draft, at: Position): void {
   if (draft.table.stopped) return;
   draft.changeTarget((target) => ({ ...target, pending: [] }));
-  draft.set({ backfills: draft.table.backfills.filter((backfill) => !isIn(backfill, "wanted")) });
+  const { backfills, minVersion } = draft.table;
+  draft.set({ backfills: backfills.filter((each) => !isIn(each, "wanted")), minVersion: latest(minVersion, at) });
   wantBackfill(draft, because("state-outdated"), { rebuild: true });
 }
 

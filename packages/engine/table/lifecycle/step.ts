@@ -40,7 +40,7 @@ export type TableEvent =
   | { kind: "parked-exhausted" }
   | { kind: "stream-reached" }
   | { kind: "rows-in-doubt"; reason: Reason }
-  | { kind: "state-outdated" }
+  | { kind: "state-outdated"; at: Position }
   // From the copy function.
   | { kind: "backfill-reported"; id: string; progress: BackfillProgress; others: TableState[] }
   // From either. A backfill that has met the values itself reads them again anyway.
@@ -211,7 +211,7 @@ function apply(draft: Draft, event: TableEvent): void {
     case "rows-in-doubt":
       return wantBackfill(draft, event.reason);
     case "state-outdated":
-      return distrustTarget(draft);
+      return distrustTarget(draft, event.at);
     case "backfill-reported":
       if (!paused) noteProgress(draft, event.id, event.progress, event.others);
       return;
