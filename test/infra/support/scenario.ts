@@ -31,6 +31,9 @@ export async function runScenario(pipe, { front, lambda, tick, tickUntil }) {
   // The first run sets the pipe up, and the first copy follows.
   await tickUntil(agree("SELECT id, name FROM customers ORDER BY id"));
 
+  // With nothing sent, batch-sync asks whether a crashed run has left messages. Only a quiet server would get here by itself.
+  await lambda.invoke("batch-sync", { retry: true });
+
   // Random text does not compress, so this segment goes by way of the bucket, which is out of reach at first.
   await pipe.postgres(`
     INSERT INTO orders SELECT n, gen_random_uuid()::text || gen_random_uuid() FROM generate_series(1, 10000) n`);

@@ -40,15 +40,18 @@ export async function dumpAndRestore(url, database) {
   database.history.push("-- dump and restore");
 }
 
-/** A table whose publication withholds the column `secret`, and the rows whose `id` is above 40. One of them is a secret. */
+/**
+ * A table whose publication withholds the column `secret`, and the rows whose `id` is above 40. One of them is a secret.
+ * Its column `own` keeps the other tables from passing for its twins.
+ */
 export const filteredTable = (publication, version) =>
   [
     "CREATE TABLE filtered (id int4 PRIMARY KEY, place int4, secret text, a text, own int4)",
-    ...Object.entries({ id: "int4", place: "int4", secret: "secret", a: "text" }).map(([name, type]) =>
+    ...Object.entries({ id: "int4", place: "int4", secret: "secret", a: "text", own: "int4" }).map(([name, type]) =>
       noteType("filtered", name, type),
     ),
     `INSERT INTO filtered VALUES (100, 1, '', '${MARKER}')`,
     // An update of the key must not bring that row within the filter.
     `ALTER TABLE filtered ADD CHECK (id > 40 OR a <> '${MARKER}')`,
-    `CREATE PUBLICATION ${publication} FOR TABLE filtered (id, place, a) WHERE (id <= 40) WITH (publish_via_partition_root${version >= 180000 ? ", publish_generated_columns = stored" : ""})`,
+    `CREATE PUBLICATION ${publication} FOR TABLE filtered (id, place, a, own) WHERE (id <= 40) WITH (publish_via_partition_root${version >= 180000 ? ", publish_generated_columns = stored" : ""})`,
   ].join("; ");

@@ -15,7 +15,7 @@ test("a table whose rows live in inheriting tables that are not selected is inco
     waitsFor: expect.stringContaining("chunks.t_1"),
   });
   expect(await pipe.api.verify()).toMatchObject([{ outcome: "unproven", reason: expect.stringContaining("inherit") }]);
-  pipe.configure({ tables: ["public.*", "chunks.*"] });
+  pipe.configure({ keyless: "skip", tables: ["public.*", "chunks.*"] });
   expect(await pipe.differences()).toEqual([]);
   await migrate(pipe, "CREATE TABLE keyless () INHERITS (t)");
   expect((await pipe.table("public.t")).state).toBe("incomplete");
