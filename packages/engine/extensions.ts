@@ -12,11 +12,13 @@ import type { RowRange } from "./catalog/bounds.ts";
 import type { SourceTable, TableSnapshot } from "./catalog/catalog.ts";
 import type { ColumnPolicy } from "./catalog/observe-table.ts";
 import type { Resources } from "./resources.ts";
+import type { SyncCheckpoint } from "./stream/checkpoints.ts";
 import type { Position } from "./stream/position.ts";
 import type { Section } from "./stream/segment.ts";
 import type { BackfillIn, BackfillProgress, UnfitCounts } from "./table/backfill.ts";
 import type { Condition } from "./table/blockers.ts";
 import type { Draft, TableHooks, TableMode } from "./table/hooks.ts";
+import { modeOf } from "./table/hooks.ts";
 import type { NameChange } from "./table/placement.ts";
 import type { TableState } from "./table/table-state.ts";
 import type { FencedAlter, OperationOf, Predecessor, TargetTable } from "./table/target-table.ts";
@@ -47,8 +49,7 @@ export interface Written {
   unfit: UnfitCounts;
   /** The version of the last TRUNCATE. */
   truncatedAt?: Position;
-  /** As ClickHouse literals: the key of a live row that was written, and those of all the rows. */
-  lastKey?: string[];
+  /** As ClickHouse literals, the keys of the rows that were written. */
   changedKeys?: string[][];
 }
 
@@ -93,6 +94,8 @@ export interface TimeSlice extends CopyWork {
 export interface Feature extends TableHooks {
   /** By name, what runs its pending operations of the kind "task". Each returns whether it is done. */
   tasks?: Record<string, (work: TableWork, task: OperationOf<"task">) => Promise<boolean>>;
+  /** By name, what reads the rows of the backfills that it has queued, as a mode's `copy` does for the others. */
+  copies?: Record<string, (slice: TimeSlice, input: unknown) => ReturnType<Mode["copy"]>>;
   /** What a new table is created with. `explainRefusal` may throw a better error, should ClickHouse refuse that. */
   clausesFor?(
     work: TableWork,
@@ -115,6 +118,8 @@ export interface Feature extends TableHooks {
   followUpFor?(work: TableWork): ((written: Written, since: Position) => Promise<void>) | undefined;
   /** A run of batch-sync has saved all its work. `report` loads every table. */
   afterSync?(resources: Resources, report: () => Promise<TableReport[]>): Promise<void>;
+  /** A scheduled run of the copy function has done all that it can for the backfills. `stream` is batch-sync's. */
+  afterCopy?(invocation: Invocation, stream: SyncCheckpoint): Promise<void>;
 
   /** What `status` says of a table, and what it and `check` say of a table's entry in the catalog. */
   notes?(table: TableState): string[];
@@ -151,3 +156,27 @@ export interface Extensions {
   features: Feature[];
   columns: ColumnPolicy;
 }
+
+/** A host's resources, and the modes and features that it has put into the engine. */
+export interface Services extends Resources {
+  readonly extensions: Extensions;
+}
+
+/** One run of a function. */
+export interface Invocation {
+  services: Services;
+  /** The time until it must take on no more work. Below zero, it stops at the next saved step. */
+  timeLeftMs: () => number;
+}
+
+/** What a read of a table in Postgres goes by. `identity` is that of the database in which its OID means it. */
+export const publishedOf = (
+  { settings, extensions }: Pick<Services, "settings" | "extensions">,
+  table: TableState,
+  identity?: string,
+): Published => ({
+  pipe: settings.name,
+  oid: table.oid,
+  identity,
+  needsNoPublication: !modeOf(extensions, table).isStreamed,
+});

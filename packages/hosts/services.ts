@@ -1,9 +1,9 @@
 import { Target } from "../clickhouse/target.ts";
 import { WalhouseError } from "../common/errors.ts";
 import type { Telemetry } from "../common/metrics.ts";
+import type { Services } from "../engine/extensions.ts";
 import type { Driver } from "../engine/resources.ts";
 import { TUNING } from "../engine/resources.ts";
-import type { Services } from "../engine/services.ts";
 import type { Control, PipeConfig } from "../engine/stream/checkpoints.ts";
 import { Source } from "../postgres/connection/source.ts";
 import { findSettings } from "../settings/file.ts";

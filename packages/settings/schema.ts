@@ -10,6 +10,7 @@ const wholeBetween = (min: number, max: number) => {
   return z.int(rule).check(z.minimum(min, rule), z.maximum(max, rule));
 };
 const whole = (max: number, standard: number) => z._default(wholeBetween(1, max), standard);
+const SHARE = "must be a number from 0 to 0.5";
 const described = <T extends z.ZodMiniType>(schema: T, description: string): T => schema.check(z.describe(description));
 
 const overrideSchema = z.strictObject({
@@ -47,6 +48,10 @@ export const settingsSchema = z.strictObject(
     refresh: described(oneOf("auto", "manual"), "Whether a needed refresh starts by itself."),
     truncate: described(oneOf("apply", "ignore"), "What TRUNCATE does in ClickHouse."),
     keyless: described(oneOf("replicate", "skip"), "Whether tables with no key are replicated or left out."),
+    audit: described(
+      z._default(z.number(SHARE).check(z.minimum(0, SHARE), z.maximum(0.5, SHARE)), 0.02),
+      "The share of time that the audit may spend comparing tables. 0 turns it off.",
+    ),
     statusTable: described(z.optional(text), "A ClickHouse table in which to keep each table's state and freshness."),
     metadataPrefix: described(
       z._default(z.string("must be text").check(z.regex(/^\w{0,40}$/, "must be letters, digits and _")), ""),

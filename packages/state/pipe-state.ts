@@ -17,8 +17,6 @@ import type { BackfillProgress, ProgressById } from "../engine/table/backfill.ts
 import { backfillProgress } from "../engine/table/backfill.ts";
 import type { TableState, TableSummary } from "../engine/table/table-state.ts";
 import { backfillsIn, summarizeTable, tableState, tableSummary } from "../engine/table/table-state.ts";
-import type { LastWrite } from "../engine/table/target-table.ts";
-import { lastWrite } from "../engine/table/target-table.ts";
 import type { DocumentFormat } from "./contents.ts";
 import { Document } from "./document.ts";
 import { openRecord, STATE_FORMAT } from "./migrations/migrate.ts";
@@ -148,8 +146,6 @@ export class PipeState {
   readonly copy: Document<CopyParts>;
   /** By backfill id. All that a late write says was done has been done, so at worst some rows are copied twice. */
   readonly progress: Records<string, BackfillProgress>;
-  /** By OID. An older one is as true as a newer one. */
-  readonly lastWrites: Records<number, LastWrite>;
   readonly lastErrors: Records<WorkerName, LastError>;
   readonly #store: StateStore;
 
@@ -159,7 +155,6 @@ export class PipeState {
     this.sync = new Document(store, BATCH_SYNC, leaseMs);
     this.copy = new Document(store, COPY, leaseMs);
     this.progress = new Records(store, "copy", backfillProgress);
-    this.lastWrites = new Records(store, "written", lastWrite);
     this.lastErrors = new Records(store, "error", lastError);
     this.#store = store;
   }

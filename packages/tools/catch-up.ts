@@ -160,7 +160,7 @@ class CatchUp {
     this.#noteProgress(progress);
     const background = this.#background;
     this.#background = undefined;
-    if (copying) await host.start("copy", { retry });
+    if (copying) await host.start("copy", { trigger: "request", retry });
     if (background && !settled) throw background;
     this.#options.onProgress?.(tables, progress);
     const goal = this.#goal;

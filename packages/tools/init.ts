@@ -1,7 +1,7 @@
 // The settings that `walhouse init` proposes for a database.
 
 import { hasKey } from "../engine/catalog/catalog.ts";
-import type { Services } from "../engine/services.ts";
+import type { Services } from "../engine/extensions.ts";
 import { metadataNames } from "../engine/table/layout.ts";
 import { readCatalog } from "../postgres/catalog/read-catalog.ts";
 import { readServer } from "../postgres/checks/server.ts";

@@ -1,5 +1,5 @@
+import type { Invocation, Services } from "../engine/extensions.ts";
 import type { Driver, FunctionName } from "../engine/resources.ts";
-import type { Services } from "../engine/services.ts";
 /** What the commands need of the driver that runs the functions in their own process. */
 export interface LocalHost extends Driver {
   readonly services: Services;
@@ -12,3 +12,6 @@ export interface LocalHost extends Driver {
   /** Resolves when the invocations so far have ended. */
   idle(...names: FunctionName[]): Promise<void>;
 }
+
+/** For engine code that a command calls itself. It has all the time that it needs. */
+export const commandOf = ({ services }: LocalHost): Invocation => ({ services, timeLeftMs: () => Infinity });

@@ -3,7 +3,7 @@ import { liveRowsIn } from "../clickhouse/rows/conditions.ts";
 import { newId } from "../common/ids.ts";
 import { changeControl } from "../engine/capture/release.ts";
 import type { RowRange } from "../engine/catalog/bounds.ts";
-import type { Services } from "../engine/services.ts";
+import type { Services } from "../engine/extensions.ts";
 import { END } from "../engine/stream/position.ts";
 import type { TableState } from "../engine/table/table-state.ts";
 import type { TargetTable } from "../engine/table/target-table.ts";

@@ -3,7 +3,7 @@
 import { hasCode, WalhouseError } from "../common/errors.ts";
 import { changeControl } from "../engine/capture/release.ts";
 import type { LeftOut, SourceTable } from "../engine/catalog/catalog.ts";
-import type { Services } from "../engine/services.ts";
+import type { Services } from "../engine/extensions.ts";
 import { shownName } from "../engine/table/placement.ts";
 import type { TableState } from "../engine/table/table-state.ts";
 import { matcher, parseTableName } from "../settings/table-names.ts";

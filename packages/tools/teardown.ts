@@ -6,7 +6,7 @@ import {
   refuseOthersSlot,
   untilFree,
 } from "../engine/capture/release.ts";
-import type { Services } from "../engine/services.ts";
+import type { Services } from "../engine/extensions.ts";
 import type { Queue } from "../state/stores.ts";
 
 const AFTER_EVERY_KEY = "~";

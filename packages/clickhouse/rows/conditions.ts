@@ -2,6 +2,7 @@
 
 import type { Bound, RangeBound, RowRange } from "../../engine/catalog/bounds.ts";
 import type { Position } from "../../engine/stream/position.ts";
+import { parseSnapshot } from "../../engine/stream/transactions.ts";
 import { type Layout, type LayoutColumn, metadataNames } from "../../engine/table/layout.ts";
 import { widenFormat } from "../../engine/table/widening.ts";
 import { fits, literalOf } from "../ddl/default-literal.ts";
@@ -87,4 +88,14 @@ export const liveRowsIn = (table: string, ranges: RowRange[], layout: Layout): s
 export function sweptRows(below: Position, spared: RowRange[], layout: Layout): string {
   const isDeleted = quoteName(metadataNames(layout.metadataPrefix).isDeleted);
   return `(${olderThan(layout, below)}${spared.length > 0 ? ` AND NOT ${isDeleted} AND NOT ${inRanges(spared, layout)}` : ""})`;
+}
+
+/** In a table with no key, the transaction that wrote a row. */
+export const xidOf = ({ metadataPrefix }: Layout): string =>
+  `toUInt64(bitShiftRight(${quoteName(metadataNames(metadataPrefix).rowId)}, 64))`;
+
+/** The condition for the rows that a snapshot in Postgres saw. */
+export function seenBy(snapshot: string, layout: Layout): string {
+  const { xmax, running } = parseSnapshot(snapshot);
+  return `(${xidOf(layout)} < ${xmax} AND NOT has([${[...running].join()}]::Array(UInt64), ${xidOf(layout)}))`;
 }

@@ -3,7 +3,7 @@
 
 import { listTables } from "../../clickhouse/ddl/tables.ts";
 import { holdsFarYears } from "../../clickhouse/far-years.ts";
-import { highestVersion } from "../../clickhouse/rows/last-write.ts";
+import { highestVersion } from "../../clickhouse/rows/highest-version.ts";
 import { hasCode, WalhouseError } from "../../common/errors.ts";
 import { Overrides } from "../../settings/overrides.ts";
 import { qualified } from "../../settings/table-names.ts";

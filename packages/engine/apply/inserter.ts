@@ -15,6 +15,13 @@ const SLICE_BYTES = 512 * 1024;
 
 export type Inserting = Pick<Resources, "target" | "tuning">;
 
+export interface InsertOptions {
+  /** Whether cells come in Postgres's binary form, where their type has a codec for it. */
+  binary?: boolean;
+  /** A statement that takes the block, in place of the plain INSERT. */
+  sql?: string;
+}
+
 /** Sends the rows written to `block`, in inserts of bounded size. One insert may run while the next is encoded. */
 export class Inserter {
   readonly block: Block;
@@ -24,11 +31,13 @@ export class Inserter {
   distinctKeys = true;
   readonly #services: Inserting;
   readonly #table: TargetTable;
+  readonly #sql: string | undefined;
   #inserting: Promise<void> = Promise.resolve();
   /** The size of the block when other work last had a turn. */
   #yieldedAtBytes = 0;
 
-  constructor(services: Inserting, table: TargetTable, { binary = false } = {}) {
+  constructor(services: Inserting, table: TargetTable, { binary = false, sql }: InsertOptions = {}) {
+    this.#sql = sql;
     this.block = new Block(table.layout, binary);
     this.#services = services;
     this.#table = table;
@@ -73,7 +82,11 @@ export class Inserter {
     this.#countUnfit();
     this.rows += this.block.rows;
     this.#yieldedAtBytes = 0;
-    const [previous, sql, data] = [this.#inserting, insertSql(this.#table, this.distinctKeys), this.block.take()];
+    const [previous, sql, data] = [
+      this.#inserting,
+      this.#sql ?? insertSql(this.#table, this.distinctKeys),
+      this.block.take(),
+    ];
     this.#inserting = previous.then(() => this.#services.target.insert(sql, data)).then(() => free(data));
     // A failure is met by whoever waits next.
     this.#inserting.catch(() => {});

@@ -11,10 +11,10 @@ import { qualified } from "../../settings/table-names.ts";
 import type { Lease } from "../../state/document.ts";
 import type { SyncParts } from "../../state/pipe-state.ts";
 import { ParkedSegments } from "../../state/segments.ts";
-import type { TableWork } from "../extensions.ts";
+import { untilFree } from "../capture/release.ts";
+import type { Invocation, Services, TableWork } from "../extensions.ts";
+import { publishedOf } from "../extensions.ts";
 import { reportGap } from "../resources.ts";
-import type { Invocation, Services } from "../services.ts";
-import { publishedOf } from "../services.ts";
 import type { FollowedCatalog, PollerCheckpoint, SyncCheckpoint, Workload } from "../stream/checkpoints.ts";
 import { syncCheckpoint } from "../stream/checkpoints.ts";
 import { epochOf, ORIGIN } from "../stream/position.ts";
@@ -24,7 +24,7 @@ import { ownRowsOf } from "../table/hooks.ts";
 import type { Effect, TableEvent } from "../table/lifecycle/step.ts";
 import { step } from "../table/lifecycle/step.ts";
 import type { TableState, TableSummary } from "../table/table-state.ts";
-import { backfillsIn, isPaused } from "../table/table-state.ts";
+import { backfillsIn, isPaused, withActivity } from "../table/table-state.ts";
 import type { TargetTable } from "../table/target-table.ts";
 
 /** An error that usually passes, and that came this quickly, gets two more tries on the spot. */
@@ -44,7 +44,6 @@ async function discardUnused({ state, stores }: Pick<Services, "state" | "stores
   await state.progress.delete(
     changes.flatMap(({ before, now }) => runningIdsOf(before).filter((id) => !runningIdsOf(now).includes(id))),
   );
-  await state.lastWrites.delete(changes.flatMap(({ before, now }) => (before && !now ? [before.oid] : [])));
   for (const { before, now } of changes) {
     if (!before?.parked || before.parked.from === now?.parked?.from) continue;
     await new ParkedSegments(stores.blobs, before.oid).discardUpTo(now?.parked?.from ?? before.parked.to);
@@ -59,10 +58,9 @@ export class SyncRun implements Invocation {
   /** What the next save will write, beside the workload. */
   readonly checkpoint: Omit<SyncCheckpoint, keyof Workload>;
   followed: FollowedCatalog;
-  /** The tables that were found under their names in this run, that were published, and whose last write was looked up. */
+  /** The tables that were found under their names in this run, and those that were published. */
   readonly located = new Set<number>();
   readonly published = new Set<number>();
-  readonly checked = new Set<number>();
   /** By UUID, what ClickHouse had when its tables were last listed. */
   listed = new Map<string, ListedTable>();
   /** Set while replaced tables wait for a save before they can be dropped. */
@@ -81,6 +79,7 @@ export class SyncRun implements Invocation {
       timeMs = epochOf(origin) * 1000,
       request,
       allIdleSinceMs,
+      wroteAtMs,
       watchUntilMs = 0,
     } = lease.head ?? {};
     this.services = services;
@@ -92,6 +91,7 @@ export class SyncRun implements Invocation {
       timeMs,
       request,
       allIdleSinceMs,
+      wroteAtMs,
       watchUntilMs: watchUntilMs > Date.now() ? watchUntilMs : undefined,
     };
     this.followed = lease.overview ?? { revision: ORIGIN, reserved: [] };
@@ -187,7 +187,7 @@ export class SyncRun implements Invocation {
       if (effect.kind === "log") telemetry.log(effect.level, effect.message, { table });
       else if (effect.kind === "count") telemetry.metric(effect.metric, effect.value);
     }
-    if (effects.some(({ effect }) => effect.kind === "wake-copy")) await driver.start("copy", {});
+    if (effects.some(({ effect }) => effect.kind === "wake-copy")) await driver.start("copy", { trigger: "request" });
     if (changes.length > 0) await discardUnused(this.services, changes);
   }
 
@@ -232,4 +232,23 @@ export class SyncRun implements Invocation {
     if (!this.#unsaved.has(oid)) this.#unsaved.set(oid, this.get(oid));
     this.#tables.set(oid, table);
   }
+}
+
+/**
+ * Tells some tables of an event that has come up outside batch-sync, whose next run then acts on it. It waits for the
+ * lease for as long as the invocation has time.
+ */
+export async function applyEvent(invocation: Invocation, oids: number[], event: TableEvent): Promise<void> {
+  const { state } = invocation.services;
+  const polled = await state.poller.head();
+  await untilFree(async () => {
+    if (!polled || invocation.timeLeftMs() < 0) return undefined;
+    return state.sync.hold(async (lease) => {
+      const run = new SyncRun(invocation, lease, polled);
+      await run.load([...withActivity(lease.summaries, "active"), ...oids]);
+      for (const oid of oids) run.apply(oid, event);
+      await run.save();
+      return undefined;
+    });
+  });
 }

@@ -2,11 +2,10 @@
 // in the state before the next one acts on it, and a run after a crash carries on from there.
 
 import { isIntact } from "../../clickhouse/ddl/fence.ts";
-import { highestVersion } from "../../clickhouse/rows/last-write.ts";
-import type { TableReport } from "../extensions.ts";
+import { highestVersion } from "../../clickhouse/rows/highest-version.ts";
+import type { Invocation, TableReport } from "../extensions.ts";
 import { reportGap } from "../resources.ts";
 import { keepingLastError, untilNoNewDemand } from "../schedule/invocation.ts";
-import type { Invocation } from "../services.ts";
 import type { Control, PollerCheckpoint, SyncCheckpoint } from "../stream/checkpoints.ts";
 import { allIdleSinceMs, hasRequest } from "../stream/checkpoints.ts";
 import { END } from "../stream/position.ts";
@@ -22,12 +21,10 @@ import { publishTables, runOperations } from "./operations.ts";
 import { adoptRestored, placeTables, swapInFilledTables, watchForLateMoves } from "./place-tables.ts";
 import { SyncRun } from "./run.ts";
 import { widenColumns } from "./widen-columns.ts";
-import { applyParked, checkLastWrites, writeBatch } from "./write.ts";
+import { applyParked, writeBatch } from "./write.ts";
 export interface SyncEvent {
   /** Apply all that is queued, try every paused table at once, and check that every table is still in ClickHouse. */
   retry?: boolean;
-  /** The OIDs of tables that a comparison has found to differ from Postgres. They are copied again now. */
-  differing?: number[];
 }
 
 export interface SyncResult {
@@ -47,6 +44,7 @@ async function takeBackfillReports(run: SyncRun): Promise<void> {
     for (const { id } of backfillsIn(table, "running")) {
       const progress = reports.get(id);
       if (progress) run.apply(table.oid, { kind: "backfill-reported", id, progress, others });
+      if (progress?.endedAt) run.checkpoint.wroteAtMs = Date.now();
       const { fence, needs } = progress?.tooNarrow ?? {};
       if (needs && fence === run.get(table.oid)?.target?.fence)
         await run.attempt(table.oid, () => widenColumns(run, table.oid, needs, "backfill"));
@@ -96,17 +94,16 @@ async function takeRequests(run: SyncRun, { refresh }: Control): Promise<void> {
   run.checkpoint.request = refresh.id;
 }
 
-async function begin(run: SyncRun, wanted: Control, { retry, differing = [] }: SyncEvent): Promise<void> {
+async function begin(run: SyncRun, wanted: Control, { retry }: SyncEvent): Promise<void> {
   const { lease } = run;
   if (lease.head && !lease.overview) reportGap(run.services, "the saved schemas were lost");
-  await run.load([...withActivity(lease.summaries, "active"), ...differing]);
+  await run.load(withActivity(lease.summaries, "active"));
   watchForLateMoves(run);
   if (retry || run.checkpoint.watchUntilMs) await run.loadAll();
   for (const { oid, health } of run.tables)
     if (health.kind === "paused" && (retry || health.retry.retryAtMs <= Date.now()))
       run.apply(oid, { kind: "retry-due" });
   await takeRequests(run, wanted);
-  for (const oid of differing) run.apply(oid, { kind: "difference-found" });
 }
 
 /** The queued batches if they are due, and then one with no changes, for all that the last has left to do. */
@@ -117,11 +114,6 @@ async function* roundsOf(run: SyncRun, polled: PollerCheckpoint, due: boolean, r
   if (checkpoint.cursor === polled.position) checkpoint.timeMs = Math.max(checkpoint.timeMs, polled.timeMs);
   if (polled.sessions && run.followed.revision >= polled.revision)
     checkpoint.allIdleSinceMs = allIdleSinceMs(polled.sessions);
-  if (retry)
-    await checkLastWrites(
-      run,
-      run.tables.map(({ oid }) => oid),
-    );
   const [{ cursor: to, timeMs }, checksAll] = [checkpoint, retry || checkpoint.watchUntilMs !== undefined];
   yield { changes: new Map(), revision: run.followed.revision, to, timeMs, checksAll };
 }
@@ -153,13 +145,13 @@ const hasChores = (applied: SyncCheckpoint | undefined, wanted: Control): boolea
   hasRequest(wanted, applied);
 
 async function syncOnce(invocation: Invocation, event: SyncEvent): Promise<SyncResult> {
-  const [{ services }, { retry = false, differing }] = [invocation, event];
+  const [{ services }, { retry = false }] = [invocation, event];
   const { state } = services;
   const [wanted, polled, applied] = await Promise.all([services.readControl(), state.poller.head(), state.sync.head()]);
   if (wanted.paused) return { outcome: "paused" };
   if (!polled || wanted.tornDown) return { outcome: "idle" };
   const due = retry || hasEndedBatch(polled, applied, services.settings.syncInterval * 1000);
-  if (!due && !differing && !hasChores(applied, wanted)) return { outcome: "idle" };
+  if (!due && !hasChores(applied, wanted)) return { outcome: "idle" };
 
   const outcome = await state.sync.hold(async (lease) => {
     const run = new SyncRun(invocation, lease, polled);

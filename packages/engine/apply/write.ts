@@ -1,17 +1,15 @@
 // Hands each table's changes to its mode. Those of a paused table are parked in the blob store, so that the queue can
 // move on, and are written in order once it is well again. So are changes that must wait for a column to be widened.
 
-import { lacksRow } from "../../clickhouse/rows/last-write.ts";
 import { concurrently } from "../../common/concurrently.ts";
 import { ParkedSegments } from "../../state/segments.ts";
-import { because } from "../catalog/reasons.ts";
 import type { TableWork } from "../extensions.ts";
 import type { Position } from "../stream/position.ts";
 import { justAfter, latest } from "../stream/position.ts";
 import type { Section } from "../stream/segment.ts";
 import { lastTruncate } from "../stream/segment.ts";
 import { modeOf } from "../table/hooks.ts";
-import { changeTargetOf, wholeBackfillOf } from "../table/table-state.ts";
+import { changeTargetOf } from "../table/table-state.ts";
 import { isOwed } from "../table/target-table.ts";
 import { ColumnsTooNarrow } from "../table/widening.ts";
 import type { Batch } from "./batches.ts";
@@ -22,7 +20,7 @@ import { widenColumns } from "./widen-columns.ts";
 
 /** Writes a table's changes that come after `position`. */
 async function writeChanges(run: SyncRun, work: TableWork, sections: Section[], position: Position): Promise<void> {
-  const [{ table }, { extensions, state }] = [work, run.services];
+  const [{ table }, { extensions }] = [work, run.services];
   const target = changeTargetOf(table);
   // Its rows will all be copied again, but a TRUNCATE may bear on those that only ClickHouse holds.
   if (!target) return run.apply(table.oid, { kind: "changes-written", unfit: {}, truncatedAt: lastTruncate(sections) });
@@ -30,10 +28,7 @@ async function writeChanges(run: SyncRun, work: TableWork, sections: Section[], 
   const followUps = extensions.features.flatMap((feature) => feature.followUpFor?.(work) ?? []);
   const written = await modeOf(extensions, table).write(work, { sections, after, listsKeys: followUps.length > 0 });
   for (const followUp of followUps) await followUp(written, justAfter(after));
-  const { lastKey: key } = written;
-  await (key
-    ? state.lastWrites.write([[table.oid, { fence: target.fence, key, after }]])
-    : state.lastWrites.delete([table.oid]));
+  run.checkpoint.wroteAtMs = Date.now();
   run.apply(table.oid, { kind: "changes-written", unfit: written.unfit, truncatedAt: written.truncatedAt });
 }
 
@@ -85,28 +80,8 @@ export async function applyParked(run: SyncRun): Promise<"again" | undefined> {
   return waits ? "again" : undefined;
 }
 
-/**
- * Notices a ClickHouse table that has gone back in time, as after a restore that keeps its UUID and its fence. It looks
- * up the row that was last written, and so must come before the next write.
- */
-export async function checkLastWrites(run: SyncRun, oids: number[]): Promise<void> {
-  const { state, tuning } = run.services;
-  const unchecked = oids.filter((oid) => !run.checked.has(oid));
-  if (unchecked.length === 0) return;
-  for (const oid of unchecked) run.checked.add(oid);
-  await concurrently(await state.lastWrites.read(unchecked), tuning.parallelTables, ([oid, write]) =>
-    run.attempt(oid, async ({ table, target }) => {
-      if (table.stopped || wholeBackfillOf(table) || target.fence !== write.fence) return;
-      if (!(await lacksRow(run.services.target, target, write))) return;
-      run.services.telemetry.metric("Gaps", 1);
-      run.apply(oid, { kind: "rows-in-doubt", reason: because("rows-lost") });
-    }),
-  );
-}
-
 /** One insert for each table, and then the cursor moves. */
 export async function writeBatch(run: SyncRun, { changes, to, timeMs }: Batch): Promise<void> {
-  await checkLastWrites(run, [...changes.keys()]);
   await concurrently(changes, run.services.tuning.parallelTables, async ([oid, sections]) => {
     const table = run.get(oid);
     if (!table?.target) return;

@@ -1,7 +1,7 @@
 import { binaryCodecFor } from "../../clickhouse/encode/binary.ts";
 import type { ColumnWriter } from "../../clickhouse/encode/block.ts";
 import type { ReadColumn } from "../../postgres/scan/scans.ts";
-import type { Inserting } from "../apply/inserter.ts";
+import type { Inserting, InsertOptions } from "../apply/inserter.ts";
 import { Inserter } from "../apply/inserter.ts";
 import type { Tuple } from "../stream/tuple.ts";
 import { liveColumns } from "../table/layout.ts";
@@ -16,15 +16,22 @@ interface CopiedRows {
 }
 
 /** The way of a copy's rows into a table. */
-export function copiedRows(services: Inserting, table: TargetTable): CopiedRows {
+export function copiedRows(
+  services: Inserting,
+  table: TargetTable,
+  { binary = true, sql }: InsertOptions = {},
+): CopiedRows {
   const { layout } = table;
-  const inserter = new Inserter(services, table, { binary: true });
+  const inserter = new Inserter(services, table, { binary, sql });
   const [live, dropped] = [false, true].map((gone) =>
     inserter.block.writers.filter((_, index) => layout.columns[index]?.dropped === gone),
   ) as [ColumnWriter[], ColumnWriter[]];
   return {
     inserter,
-    columns: liveColumns(layout).map((column) => ({ ...column, binary: binaryCodecFor(column) !== undefined })),
+    columns: liveColumns(layout).map((column) => ({
+      ...column,
+      binary: binary && binaryCodecFor(column) !== undefined,
+    })),
     writeCells(row, { starts, ends }) {
       for (let cell = 0; cell < live.length; cell++) {
         const writer = live[cell] as ColumnWriter;

@@ -2,12 +2,12 @@
 // reports its progress. The invocation that holds the lease gives each its turns, and hands parts to other invocations.
 
 import { setTimeout as sleep } from "node:timers/promises";
+import { WalhouseError } from "../../common/errors.ts";
 import type { Chooser, Lease } from "../../state/document.ts";
 import type { CopyParts, SyncParts } from "../../state/pipe-state.ts";
-import type { CopyWork, OpenBackfill } from "../extensions.ts";
+import type { CopyWork, Invocation, Mode, OpenBackfill, Services } from "../extensions.ts";
+import { publishedOf } from "../extensions.ts";
 import { keepingLastError, untilNoNewDemand } from "../schedule/invocation.ts";
-import type { Invocation, Services } from "../services.ts";
-import { publishedOf } from "../services.ts";
 import type { BackfillProgress } from "../table/backfill.ts";
 import { NO_PROGRESS } from "../table/backfill.ts";
 import { modeOf } from "../table/hooks.ts";
@@ -17,6 +17,8 @@ import type { PartOrder } from "./time-slice.ts";
 import { runTimeSlice } from "./time-slice.ts";
 import { answerIfRefused, Workers } from "./workers.ts";
 export interface CopyEvent {
+  /** Without it, this is a scheduled run, which gives the features their time too. */
+  trigger?: "request";
   /** Try every failed backfill at once. */
   retry?: boolean;
   /** From the invocation that holds the lease: copy this one part. */
@@ -52,6 +54,13 @@ function workOn({ services, timeLeftMs }: Invocation, open: OpenBackfill): CopyW
   return { ...open, resources: services, timeLeftMs, isStillOpen };
 }
 
+function readerOf({ extensions }: Services, { table, backfill: { rows } }: OpenBackfill): Mode["copy"] {
+  if (rows.kind !== "feature") return (slice) => modeOf(extensions, table).copy(slice);
+  const read = extensions.features.map(({ copies }) => copies?.[rows.name]).find(Boolean);
+  if (!read) throw new WalhouseError("FORMAT_UNKNOWN", `A table has a backfill of the unknown kind ${rows.name}`);
+  return (slice) => read(slice, rows.input);
+}
+
 type Ready = { open: OpenBackfill; progress: BackfillProgress };
 
 async function readyBackfills(services: Services, taken: Set<string>, retry: boolean): Promise<Ready[]> {
@@ -73,8 +82,7 @@ async function coordinate(invocation: Invocation, lease: Lease<CopyParts>, retry
   const failures: unknown[] = [];
   const takeSlice = async ({ open, progress }: Ready): Promise<void> => {
     try {
-      const mode = modeOf(services.extensions, open.table);
-      if ((await runTimeSlice(workOn(invocation, open), mode, workers, progress)) === "later")
+      if ((await runTimeSlice(workOn(invocation, open), readerOf(services, open), workers, progress)) === "later")
         waiting.add(open.backfill.id);
     } catch (error) {
       failures.push(error);
@@ -108,15 +116,23 @@ async function copyOrderedPart(invocation: Invocation, { oid, id, fence, mode, p
 }
 
 /** It saves each part that is finished, so a later run carries on. For an `order`, the result is the mode's. */
-export async function copy(invocation: Invocation, { retry = false, order, probe }: CopyEvent): Promise<object> {
+export async function copy(
+  invocation: Invocation,
+  { trigger, retry = false, order, probe }: CopyEvent,
+): Promise<object> {
   const { services } = invocation;
   if (probe) return { outcome: "idle" };
   if (order) return copyOrderedPart(invocation, order).catch(answerIfRefused);
   const ids = async (): Promise<string[]> => (await openBackfills(services)).map(({ backfill }) => backfill.id).sort();
   return keepingLastError(services, "copy", async () => {
-    if (!(await services.state.sync.head())?.copying) return { outcome: "idle" };
-    return untilNoNewDemand(invocation, ids, async (first) => ({
-      outcome: await services.state.copy.hold((lease) => coordinate(invocation, lease, first && retry)),
-    }));
+    const stream = await services.state.sync.head();
+    const result = stream?.copying
+      ? await untilNoNewDemand(invocation, ids, async (first) => ({
+          outcome: await services.state.copy.hold((lease) => coordinate(invocation, lease, first && retry)),
+        }))
+      : { outcome: "idle" };
+    if (stream && !trigger && result.outcome !== "busy" && invocation.timeLeftMs() > 0)
+      for (const feature of services.extensions.features) await feature.afterCopy?.(invocation, stream);
+    return result;
   });
 }

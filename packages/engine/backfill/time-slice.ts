@@ -1,4 +1,4 @@
-// One backfill's turn at copying. Its mode reads the rows. What comes before and after is the same for all modes.
+// One backfill's turn at copying. Its mode or a feature reads the rows. What comes before and after is the same for all.
 
 import { setTimeout as sleep } from "node:timers/promises";
 import { explain, scopeOf, toProblem } from "../../common/errors.ts";
@@ -94,7 +94,7 @@ function sliceOf(work: CopyWork, workers: Workers, reporter: Reporter, throttle:
 /** Returns "again" if another slice at once could get further. A failure is saved with the progress, for `status`. */
 export async function runTimeSlice(
   work: CopyWork,
-  mode: Mode,
+  copyRows: Mode["copy"],
   workers: Workers,
   before: BackfillProgress,
 ): Promise<"again" | "later"> {
@@ -103,7 +103,7 @@ export async function runTimeSlice(
   let throttleMs = 0;
   try {
     if (before.checkpoint === undefined && !(await outlastWriters(work, reporter))) return "later";
-    const outcome = await mode.copy(sliceOf(work, workers, reporter, (ms) => void (throttleMs += ms)));
+    const outcome = await copyRows(sliceOf(work, workers, reporter, (ms) => void (throttleMs += ms)));
     if (outcome !== "done") return outcome;
     // A marker is flushed, so even after a crash of Postgres the stream comes this far.
     const { lsn } = await resources.source.session(emitMarker);

@@ -4,7 +4,7 @@ import { WalhouseError } from "../../common/errors.ts";
 import type { Session } from "../../postgres/connection/session.ts";
 import { emitMarker, readSlot } from "../../postgres/replication/slot.ts";
 import { claimSlot } from "../../postgres/replication/slot-owner.ts";
-import type { Invocation, Services } from "../services.ts";
+import type { Invocation, Services } from "../extensions.ts";
 import type { PollerCheckpoint } from "../stream/checkpoints.ts";
 import { epochOf, lsnOf, type Position, positionAt } from "../stream/position.ts";
 import { endedCount, parseSnapshot } from "../stream/transactions.ts";

@@ -17,7 +17,7 @@ import {
 import { nextXid } from "../../postgres/replication/slot.ts";
 import { qualified } from "../../settings/table-names.ts";
 import { leaveOut, type Obstacle } from "../catalog/catalog.ts";
-import type { Invocation, Services } from "../services.ts";
+import type { Invocation, Services } from "../extensions.ts";
 import type { PollerCheckpoint } from "../stream/checkpoints.ts";
 import type { PollerLease, PollerProgress } from "./progress.ts";
 

@@ -7,7 +7,7 @@ import { quoteName, type Session } from "../../postgres/connection/session.ts";
 import { type Publication, readPublications } from "../../postgres/replication/publication.ts";
 import { dropSlot, readSlot, slotName } from "../../postgres/replication/slot.ts";
 import { requireOwnSlot } from "../../postgres/replication/slot-owner.ts";
-import type { Services } from "../services.ts";
+import type { Services } from "../extensions.ts";
 import type { Control } from "../stream/checkpoints.ts";
 import { namesOnSlot, refuseCopiedState } from "./open-stream.ts";
 

@@ -49,7 +49,6 @@ const WORDS = {
   "alter-refused": (message: string) => `ClickHouse cannot alter it: ${message}`,
 
   // Something went wrong in ClickHouse.
-  "rows-lost": () => "ClickHouse lacks a row that was written to it, as after a restore",
   "values-lost": (column: string) => `a merge ran while column ${column} was renamed in ClickHouse`,
 
   interrupted: (event: string) => `${event} during a copy`,

@@ -3,8 +3,8 @@
 import { isDeepStrictEqual } from "node:util";
 import { hasCode, toProblem } from "../../common/errors.ts";
 import type { WorkerName } from "../../state/pipe-state.ts";
+import type { Invocation } from "../extensions.ts";
 import type { Resources } from "../resources.ts";
-import type { Invocation } from "../services.ts";
 
 /** Keeps a run's error for `status`, until a later run goes well. Failing to do so changes nothing else. */
 export async function keepingLastError<Result extends { outcome: string }>(

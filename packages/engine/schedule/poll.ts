@@ -3,7 +3,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { isTransient } from "../../common/errors.ts";
 import { pass, quietAtMs } from "../capture/pass.ts";
-import type { Invocation } from "../services.ts";
+import type { Invocation } from "../extensions.ts";
 import type { Position } from "../stream/position.ts";
 import { batchMs, isBatchDue, pollMs, pollsInOneInvocation, remainingTicks, SCHEDULE_MS } from "./cadence.ts";
 import { reportProgress, reportRisks } from "./gauges.ts";

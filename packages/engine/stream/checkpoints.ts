@@ -130,6 +130,8 @@ export const syncCheckpoint = z.extend(workload, {
   timeMs: z.number(),
   /** As `allIdleSinceMs` gives it, for the catalog that the tables follow. */
   allIdleSinceMs: z.optional(z.number()),
+  /** When rows were last written to ClickHouse, by a batch or by a backfill that has ended. */
+  wroteAtMs: z.optional(z.number()),
   /** The id of the last refresh request that was taken up. */
   request: z.optional(z.string()),
   /** Until then, a RENAME or EXCHANGE from a run that was cut short may still land, so every run checks the names. */

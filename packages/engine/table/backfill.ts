@@ -1,4 +1,4 @@
-// A backfill copies rows from Postgres beside the stream. First copies, refreshes, rebuilds, reloads and the copies of
+// A backfill copies rows from Postgres beside the stream. First copies, refreshes, rebuilds, reloads, repairs and the copies of
 // single partitions are all backfills. They differ only in which rows they copy, and into which table.
 //
 // All its rows get one version: where the stream stood when it started. That is above every earlier change and below
@@ -33,6 +33,8 @@ export const storedBackfill = z.object({
   rows: z.discriminatedUnion("kind", [
     z.object({ kind: z.literal("all") }),
     z.object({ kind: z.literal("partitions"), oids: numbers }),
+    /** Those that a feature chooses, and reads itself. */
+    z.object({ kind: z.literal("feature"), name: z.string(), input: z.unknown() }),
   ]),
   reasons: z.array(storedReason),
   /** Set if it is just how the table's mode keeps up, and so is no cause for alarm. */

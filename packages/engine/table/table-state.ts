@@ -109,6 +109,7 @@ export const staleSinceMs = ({ freshness: since, stopped }: TableState): number 
 /** Enough of a table's state to tell whether it must be loaded. */
 export const tableSummary = z.object({
   revision: storedPosition,
+  minVersion: storedPosition,
   mode: z.string(),
   /** Every run loads the active tables. It loads the others only when a change or the catalog concerns them. */
   activity: z.enum(["active", "streaming", "stopped"]),
@@ -116,12 +117,17 @@ export const tableSummary = z.object({
 export type TableSummary = z.infer<typeof tableSummary>;
 
 export function summarizeTable(table: TableState): TableSummary {
-  const { revision, mode, target, stopped, health, parked, backfills } = table;
+  const { revision, minVersion, mode, target, stopped, health, parked, backfills } = table;
   // Whatever a mode or a feature makes a table wait for shows in its freshness.
   const isIdle = target?.pending.length === 0 && health.kind === "ok" && !parked && staleSinceMs(table) === undefined;
-  if (table.staleLayout && !stopped) return { revision, mode, activity: "active" };
-  if (isIdle && stopped && !stopped.stillSelected) return { revision, mode, activity: "stopped" };
-  return { revision, mode, activity: isIdle && !stopped && backfills.length === 0 ? "streaming" : "active" };
+  if (table.staleLayout && !stopped) return { revision, minVersion, mode, activity: "active" };
+  if (isIdle && stopped && !stopped.stillSelected) return { revision, minVersion, mode, activity: "stopped" };
+  return {
+    revision,
+    minVersion,
+    mode,
+    activity: isIdle && !stopped && backfills.length === 0 ? "streaming" : "active",
+  };
 }
 
 export const withActivity = (

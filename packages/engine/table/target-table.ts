@@ -69,14 +69,6 @@ export const targetTable = z.object({
 });
 export type TargetTable = z.infer<typeof targetTable>;
 
-/**
- * One of the rows last written to a table, with its key as ClickHouse literals. If ClickHouse no longer has that key at
- * a version above `after`, the table has gone back in time. It tells nothing once the fence has moved, since a sweep
- * may have deleted the row.
- */
-export const lastWrite = z.object({ fence: z.string(), key: strings, after: storedPosition });
-export type LastWrite = z.infer<typeof lastWrite>;
-
 const ORDER: Operation["kind"][] = ["create", "rename", "alter", "publish", "take-over", "task", "sweep"];
 
 /** These come after the others, and a table is not full before they are done. */

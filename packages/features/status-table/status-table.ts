@@ -1,11 +1,14 @@
 // The `statusTable`: one row for each replicated table, for those who watch freshness with SQL.
 
+import { alterSql } from "../../clickhouse/ddl/statements.ts";
 import { quoteName, quoteText } from "../../clickhouse/quote.ts";
 import type { Target } from "../../clickhouse/target.ts";
 import { explain, toProblem, WalhouseError } from "../../common/errors.ts";
 import { problemFinding } from "../../common/finding.ts";
 import type { Feature } from "../../engine/extensions.ts";
 import { qualified } from "../../settings/table-names.ts";
+import { repairState } from "../audit/repair.ts";
+import { readResults } from "../audit/state.ts";
 
 interface StatusRow {
   table: string;
@@ -13,28 +16,44 @@ interface StatusRow {
   state: string;
   syncedToMs: number | null;
   waitsFor: string | null;
+  verifiedAtMs: number | null;
+  repairedRows: number;
 }
 
 const TIME = "DateTime64(3, 'UTC')";
 
-const statusComment = (owner: string): string => `walhouse status format 1, pipe ${owner}`;
+const STATUS_FORMAT = 2;
+const SINCE_FORMAT_2 = [`verified_at Nullable(${TIME})`, "repaired_rows UInt64"];
+
+const statusComment = (owner: string, format = STATUS_FORMAT): string =>
+  `walhouse status format ${format}, pipe ${owner}`;
 
 const foreignStatusTable = (name: string): WalhouseError =>
   new WalhouseError("SETTINGS_INVALID", `"statusTable" is ${name}, which is the name of another table in ClickHouse`);
 
-async function findStatusTable(target: Target, name: string, owner: string): Promise<"ours" | "foreign" | undefined> {
+async function findStatusTable(
+  target: Target,
+  name: string,
+  owner: string,
+): Promise<"ours" | "format-1" | "foreign" | undefined> {
   const [found] = await target.query<{ comment: string }>(
     `SELECT comment FROM system.tables WHERE database = currentDatabase() AND name = ${quoteText(name)}`,
   );
+  if (found?.comment === statusComment(owner, 1)) return "format-1";
   return found && (found.comment === statusComment(owner) ? "ours" : "foreign");
 }
 
 async function provide(target: Target, name: string, owner: string): Promise<void> {
   const found = await findStatusTable(target, name, owner);
   if (found === "foreign") throw foreignStatusTable(name);
+  if (found === "format-1") {
+    const added = SINCE_FORMAT_2.map((column) => `ADD COLUMN IF NOT EXISTS ${column}`);
+    await target.command(alterSql(name, [...added, `MODIFY COMMENT ${quoteText(statusComment(owner))}`]));
+  }
   if (found) return;
   await target.command(`CREATE TABLE IF NOT EXISTS ${quoteName(name)}
-    (\`table\` String, target String, state LowCardinality(String), synced_to Nullable(${TIME}), waits_for Nullable(String), updated_at ${TIME})
+    (\`table\` String, target String, state LowCardinality(String), synced_to Nullable(${TIME}), waits_for Nullable(String), updated_at ${TIME},
+     ${SINCE_FORMAT_2.join(", ")})
     ENGINE = ReplacingMergeTree(updated_at) ORDER BY \`table\` COMMENT ${quoteText(statusComment(owner))}`);
 }
 
@@ -50,8 +69,10 @@ async function writeStatusTable(target: Target, name: string, owner: string, row
     timeSql(row.syncedToMs),
     row.waitsFor === null ? "NULL" : quoteText(row.waitsFor),
     now,
+    timeSql(row.verifiedAtMs),
+    row.repairedRows,
   ]);
-  const columns = "`table`, target, state, synced_to, waits_for, updated_at";
+  const columns = "`table`, target, state, synced_to, waits_for, updated_at, verified_at, repaired_rows";
   if (rows.length > 0)
     await target.command(`INSERT INTO ${table} (${columns}) VALUES ${values.map((row) => `(${row.join()})`).join()}`);
   await target.command(`OPTIMIZE TABLE ${table} FINAL`);
@@ -69,20 +90,17 @@ export const statusTable: Feature = {
     const reports = (await report()).sort(
       (a, b) => Number(Boolean(b.table.stopped)) - Number(Boolean(a.table.stopped)),
     );
-    const rows = [...new Map(reports.map((each) => [qualified(each.table.source), each]))].map(
-      ([
-        table,
-        {
-          table: { targetName },
-          condition,
-          syncedToMs,
-        },
-      ]): StatusRow => ({
-        table,
-        target: targetName,
+    const audited = await readResults(resources);
+    const byName = new Map(reports.map((each) => [qualified(each.table.source), each]));
+    const rows = [...byName].map(
+      ([sourceName, { table, condition, syncedToMs }]): StatusRow => ({
+        table: sourceName,
+        target: table.targetName,
         state: condition.state,
         syncedToMs,
         waitsFor: condition.waitsFor ?? null,
+        verifiedAtMs: audited[table.oid]?.verifiedAtMs ?? null,
+        repairedRows: repairState.of(table).rows,
       }),
     );
     await writeStatusTable(resources.target, name, resources.owner, rows).catch((error: unknown) =>

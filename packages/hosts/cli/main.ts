@@ -50,7 +50,9 @@ command("run", "run the functions on their triggers until stopped").action(withP
 command("status", "show the lag, and each table's state")
   .option("--json", "print JSON, with each table's history")
   .action(withPipe(status));
-command("verify [tables...]", "compare the contents of the two databases").action(withPipe(verify));
+command("verify [tables...]", "compare the contents of the two databases")
+  .option("--repair", "mend the rows that differ")
+  .action(withPipe(verify));
 command("plan [files...]", "say what migrations would do to the pipe; with no file, read standard input")
   .option("--json", "print the plan as JSON")
   .addOption(new Option("--fail-on <effect>", "also fail if existing rows would be copied").choices(["copy"]))

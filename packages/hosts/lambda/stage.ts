@@ -2,7 +2,7 @@
 // nobody reads fills the disk. The poller is the one part of a stage that is sure to reach it, from inside a VPC too.
 import { hasCode } from "../../common/errors.ts";
 import { releaseSource } from "../../engine/capture/release.ts";
-import type { Services } from "../../engine/services.ts";
+import type { Services } from "../../engine/extensions.ts";
 
 /** The AWS provider adds `tf` to the input of an `aws.lambda.Invocation` at each step of that resource's life. */
 export type StageEvent = { stage: "has-slot" } | { stage: "life"; tf: { action: "create" | "update" | "delete" } };

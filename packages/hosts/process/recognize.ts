@@ -2,7 +2,7 @@
 
 import type { Target } from "../../clickhouse/target.ts";
 import type { SourceTable } from "../../engine/catalog/catalog.ts";
-import type { Services } from "../../engine/services.ts";
+import type { Services } from "../../engine/extensions.ts";
 import type { PollerCheckpoint } from "../../engine/stream/checkpoints.ts";
 import { readCatalog } from "../../postgres/catalog/read-catalog.ts";
 import { DATABASE_ID } from "../../postgres/replication/row-filter.ts";

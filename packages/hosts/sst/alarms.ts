@@ -115,6 +115,13 @@ function rules(watched: Watched, syncInterval: $util.Output<number>): Record<str
       periods: 1,
       missing: "notBreaching",
     },
+    "repaired-rows": {
+      says: "Rows in ClickHouse differed from Postgres, and were repaired. The log names the table and the columns.",
+      series: [ownSeries(watched, "RepairedRows", "Sum")],
+      limit: { above: 0 },
+      periods: 1,
+      missing: "notBreaching",
+    },
     "silent-poller": {
       says: "The poller has not finished a run for 15 minutes. The slot grows unwatched.",
       series: [ownSeries(watched, "LagSeconds", "SampleCount")],

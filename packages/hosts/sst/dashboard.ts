@@ -70,6 +70,8 @@ function graphs(watched: Watched): Record<string, Series[]> {
     "Tables that need you": gauges("PausedTables", "RefreshesNeeded"),
     "Schema changes": counts("SchemaChanges", "OmittedDefaults"),
     "Refreshes and gaps": counts("Refreshes", "Gaps"),
+    "Oldest check of a table (seconds)": gauges("OldestVerifiedSeconds"),
+    "Repaired rows": counts("RepairedRows"),
     "Values that did not fit": counts("UnfitValues"),
     "Function errors": lambdaSeries(watched, "Errors", "Sum"),
     "Function throttles": lambdaSeries(watched, "Throttles", "Sum"),

@@ -61,7 +61,7 @@ async function appendChanges(work: TableWork, { sections, after }: Changes): Pro
   resources.telemetry.metric("Rows", inserter.rows);
   const skippedAt = skipped && positionOfVersion(skipped);
   if (skippedAt) work.decide((draft) => noteModified(draft, skippedAt));
-  return { unfit: inserter.unfit, truncatedAt, lastKey: inserter.rows > 0 ? [] : undefined };
+  return { unfit: inserter.unfit, truncatedAt };
 }
 
 /** A key is of no use while only someone else can publish the table by it. Until then, it is replicated as before. */

@@ -1,4 +1,4 @@
-import { convertDefault, literalOf } from "../../clickhouse/ddl/default-literal.ts";
+import { literalOf } from "../../clickhouse/ddl/default-literal.ts";
 import type { ColumnWriter } from "../../clickhouse/encode/block.ts";
 import { Inserter } from "../../engine/apply/inserter.ts";
 import { RowMap } from "../../engine/apply/row-map.ts";
@@ -9,7 +9,7 @@ import type { Section } from "../../engine/stream/segment.ts";
 import { ChangeReader } from "../../engine/stream/segment.ts";
 import { DELETE, INSERT, OVERSIZE, TRUNCATE } from "../../engine/stream/tuple.ts";
 import { isWhole } from "../../engine/table/backfill.ts";
-import { isComparable, keyColumns, type LayoutColumn, rowsCanMove } from "../../engine/table/layout.ts";
+import { keyColumns, type LayoutColumn, rowsCanMove } from "../../engine/table/layout.ts";
 import { wantBackfill } from "../../engine/table/lifecycle/backfills.ts";
 import { backfillsIn } from "../../engine/table/table-state.ts";
 import type { TargetTable } from "../../engine/table/target-table.ts";
@@ -25,8 +25,6 @@ class ChangeWriter {
   onlyInserts = true;
   /** The keys of the rows that were written, as JSON. It is kept only if it is asked for. */
   readonly changedKeys: Set<string> | undefined;
-  /** The last change that was written at once. */
-  #last: Pick<PartialChange, "map" | "op" | "bytes" | "start" | "end"> | undefined;
   readonly #inserter: Inserter;
   readonly #table: TargetTable;
   readonly #after: Position;
@@ -65,8 +63,6 @@ class ChangeWriter {
       return;
     }
     if (change.hasOld && (op === DELETE || map.keyChanged(bytes))) {
-      // Users may purge tombstones, so the key of one is no witness.
-      this.#last = undefined;
       map.writeOldKey(block.writers, bytes);
       this.changedKeys?.add(JSON.stringify(map.keyText(change.old, bytes)));
       record.stepTo(STEP.tombstone);
@@ -93,25 +89,6 @@ class ChangeWriter {
     for (let index = 0; index < writers.length; index++) map.writeColumn(writers[index] as ColumnWriter, index, bytes);
     block.endRow(version, false);
     this.changedKeys?.add(JSON.stringify(map.keyText(change.new, bytes)));
-    this.#noteLast(map, record);
-  }
-
-  #noteLast(map: RowMap, { op, bytes, start, end }: ChangeReader): void {
-    this.#last = { map, op, bytes, start, end };
-  }
-
-  /** The key of the last row that was written, as ClickHouse literals. A float or an array may not equal itself. */
-  lastKey(): string[] | undefined {
-    const columns = keyColumns(this.#table.layout);
-    if (!this.#last || !columns.every(isComparable)) return undefined;
-    const { map, op, bytes, start, end } = this.#last;
-    map.change.read(op, bytes, start, end);
-    map.complete();
-    const texts = map.keyText(map.change.new, bytes);
-    const literals = columns.map((format, part) =>
-      convertDefault({ format, text: texts[part] as string, rules: "all" }),
-    );
-    return literals.every((each) => "literal" in each) ? literals.map(({ literal }) => literal) : undefined;
   }
 }
 
@@ -137,5 +114,5 @@ export async function writeByKey(work: TableWork, changes: Changes): Promise<Wri
   const asLiterals = (json: string): string[] =>
     (JSON.parse(json) as string[]).map((text, part) => literalOf(key[part] as LayoutColumn, text));
   const changedKeys = [...(writer.changedKeys ?? [])].map(asLiterals);
-  return { unfit: inserter.unfit, truncatedAt: writer.truncatedAt, lastKey: writer.lastKey(), changedKeys };
+  return { unfit: inserter.unfit, truncatedAt: writer.truncatedAt, changedKeys };
 }

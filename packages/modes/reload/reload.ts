@@ -9,11 +9,12 @@ import { hasKey } from "../../engine/catalog/catalog.ts";
 import type { Mode } from "../../engine/extensions.ts";
 import type { Resources } from "../../engine/resources.ts";
 import { TUNING } from "../../engine/resources.ts";
+import { tooLargeForSnapshot } from "../../postgres/scan/scans.ts";
 import { tableBytes } from "../../postgres/scan/tables.ts";
 import { qualified } from "../../settings/table-names.ts";
 import { countersMoved, readCounters } from "./counters.ts";
 import { DROP_DUPLICATES, reloadLifecycle } from "./reloads.ts";
-import { copyAtOnce, dropDuplicates, tooLargeForSnapshot } from "./snapshot-copy.ts";
+import { copyAtOnce, dropDuplicates } from "./snapshot-copy.ts";
 
 const UNCOUNTED: Finding = {
   level: "warning",

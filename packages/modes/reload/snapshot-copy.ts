@@ -3,7 +3,7 @@
 
 import type * as z from "zod/mini";
 import { olderThan } from "../../clickhouse/ddl/statements.ts";
-import { quoteName } from "../../clickhouse/quote.ts";
+import { seenBy, xidOf } from "../../clickhouse/rows/conditions.ts";
 import { WalhouseError } from "../../common/errors.ts";
 import { validate } from "../../common/stored.ts";
 import { throttleAfterRepeating } from "../../common/throttle.ts";
@@ -11,12 +11,9 @@ import { deleteUntilGone } from "../../engine/apply/operations.ts";
 import { copiedRows } from "../../engine/backfill/copied-rows.ts";
 import type { TableWork, TimeSlice } from "../../engine/extensions.ts";
 import { justAfter, versionBytes } from "../../engine/stream/position.ts";
-import { parseSnapshot } from "../../engine/stream/transactions.ts";
-import type { Layout } from "../../engine/table/layout.ts";
-import { metadataNames } from "../../engine/table/layout.ts";
 import type { OperationOf } from "../../engine/table/target-table.ts";
 import { nextXid } from "../../postgres/replication/slot.ts";
-import { copyCells, underOneSnapshot } from "../../postgres/scan/scans.ts";
+import { copyCells, tooLargeForSnapshot, underOneSnapshot } from "../../postgres/scan/scans.ts";
 import { tableBytes } from "../../postgres/scan/tables.ts";
 import { qualified } from "../../settings/table-names.ts";
 import type { snapshotRead } from "./reloads.ts";
@@ -27,14 +24,6 @@ export const LONGEST_SNAPSHOT_MS = 600_000;
 const ROWS_BETWEEN_LOOKS_AT_THE_CLOCK = 4096;
 
 class OutOfTime extends Error {}
-
-const gibibytes = (bytes: number): string => `${Number((bytes / 2 ** 30).toPrecision(3))} GiB`;
-
-export const tooLargeForSnapshot = (table: string, bytes: number, limit: number): WalhouseError =>
-  new WalhouseError(
-    "TABLE_TOO_LARGE",
-    `${table} has no key and holds ${gibibytes(bytes)}, and one snapshot can cover ${gibibytes(limit)}`,
-  );
 
 /** Returns false if the table is not the one that was asked for. */
 async function readAll(slice: TimeSlice): Promise<boolean> {
@@ -84,15 +73,6 @@ async function tryToCopy(slice: TimeSlice): Promise<"done" | "later"> {
 
 export const copyAtOnce = async (slice: TimeSlice): Promise<"done" | "later"> =>
   slice.progress.checkpoint ? "done" : slice.onWorker(() => tryToCopy(slice));
-
-const xidOf = ({ metadataPrefix }: Layout): string =>
-  `toUInt64(bitShiftRight(${quoteName(metadataNames(metadataPrefix).rowId)}, 64))`;
-
-/** The condition for the rows that a snapshot in Postgres saw. */
-export function seenBy(snapshot: string, layout: Layout): string {
-  const { xmax, running } = parseSnapshot(snapshot);
-  return `(${xidOf(layout)} < ${xmax} AND NOT has([${[...running].join()}]::Array(UInt64), ${xidOf(layout)}))`;
-}
 
 export function dropDuplicates(work: TableWork, task: OperationOf<"task">): Promise<boolean> {
   const [{ version, upTo, xid, snapshot }, { layout }] = [validate(duplicates, task.input), work.target];

@@ -194,3 +194,11 @@ export function underOneSnapshot<T>(
     return result;
   });
 }
+
+const gibibytes = (bytes: number): string => `${Number((bytes / 2 ** 30).toPrecision(3))} GiB`;
+
+export const tooLargeForSnapshot = (table: string, bytes: number, limit: number): WalhouseError =>
+  new WalhouseError(
+    "TABLE_TOO_LARGE",
+    `${table} has no key and holds ${gibibytes(bytes)}, and one snapshot can cover ${gibibytes(limit)}`,
+  );

@@ -7,7 +7,7 @@ import { type Finding, problemFinding, stopsSetup, tableError, tableProblem } fr
 import { refuseOthersSlot } from "../../engine/capture/release.ts";
 import type { LeftOut, SourceTable } from "../../engine/catalog/catalog.ts";
 import { observeAll } from "../../engine/catalog/observe.ts";
-import type { Services } from "../../engine/services.ts";
+import type { Services } from "../../engine/extensions.ts";
 import { ORIGIN } from "../../engine/stream/position.ts";
 import type { Layout } from "../../engine/table/layout.ts";
 import { foreignTable, Placement, storedName } from "../../engine/table/placement.ts";

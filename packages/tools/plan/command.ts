@@ -1,4 +1,4 @@
-import type { Services } from "../../engine/services.ts";
+import type { Services } from "../../engine/extensions.ts";
 import { savedCatalog, savedTables } from "../saved-state.ts";
 import type { Migration } from "./migration-files.ts";
 import type { Plan } from "./report.ts";

@@ -9,7 +9,7 @@ import { hasKey } from "../../engine/catalog/catalog.ts";
 import { because, describeReasons } from "../../engine/catalog/reasons.ts";
 import { Placement } from "../../engine/table/placement.ts";
 import type { BrokenView } from "../../features/views/dependents.ts";
-import { tooLargeForSnapshot } from "../../modes/reload/snapshot-copy.ts";
+import { tooLargeForSnapshot } from "../../postgres/scan/scans.ts";
 import { tableStatistics } from "../../postgres/scan/tables.ts";
 import { qualified } from "../../settings/table-names.ts";
 import { copyOf, describe } from "./describe.ts";

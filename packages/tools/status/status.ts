@@ -1,7 +1,8 @@
 import { type Problem, remedyOf, toProblem } from "../../common/errors.ts";
-import type { Services } from "../../engine/services.ts";
+import type { Services } from "../../engine/extensions.ts";
 import type { OpenTransaction } from "../../engine/stream/transactions.ts";
 import { newTableState } from "../../engine/table/table-state.ts";
+import { readResults } from "../../features/audit/state.ts";
 import type { BrokenView } from "../../features/views/dependents.ts";
 import { brokenViews } from "../../features/views/dependents.ts";
 import type { RefusedWrite } from "../../postgres/catalog/refused-writes.ts";
@@ -61,12 +62,13 @@ async function askSource(
 
 export async function readStatus(services: Services): Promise<Status> {
   const { state, stores, settings } = services;
-  const [control, poller, sync, queueDepth, errors] = await Promise.all([
+  const [control, poller, sync, queueDepth, errors, audited] = await Promise.all([
     state.control.head(),
     state.poller.read(allEntries),
     state.sync.read(allEntries),
     stores.queue.depth(),
     state.lastErrors.read(WORKERS),
+    readResults(services),
   ]);
   // A poller that has never got as far as a checkpoint may have said why.
   if (!poller.head && errors.size === 0) throw notSetUp(services);
@@ -102,6 +104,7 @@ export async function readStatus(services: Services): Promise<Status> {
         tableStatus(table, services, {
           source: poller.entries.get(table.oid),
           progress,
+          audited: audited[table.oid],
           streamTime: sync.head ?? { timeMs: 0 },
         }),
       )

@@ -1,7 +1,7 @@
 import { type Problem, remedyOf } from "../../common/errors.ts";
 import type { SourceTable } from "../../engine/catalog/catalog.ts";
 import { describeReasons } from "../../engine/catalog/reasons.ts";
-import type { Services } from "../../engine/services.ts";
+import type { Services } from "../../engine/extensions.ts";
 import type { StreamTime } from "../../engine/stream/checkpoints.ts";
 import type { BackfillProgress, ProgressById } from "../../engine/table/backfill.ts";
 import { addUnfit } from "../../engine/table/backfill.ts";
@@ -10,6 +10,9 @@ import type { StateName } from "../../engine/table/hooks.ts";
 import { modeOf } from "../../engine/table/hooks.ts";
 import type { HistoryEntry, TableState } from "../../engine/table/table-state.ts";
 import { backfillsUnderWay, wantedBackfillOf } from "../../engine/table/table-state.ts";
+import { repairState } from "../../features/audit/repair.ts";
+import { auditNotes } from "../../features/audit/schedule.ts";
+import type { Result } from "../../features/audit/state.ts";
 import { reloadState } from "../../modes/reload/reloads.ts";
 import { qualified } from "../../settings/table-names.ts";
 
@@ -24,6 +27,9 @@ export interface TableStatus {
   keyless: { reloads: number; reason: string; fix: string | null } | null;
   /** The source's time up to which it is complete. */
   syncedTo: string | null;
+  /** When the last comparison that found it equal began, and how many of its rows have been found wrong in all. */
+  verifiedAt: string | null;
+  repairedRows: number;
   /** What keeps it from being as fresh as the pipe. */
   waitsFor: string | null;
   problem: (Problem & { remedy: string; attempts: number; retryAt: string }) | null;
@@ -82,7 +88,12 @@ export function copyStatus(reports: BackfillProgress[]): NonNullable<TableStatus
 export function tableStatus(
   table: TableState,
   context: Context,
-  { source, progress, streamTime }: { source?: SourceTable; progress: ProgressById; streamTime: StreamTime },
+  {
+    source,
+    progress,
+    streamTime,
+    audited,
+  }: { source?: SourceTable; progress: ProgressById; streamTime: StreamTime; audited?: Result },
 ): TableStatus {
   const [{ stopped }, { mode }] = [table, source ?? table];
   const { state, waitsFor = null, retry } = conditionOf(table, context, progress);
@@ -101,6 +112,8 @@ export function tableStatus(
       ? null
       : { reloads: reloadState.of(table).reloads, reason, fix },
     syncedTo: syncedTo ? new Date(syncedTo).toISOString() : null,
+    verifiedAt: audited?.verifiedAtMs ? new Date(audited.verifiedAtMs).toISOString() : null,
+    repairedRows: repairState.of(table).rows,
     waitsFor,
     problem: retry
       ? {
@@ -118,6 +131,7 @@ export function tableStatus(
     notes: [
       ...(stopped ? [`its rows are kept, and it is replicated no more: ${stopped.reason}`] : []),
       ...context.extensions.features.flatMap((feature) => feature.notes?.(table) ?? []),
+      ...auditNotes(audited),
       ...(source && !source.absent ? sourceNotes(source, context) : []),
     ],
     history: table.log,

@@ -1,30 +1,35 @@
-import { isDeepStrictEqual } from "node:util";
-import { readDefinition } from "../../clickhouse/ddl/definition.ts";
 import { hasCode, WalhouseError } from "../../common/errors.ts";
 import { hasKey } from "../../engine/catalog/catalog.ts";
 import { describeReasons } from "../../engine/catalog/reasons.ts";
-import type { Services } from "../../engine/services.ts";
-import { publishedOf } from "../../engine/services.ts";
+import type { Services } from "../../engine/extensions.ts";
+import { epochOf, ORIGIN } from "../../engine/stream/position.ts";
 import { conditionOf } from "../../engine/table/blockers.ts";
-import { modeOf, ownRowsOf } from "../../engine/table/hooks.ts";
+import { modeOf } from "../../engine/table/hooks.ts";
 import { shownName } from "../../engine/table/placement.ts";
 import type { TableState } from "../../engine/table/table-state.ts";
 import { wantedBackfillOf } from "../../engine/table/table-state.ts";
-import { needsIn } from "../../engine/table/widening.ts";
-import { rowFilterOf } from "../../postgres/replication/row-filter.ts";
-import { settingsToRead } from "../../postgres/scan/lock-table.ts";
+import { markNow, openComparison } from "../../features/audit/compare/comparison.ts";
+import type { Difference, Sighting } from "../../features/audit/compare/settle.ts";
+import type { Mark } from "../../features/audit/compare/sides.ts";
+import { basisOf, mend, repairState } from "../../features/audit/repair.ts";
+import { recordVerified } from "../../features/audit/state.ts";
 import { qualified } from "../../settings/table-names.ts";
 import { allEntries } from "../../state/document.ts";
 import { catchUp, oneTable } from "../catch-up.ts";
 import type { LocalHost } from "../local-host.ts";
+import { commandOf } from "../local-host.ts";
 import { findTables, nameMatcher, notSetUp, staleNames } from "../saved-state.ts";
 import { verifyKeyless } from "./prove-keyless.ts";
-import { type Difference, type Verification, verifyTable } from "./verify.ts";
+import type { Verification } from "./verify.ts";
+import { verifyTable } from "./verify.ts";
 
 export type { Difference };
 
-export type TableVerdict = { table: string } & (
-  | ({ outcome: "compared" } & Verification)
+export type TableVerdict = {
+  table: string;
+} & /** `repaired` counts the rows that were found wrong and mended. `differences` are those that are left. */
+(
+  | ({ outcome: "compared"; repaired: number } & Verification)
   /** ClickHouse has rows under its name that cannot be shown to be right, or lacks a table that it should have. */
   | { outcome: "unproven"; reason: string }
   /** It is selected, but is of a kind that is not replicated, and never was. */
@@ -32,6 +37,8 @@ export type TableVerdict = { table: string } & (
 );
 
 export interface VerifyOptions {
+  /** Has the rows that differ mended. */
+  repair?: boolean;
   /** Gets the number of Postgres rows that have been read so far. */
   onProgress?: (table: string, rows: number) => void;
   /** Gets each verdict as soon as it is known. */
@@ -48,36 +55,62 @@ function whyNotComparable(table: TableState, services: Services): string | undef
   return isReloading || shownName(table) === targetName ? missingRows : `it waits for ${waitsFor}`;
 }
 
-async function verdictOn(host: LocalHost, each: TableState, options: VerifyOptions): Promise<TableVerdict> {
+const latestOf = async ({ state }: Services, { oid }: TableState): Promise<TableState | undefined> =>
+  (await state.sync.read(() => [oid])).entries.get(oid);
+
+async function verifyKeyed(host: LocalHost, table: TableState, options: VerifyOptions): Promise<Verification> {
   const { services } = host;
-  const { source, target } = services;
-  const [table, targetTable, reason] = [qualified(each.source), each.target, whyNotComparable(each, services)];
-  if (reason || !targetTable) return { table, outcome: "unproven", reason: reason ?? "it has not been copied yet" };
-  if (!hasKey(targetTable.layout)) {
-    const found = await verifyKeyless(host, each);
-    return typeof found === "string"
-      ? { table, outcome: "unproven", reason: found }
-      : { table, outcome: "compared", ...found };
+  const comparison = await openComparison(services, table);
+  let [cursor, earlier] = [ORIGIN, 0];
+  async function repair(wrong: Sighting[]): Promise<boolean> {
+    const remedy = await mend(commandOf(host), { table, comparison, cursor, wrong, earlier });
+    earlier += wrong.length;
+    return remedy === "repair";
   }
-  const filter = await source.session((session) => rowFilterOf(session, publishedOf(services, each)));
-  if (!filter) return { table, outcome: "unproven", reason: "it has just left the publication" };
-  const toRead = await source.session((session) => settingsToRead(session, each.oid));
-  const verification = await verifyTable({
-    postgres: (sql, values) => source.yielding((session) => session.with(toRead, () => session.query(sql, values))),
-    clickhouse: (sql) => target.query(sql),
-    source: { ...each.source, filter },
-    target: targetTable.currentName,
-    layout: targetTable.layout,
-    retained: ownRowsOf(each, services),
-    definition: await readDefinition(target, targetTable.currentName),
-    catchUp: () => catchUp(host, oneTable(each.oid)),
-    progress: (rows) => options.onProgress?.(table, rows),
+  return verifyTable({
+    comparison,
+    async catchUp() {
+      ({ goal: cursor } = await catchUp(host, oneTable(table.oid)));
+    },
+    progress: (rows) => options.onProgress?.(qualified(table.source), rows),
+    repair: options.repair ? repair : undefined,
+    connections: services.settings.copyConnections,
   });
-  // Catching up may have widened a column, whose values were then read by the wrong rules.
-  const now = (await services.state.sync.read(() => [each.oid])).entries.get(each.oid);
-  const isWider = !isDeepStrictEqual(needsIn(now?.target?.layout), needsIn(targetTable.layout));
-  if (now && isWider && verification.differences.length > 0) return verdictOn(host, now, options);
-  return { table, outcome: "compared", ...verification };
+}
+
+/** After a migration, a widening or a copy, what was read was read by the wrong rules, so it starts over. */
+const MOST_TRIES = 3;
+
+async function compare(host: LocalHost, first: TableState, options: VerifyOptions): Promise<Verification | string> {
+  const { services } = host;
+  for (let [table, tries] = [first, 1]; ; tries++) {
+    const reason = whyNotComparable(table, services);
+    if (reason || !table.target) return reason ?? "it has not been copied yet";
+    const found = await (hasKey(table.target.layout)
+      ? verifyKeyed(host, table, options)
+      : verifyKeyless(host, table, options.repair)
+    ).catch((error: unknown) => {
+      if (!hasCode(error, "CLICKHOUSE_REJECTED", "TARGET_CHANGED", "POSTGRES_BUSY")) throw error;
+      return error.message;
+    });
+    if (typeof found !== "string" && found.differences.length === 0) return found;
+    await catchUp(host, oneTable(table.oid));
+    const now = await latestOf(services, table);
+    if (!now || basisOf(now) === basisOf(table) || tries === MOST_TRIES) return found;
+    table = now;
+  }
+}
+
+async function verdictOn(host: LocalHost, each: TableState, options: VerifyOptions): Promise<TableVerdict> {
+  const [table, found] = [qualified(each.source), await compare(host, each, options)];
+  if (typeof found === "string") return { table, outcome: "unproven", reason: found };
+  const now = options.repair ? await latestOf(host.services, each) : undefined;
+  return {
+    table,
+    outcome: "compared",
+    ...found,
+    repaired: repairState.of(now ?? each).rows - repairState.of(each).rows,
+  };
 }
 
 /** Catches up, and compares the tables that `names` mean, or all. It fails if there is none to compare. */
@@ -105,13 +138,14 @@ export async function verify(host: LocalHost, names: string[], options: VerifyOp
         : { table, outcome: "left-out", reason },
     );
   }
-  for (const each of tables)
-    give(
-      await verdictOn(host, each, options).catch((error: unknown): TableVerdict => {
-        if (!hasCode(error, "CLICKHOUSE_REJECTED")) throw error;
-        return { table: qualified(each.source), outcome: "unproven", reason: error.message };
-      }),
-    );
+  const equal = new Map<number, Mark>();
+  for (const each of tables) {
+    const mark = await markNow(host.services.source, epochOf(each.minVersion));
+    const verdict = await verdictOn(host, each, options);
+    if (verdict.outcome === "compared" && verdict.differences.length === 0) equal.set(each.oid, mark);
+    give(verdict);
+  }
+  await recordVerified(host.services, equal);
   if (tables.length === 0) throw new WalhouseError("TABLE_MISSING", "No table is replicated, so nothing was compared");
   return verdicts;
 }

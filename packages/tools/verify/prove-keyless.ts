@@ -1,61 +1,47 @@
 // Postgres's counters come late, so they cannot show that a table with no key is equal now. Reading it can.
+
 import { setTimeout as sleep } from "node:timers/promises";
-import { readDefinition } from "../../clickhouse/ddl/definition.ts";
 import { liveRowsIn } from "../../clickhouse/rows/conditions.ts";
 import { hasCode } from "../../common/errors.ts";
-import type { SyncResult } from "../../engine/apply/sync.ts";
-import { untilFree } from "../../engine/capture/release.ts";
-import type { Services } from "../../engine/services.ts";
-import { publishedOf } from "../../engine/services.ts";
+import { applyEvent } from "../../engine/apply/run.ts";
+import type { Services } from "../../engine/extensions.ts";
 import { isCurrent } from "../../engine/table/blockers.ts";
 import { modeOf, ownRowsOf } from "../../engine/table/hooks.ts";
 import type { TableState } from "../../engine/table/table-state.ts";
-import { retentionState } from "../../features/retention/ranges.ts";
+import type { KeylessComparison } from "../../features/audit/compare/keyless.ts";
+import { compareCensus, differenceIn, takeCensus, whyNoCensus } from "../../features/audit/compare/keyless.ts";
+import { reloadWrongTable } from "../../features/audit/repair.ts";
 import { isLoadedSince } from "../../modes/reload/reloads.ts";
-import { LONGEST_SNAPSHOT_MS, tooLargeForSnapshot } from "../../modes/reload/snapshot-copy.ts";
-import { underOneSnapshot } from "../../postgres/scan/scans.ts";
-import { tableBytes } from "../../postgres/scan/tables.ts";
+import { LONGEST_SNAPSHOT_MS } from "../../modes/reload/snapshot-copy.ts";
 import { qualified } from "../../settings/table-names.ts";
 import { type CatchUpOptions, type CaughtUp, catchUp, oneTable } from "../catch-up.ts";
 import type { LocalHost } from "../local-host.ts";
-import { compareKeyless, type KeylessComparison } from "./keyless.ts";
+import { commandOf } from "../local-host.ts";
 import type { Verification } from "./verify.ts";
 
-async function whyUnprovable({ source, tuning }: Services, state: TableState): Promise<string | undefined> {
-  const inexact = retentionState.of(state).retained.find(({ exact }) => !exact);
-  if (inexact) return `its retained rows cannot be told from the others: ${inexact.note}`;
-  const bytes = await source.session((session) => tableBytes(session, state.oid));
-  return bytes > tuning.snapshotBytes ? tooLargeForSnapshot("it", bytes, tuning.snapshotBytes).message : undefined;
-}
+const whyUnprovable = (services: Services, table: TableState): Promise<string | undefined> =>
+  whyNoCensus(services, table, services.tuning.snapshotBytes);
 
-/** The result is undefined if the table changed its shape meanwhile, on either side. */
+/** The result is undefined if the table was altered meanwhile, on either side. */
 async function compareTable(
   host: LocalHost,
-  state: TableState,
+  table: TableState,
   byColumn = false,
 ): Promise<KeylessComparison | undefined> {
-  const { source, target } = host.services;
-  const table = state.target;
-  const definition = table && (await readDefinition(target, table.currentName));
-  if (!definition) return undefined;
-  const published = publishedOf(host.services, state);
-  return compareKeyless({
-    postgres: (columns, read) => underOneSnapshot(source, { published, columns, timeoutMs: LONGEST_SNAPSHOT_MS }, read),
-    clickhouse: (sql) => target.query(sql),
-    definition,
-    layout: table.layout,
-    retained: ownRowsOf(state, host.services),
-    catchUp: () => catchUp(host, oneTable(state.oid)),
-    byColumn,
-  }).catch((error: unknown) => {
+  try {
+    const census = await takeCensus(host.services, table, { byColumn, timeoutMs: LONGEST_SNAPSHOT_MS });
+    if (!census) return undefined;
+    await catchUp(host, oneTable(table.oid));
+    return await compareCensus(host.services, table, census);
+  } catch (error) {
     if (!hasCode(error, "TARGET_CHANGED", "POSTGRES_BUSY")) throw error;
     return undefined;
-  });
+  }
 }
 
 /** Has the tables reloaded now, whatever wait they owe, and waits for that. */
 async function reloadNow(host: LocalHost, oids: number[], options: CatchUpOptions): Promise<CaughtUp> {
-  await untilFree(async () => (await host.call<SyncResult>("batch-sync", { differing: oids })).outcome);
+  await applyEvent(commandOf(host), oids, { kind: "difference-found" });
   return catchUp(host, options);
 }
 
@@ -86,16 +72,11 @@ export async function catchUpExactly(
 const ROUNDS = 3;
 
 async function describe({ services }: LocalHost, state: TableState, found: KeylessComparison): Promise<Verification> {
-  const [{ equal, rows, columns, expired, uncompared }, table] = [found, state.target];
-  const surplus = rows.clickhouse - rows.postgres;
-  const difference =
-    surplus === 0
-      ? ({ kind: "different", columns } as const)
-      : ({ kind: surplus > 0 ? "extra" : "missing", rows: Math.abs(surplus) } as const);
+  const [{ equal, rows, expired, uncompared }, table] = [found, state.target];
   const ownRows = ownRowsOf(state, services);
   return {
     rows: rows.postgres + expired,
-    differences: equal ? [] : [{ ...difference, key: [] }],
+    differences: equal ? [] : [differenceIn(found)],
     more: false,
     unsettled: 0,
     retained:
@@ -111,7 +92,11 @@ async function describe({ services }: LocalHost, state: TableState, found: Keyle
  * Compares a table with no key, or says why that cannot be done. A difference may be an update that Postgres has yet to
  * count. So it is reported only if the counters stay as they are for as long as they can be late.
  */
-export async function verifyKeyless(host: LocalHost, first: TableState): Promise<Verification | string> {
+export async function verifyKeyless(
+  host: LocalHost,
+  first: TableState,
+  repair = false,
+): Promise<Verification | string> {
   const { oid } = first;
   const latest = async (): Promise<TableState> =>
     (await host.services.state.sync.read(() => [oid])).entries.get(oid) ?? first;
@@ -135,7 +120,9 @@ export async function verifyKeyless(host: LocalHost, first: TableState): Promise
     await catchUp(host, oneTable(oid));
     if (!found || !(await standsStill())) continue;
     const detailed = await compareTable(host, state, true);
-    if (detailed) return describe(host, state, detailed);
+    if (!detailed) continue;
+    if (repair && !detailed.equal) await reloadWrongTable(commandOf(host), state, differenceIn(detailed));
+    return describe(host, state, detailed);
   }
   return "it has no key, and has changed again after each reload";
 }

@@ -37,12 +37,12 @@ test("an empty table passes", async () => {
   });
 });
 
-test("differences are found across pieces, piles and groups, and progress is reported", async () => {
+test("differences are found across regions, and progress is reported", async () => {
   const layout = await ledger(20_000);
   await bench.postgres.query(`UPDATE public.t SET v = 'x', n = 1 WHERE id = 4321; DELETE FROM public.t WHERE id = 19999;
     INSERT INTO public.t VALUES (-5, '', 0)`);
   const seen = [];
-  const limits = { pieceRows: 700, groupRows: 1500, lookupChars: 10 };
+  const limits = { firstRows: 700, mostRows: 700, mostSuspects: 2 };
   expect(await bench.verify("t", layout, { limits, progress: (rows) => seen.push(rows) })).toEqual({
     rows: 20_000,
     differences: [
@@ -88,9 +88,7 @@ test("a partitioned table is read through all its levels", async () => {
     INSERT INTO public.p SELECT g, g FROM generate_series(1, 5000) g`);
   const layout = await bench.mirror("p");
   await bench.postgres.query("UPDATE public.p SET v = 0 WHERE id IN (1, 5000)");
-  const { rows, differences } = await bench.verify("p", layout, {
-    source: { schema: "public", name: "p", partitioned: true },
-  });
+  const { rows, differences } = await bench.verify("p", layout);
   expect([rows, ...differences.map(({ key }) => key)]).toEqual([5000, ["1"], ["5000"]]);
 });
 
@@ -119,7 +117,7 @@ test("names stay names, even those that verify uses itself", async () => {
   await bench.postgres.query(
     `UPDATE public.${pg.escapeIdentifier(table)} SET digest = '', "a.b" = '', u = NULL WHERE k = '7'`,
   );
-  expect((await bench.verify(table, layout, { limits: { pieceRows: 4 } })).differences).toEqual([
+  expect((await bench.verify(table, layout, { limits: { firstRows: 4, mostRows: 4 } })).differences).toEqual([
     { key: ["7", "7", "7"], kind: "different", columns: ["digest", "a.b", "u"] },
   ]);
 });

@@ -8,6 +8,7 @@ import { quoteName } from "../../../packages/clickhouse/quote.ts";
 import { Target } from "../../../packages/clickhouse/target.ts";
 import { keyColumns, type Layout, storedColumns } from "../../../packages/engine/table/layout.ts";
 import { meetNeeds, withNeeds } from "../../../packages/engine/table/widening.ts";
+import { comparisonOf, markNow } from "../../../packages/features/audit/compare/comparison.ts";
 import { Types } from "../../../packages/postgres/catalog/types.ts";
 import { Source } from "../../../packages/postgres/connection/source.ts";
 import { type VerifyInput, verifyTable } from "../../../packages/tools/verify/verify.ts";
@@ -109,13 +110,19 @@ class Workbench {
     return layout;
   }
 
-  verify(table: string, layout: Layout, more: Partial<VerifyInput> = {}) {
+  async verify(table: string, layout: Layout, more: Partial<VerifyInput> = {}) {
+    const query = (sql, values) => this.postgres.query(sql, values);
+    const name = `public.${pg.escapeIdentifier(table)}`;
+    const [{ oid, kind }] = await query("SELECT oid, relkind AS kind FROM pg_class WHERE oid = $1::regclass", [name]);
     return verifyTable({
-      postgres: (sql, values) => this.postgres.query(sql, values),
-      clickhouse: (sql) => this.clickhouse.query(sql),
-      source: { schema: "public", name: table, partitioned: false },
-      target: table,
-      layout,
+      comparison: comparisonOf({
+        postgres: (read) => read({ query, oid, from: `${kind === "p" ? "" : "ONLY "}${name}`, filter: "true" }),
+        clickhouse: (sql) => this.clickhouse.query(sql),
+        now: () => markNow(this.postgres, 0),
+        name: table,
+        layout,
+        retained: [],
+      }),
       catchUp: async () => {},
       progress: () => {},
       ...more,

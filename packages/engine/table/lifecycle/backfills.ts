@@ -65,20 +65,30 @@ export function queueWholeBackfill(draft: Draft, afterXid: number): void {
   for (const hooks of draft.hooks) hooks.backfillQueued?.(draft, backfill);
 }
 
+/** Of some rows, into the table that takes the changes. Without `after`, it waits for nothing. */
+export function queueBackfill(
+  draft: Draft,
+  rows: Backfill["rows"],
+  reason: Reason,
+  after = { revision: ORIGIN, xid: 0 },
+): void {
+  if (!changeTargetOf(draft.table)) return;
+  const stage = { kind: "queued", notBefore: after.revision } as const;
+  const backfill: Backfill = { id: draft.context.newId(), rows, reasons: [reason], afterXid: after.xid, stage };
+  draft.set({ backfills: [...draft.table.backfills, backfill] });
+}
+
 export function queuePartitionBackfill(
   draft: Draft,
   partitions: Partition[],
   { revision, invalidated }: SourceTable,
 ): void {
-  if (!changeTargetOf(draft.table) || partitions.length === 0) return;
-  const backfill: Backfill = {
-    id: draft.context.newId(),
-    rows: { kind: "partitions", oids: partitions.map(({ oid }) => oid) },
-    reasons: [because("partitions-filled", someNames(partitions.map(({ name }) => name)))],
-    afterXid: invalidated.xid,
-    stage: { kind: "queued", notBefore: revision },
-  };
-  draft.set({ backfills: [...draft.table.backfills, backfill] });
+  if (partitions.length === 0) return;
+  const reason = because("partitions-filled", someNames(partitions.map(({ name }) => name)));
+  queueBackfill(draft, { kind: "partitions", oids: partitions.map(({ oid }) => oid) }, reason, {
+    revision,
+    xid: invalidated.xid,
+  });
 }
 
 function replaceBackfill(draft: Draft, id: string, replacement?: Backfill): void {

@@ -20,23 +20,27 @@ function describe({ key, kind, columns, rows }: Difference): string {
 function sayVerdict(verdict: TableVerdict): void {
   if (verdict.outcome === "left-out") return say(`${verdict.table} is not replicated: ${verdict.reason}`, "yellow");
   if (verdict.outcome === "unproven") return complain(`${verdict.table} cannot be compared: ${verdict.reason}`);
-  const { table, rows, differences, more, unsettled, retained, expired, uncompared } = verdict;
+  const { table, rows, differences, more, unsettled, retained, expired, uncompared, repaired } = verdict;
   const remarks = [
     `${count(rows)} rows`,
-    ...(unsettled > 0 ? [`${count(unsettled)} changed too often to compare`] : []),
+    ...(repaired > 0 ? [`${count(repaired)} differed, and were repaired`] : []),
+    ...(unsettled > 0 ? [`${count(unsettled)} were written meanwhile, and not compared`] : []),
     ...(retained > 0 ? [`${count(retained)} retained rows are only in ClickHouse`] : []),
     ...(expired > 0 ? [`${count(expired)} have expired under the TTL`] : []),
     ...uncompared.map((name) => `column ${name} has a TTL, and was not compared`),
   ];
   if (differences.length === 0) return say(`${table} is equal (${remarks.join("; ")})`, "green");
-  complain(`${table} differs. \`walhouse refresh ${table}\` copies it again.`);
+  complain(
+    `${table} differs. \`walhouse verify --repair\` mends its rows, and \`walhouse refresh ${table}\` copies it again.`,
+  );
   for (const difference of differences) complain(`  ${describe(difference)}`);
   if (more) complain("  and more");
 }
 
-export async function verify(pipe: Pipe, tables: string[]): Promise<void> {
+export async function verify(pipe: Pipe, tables: string[], { repair }: { repair?: boolean }): Promise<void> {
   const show = progressLines();
   await pipe.verify(tables, {
+    repair,
     onProgress: (table, rows) => show(`${table}: read ${count(rows)} rows`),
     onVerdict: sayVerdict,
   });

@@ -1,8 +1,8 @@
 import type { ColumnFormat } from "../../../engine/table/layout.ts";
-import { isSeekable } from "../checksums.ts";
+import { isSeekable } from "./sides.ts";
 
 // These expressions restate the type table and the rules for unfit values in SQL. They share no code with the
-// encoder, so that verify can catch its faults. clickhouse/canonical.ts gives the same text from the other side.
+// encoder, so that verify can catch its faults. clickhouse-text.ts gives the same text from the other side.
 
 const INTEGER_BITS: Record<string, number> = { int2: 16, int4: 32, int8: 64 };
 

@@ -1,14 +1,16 @@
 // A row that a TTL has removed is no difference. ClickHouse is asked whether the TTL has passed for Postgres's values.
-import { literalOf } from "../../clickhouse/ddl/default-literal.ts";
-import type { TableDefinition } from "../../clickhouse/ddl/definition.ts";
-import { namesIn } from "../../clickhouse/ddl/sql-text.ts";
-import { wireType } from "../../clickhouse/encode/column.ts";
-import { quoteName, quoteText, safeAlias } from "../../clickhouse/quote.ts";
-import { type Layout, type LayoutColumn, liveColumns } from "../../engine/table/layout.ts";
-import { expirySql } from "../../features/additions/expiry.ts";
-import type { Query } from "./checksums.ts";
-import type { PostgresChecksums } from "./postgres/checksums.ts";
-import { idOf, type KeyId, keyOf } from "./suspects.ts";
+
+import { literalOf } from "../../../clickhouse/ddl/default-literal.ts";
+import type { TableDefinition } from "../../../clickhouse/ddl/definition.ts";
+import { namesIn } from "../../../clickhouse/ddl/sql-text.ts";
+import { wireType } from "../../../clickhouse/encode/column.ts";
+import { quoteName, quoteText, safeAlias } from "../../../clickhouse/quote.ts";
+import type { Layout, LayoutColumn } from "../../../engine/table/layout.ts";
+import { liveColumns } from "../../../engine/table/layout.ts";
+import { expirySql } from "../../additions/expiry.ts";
+import type { PostgresSide } from "./postgres-side.ts";
+import type { KeyId, Query } from "./sides.ts";
+import { idOf, inGroups, keyOf } from "./sides.ts";
 
 export type FindExpired = (ids: KeyId[]) => Promise<Set<KeyId>>;
 
@@ -34,18 +36,10 @@ function inputsOf(
   return { read, derived };
 }
 
+const READS_THE_CLOCK = /\b(now|now64|today|yesterday)\(/i;
+
 const cellSql = (column: LayoutColumn, text: string | null): string =>
   text !== null ? literalOf(column, text) : column.target.startsWith("Array") ? "[]" : "NULL";
-
-/** A statement of this length passes the usual proxies, in any encoding. */
-const CHARS_PER_QUERY = 250_000;
-
-function* inPieces(tuples: string[]): Generator<string[]> {
-  for (let first = 0, end = 0; first < tuples.length; first = end) {
-    for (let chars = 0; end < tuples.length && chars < CHARS_PER_QUERY; end++) chars += (tuples[end] as string).length;
-    yield tuples.slice(first, end);
-  }
-}
 
 export interface Expiry {
   /** The replicated columns that the TTL depends on. */
@@ -61,7 +55,9 @@ export function expiryOf(clickhouse: Query, table: TableDefinition, layout: Layo
   const expiry = expirySql(table.ttl ?? "");
   if (!expiry) return undefined;
   const { read, derived } = inputsOf(expiry, table, layout);
-  const [place, condition] = [safeAlias("place"), `(${expiry} <= ${time})`];
+  const place = safeAlias("place");
+  // What a TTL on `_synced_at` has removed, Postgres's values cannot tell. So any row may have expired.
+  const condition = derived.some((sql) => READS_THE_CLOCK.test(sql)) ? "1" : `(${expiry} <= ${time})`;
   const structure = [`${place} UInt32`, ...read.map((column) => `${quoteName(column.name)} ${wireType(column)}`)];
   async function find(rows: (string | null)[][]): Promise<Set<number>> {
     // Brackets around one value make no tuple, and with one column ClickHouse wants none.
@@ -69,7 +65,7 @@ export function expiryOf(clickhouse: Query, table: TableDefinition, layout: Layo
       (texts, index) => `(${[index, ...read.map((column, cell) => cellSql(column, texts[cell] ?? null))].join()})`,
     );
     const expired = new Set<number>();
-    for (const some of inPieces(tuples)) {
+    for (const some of inGroups(tuples, (tuple) => tuple.length)) {
       const found = await clickhouse<Record<string, number>>(
         `${derived.length > 0 ? `WITH ${derived.join(", ")}` : ""} SELECT ${place}
          FROM values(${quoteText(structure.join(", "))}, ${some.join()}) WHERE ${condition}`,
@@ -83,7 +79,7 @@ export function expiryOf(clickhouse: Query, table: TableDefinition, layout: Layo
 
 export function expiryTest(
   clickhouse: Query,
-  source: PostgresChecksums,
+  source: PostgresSide,
   table: TableDefinition | undefined,
   layout: Layout,
 ): FindExpired {

@@ -1,8 +1,8 @@
 import { quoteName, quoteText } from "../../../clickhouse/quote.ts";
 import type { ColumnFormat } from "../../../engine/table/layout.ts";
-import { isSeekable } from "../checksums.ts";
+import { isSeekable } from "./sides.ts";
 
-// These expressions give the same text as postgres/canonical.ts does for a correctly replicated value.
+// These expressions give the same text as postgres-text.ts does for a correctly replicated value.
 
 const holdsRawBytes = ({ source, target }: ColumnFormat): boolean =>
   source.base === "bytea" && (source.delimiter === undefined || target.startsWith("Array"));

@@ -1,0 +1,105 @@
+import { olderThan } from "../../../clickhouse/ddl/statements.ts";
+import { nameList, quoteName, quoteText, selectSql } from "../../../clickhouse/quote.ts";
+import { inRanges } from "../../../clickhouse/rows/conditions.ts";
+import type { KeyRange } from "../../../clickhouse/rows/key-ranges.ts";
+import { keyRanges } from "../../../clickhouse/rows/key-ranges.ts";
+import type { RowRange } from "../../../engine/catalog/bounds.ts";
+import type { Layout, LayoutColumn } from "../../../engine/table/layout.ts";
+import { keyColumns, liveColumns, metadataNames, storedColumns } from "../../../engine/table/layout.ts";
+import { array, digest as digestOf, field, keyText, keyValue, leadingBytes, md5 } from "./clickhouse-text.ts";
+import { clickhouseRegionDigest } from "./region-digest.ts";
+import type { Query, Region, RegionDigest, RowState, Scanned, Scope, Side } from "./sides.ts";
+import { BUCKET_BITS, hasIntegerKey, inRegion, isSeekable, RANGE_BITS } from "./sides.ts";
+
+const nameOf = (column: LayoutColumn): string => quoteName(column.name);
+const spelledKey = (column: LayoutColumn): string => keyText(nameOf(column), column);
+
+/** The condition for the rows with these keys, in their shared spelling. */
+export function keyIn(layout: Layout, values: string[][]): string {
+  const keys = keyColumns(layout);
+  const stored = keys.map((column) => (isSeekable(column) ? nameOf(column) : spelledKey(column)));
+  const wanted = keys.map((column, i) => (isSeekable(column) ? keyValue(`k[${i + 1}]`, column) : `k[${i + 1}]`));
+  const list = array(values.map((key) => array(key.map(quoteText))));
+  return `(${stored.join()}) IN (SELECT ${wanted.join()} FROM (SELECT arrayJoin(${list}) AS k))`;
+}
+
+export interface ClickhouseSide extends Side {
+  /** The retained rows that the scans leave out. */
+  countApart(): Promise<number>;
+}
+
+export function clickhouseSide(
+  query: Query,
+  { name, layout, retained }: { name: string; layout: Layout; retained: RowRange[] },
+): ClickhouseSide {
+  const table = quoteName(name);
+  const exact = retained.filter((range) => range.exact);
+  const apart = inRanges(exact, layout);
+  const [keys, columns] = [keyColumns(layout), liveColumns(layout)];
+  const first = nameOf(keys[0] as LayoutColumn);
+  const version = quoteName(metadataNames(layout.metadataPrefix).version);
+  const fields = columns.map((column) => field(nameOf(column), column));
+  const digest = digestOf(fields);
+  const keyAndDigest = { key: array(keys.map(spelledKey)), digest: `toString(${digest})` };
+  const bucket = hasIntegerKey(layout)
+    ? `toUInt16(bitAnd(bitShiftRight(toInt64(${first}), ${RANGE_BITS}), ${2 ** BUCKET_BITS - 1}))`
+    : `bitShiftRight(reinterpretAsUInt16(${leadingBytes(md5(keys.map(spelledKey)), 2)}), ${16 - BUCKET_BITS})`;
+
+  // A version from beyond the stream is no recent change, so it stays in scope.
+  const isRecent = ({ mark, now }: Scope): string =>
+    `(NOT ${olderThan(layout, mark.at)} AND ${olderThan(layout, now.at)})`;
+  const rowsIn = (region: Region): string => `${table} FINAL WHERE ${inRegion(first, region)} AND NOT ${apart}`;
+  const countsOf = (scope: Scope): Record<string, string> => ({
+    rows: "toUInt32(count())",
+    recent: `toUInt32(countIf(${isRecent(scope)}))`,
+  });
+
+  async function scan<Row>(
+    { region, piece }: Scope,
+    select: Record<string, string>,
+    rest: string,
+  ): Promise<Scanned<Row>> {
+    const from = Array.isArray(piece?.from) ? piece.from : undefined;
+    const next = piece && (await keyRanges(query, { name, layout }, piece.rows, from).next());
+    const { condition, upTo }: KeyRange = next?.value ?? { condition: "1" };
+    return { found: await query<Row>(selectSql(select, `${rowsIn(region)} AND ${condition} ${rest}`)), next: upTo };
+  }
+
+  return {
+    async cut(after, rows) {
+      const order = rows === "last" ? "DESC LIMIT 1" : `LIMIT 1 OFFSET ${rows - 1}`;
+      const from = `(SELECT ${first} FROM ${table} WHERE ${inRegion(first, { after })} ORDER BY ${first} ${order})`;
+      return (await query<{ value: string }>(selectSql({ value: `toString(${first})` }, from)))[0]?.value;
+    },
+    async digest(scope, mostRows) {
+      const ordered = `(SELECT ${nameList(storedColumns({ ...layout, columns }))}, ${version} FROM ${rowsIn(scope.region)}
+        ORDER BY ${nameList(keys)} LIMIT ${mostRows})`;
+      const select = { ...countsOf(scope), digest: clickhouseRegionDigest(columns, `NOT ${isRecent(scope)}`) };
+      return (await query<RegionDigest>(selectSql(select, ordered)))[0] as RegionDigest;
+    },
+    sums: (scope) =>
+      scan(
+        scope,
+        { bucket, ...countsOf(scope), sum: `toString(sumIf(toInt128(${digest}), NOT ${isRecent(scope)}))` },
+        `GROUP BY ${bucket}`,
+      ),
+    list: (scope, buckets) =>
+      scan(scope, keyAndDigest, `AND NOT ${isRecent(scope)} AND ${bucket} IN (${buckets.join()})`),
+    find(values, withColumns) {
+      const digests = array(withColumns ? fields.map((text) => `lower(hex(MD5(${text})))`) : []);
+      const state = {
+        stamp: `toString(${version})`,
+        columns: digests,
+        retained: `toBool(${inRanges(retained, layout)})`,
+      };
+      return query<RowState>(selectSql({ ...keyAndDigest, ...state }, `${table} FINAL WHERE ${keyIn(layout, values)}`));
+    },
+    async countApart() {
+      if (exact.length === 0) return 0;
+      const [row] = await query<{ rows: string }>(
+        selectSql({ rows: "toString(count())" }, `${table} FINAL WHERE ${apart}`),
+      );
+      return Number(row?.rows);
+    },
+  };
+}

@@ -1,0 +1,198 @@
+// With no key, rows cannot be looked up again. So Postgres is read under one snapshot, and ClickHouse adds up exactly
+// the rows that this snapshot saw. Equal rows each add their digest, so their number counts.
+
+import * as z from "zod/mini";
+import { quoteName, selectSql } from "../../../clickhouse/quote.ts";
+import { inRanges, seenBy } from "../../../clickhouse/rows/conditions.ts";
+import { keyRanges } from "../../../clickhouse/rows/key-ranges.ts";
+import type { Target } from "../../../clickhouse/target.ts";
+import { strings } from "../../../common/stored.ts";
+import type { Services } from "../../../engine/extensions.ts";
+import { publishedOf } from "../../../engine/extensions.ts";
+import { ownRowsOf } from "../../../engine/table/hooks.ts";
+import type { Layout, LayoutColumn } from "../../../engine/table/layout.ts";
+import { liveColumns } from "../../../engine/table/layout.ts";
+import type { TableState } from "../../../engine/table/table-state.ts";
+import type { TargetTable } from "../../../engine/table/target-table.ts";
+import type { SnapshotView } from "../../../postgres/scan/scans.ts";
+import { tooLargeForSnapshot, underOneSnapshot } from "../../../postgres/scan/scans.ts";
+import { tableBytes } from "../../../postgres/scan/tables.ts";
+import * as clickhouse from "./clickhouse-text.ts";
+import { definitionOf, markNow } from "./comparison.ts";
+import { type Expiry, expiringColumns, expiryOf } from "./expiry.ts";
+import * as postgres from "./postgres-text.ts";
+import type { Difference } from "./settle.ts";
+
+const ROWS_PER_FETCH = 10_000;
+const ROWS_PER_RANGE = 2_000_000;
+/** Rows that expire before the comparison ends are left out on both sides. This is how long it may take. */
+const EXPIRY_MARGIN_MS = 30 * 60_000;
+
+const storedTotals = z.object({ rows: z.number(), sums: strings });
+
+/** What Postgres held under one snapshot. It is plain data, as ClickHouse is read only once the stream has passed it. */
+export const storedCensus = z.object({
+  snapshot: z.string(),
+  /** The source's clock when the read had ended. */
+  seenAtMs: z.number(),
+  /** Rows that expire before then are left out on both sides. */
+  untilMs: z.number(),
+  /** Whether it has a sum for each column too, which costs several times as much. */
+  byColumn: z.boolean(),
+  totals: storedTotals,
+  expired: z.number(),
+});
+export type Census = z.infer<typeof storedCensus>;
+
+export interface KeylessComparison {
+  equal: boolean;
+  rows: { postgres: number; clickhouse: number };
+  /** With `byColumn`, the columns whose values differ, whichever rows they are in. */
+  columns: string[];
+  expired: number;
+  uncompared: string[];
+}
+
+/** A count of rows, and for each group of columns the sum of the rows' digests. */
+class Totals {
+  rows = 0;
+  readonly sums: bigint[] = [];
+
+  add({ rows, sums }: Sums): void {
+    this.rows += Number(rows);
+    for (const [group, sum] of sums.entries()) this.sums[group] = (this.sums[group] ?? 0n) + BigInt(sum ?? 0);
+  }
+}
+
+type Sums = { rows: string | number; sums: (string | null)[] };
+
+async function addUpPostgres(
+  { session, from, cells }: SnapshotView,
+  columns: LayoutColumn[],
+  groups: LayoutColumn[][],
+  expiry: Expiry | undefined,
+): Promise<{ totals: Totals; expired: number }> {
+  const nameOf = (column: LayoutColumn): string => cells[columns.indexOf(column)]?.sql as string;
+  const digests = groups.map((group) => postgres.digest(group.map((column) => postgres.field(nameOf(column), column))));
+  const result = { totals: new Totals(), expired: 0 };
+  if (!expiry) {
+    const sums = postgres.array(digests.map((digest) => `sum(${digest})`));
+    result.totals.add(await session.one<Sums>(`SELECT count(*) AS rows, ${sums} AS sums FROM ${from}`));
+    return result;
+  }
+  const texts = postgres.array(expiry.inputs.map(nameOf).map(postgres.printedOrNull));
+  await session.query(
+    `DECLARE rows CURSOR FOR SELECT 1 AS rows, ${postgres.array(digests)} AS sums, ${texts} AS texts FROM ${from}`,
+  );
+  for (;;) {
+    const rows = await session.query<Sums & { texts: (string | null)[] }>(`FETCH ${ROWS_PER_FETCH} FROM rows`);
+    if (rows.length === 0) return result;
+    const expired = await expiry.find(rows.map((row) => row.texts));
+    result.expired += expired.size;
+    for (const [place, row] of rows.entries()) if (!expired.has(place)) result.totals.add(row);
+  }
+}
+
+interface KeylessPlan {
+  layout: Layout;
+  name: string;
+  compared: LayoutColumn[];
+  /** All the compared columns together, and with `byColumn` each alone. */
+  groups: LayoutColumn[][];
+  expiry: Expiry | undefined;
+}
+
+async function planFor(
+  { target }: Services,
+  table: TableState,
+  { untilMs, byColumn }: Pick<Census, "untilMs" | "byColumn">,
+): Promise<KeylessPlan> {
+  const stored = table.target as TargetTable;
+  const [{ layout }, definition] = [stored, await definitionOf(target, stored)];
+  const expiring = expiringColumns(definition);
+  const compared = liveColumns(layout).filter(({ name }) => !expiring.includes(name));
+  return {
+    layout,
+    name: definition.name,
+    compared,
+    groups: [compared, ...(byColumn ? compared.map((column) => [column]) : [])],
+    expiry: expiryOf((sql) => target.query(sql), definition, layout, `fromUnixTimestamp64Milli(${untilMs}, 'UTC')`),
+  };
+}
+
+async function addUpClickHouse(
+  target: Target,
+  { name, layout, groups }: KeylessPlan,
+  condition: string,
+): Promise<Totals> {
+  const totals = new Totals();
+  const sums = groups.map((group) => {
+    const digest = clickhouse.digest(group.map((column) => clickhouse.field(quoteName(column.name), column)));
+    return `toString(sum(toInt128(${digest})))`;
+  });
+  const select = { rows: "toString(count())", sums: clickhouse.array(sums) };
+  for await (const range of keyRanges((sql) => target.query(sql), { name, layout }, ROWS_PER_RANGE)) {
+    const from = `${quoteName(name)} FINAL WHERE ${range.condition} AND ${condition}`;
+    for (const row of await target.query<Sums>(selectSql(select, from))) totals.add(row);
+  }
+  return totals;
+}
+
+/** Why a table with no key cannot be compared, by one who reads no more than `mostBytes` under one snapshot. */
+export async function whyNoCensus(
+  services: Services,
+  table: TableState,
+  mostBytes: number,
+): Promise<string | undefined> {
+  if (ownRowsOf(table, services).some(({ exact }) => !exact)) return "its retained rows cannot be told from the others";
+  const bytes = await services.source.session((session) => tableBytes(session, table.oid));
+  return bytes > mostBytes ? tooLargeForSnapshot("it", bytes, mostBytes).message : undefined;
+}
+
+/** The result is undefined if the table in Postgres no longer has the layout's columns. */
+export async function takeCensus(
+  services: Services,
+  table: TableState,
+  { byColumn, timeoutMs }: { byColumn: boolean; timeoutMs: number },
+): Promise<Census | undefined> {
+  const untilMs = Date.now() + EXPIRY_MARGIN_MS;
+  const { layout, groups, expiry } = await planFor(services, table, { untilMs, byColumn });
+  const [columns, published] = [liveColumns(layout), publishedOf(services, table)];
+  const read = await underOneSnapshot(services.source, { published, columns, timeoutMs }, async (view) => ({
+    snapshot: view.snapshot,
+    ...(await addUpPostgres(view, columns, groups, expiry)),
+  }));
+  if (!read) return undefined;
+  const { timeMs: seenAtMs } = await markNow(services.source, 0);
+  return {
+    ...read,
+    totals: { rows: read.totals.rows, sums: read.totals.sums.map(String) },
+    seenAtMs,
+    untilMs,
+    byColumn,
+  };
+}
+
+/** The stream must have brought all that was committed before the census. */
+export async function compareCensus(services: Services, table: TableState, census: Census): Promise<KeylessComparison> {
+  const plan = await planFor(services, table, census);
+  const { layout, compared, expiry } = plan;
+  const conditions = [seenBy(census.snapshot, layout), `NOT ${inRanges(ownRowsOf(table, services), layout)}`];
+  if (expiry) conditions.push(`NOT ${expiry.condition}`);
+  const found = await addUpClickHouse(services.target, plan, conditions.join(" AND "));
+  const differs = (group: number): boolean => BigInt(census.totals.sums[group] ?? 0) !== (found.sums[group] ?? 0n);
+  return {
+    equal: census.totals.rows === found.rows && !differs(0),
+    rows: { postgres: census.totals.rows, clickhouse: found.rows },
+    columns: compared.flatMap(({ name }, place) => (differs(place + 1) ? [name] : [])),
+    expired: census.expired,
+    uncompared: liveColumns(layout).flatMap((column) => (compared.includes(column) ? [] : column.name)),
+  };
+}
+
+/** For a table that is not equal. */
+export function differenceIn({ rows, columns }: KeylessComparison): Difference {
+  const surplus = rows.clickhouse - rows.postgres;
+  if (surplus === 0) return { kind: "different", columns, key: [] };
+  return { kind: surplus > 0 ? "extra" : "missing", rows: Math.abs(surplus), key: [] };
+}

@@ -1,0 +1,204 @@
+// Mends the rows that a comparison has found wrong. A repair is a backfill of those keys alone: it reads them again, and
+// writes them at a version that is above every earlier change and below every later one.
+
+import { hash } from "node:crypto";
+import * as z from "zod/mini";
+import { literalOf } from "../../clickhouse/ddl/default-literal.ts";
+import { fenceSetting, olderThan } from "../../clickhouse/ddl/statements.ts";
+import { wireType } from "../../clickhouse/encode/column.ts";
+import { rowPolicyFindings } from "../../clickhouse/preflight.ts";
+import { nameList, quoteName, quoteText } from "../../clickhouse/quote.ts";
+import { WalhouseError } from "../../common/errors.ts";
+import { strings, validate } from "../../common/stored.ts";
+import { applyEvent } from "../../engine/apply/run.ts";
+import { copiedRows } from "../../engine/backfill/copied-rows.ts";
+import { because } from "../../engine/catalog/reasons.ts";
+import type { Feature, Invocation, TimeSlice } from "../../engine/extensions.ts";
+import type { Position } from "../../engine/stream/position.ts";
+import { justAfter, storedPosition, versionBytes } from "../../engine/stream/position.ts";
+import { isCurrent } from "../../engine/table/blockers.ts";
+import type { Draft } from "../../engine/table/hooks.ts";
+import { extensionState } from "../../engine/table/hooks.ts";
+import type { LayoutColumn } from "../../engine/table/layout.ts";
+import { keyColumns, metadataNames, placeColumns, storedColumns, timeColumns } from "../../engine/table/layout.ts";
+import { queueBackfill, wantBackfill } from "../../engine/table/lifecycle/backfills.ts";
+import type { TableState } from "../../engine/table/table-state.ts";
+import type { TargetTable } from "../../engine/table/target-table.ts";
+import { readByKey } from "../../postgres/scan/scans.ts";
+import { keyIn } from "./compare/clickhouse-side.ts";
+import type { Comparison } from "./compare/comparison.ts";
+import type { Pass } from "./compare/pass.ts";
+import type { Difference, Sighting } from "./compare/settle.ts";
+import { describeWrong } from "./compare/settle.ts";
+import { idOf, inGroups, keyOf } from "./compare/sides.ts";
+
+const REPAIR = "repair";
+
+const repairOrder = z.object({
+  /** The keys to read again, as Postgres prints them. One that has gone meanwhile is the stream's to delete. */
+  reread: z.array(strings),
+  /** The keys that only ClickHouse has, in their shared spelling, and the cursor at which that was so. */
+  extra: z.array(strings),
+  extraAt: storedPosition,
+});
+
+export const repairState = extensionState("repairs", z.object({ rows: z.number() }), { rows: 0 });
+
+/** Below this many, rows are repaired one by one whatever the table's size. */
+const FEW_ROWS = 1000;
+const LARGEST_SHARE = 0.01;
+
+export type Remedy = "repair" | "refresh" | "rebuild";
+
+/** `earlier` is the number that this pass has repaired. A repair fails if ClickHouse has versions from beyond the stream. */
+export function remedyFor(wrong: Pick<Sighting, "repaired">[], earlier: number, tableRows: number): Remedy {
+  if (wrong.some(({ repaired }) => repaired)) return "rebuild";
+  return earlier + wrong.length > Math.max(FEW_ROWS, tableRows * LARGEST_SHARE) ? "refresh" : "repair";
+}
+
+/** It names columns, and never a key or a value. */
+export function summaryOf(differences: Difference[]): string {
+  const kinds = Map.groupBy(differences, ({ kind }) => kind);
+  const counts = [...kinds].map(([kind, all]) => `${all.reduce((sum, { rows = 1 }) => sum + rows, 0)} ${kind}`);
+  const columns = new Set(differences.flatMap((difference) => difference.columns ?? []));
+  return `${counts.join(", ")}${columns.size > 0 ? `, in columns ${[...columns].join(", ")}` : ""}`;
+}
+
+/** All that a comparison relies on. If it changes, what was seen before says nothing. */
+export const basisOf = ({ target, minVersion, source }: TableState): string =>
+  hash("sha1", JSON.stringify([target?.uuid, target?.layout, minVersion, source.schema, source.name]), "base64");
+
+/** Counts and logs what was found, and has `remedy` mend it. Returns false if the table is no longer as it was seen. */
+async function report(
+  invocation: Invocation,
+  table: TableState,
+  differences: Difference[],
+  remedy: (draft: Draft) => void,
+): Promise<boolean> {
+  // To a user whose rows a policy hides, they are missing after every repair.
+  const [hidden] = await rowPolicyFindings(invocation.services.target, [(table.target as TargetTable).currentName]);
+  if (hidden) throw new WalhouseError("CLICKHOUSE_REJECTED", hidden.message);
+  const count = differences.reduce((sum, { rows = 1 }) => sum + rows, 0);
+  let isReported = false;
+  function decide(draft: Draft): void {
+    if (basisOf(draft.table) !== basisOf(table) || !isCurrent(draft.table, draft.context)) return;
+    isReported = true;
+    repairState.set(draft, { rows: repairState.of(draft.table).rows + count });
+    draft.count("RepairedRows", count);
+    draft.log(`Repairing rows that differ from Postgres: ${summaryOf(differences)}`, "warn");
+    draft.remember({ changes: [`rows differed from Postgres: ${summaryOf(differences)}`] });
+    remedy(draft);
+  }
+  await applyEvent(invocation, [table.oid], { kind: "decided", decide });
+  return isReported;
+}
+
+export const reloadWrongTable = (invocation: Invocation, table: TableState, difference: Difference): Promise<boolean> =>
+  report(invocation, table, [difference], (draft) => wantBackfill(draft, because("differs"), { routine: true }));
+
+/** What a pass has found wrong, and what was so when it looked. */
+export interface Found {
+  table: TableState;
+  comparison: Comparison;
+  /** Batch-sync's cursor, as it was before the look. */
+  cursor: Position;
+  wrong: Sighting[];
+  /** The rows that the pass has repaired so far. */
+  earlier: number;
+}
+
+/** The result is undefined if the table has changed meanwhile. */
+export async function mend(invocation: Invocation, found: Found): Promise<Remedy | undefined> {
+  const { table, comparison, wrong } = found;
+  const { currentName, layout } = table.target as TargetTable;
+  const remedy = remedyFor(wrong, found.earlier, await invocation.services.target.count(quoteName(currentName)));
+  const { present = [], absent = [] } = Object.groupBy(wrong, ({ source }) => (source ? "present" : "absent"));
+  const rows = await comparison.source.texts(
+    present.map(({ id }) => keyOf(id)),
+    keyColumns(layout),
+  );
+  const input: z.infer<typeof repairOrder> = {
+    reread: rows.map(({ texts }) => texts as string[]),
+    extra: absent.map(({ id }) => keyOf(id)),
+    extraAt: found.cursor,
+  };
+  const isReported = await report(invocation, table, await describeWrong(comparison, wrong), (draft) =>
+    remedy === "repair"
+      ? queueBackfill(draft, { kind: "feature", name: REPAIR, input }, because("differs"))
+      : wantBackfill(draft, because("differs"), { rebuild: remedy === "rebuild" }),
+  );
+  return isReported ? remedy : undefined;
+}
+
+/** The keys stay suspects, so the pass ends only once their repair has been seen to hold. */
+export const withRepaired = (pass: Pass, wrong: Sighting[]): Pass => ({
+  ...pass,
+  suspects: [...pass.suspects, ...wrong.map((each) => ({ ...each, looks: 1, repaired: true as const }))],
+});
+
+/** Each tombstone is just above the row that it hides, so a key that has come back since `upTo` is left alone. */
+function tombstonesSql({ currentName, layout, fence }: TargetTable, keys: string[][], upTo: Position): string {
+  const { version, isDeleted } = metadataNames(layout.metadataPrefix);
+  const place = placeColumns(layout);
+  const times = timeColumns(layout).filter((column) => !place.includes(column));
+  return `INSERT INTO ${quoteName(currentName)} (${nameList([...place, ...times])}, ${quoteName(version)}, ${quoteName(isDeleted)})
+    SETTINGS ${fenceSetting(fence)}
+    SELECT ${[nameList(place), ...times.map(() => "now64(6)")].join(", ")}, ${quoteName(version)} + 1, 1
+    FROM ${quoteName(currentName)} FINAL WHERE ${keyIn(layout, keys)} AND ${olderThan(layout, justAfter(upTo))}`;
+}
+
+/** Takes the values of dropped columns from the rows that are replaced, in the statement that replaces them. */
+function insertKeepingDropped(table: TargetTable, keys: string[][]): string | undefined {
+  const { currentName, layout, fence } = table;
+  const [stored, key] = [storedColumns(layout), keyColumns(layout)];
+  const dropped = stored.filter((column) => column.dropped);
+  if (dropped.length === 0) return undefined;
+  const { version, isDeleted } = metadataNames(layout.metadataPrefix);
+  const metadata = [quoteName(version), quoteName(isDeleted)];
+  const structure = [
+    ...stored.map((column) => `${quoteName(column.name)} ${wireType(column)}`),
+    `${metadata[0]} UInt128, ${metadata[1]} UInt8`,
+  ];
+  const listed = keys.map(
+    (texts) =>
+      `(${texts.map((text, part) => `CAST(${literalOf(key[part] as LayoutColumn, text)}, ${quoteText(key[part]?.target ?? "")})`).join()})`,
+  );
+  const values = stored.map((column) => `${column.dropped ? "earlier" : "copied"}.${quoteName(column.name)}`);
+  return `INSERT INTO ${quoteName(currentName)} (${nameList(stored)}, ${metadata.join()}) SETTINGS ${fenceSetting(fence)}
+    SELECT ${values.join()}, ${metadata.join()} FROM input(${quoteText(structure.join(", "))}) AS copied
+    LEFT ANY JOIN (SELECT ${nameList([...key, ...dropped])} FROM ${quoteName(currentName)} FINAL
+      WHERE (${nameList(key)}) IN (${[...listed, listed[0]].join()})) AS earlier USING (${nameList(key)})
+    FORMAT Native`;
+}
+
+const KEYS_PER_READ = 200;
+
+async function copyKeys(slice: TimeSlice, input: unknown): Promise<"done"> {
+  const { resources, published, target, backfill } = slice;
+  const { reread, extra, extraAt } = validate(repairOrder, input);
+  const [version, key] = [versionBytes(backfill.stage.version), keyColumns(target.layout)];
+  for (let first = 0; first < reread.length; first += KEYS_PER_READ) {
+    const keys = reread.slice(first, first + KEYS_PER_READ);
+    const { inserter, columns, writeCells } = copiedRows(resources, target, {
+      binary: false,
+      sql: insertKeepingDropped(target, keys),
+    });
+    await inserter.run(() =>
+      resources.source.yielding((session) =>
+        readByKey(session, published, { key, keys, columns }, (row, cells) => {
+          writeCells(row, cells);
+          inserter.block.endRow(version, false);
+          return inserter.flushIfFull();
+        }),
+      ),
+    );
+    await slice.save({}, { rows: inserter.rows, unfit: {} });
+  }
+  for (const keys of inGroups(extra, (texts) => idOf(texts).length))
+    await resources.target.command(tombstonesSql(target, keys, extraAt));
+  return "done";
+}
+
+export const repairCopies: Feature["copies"] = {
+  [REPAIR]: (slice, input) => slice.onWorker(() => copyKeys(slice, input)),
+};

@@ -1,0 +1,88 @@
+// One table's turn in the audit. It never waits for the stream: what needs that is saved, and taken up in a later turn.
+
+import { policyOf, scopeOf, toProblem } from "../../common/errors.ts";
+import type { Invocation } from "../../engine/extensions.ts";
+import type { SyncCheckpoint } from "../../engine/stream/checkpoints.ts";
+import { syncedToMs } from "../../engine/table/blockers.ts";
+import { modeOf } from "../../engine/table/hooks.ts";
+import type { TableState } from "../../engine/table/table-state.ts";
+import { openComparison } from "./compare/comparison.ts";
+import { compareCensus, differenceIn, takeCensus, whyNoCensus } from "./compare/keyless.ts";
+import { advance, canAdvance, hasEnded, newPass, settle } from "./compare/pass.ts";
+import { basisOf, mend, reloadWrongTable, withRepaired } from "./repair.ts";
+import type { Outcome } from "./schedule.ts";
+import type { TableAudit } from "./state.ts";
+
+/** A table with no key is read under one snapshot, which the audit holds for no longer than this. */
+const CENSUS = { mostBytes: 2 ** 30, timeoutMs: 120_000 };
+
+export interface Turn {
+  invocation: Invocation;
+  table: TableState;
+  /** Batch-sync's, as read together with the table. */
+  stream: SyncCheckpoint;
+  identity: string | undefined;
+  /** It starts no step after this. */
+  endMs: number;
+}
+
+/** With neither, the pass is given up, as the table has changed. */
+export interface TurnResult {
+  audit?: TableAudit;
+  outcome?: Outcome;
+}
+
+const hasReached = ({ invocation, table, stream }: Turn, timeMs: number): boolean =>
+  (syncedToMs(table, invocation.services, stream) ?? 0) >= timeMs;
+
+async function keyedTurn(turn: Turn, audit: TableAudit): Promise<TurnResult> {
+  const { invocation, table, stream } = turn;
+  const comparison = await openComparison(invocation.services, table, turn.identity);
+  const { repaired } = audit;
+  let pass = audit.pass ?? newPass(comparison.layout, audit.mark);
+  if (pass.suspects.length > 0 && hasReached(turn, pass.seenAtMs)) {
+    const { wrong, pass: settled } = await settle(comparison, pass);
+    pass = settled;
+    if (wrong.length > 0) {
+      const remedy = await mend(invocation, { table, comparison, cursor: stream.cursor, wrong, earlier: repaired });
+      if (remedy !== "repair") return { outcome: remedy && { kind: "copied", mark: audit.mark } };
+      return { audit: { ...audit, pass: withRepaired(pass, wrong), repaired: repaired + wrong.length } };
+    }
+  }
+  while (canAdvance(pass) && Date.now() < turn.endMs) pass = await advance(comparison, pass);
+  return hasEnded(pass) ? { outcome: { kind: "equal", mark: audit.mark, repaired } } : { audit: { ...audit, pass } };
+}
+
+/** By the time that the table is complete up to the census, an update before it would have led to a reload. */
+async function keylessTurn(turn: Turn, audit: TableAudit): Promise<TurnResult> {
+  const [{ invocation, table }, { census, mark }] = [turn, audit];
+  const { services } = invocation;
+  if (!census) {
+    const problem = await whyNoCensus(services, table, CENSUS.mostBytes);
+    if (problem) return { outcome: { kind: "failed", problem } };
+    const taken = await takeCensus(services, table, { byColumn: false, timeoutMs: CENSUS.timeoutMs });
+    return { audit: taken && { ...audit, census: taken } };
+  }
+  if (!hasReached(turn, census.seenAtMs)) return { audit };
+  const found = await compareCensus(services, table, census);
+  if (found.equal) return { outcome: { kind: "equal", mark, repaired: 0 } };
+  // Rows that were counted may have expired since.
+  if (Date.now() > census.untilMs) return {};
+  return (await reloadWrongTable(invocation, table, differenceIn(found))) ? { outcome: { kind: "copied", mark } } : {};
+}
+
+/** An error that passes by itself, as when the read gave way to a migration, only ends the turn. */
+export async function takeTurn(turn: Turn, audit: TableAudit): Promise<TurnResult> {
+  const hasKeys = modeOf(turn.invocation.services.extensions, turn.table).replacesRows;
+  try {
+    return await (hasKeys ? keyedTurn(turn, audit) : keylessTurn(turn, audit));
+  } catch (error) {
+    const problem = toProblem(error);
+    if (scopeOf(problem.code) !== "table") throw error;
+    const { entries } = await turn.invocation.services.state.sync.read(() => [turn.table.oid]);
+    const now = entries.get(turn.table.oid);
+    if (!now || now.target?.fence !== turn.table.target?.fence || basisOf(now) !== audit.basis) return {};
+    if (policyOf(problem.code) === "retry") return { audit: audit.pass || audit.census ? audit : undefined };
+    return { outcome: { kind: "failed", problem: problem.message } };
+  }
+}
