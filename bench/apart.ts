@@ -56,3 +56,16 @@ export async function syncApart(env) {
     for (const { child } of host.workers) child.kill();
   }
 }
+
+/** The audit's reading of every table, with no budget, in a process of its own. */
+export async function passApart(env) {
+  const child = fork(path.join(import.meta.dirname, "worker.ts"), { env: { ...process.env, ...env } });
+  const ask = connect(child, () => {});
+  try {
+    await ask("usage");
+    const audit = await seconds(() => ask("pass"));
+    return { audit, megabytes: (await ask("usage")).maxRSS / 1024 };
+  } finally {
+    child.kill();
+  }
+}

@@ -1,4 +1,5 @@
 import os from "node:os";
+import { auditCost, auditPass } from "./audit.ts";
 import { bundles } from "./bundles.ts";
 import { fanOut } from "./fan-out.ts";
 import { fsync } from "./fsync.ts";
@@ -26,6 +27,8 @@ const BENCHMARKS = {
   "sort-key": sortKey,
   keyless,
   queries,
+  "audit-pass": auditPass,
+  "audit-cost": auditCost,
   fsync,
   plan,
   tables,

@@ -51,13 +51,13 @@ async function invoke(env, add, name, event) {
   const host = new Host({ telemetry: quietTelemetry, env }, false);
   host.pace = LAMBDA_PACE;
   const [started, delays] = [[], []];
-  host.start = async (other) => void started.push(other);
+  host.start = async (...call) => void started.push(call);
   host.delayPolls = async (more) => void delays.push(...more);
   add(`${name} seconds`, await seconds(() => host.call(name, event).finally(() => host.close())));
   add("invocations", 1);
   // Ticks are sent ten to a request. Lambda receives and deletes each.
   add("SQS requests for ticks", Math.ceil(delays.length / 10) + 2 * delays.length);
-  for (const other of started) await invoke(env, add, other, {});
+  for (const call of started) await invoke(env, add, ...call);
   return delays;
 }
 

@@ -78,7 +78,7 @@ async function kill(workers) {
 try {
   const script = path.join(dir, "side.sql");
   fs.writeFileSync(script, SIDE_WRITES);
-  fs.writeFileSync(env.WALHOUSE_CONFIG, JSON.stringify({ syncInterval: 1, batchSize: 500, keyless: "replicate" }));
+  fs.writeFileSync(env.WALHOUSE_CONFIG, JSON.stringify({ syncInterval: 1, batchSize: 500, audit: 0.5 }));
   await execute(pgbench, "--initialize", "--scale=1", url);
   await postgres(url, SIDE_TABLES);
   await execute(...CLI, "setup");
@@ -93,11 +93,17 @@ try {
 ${tally.transactions} pgbench transactions, ${tally.migrations} migrations
 ${tally.kills} SIGKILLs, ${tally.holders} of a lease holder (poller ${tally.poller}, batch-sync ${tally.sync}, copy ${tally.copy})
 ${said(/: Copied /).length} copies, ${said(/: Reloading/).length} of them reloads, and ${said(/: Schema change/).length} schema changes were logged meanwhile`);
+  const { tables } = JSON.parse(await execute(...CLI, "status", "--json"));
+  console.log(
+    `The audit has found equal: ${tables.flatMap(({ target, verifiedAt }) => (verifiedAt ? target : [])).join(", ")}`,
+  );
   const verdicts = await execute(...CLI, "verify");
   console.log(verdicts);
   workers.lines.push(...verdicts.split("\n"));
-  // A refresh would make the tables equal whatever had been lost.
-  const alarming = said(/Changes were missed|\[INTERNAL\]|(pgbench_\w+|\blog): (Reloading|Copying: (?!first copy))/);
+  // A refresh or a repair would make the tables equal whatever had been lost.
+  const alarming = said(
+    /Changes were missed|Repairing|audit cannot|\[INTERNAL\]|(pgbench_\w+|\blog): (Reloading|Copying: (?!first copy))/,
+  );
   if (alarming.length > 0) throw new Error(alarming.join("\n"));
 } finally {
   stores.close();

@@ -89,6 +89,8 @@ export async function openPipe(stackEnv, settings = {}, tuning = {}, databaseOpt
     logs: [],
     /** Sums, by name. Each starts at 0, so a check of a name that does not exist fails. */
     metrics: Object.fromEntries(Object.keys(METRICS).map((metric) => [metric, 0])),
+    /** A test that damages ClickHouse sets this. In any other, a repair would hide a fault, so it fails the test. */
+    isDamaged: false,
     host: undefined,
     get api() {
       return new Pipe(pipe.host);
@@ -143,6 +145,8 @@ export async function openPipe(stackEnv, settings = {}, tuning = {}, databaseOpt
       await postgres(stackEnv.WALHOUSE_POSTGRES_URL, `DROP DATABASE ${name} WITH (FORCE)`);
       await clickhouse(stackEnv.WALHOUSE_CLICKHOUSE_URL, `DROP DATABASE ${name} SYNC`);
       for (const file of [env.WALHOUSE_CONFIG, ownStateDir]) fs.rmSync(file, { recursive: true, force: true });
+      const repairs = pipe.logs.filter(({ message }) => message.startsWith("Repairing"));
+      if (!pipe.isDamaged) assert.deepEqual(repairs, [], "The audit repaired rows");
     },
   };
   pipe.configure(settings);

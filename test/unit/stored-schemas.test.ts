@@ -12,8 +12,9 @@ import { catalogOverview, sourceTable, sourceTableSummary } from "../../packages
 import * as checkpoints from "../../packages/engine/stream/checkpoints.ts";
 import { backfillProgress } from "../../packages/engine/table/backfill.ts";
 import { tableState, tableSummary } from "../../packages/engine/table/table-state.ts";
-import { lastWrite } from "../../packages/engine/table/target-table.ts";
 import { additionsState } from "../../packages/features/additions/additions.ts";
+import { repairOrder, repairState } from "../../packages/features/audit/repair.ts";
+import { AUDIT } from "../../packages/features/audit/state.ts";
 import { droppedState } from "../../packages/features/dropped-columns/dropped-columns.ts";
 import { retentionState } from "../../packages/features/retention/ranges.ts";
 import { storedScan } from "../../packages/modes/keyed/scan.ts";
@@ -35,7 +36,6 @@ const SCHEMAS = {
   tableState,
   tableSummary,
   backfillProgress,
-  lastWrite,
   lastError,
   storedHeader,
   // What modes and features keep in the fields that the engine leaves open.
@@ -47,6 +47,12 @@ const SCHEMAS = {
   snapshotRead,
   duplicates,
   counted,
+  repairs: repairState.schema,
+  repairOrder,
+  auditHead: AUDIT.head,
+  auditOverview: AUDIT.overview,
+  auditEntry: AUDIT.entry,
+  auditSummary: AUDIT.summary,
 };
 
 /** One line for each place in a JSON Schema, so that a change shows as a few lines that say where it is. */

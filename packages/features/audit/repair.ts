@@ -34,7 +34,7 @@ import { idOf, inGroups, keyOf } from "./compare/sides.ts";
 
 const REPAIR = "repair";
 
-const repairOrder = z.object({
+export const repairOrder = z.object({
   /** The keys to read again, as Postgres prints them. One that has gone meanwhile is the stream's to delete. */
   reread: z.array(strings),
   /** The keys that only ClickHouse has, in their shared spelling, and the cursor at which that was so. */

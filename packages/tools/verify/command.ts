@@ -27,8 +27,7 @@ export type { Difference };
 
 export type TableVerdict = {
   table: string;
-} & /** `repaired` counts the rows that were found wrong and mended. `differences` are those that are left. */
-(
+} /** `repaired` counts the rows that were found wrong and mended. `differences` are those that are left. */ & (
   | ({ outcome: "compared"; repaired: number } & Verification)
   /** ClickHouse has rows under its name that cannot be shown to be right, or lacks a table that it should have. */
   | { outcome: "unproven"; reason: string }

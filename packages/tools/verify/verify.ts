@@ -12,12 +12,11 @@ import {
   PASS_LIMITS,
   settle,
 } from "../../features/audit/compare/pass.ts";
-import type { Sighting } from "../../features/audit/compare/settle.ts";
+import type { Difference, Sighting } from "../../features/audit/compare/settle.ts";
 import { describeWrong } from "../../features/audit/compare/settle.ts";
 import type { KeyId, Region } from "../../features/audit/compare/sides.ts";
 import { hasRanges } from "../../features/audit/compare/sides.ts";
 import { withRepaired } from "../../features/audit/repair.ts";
-import type { Difference } from "./command.ts";
 
 const MOST_LISTED = 100;
 

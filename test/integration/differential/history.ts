@@ -1,6 +1,9 @@
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
+import { audit } from "../../../packages/features/audit/audit.ts";
 import { catchUp } from "../../../packages/tools/catch-up.ts";
+import { commandOf } from "../../../packages/tools/local-host.ts";
+import { untilVerified } from "../../support/audit.ts";
 import { onEmbeddedStore, openPipe } from "../../support/pipe.ts";
 import { Random } from "../../support/random.ts";
 import { FUNCTIONS, SETUP } from "./column-types.ts";
@@ -131,6 +134,13 @@ class History {
     });
   }
 
+  /** The audit alone, with no backfill before it. It may repair nothing, whatever is in flight. */
+  async audit() {
+    const { host, metrics } = this.pipe;
+    await audit.afterCopy(commandOf(host), await host.services.state.sync.head());
+    assert.equal(metrics.RepairedRows, 0, "The audit repaired rows");
+  }
+
   /** With no time left, the poller reads the catalog but only the start of the stream, which so falls revisions behind. */
   async hurriedPoll() {
     const { tuning } = this.pipe.host.services;
@@ -223,6 +233,7 @@ class History {
     }
     for (let step = 0; step < STEPS; step++) {
       await this.step();
+      await this.audit();
       this.additions.noteTables(await database.tables());
     }
     await this.checkAppends();
@@ -240,6 +251,9 @@ class History {
       await pipe.refresh(...retaining.map(({ table }) => table));
     }
     await assertEqual(pipe, database);
+    // One with no key would take as long as Postgres's counters can be late.
+    await untilVerified(pipe, ({ state, replication }) => state === "streaming" && replication === "key");
+    await this.audit();
     await this.additions.check(pipe, await database.tables());
     assert.deepEqual(leaks, [], "A withheld value was queued");
     if (this.harmless) assert.equal(pipe.metrics.Refreshes, 0, "A harmless migration caused a refresh");
@@ -255,7 +269,7 @@ export async function runHistory(stackEnv, seed, pipeLogin) {
     chunkBytes: random.pick([8192, 1e6]),
     insertBytes: random.pick([10_000, 1e6, 1e6]),
   };
-  const settings = { ...randomSettings(random), copyConnections: 1 };
+  const settings = { ...randomSettings(random), copyConnections: 1, audit: 0.5 };
   const pipe = await openPipe(seed % 4 === 0 ? stackEnv : onEmbeddedStore(stackEnv), settings, tuning);
   const database = await Database.connect(pipe.env.WALHOUSE_POSTGRES_URL);
   const history = new History(pipe, database, random, isHarmless(seed));
@@ -263,6 +277,8 @@ export async function runHistory(stackEnv, seed, pipeLogin) {
     pipe.env.WALHOUSE_POSTGRES_URL = Object.assign(new URL(history.url), pipeLogin).href;
     pipe.configure(settings);
   }
+  // A repair fails the history itself, which then says what led to it.
+  pipe.isDamaged = true;
   try {
     await history.run();
   } catch (error) {

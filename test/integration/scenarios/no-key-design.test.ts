@@ -1,4 +1,6 @@
 import { expect, test } from "vitest";
+import { applyEvent } from "../../../packages/engine/apply/run.ts";
+import { commandOf } from "../../../packages/tools/local-host.ts";
 import { begin, columnsOf, expectSame, lines, migrate, tablesOf } from "../../support/expectations.ts";
 import { batch, keylessPipe, reloadsOf } from "../../support/keyless.ts";
 
@@ -176,7 +178,8 @@ test("a table that is left out during a reload keeps its place and its retained 
   await migrate(pipe, "DROP TABLE first");
   const [[oid]] = await pipe.postgres("SELECT 'events'::regclass::oid");
   pipe.host.triggers = false;
-  await pipe.host.call("batch-sync", { differing: [Number(oid)] });
+  await applyEvent(commandOf(pipe.host), [Number(oid)], { kind: "difference-found" });
+  await pipe.host.call("batch-sync", {});
   expect(await tablesOf(pipe)).toHaveLength(2);
   pipe.configure({ keyless: "replicate", tables: ["public.*", "!events"] });
   await pipe.sync();

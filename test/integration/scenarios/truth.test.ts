@@ -167,17 +167,6 @@ test("refresh mends a ClickHouse table that was replaced by its backup", async (
   await expectSame(pipe, "SELECT id, v FROM t ORDER BY id");
 });
 
-test("a ClickHouse table that has gone back to older rows is noticed at the next write, and refreshed", async () => {
-  const pipe = await withBackup();
-  await pipe.clickhouse("ALTER TABLE t__versions REPLACE PARTITION tuple() FROM backup");
-  await pipe.postgres("INSERT INTO t VALUES (3, 'after the restore')");
-  await pollOnce(pipe);
-  await invoke(pipe, "batch-sync");
-  expect((await pipe.table("public.t")).history.at(-1).refresh).toMatch(/lacks a row that was written/);
-  await pipe.sync();
-  await expectSame(pipe, "SELECT id, v FROM t ORDER BY id");
-});
-
 test("while a table that was swapped in cannot be published, readers keep the old one, and sync fails", async () => {
   const pipe = await newPipe();
   await begin(pipe, TABLE);

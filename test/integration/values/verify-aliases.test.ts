@@ -13,7 +13,7 @@ test.each(NAMES.flatMap((name) => [0, 1].map((analyzer) => [name, analyzer])))(
     const layout = await bench.mirror("t", [key]);
     await bench.postgres.query(`UPDATE public.t SET v = 1 WHERE "${key}" = 7`);
     const clickhouse = (sql) => bench.clickhouse.query(`${sql}, enable_analyzer = ${analyzer}`);
-    expect(await bench.verify("t", layout, { clickhouse, limits: { pieceRows: 15 } })).toMatchObject({
+    expect(await bench.verify("t", layout, { clickhouse, limits: { firstRows: 15, mostRows: 15 } })).toMatchObject({
       rows: 30,
       differences: [{ kind: "different", columns: ["v"] }],
     });

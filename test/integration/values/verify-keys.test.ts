@@ -27,7 +27,7 @@ test.each(KEYS)("a key of %s leads to the missing, the extra and the different r
     CREATE TABLE public.t (v int, ${types.map(({ sql }, i) => `k${i} ${sql}`).join()}, PRIMARY KEY (${key.join()}));
     INSERT INTO public.t VALUES (${values.join("), (")}) ON CONFLICT DO NOTHING`);
   const layout = await bench.mirror("t", key.toReversed());
-  const limits = { pieceRows: 15 };
+  const limits = { firstRows: 15, mostRows: 15 };
   const rows = await bench.read("t", layout);
   expect(await bench.verify("t", layout, { limits })).toMatchObject({ rows: rows.length, differences: [] });
 
@@ -49,7 +49,7 @@ test("text that the two databases sort differently is compared in full", async (
     INSERT INTO public.words SELECT (ARRAY['a', 'B', 'é', 'Z'])[1 + g % 4] || g FROM generate_series(1, 3000) g`);
   const layout = await bench.mirror("words");
   await bench.postgres.query("UPDATE public.words SET id = 'E2' WHERE id = 'é2'");
-  const { differences } = await bench.verify("words", layout, { limits: { pieceRows: 500 } });
+  const { differences } = await bench.verify("words", layout, { limits: { firstRows: 500, mostRows: 500 } });
   expect(differences).toEqual([
     { key: ["E2"], kind: "missing" },
     { key: ["é2"], kind: "extra" },

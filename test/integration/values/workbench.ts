@@ -11,7 +11,7 @@ import { meetNeeds, withNeeds } from "../../../packages/engine/table/widening.ts
 import { comparisonOf, markNow } from "../../../packages/features/audit/compare/comparison.ts";
 import { Types } from "../../../packages/postgres/catalog/types.ts";
 import { Source } from "../../../packages/postgres/connection/source.ts";
-import { type VerifyInput, verifyTable } from "../../../packages/tools/verify/verify.ts";
+import { verifyTable } from "../../../packages/tools/verify/verify.ts";
 import { asUser, DATABASE_PREFIX } from "../../support/stack.ts";
 import { TYPE_SETUP } from "./generators.ts";
 
@@ -110,14 +110,14 @@ class Workbench {
     return layout;
   }
 
-  async verify(table: string, layout: Layout, more: Partial<VerifyInput> = {}) {
+  async verify(table: string, layout: Layout, { clickhouse = (sql) => this.clickhouse.query(sql), ...more } = {}) {
     const query = (sql, values) => this.postgres.query(sql, values);
     const name = `public.${pg.escapeIdentifier(table)}`;
     const [{ oid, kind }] = await query("SELECT oid, relkind AS kind FROM pg_class WHERE oid = $1::regclass", [name]);
     return verifyTable({
       comparison: comparisonOf({
         postgres: (read) => read({ query, oid, from: `${kind === "p" ? "" : "ONLY "}${name}`, filter: "true" }),
-        clickhouse: (sql) => this.clickhouse.query(sql),
+        clickhouse,
         now: () => markNow(this.postgres, 0),
         name: table,
         layout,
