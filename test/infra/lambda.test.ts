@@ -36,7 +36,7 @@ describe.skipIf(cannotGoOffline("the bundles' tests"))(
         stackEnv,
         secrets,
         cleanUp,
-        settings: { name: pipe.name, defaults: "clickpipes" },
+        settings: { name: pipe.name, defaults: "clickpipes", audit: 0.5 },
       });
       await runScenario(pipe, stage);
     });

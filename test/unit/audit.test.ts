@@ -110,6 +110,7 @@ test("copies that do not help come ever more rarely, and an equal pass ends that
   expect([restHours, result.verifiedAtMs]).toEqual([[0, 0, 1, 2, 4], undefined]);
   expect(resultAfter(result, { kind: "equal", mark, repaired: 0 }, 9)).toEqual({
     markAt: "5",
+    mendedAtMs: [0, 0, 0],
     turnAtMs: 9,
     verifiedAtMs: 7,
   });

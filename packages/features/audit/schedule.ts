@@ -54,7 +54,7 @@ export interface Candidate {
 
 /** `sinceMs` is when ClickHouse was last started. */
 export const isInDoubt = ({ changedAt, result }: Candidate, sinceMs: number): boolean =>
-  !result?.markAt || result.markAt < changedAt || (result.verifiedAtMs ?? 0) < sinceMs || Boolean(result.mended);
+  !result?.markAt || result.markAt < changedAt || (result.verifiedAtMs ?? 0) < sinceMs;
 
 /** Tables in doubt come first. Within each kind they take turns, so a small one does not wait for a large one to end. */
 export function inTurn(candidates: Candidate[], sinceMs: number, nowMs: number): Candidate[] {
@@ -68,7 +68,7 @@ export function inTurn(candidates: Candidate[], sinceMs: number, nowMs: number):
 
 const HOUR_MS = 3_600_000;
 const HEAD_START_MS = 6 * HOUR_MS;
-const LONGEST_REST_MS = 7 * 24 * HOUR_MS;
+const WEEK_MS = 7 * 24 * HOUR_MS;
 const RETRY_MS = 10 * 60_000;
 
 export type Outcome =
@@ -76,28 +76,30 @@ export type Outcome =
   | { kind: "copied"; mark: Mark }
   | { kind: "failed"; problem: string };
 
+/** Repairs in this many passes within a week are a pattern. */
+const TOO_OFTEN = 3;
+
 /** If two copies in a row have not helped, more will not soon. So from the third on, the rest after each doubles. */
 export function resultAfter(before: Result | undefined, outcome: Outcome, nowMs: number): Result {
-  const { verifiedAtMs, mended = 0, copied = 0 } = before ?? {};
+  const { verifiedAtMs, mendedAtMs, copied = 0 } = before ?? {};
   if (outcome.kind === "failed")
     return { ...before, turnAtMs: nowMs, notBeforeMs: nowMs + RETRY_MS, problem: outcome.problem };
-  const ended = { markAt: outcome.mark.at, turnAtMs: nowMs };
-  if (outcome.kind === "equal")
-    return { ...ended, verifiedAtMs: outcome.mark.timeMs, ...(outcome.repaired > 0 && { mended: mended + 1 }) };
-  const restMs = copied < 2 ? 0 : Math.min(HOUR_MS * 2 ** (copied - 2), LONGEST_REST_MS);
-  return { ...ended, verifiedAtMs, mended: mended + 1, copied: copied + 1, notBeforeMs: nowMs + restMs };
+  if (outcome.kind === "equal" && outcome.repaired === 0)
+    return { turnAtMs: nowMs, markAt: outcome.mark.at, verifiedAtMs: outcome.mark.timeMs, mendedAtMs };
+  const mended = { turnAtMs: nowMs, mendedAtMs: [...(mendedAtMs ?? []), nowMs].slice(-TOO_OFTEN) };
+  if (outcome.kind === "equal") return { ...mended, verifiedAtMs: outcome.mark.timeMs };
+  const restMs = copied < 2 ? 0 : Math.min(HOUR_MS * 2 ** (copied - 2), WEEK_MS);
+  return { ...mended, verifiedAtMs, copied: copied + 1, notBeforeMs: nowMs + restMs };
 }
 
-const MENDED_TOO_OFTEN = 3;
-
 /** What `status` says of a table. */
-export function auditNotes({ mended = 0, problem }: Partial<Result> = {}): string[] {
+export function auditNotes(result: Result | undefined, nowMs: number): string[] {
+  const { mendedAtMs = [], problem } = result ?? {};
+  const isPattern = mendedAtMs.filter((atMs) => atMs > nowMs - WEEK_MS).length >= TOO_OFTEN;
   return [
     ...(problem ? [`the audit cannot compare it: ${problem}`] : []),
-    ...(mended >= MENDED_TOO_OFTEN
-      ? [
-          `it has needed repairs in each of the last ${mended} passes; something keeps changing it in ClickHouse, or walhouse is at fault`,
-        ]
+    ...(isPattern
+      ? ["it needs repairs again and again: something changes it in ClickHouse, or walhouse is at fault"]
       : []),
   ];
 }

@@ -1,6 +1,7 @@
 // The audit's own document in the state: its budget, what it last found of each table, and the passes that are under way.
 
 import * as z from "zod/mini";
+import { flag, numbers } from "../../common/stored.ts";
 import type { Resources } from "../../engine/resources.ts";
 import { storedPosition } from "../../engine/stream/position.ts";
 import type { DocumentFormat } from "../../state/contents.ts";
@@ -11,13 +12,14 @@ import type { Mark } from "./compare/sides.ts";
 import { storedMark } from "./compare/sides.ts";
 
 const result = z.object({
-  /** The mark of the last pass that ended, however it did, and the time of the last that ended equal. */
+  /** The mark of the last pass, if that found nothing to mend, and the time of the last that ended equal. */
   markAt: z.optional(storedPosition),
   verifiedAtMs: z.optional(z.number()),
   /** When it last had a turn. */
   turnAtMs: z.number(),
-  /** How many passes in a row have found rows to mend, and how many of them so many that it was copied again. */
-  mended: z.optional(z.number()),
+  /** When the last few passes that found rows to mend ended. */
+  mendedAtMs: z.optional(numbers),
+  /** How many passes in a row have had it copied again. */
   copied: z.optional(z.number()),
   /** It gets no turn before then. */
   notBeforeMs: z.optional(z.number()),
@@ -35,6 +37,8 @@ const tableAudit = z.object({
   /** The one for a table with a key, the other for one with none. */
   pass: z.optional(storedPass),
   census: z.optional(storedCensus),
+  /** Set once the census has been compared, and did not match. */
+  differs: flag,
   repaired: z.number(),
 });
 export type TableAudit = z.infer<typeof tableAudit>;
@@ -80,7 +84,7 @@ export async function recordVerified(resources: Storing, marks: Map<number, Mark
   await auditDocument(resources).hold(async (lease) => {
     const results = { ...lease.overview?.results };
     for (const [oid, { at, timeMs }] of marks)
-      results[oid] = { markAt: at, verifiedAtMs: timeMs, turnAtMs: Date.now() };
+      results[oid] = { markAt: at, verifiedAtMs: timeMs, turnAtMs: Date.now(), mendedAtMs: results[oid]?.mendedAtMs };
     await lease.save(lease.head ?? { spentUntilMs: 0 }, { overview: { results }, entries: new Map() });
   });
 }

@@ -53,7 +53,10 @@ async function keyedTurn(turn: Turn, audit: TableAudit): Promise<TurnResult> {
   return hasEnded(pass) ? { outcome: { kind: "equal", mark: audit.mark, repaired } } : { audit: { ...audit, pass } };
 }
 
-/** By the time that the table is complete up to the census, an update before it would have led to a reload. */
+/**
+ * A difference may be an update that Postgres has yet to count. So it is believed only once the table is complete up to
+ * the census: by then that update would have led to a reload.
+ */
 async function keylessTurn(turn: Turn, audit: TableAudit): Promise<TurnResult> {
   const [{ invocation, table }, { census, mark }] = [turn, audit];
   const { services } = invocation;
@@ -63,9 +66,11 @@ async function keylessTurn(turn: Turn, audit: TableAudit): Promise<TurnResult> {
     const taken = await takeCensus(services, table, { byColumn: false, timeoutMs: CENSUS.timeoutMs });
     return { audit: taken && { ...audit, census: taken } };
   }
-  if (!hasReached(turn, census.seenAtMs)) return { audit };
+  const isComplete = hasReached(turn, census.seenAtMs);
+  if (turn.stream.timeMs < census.seenAtMs || (audit.differs && !isComplete)) return { audit };
   const found = await compareCensus(services, table, census);
   if (found.equal) return { outcome: { kind: "equal", mark, repaired: 0 } };
+  if (!isComplete) return { audit: { ...audit, differs: true } };
   // Rows that were counted may have expired since.
   if (Date.now() > census.untilMs) return {};
   return (await reloadWrongTable(invocation, table, differenceIn(found))) ? { outcome: { kind: "copied", mark } } : {};

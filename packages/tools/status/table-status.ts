@@ -131,7 +131,7 @@ export function tableStatus(
     notes: [
       ...(stopped ? [`its rows are kept, and it is replicated no more: ${stopped.reason}`] : []),
       ...context.extensions.features.flatMap((feature) => feature.notes?.(table) ?? []),
-      ...auditNotes(audited),
+      ...auditNotes(audited, Date.now()),
       ...(source && !source.absent ? sourceNotes(source, context) : []),
     ],
     history: table.log,

@@ -2,7 +2,7 @@
 
 import { concurrently } from "../../common/concurrently.ts";
 import type { Comparison } from "../../features/audit/compare/comparison.ts";
-import type { Pass, PassLimits, Tally } from "../../features/audit/compare/pass.ts";
+import type { Pass, Tally } from "../../features/audit/compare/pass.ts";
 import {
   addTallies,
   advance,
@@ -18,7 +18,7 @@ import type { KeyId, Region } from "../../features/audit/compare/sides.ts";
 import { hasRanges } from "../../features/audit/compare/sides.ts";
 import { withRepaired } from "../../features/audit/repair.ts";
 
-const MOST_LISTED = 100;
+const LIMITS = { ...PASS_LIMITS, listed: 100 };
 
 /** A table with fewer keys than this between its first and its last is not worth a second connection. */
 const LEAST_LANE_KEYS = 100_000n;
@@ -33,7 +33,7 @@ export interface VerifyInput {
   repair?: (wrong: Sighting[]) => Promise<boolean>;
   /** How many ranges may be read at once. */
   connections?: number;
-  limits?: Partial<PassLimits>;
+  limits?: Partial<typeof LIMITS>;
 }
 
 export interface Verification extends Tally {
@@ -58,13 +58,13 @@ const byKey = new Intl.Collator("en", { numeric: true });
 
 export async function verifyTable(input: VerifyInput): Promise<Verification> {
   const { comparison, catchUp, connections = 1 } = input;
-  const limits = { ...PASS_LIMITS, ...input.limits };
+  const limits = { ...LIMITS, ...input.limits };
   const mark = await comparison.now();
   await catchUp();
   const passes = (await lanesOf(comparison, connections)).map((lane) => newPass(comparison.layout, mark, limits, lane));
   const total = (): Tally => addTallies(...passes.flatMap(({ done, doing }) => [done, doing]));
   const wrong = new Map<KeyId, Sighting>();
-  const goesOn = (): boolean => (input.repair ? wrong.size === 0 : wrong.size <= MOST_LISTED);
+  const goesOn = (): boolean => (input.repair ? wrong.size === 0 : wrong.size <= limits.listed);
 
   while (!passes.every(hasEnded) && goesOn()) {
     await concurrently(passes.keys(), connections, async (lane) => {
@@ -81,7 +81,7 @@ export async function verifyTable(input: VerifyInput): Promise<Verification> {
     }
   }
 
-  const listed = [...wrong.values()].sort((a, b) => byKey.compare(a.id, b.id)).slice(0, MOST_LISTED);
+  const listed = [...wrong.values()].sort((a, b) => byKey.compare(a.id, b.id)).slice(0, limits.listed);
   return {
     ...addTallies(total(), { retained: await comparison.target.countApart() }),
     differences: await describeWrong(comparison, listed),

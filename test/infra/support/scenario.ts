@@ -55,6 +55,12 @@ export async function runScenario(pipe, { front, lambda, tick, tickUntil }) {
   await pipe.clickhouse("ALTER TABLE orders__versions DROP CONSTRAINT positive");
   await tickUntil(async () => gauge("PausedTables") === 0 && (await orders()));
 
+  // Someone changes a row in ClickHouse, and the audit mends it.
+  await pipe.clickhouse(
+    "ALTER TABLE customers__versions UPDATE name = 'wrong' WHERE id = 1 SETTINGS mutations_sync = 2",
+  );
+  await tickUntil(agree("SELECT id, name FROM customers ORDER BY id"));
+
   // The slot goes, and a delete with it.
   await pipe.postgres("DELETE FROM orders WHERE id > 10");
   await pipe.postgres(`SELECT pg_drop_replication_slot('${pipe.slot}')`);

@@ -133,15 +133,14 @@ test("a table with no key is reloaded, by the audit and by verify", async () => 
   expect(await pipe.table("public.log")).toMatchObject({ repairedRows: 3, keyless: { reloads: 2 } });
 });
 
-test("a table that is damaged before every pass is reported as such", async () => {
+test("a table that needs repairs again and again is reported as such", async () => {
   const pipe = await damagedPipe();
   await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 0)");
-  for (let round = 1; round <= 3; round++) {
-    const { verifiedAt } = await pipe.table("public.t");
+  const notes = [];
+  for (let round = 0; round < 3; round++) {
     await mutate(pipe, "t", "UPDATE n = 1 WHERE true");
-    await scheduledUntil(pipe, async () => expect((await pipe.table("public.t")).verifiedAt).not.toBe(verifiedAt));
+    await untilVerified(pipe);
+    notes.push((await pipe.table("public.t")).notes);
   }
-  expect((await pipe.table("public.t")).notes).toEqual([
-    expect.stringContaining("repairs in each of the last 3 passes"),
-  ]);
+  expect(notes).toEqual([[], [], [expect.stringContaining("again and again")]]);
 });

@@ -53,11 +53,16 @@ test("rows that are in flight are no repairs, however many", async () => {
   );
   let round = 0;
   const write = () =>
-    pipe.postgres(`UPDATE t SET n = n + 1 WHERE id % 7 = ${round % 7}; DELETE FROM t WHERE id % 12 = ${round++};
+    pipe.postgres(`UPDATE t SET n = n + 1 WHERE id % 7 = ${round % 7}; DELETE FROM t WHERE id % 6 = ${round++};
       INSERT INTO t SELECT ${round * 100_000} + g, 0 FROM generate_series(1, 1500) g`);
   // The audit reads after each write, and before the stream has brought it.
-  await untilVerified(pipe, undefined, () => write().then(() => batch(pipe, ["copy"])));
-  expect([round > 1, pipe.metrics.RepairedRows]).toEqual([true, 0]);
+  for (let passes = 0; passes < 3; passes++)
+    await untilVerified(pipe, undefined, async () => {
+      await batch(pipe, ["copy", "poller", "batch-sync"]);
+      await write();
+      await batch(pipe, ["copy"]);
+    });
+  expect(pipe.metrics.RepairedRows).toBe(0);
 });
 
 test("it leaves both databases alone when nothing has been written for a while, and when it is off", async () => {

@@ -133,7 +133,7 @@ test("changes in flight are no differences, but a real one among them is", async
   await catchUp();
   expect(await bench.verify("t", layout, { catchUp })).toMatchObject({
     differences: [{ key: ["9"], kind: "different", columns: ["v"] }],
-    unsettled: 0,
+    unsettled: 1,
     retained: 0,
     expired: 0,
     uncompared: [],

@@ -17,7 +17,7 @@ import type { Layout } from "../../../engine/table/layout.ts";
 import { tookTooLong } from "../../../postgres/connection/errors.ts";
 import type { Comparison } from "./comparison.ts";
 import type { Sighting } from "./settle.ts";
-import { agrees, excuse, findRows, look, storedSighting, verdictOnKey } from "./settle.ts";
+import { agrees, excuse, findRows, isWrittenBetween, look, storedSighting, verdictOnKey } from "./settle.ts";
 import type { Mark, Place, Region, Scope, Side } from "./sides.ts";
 import { hasRanges, idOf, inGroups, storedMark, storedPlace, storedRegion } from "./sides.ts";
 
@@ -201,11 +201,10 @@ async function listSuspects(comparison: Comparison, pass: Pass, now: Mark, limit
     const unmatched = some.filter(({ id, digest }) => !suspects.has(id) && others.get(id)?.digest !== digest);
     if (unmatched.length === 0) continue;
     const sightings = await look(comparison, [...new Set(unmatched.map(({ id }) => id))]);
-    const { left, ...excused } = await excuse(
-      comparison,
-      sightings.filter((each) => !agrees(each)),
-    );
-    [doing, seenAtMs] = [addTallies(doing, excused), (await comparison.now()).timeMs];
+    const after = await comparison.now();
+    const differing = sightings.filter((each) => !agrees(each) && !isWrittenBetween(each, pass.mark, after));
+    const { left, ...excused } = await excuse(comparison, differing);
+    [doing, seenAtMs] = [addTallies(doing, excused), after.timeMs];
     for (const suspect of left) suspects.set(suspect.id, suspect);
     if (suspects.size <= limits.mostSuspects) continue;
     return {

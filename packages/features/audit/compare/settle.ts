@@ -9,7 +9,7 @@ import { flag } from "../../../common/stored.ts";
 import type { Layout } from "../../../engine/table/layout.ts";
 import { keyColumns, liveColumns } from "../../../engine/table/layout.ts";
 import type { Comparison } from "./comparison.ts";
-import type { KeyId, RowState, Side } from "./sides.ts";
+import type { KeyId, Mark, RowState, Side } from "./sides.ts";
 import { idOf, inGroups, keyOf } from "./sides.ts";
 
 const MOST_LOOKS = 4;
@@ -57,6 +57,10 @@ export async function look({ source, target }: Comparison, ids: KeyId[]): Promis
 }
 
 export const agrees = ({ source, target }: Sighting): boolean => source?.digest === target?.digest;
+
+/** Whether its row in Postgres is out of scope. A stamp there is a transaction id, in 32 bits. */
+export const isWrittenBetween = ({ source }: Sighting, mark: Mark, now: Mark): boolean =>
+  source !== undefined && (Number(source.stamp) - mark.xid) >>> 0 < now.xid - mark.xid;
 
 /** What a second look, taken once the stream has passed the first, says of a key. */
 export function verdictOnKey(before: Sighting, after: Sighting): "equal" | "wrong" | "open" | "unsettled" {
