@@ -63,7 +63,7 @@ export interface PassLimits {
   mostRows: number;
   mostSuspects: number;
 }
-export const PASS_LIMITS: PassLimits = { firstRows: 1000, mostRows: 200_000, mostSuspects: 1000 };
+export const PASS_LIMITS: PassLimits = { firstRows: 1000, mostRows: 100_000, mostSuspects: 1000 };
 
 /** A range may hold this many times the rows that were asked for. */
 const OVERSIZE = 2;
