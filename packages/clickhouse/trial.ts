@@ -146,7 +146,8 @@ export type TrialStep = "create" | "insert" | "read" | "alter" | "fence" | "dele
 export async function tryTableLife(target: Target): Promise<{ step: TrialStep; why: string } | undefined> {
   let step: TrialStep = "create";
   const why = await onTrialTables(target, async (name, newName) => {
-    const [table, other] = [blankTable(name, SMALLEST_LAYOUT), newName()];
+    const table = blankTable(name, SMALLEST_LAYOUT);
+    const other = newName();
     const insert = (): Promise<void> => target.insert(insertSql(table, true), twoRows());
     const steps: Record<TrialStep, () => Promise<void>> = {
       create: () => target.command(trialSql(name, SMALLEST_LAYOUT)),

@@ -26,7 +26,8 @@ const glob = (part: string): RegExp =>
 
 export function matcher(pattern: string): (table: TableName) => boolean {
   const { schema, name } = parseTableName(pattern);
-  const [inSchema, named] = [glob(schema), glob(name)];
+  const inSchema = glob(schema);
+  const named = glob(name);
   return (table) => inSchema.test(table.schema) && named.test(table.name);
 }
 

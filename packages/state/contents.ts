@@ -87,7 +87,8 @@ export class Contents<P extends Parts> {
     const found = new Map<number, P["entry"]>();
     const unread = new Map<string, number>();
     for (const oid of oids) {
-      const [name, last] = [entryNames.get(oid), this.#lastEntries.get(oid)];
+      const name = entryNames.get(oid);
+      const last = this.#lastEntries.get(oid);
       const entry = last && last.name === name ? last.entry : migrated.get(oid);
       if (entry) found.set(oid, entry);
       else if (name) unread.set(name, oid);
@@ -108,7 +109,8 @@ export class Contents<P extends Parts> {
     const changed = new Map([...old.migrated, ...entries]);
     const kept = [...changed.values()].filter((entry) => entry !== undefined);
     const names = await this.#bodies.write(kept.map((entry) => printStored(this.#format.entry, entry)));
-    const [summaries, entryNames] = [new Map(old.summaries), new Map(old.entryNames)];
+    const summaries = new Map(old.summaries);
+    const entryNames = new Map(old.entryNames);
     for (const oid of changed.keys()) for (const map of [summaries, entryNames, this.#lastEntries]) map.delete(oid);
     for (const [place, entry] of kept.entries()) {
       const name = names[place] as string;

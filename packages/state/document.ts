@@ -55,13 +55,17 @@ export class Document<P extends Parts> {
 
   /** Runs `work` under the lease, or returns "busy" if another worker has it. */
   hold<T>(work: (lease: Lease<P>) => Promise<T>): Promise<T | "busy"> {
-    const [store, format, contents] = [this.#store, this.#format, this.#contents];
+    const store = this.#store;
+    const format = this.#format;
+    const contents = this.#contents;
     return this.lock(async (claim, document) => work(await Lease.open({ store, format, contents, claim, document })));
   }
 
   /** Keeps all other writers out, without reading the document. */
   async lock<T>(work: (claim: () => Claim, document: StoredDocument | undefined) => Promise<T>): Promise<T | "busy"> {
-    const [store, { id }, holder] = [this.#store, this.#format, newId()];
+    const store = this.#store;
+    const { id } = this.#format;
+    const holder = newId();
     const claim = (): Claim => ({ holder, untilMs: Date.now() + this.#leaseMs });
     const acquired = await store.acquire(id, claim(), Date.now());
     if (acquired === "busy") return acquired;

@@ -41,7 +41,8 @@ async function countRetained({ target, owner }: Services, table: TargetTable, ra
 }
 
 async function noticeFor(services: Services, state: TableState): Promise<RefreshNotice> {
-  const [table, target] = [qualified(state.source), state.target];
+  const table = qualified(state.source);
+  const { target } = state;
   const ranges = [...retentionState.of(state).retained, ...(await lateDepartures(services, state))];
   const rows = target && ranges.length > 0 ? await countRetained(services, target, ranges) : 0;
   const dropped = droppedColumnsOf(state).map(({ name }) => name);

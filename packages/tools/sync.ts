@@ -25,7 +25,8 @@ export interface SyncReport {
 
 /** A line for a table that only someone's act can bring up to date. */
 function whatItWaitsFor(table: TableState, context: TableContext): string[] {
-  const [{ source, stopped, missingRows }, wanted] = [table, wantedBackfillOf(table)];
+  const { source, stopped, missingRows } = table;
+  const wanted = wantedBackfillOf(table);
   const name = qualified(source);
   if (stopped) return stopped.stillSelected ? [`${name} takes no changes, as ${stopped.reason}`] : [];
   if (wanted?.stage.rebuild) return [`${name} takes no changes until a refresh: ${describeReasons(wanted.reasons)}`];

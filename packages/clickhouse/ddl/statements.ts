@@ -23,7 +23,8 @@ import { columnType } from "./type-map.ts";
 export const FENCE_PREFIX = "walhouse_";
 
 function fenceConstraint(fence: string): string {
-  const [tag, setting] = [FENCE_PREFIX + fence, "getSetting('log_comment')"];
+  const tag = FENCE_PREFIX + fence;
+  const setting = "getSetting('log_comment')";
   return `CONSTRAINT ${tag} CHECK NOT startsWith(${setting}, '${FENCE_PREFIX}') OR ${setting} = '${tag}'`;
 }
 
@@ -66,7 +67,8 @@ export function createSql({ currentName, layout, fence }: TargetTable, owner: st
   const options = Map.groupBy(clauses, (each) => each.kind === "option" && each.column);
   const optionsOf = (name: string): string[] => options.get(name)?.map(({ sql }) => sql) ?? [];
   // A user's own comment on the table moves our mark to the version column.
-  const [mark, [comment]] = [quoteText(ownerComment(owner)), added("comment")];
+  const mark = quoteText(ownerComment(owner));
+  const [comment] = added("comment");
   const versionOptions = comment
     ? [`COMMENT ${mark}`, ...optionsOf(version).filter((option) => !option.startsWith("COMMENT"))]
     : optionsOf(version);

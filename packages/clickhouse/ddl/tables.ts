@@ -79,7 +79,8 @@ export function requireNameFits({ database }: Pick<Target, "database">, name: st
 }
 
 export function moveSql({ kind, from, to }: NameChange): string {
-  const [a, b] = [quoteName(from), quoteName(to)];
+  const a = quoteName(from);
+  const b = quoteName(to);
   return kind === "rename" ? `RENAME TABLE ${a} TO ${b}` : `EXCHANGE TABLES ${a} AND ${b}`;
 }
 

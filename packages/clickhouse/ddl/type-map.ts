@@ -140,6 +140,7 @@ function holds(from: Scalar, to: Scalar): boolean {
 
 /** Whether `MODIFY COLUMN` from one type to the other cannot fail and keeps every value exact. */
 export function widens(from: Typed, to: Typed): boolean {
-  const [before, after] = [heldType(from), heldType(to)];
+  const before = heldType(from);
+  const after = heldType(to);
   return before.array === after.array && before.dense === after.dense && holds(before.scalar, after.scalar);
 }

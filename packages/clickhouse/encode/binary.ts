@@ -74,7 +74,8 @@ function timestamp(range: DayRange): Codec {
   };
 }
 
-const [nearTimestamp, farTimestamp] = [timestamp(NEAR_DAYS), timestamp(FAR_DAYS)];
+const nearTimestamp = timestamp(NEAR_DAYS);
+const farTimestamp = timestamp(FAR_DAYS);
 
 /** Its text comes after a byte with the version of the form. */
 const jsonb: Codec = { zeroBytes: 1, encode: (bytes, start, end, out) => textCodec.encode(bytes, start + 1, end, out) };

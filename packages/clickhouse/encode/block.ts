@@ -54,7 +54,8 @@ export class Block {
   constructor(layout: Layout, binary = false) {
     const names = metadataNames(layout.metadataPrefix);
     this.writers = layout.columns.map((column) => {
-      const [typed, exact] = [this.addColumn(column, binary), exactColumnOf(column)];
+      const typed = this.addColumn(column, binary);
+      const exact = exactColumnOf(column);
       return exact ? new WithExactText(typed, this.addColumn(exact, false)) : typed;
     });
     this.parts.push(

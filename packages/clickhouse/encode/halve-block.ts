@@ -49,7 +49,8 @@ class Halver {
 
   /** An offset counts the elements up to its row's end, so the second half's must start again from none. */
   #offsets(rows: Counts): Counts {
-    const [first, second] = [this.#take(rows[0] * OFFSET_BYTES), Buffer.from(this.#take(rows[1] * OFFSET_BYTES))];
+    const first = this.#take(rows[0] * OFFSET_BYTES);
+    const second = Buffer.from(this.#take(rows[1] * OFFSET_BYTES));
     const last = (offsets: Buffer): bigint => offsets.readBigUInt64LE(offsets.length - OFFSET_BYTES);
     const before = last(first);
     for (let at = 0; at < second.length; at += OFFSET_BYTES)
@@ -72,7 +73,8 @@ class Halver {
 /** Two blocks with half the rows each, or undefined if there is only one row. */
 export function halveBlock(block: Buffer[]): Buffer[] | undefined {
   const halver = new Halver(Buffer.concat(block));
-  const [columns, rows] = [halver.varint(), halver.varint()];
+  const columns = halver.varint();
+  const rows = halver.varint();
   if (rows < 2) return undefined;
   const counts: Counts = [Math.ceil(rows / 2), Math.floor(rows / 2)];
   for (let column = 0; column < columns; column++) halver.column(counts);

@@ -44,7 +44,8 @@ function parseScalar(text: string): Scalar | undefined {
   if (integer) return { kind: "integer", bytes: Number(integer[2]) / 8, signed: integer[1] === "" };
   const digits = /^Decimal\((\d+)(?:,(\d+))?\)$/.exec(text);
   if (!digits) return NAMED.get(text);
-  const [precision, scale] = [Number(digits[1]), Number(digits[2] ?? 0)];
+  const precision = Number(digits[1]);
+  const scale = Number(digits[2] ?? 0);
   return precision >= 1 && precision <= MAX_PRECISION && scale <= precision ? decimal(precision, scale) : undefined;
 }
 

@@ -46,7 +46,8 @@ function isBelow(columns: LayoutColumn[], limit: RangeBound["from"]): string {
   return columns.reduceRight((rest, column, place) => {
     const text = limit[place] as string;
     if (text === "MINVALUE" || text === "MAXVALUE") return text === "MAXVALUE" ? "1" : "0";
-    const [left, right] = [operand(column), limitSql(column, text)];
+    const left = operand(column);
+    const right = limitSql(column, text);
     return rest === "0" ? `${left} < ${right}` : `(${left} < ${right} OR ${left} = ${right} AND ${rest})`;
   }, "0");
 }

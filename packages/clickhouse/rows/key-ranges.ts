@@ -14,7 +14,8 @@ export interface KeyRange {
 function compare(columns: ReturnType<typeof orderColumns>, limit: Limit, side: "upTo" | "above"): string {
   return columns.reduceRight(
     (rest, { name, target, nullable }, place) => {
-      const [column, text] = [quoteName(name), limit[place]];
+      const column = quoteName(name);
+      const text = limit[place];
       if (text === null)
         return side === "upTo" ? `(${column} IS NOT NULL OR ${rest})` : `(${column} IS NULL AND ${rest})`;
       const value = `CAST(unhex('${text}'), ${quoteText(target)})`;
@@ -37,7 +38,8 @@ export async function* keyRanges(
   const sorted = orderColumns(layout);
   const end = sorted.findIndex((column) => !isComparable(column));
   const columns = end < 0 ? sorted : sorted.slice(0, end);
-  const [names, texts] = [nameList(columns), columns.map((column) => `hex(toString(${quoteName(column.name)}))`)];
+  const names = nameList(columns);
+  const texts = columns.map((column) => `hex(toString(${quoteName(column.name)}))`);
   let above = start ? compare(columns, start, "above") : "1";
   while (columns.length > 0) {
     const row = `SELECT ${names} FROM ${quoteName(name)} WHERE ${above} ORDER BY ${names} LIMIT 1 OFFSET ${rows - 1}`;

@@ -34,7 +34,8 @@ export async function findPredecessor(
 
 /** Returns whether it must wait for a save: a run after a crash finds the table made, and needs to know from what. */
 async function createTable(run: SyncRun, work: TableWork, placement: Placement): Promise<boolean> {
-  const [{ target, owner, extensions }, before] = [run.services, work.table];
+  const { target, owner, extensions } = run.services;
+  const before = work.table;
   if (placement.withName(work.target.currentName)) return false;
   requireNameFits(target, placement.nameFor(before.targetName));
   const found = await findPredecessor(run, work, placement);

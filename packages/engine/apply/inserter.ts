@@ -65,7 +65,8 @@ export class Inserter {
 
   /** Throws if the block would lose a value. */
   #countUnfit(): void {
-    const [{ columns, key }, lacking] = [this.#table.layout, {} as ColumnNeeds];
+    const { columns, key } = this.#table.layout;
+    const lacking: ColumnNeeds = {};
     for (const [index, { unfit }] of this.block.writers.entries()) {
       const column = columns[index];
       if (!column || unfit.count === 0) continue;
@@ -82,11 +83,9 @@ export class Inserter {
     this.#countUnfit();
     this.rows += this.block.rows;
     this.#yieldedAtBytes = 0;
-    const [previous, sql, data] = [
-      this.#inserting,
-      this.#sql ?? insertSql(this.#table, this.distinctKeys),
-      this.block.take(),
-    ];
+    const previous = this.#inserting;
+    const sql = this.#sql ?? insertSql(this.#table, this.distinctKeys);
+    const data = this.block.take();
     this.#inserting = previous.then(() => this.#services.target.insert(sql, data)).then(() => free(data));
     // A failure is met by whoever waits next.
     this.#inserting.catch(() => {});

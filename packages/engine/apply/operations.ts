@@ -26,7 +26,8 @@ export async function deleteUntilGone(
   operation: OperationOf<"sweep" | "task">,
   condition: string,
 ): Promise<boolean> {
-  const [{ target }, table] = [work.resources, work.target];
+  const { target } = work.resources;
+  const table = work.target;
   let remain = await hasRows(target, table, condition);
   if (remain && Date.now() - (operation.startedAtMs ?? 0) > RESTART_MS) {
     await deleteRows(target, table, condition);

@@ -46,7 +46,8 @@ export class RowMap {
     this.#missingValues = layout.columns.map(({ missingValue, dropped }) =>
       missingValue && !dropped ? Buffer.from(missingValue.text) : undefined,
     );
-    const [times, now] = [new Set(timeColumns(layout)), new Date().toISOString().replace("T", " ").slice(0, -1)];
+    const times = new Set(timeColumns(layout));
+    const now = new Date().toISOString().replace("T", " ").slice(0, -1);
     this.#times = layout.columns.map((column) =>
       times.has(column) ? Buffer.from(column.source.base === "date" ? now.slice(0, 10) : now) : undefined,
     );
@@ -115,7 +116,8 @@ export class RowMap {
   writeOldKey(writers: ColumnWriter[], bytes: Buffer): void {
     const { starts, ends } = this.change.old;
     for (let index = 0; index < writers.length; index++) {
-      const [writer, cell] = [writers[index] as ColumnWriter, this.#cells[index] as number];
+      const writer = writers[index] as ColumnWriter;
+      const cell = this.#cells[index] as number;
       const time = this.#times[index];
       if (this.#keyCells.includes(cell)) writer.write(bytes, starts[cell] as number, ends[cell] as number);
       else if (time) writer.write(time, 0, time.length);

@@ -153,7 +153,8 @@ export class SyncRun implements Invocation {
   /** Does one table's work unless it is paused, and pauses it if that fails. `work` must be safe to repeat. */
   async attempt(oid: number, work: (on: TableWork) => Promise<unknown>): Promise<boolean> {
     for (let tries = 0; ; tries++) {
-      const [table, startMs] = [this.get(oid), Date.now()];
+      const table = this.get(oid);
+      const startMs = Date.now();
       if (!table || isPaused(table)) return false;
       try {
         await work(this.#workOn(table));
@@ -173,7 +174,8 @@ export class SyncRun implements Invocation {
   async save(): Promise<void> {
     const head = { ...this.checkpoint, ...workloadOf(this.tables, this.services) };
     const changes = [...this.#unsaved].map(([oid, before]) => ({ oid, before, now: this.get(oid) }));
-    const [text, effects] = [printStored(syncCheckpoint, head), this.#effects.splice(0)];
+    const text = printStored(syncCheckpoint, head);
+    const effects = this.#effects.splice(0);
     this.#unsaved.clear();
     if (changes.length > 0 || text !== this.#savedHead || !isDeepStrictEqual(this.followed, this.lease.overview))
       await this.lease.save(head, {
@@ -213,7 +215,8 @@ export class SyncRun implements Invocation {
   }
 
   #step(before: TableState, event: TableEvent): TableState | undefined {
-    const [{ settings, extensions }, { cursor, timeMs, allIdleSinceMs }] = [this.services, this.checkpoint];
+    const { settings, extensions } = this.services;
+    const { cursor, timeMs, allIdleSinceMs } = this.checkpoint;
     const context = {
       nowMs: Date.now(),
       cursor,

@@ -114,7 +114,8 @@ async function* roundsOf(run: SyncRun, polled: PollerCheckpoint, due: boolean, r
   if (checkpoint.cursor === polled.position) checkpoint.timeMs = Math.max(checkpoint.timeMs, polled.timeMs);
   if (polled.sessions && run.followed.revision >= polled.revision)
     checkpoint.allIdleSinceMs = allIdleSinceMs(polled.sessions);
-  const [{ cursor: to, timeMs }, checksAll] = [checkpoint, retry || checkpoint.watchUntilMs !== undefined];
+  const { cursor: to, timeMs } = checkpoint;
+  const checksAll = retry || checkpoint.watchUntilMs !== undefined;
   yield { changes: new Map(), revision: run.followed.revision, to, timeMs, checksAll };
 }
 
@@ -145,7 +146,8 @@ const hasChores = (applied: SyncCheckpoint | undefined, wanted: Control): boolea
   hasRequest(wanted, applied);
 
 async function syncOnce(invocation: Invocation, event: SyncEvent): Promise<SyncResult> {
-  const [{ services }, { retry = false }] = [invocation, event];
+  const { services } = invocation;
+  const { retry = false } = event;
   const { state } = services;
   const [wanted, polled, applied] = await Promise.all([services.readControl(), state.poller.head(), state.sync.head()]);
   if (wanted.paused) return { outcome: "paused" };

@@ -20,7 +20,8 @@ import { widenColumns } from "./widen-columns.ts";
 
 /** Writes a table's changes that come after `position`. */
 async function writeChanges(run: SyncRun, work: TableWork, sections: Section[], position: Position): Promise<void> {
-  const [{ table }, { extensions }] = [work, run.services];
+  const { table } = work;
+  const { extensions } = run.services;
   const target = changeTargetOf(table);
   // Its rows will all be copied again, but a TRUNCATE may bear on those that only ClickHouse holds.
   if (!target) return run.apply(table.oid, { kind: "changes-written", unfit: {}, truncatedAt: lastTruncate(sections) });
@@ -46,7 +47,8 @@ async function writeOrWiden(run: SyncRun, work: TableWork, sections: Section[], 
 
 /** Parked changes chain like any segments. */
 async function park(run: SyncRun, oid: number, sections: Section[], to: Position): Promise<void> {
-  const [{ cursor, timeMs }, { revision }] = [run.checkpoint, run.followed];
+  const { cursor, timeMs } = run.checkpoint;
+  const { revision } = run.followed;
   const from = run.get(oid)?.parked?.to ?? cursor;
   await new ParkedSegments(run.services.stores.blobs, oid).add({ from, to, revision, timeMs, sections });
   run.apply(oid, { kind: "changes-parked", from, to });
@@ -54,7 +56,8 @@ async function park(run: SyncRun, oid: number, sections: Section[], to: Position
 
 /** Returns whether it has stopped at a TRUNCATE or a widening, whose fence must be saved before more can be written. */
 async function applyParkedOf(run: SyncRun, work: TableWork, start: Position): Promise<boolean> {
-  const [{ oid }, endMs] = [work.table, Date.now() + TABLE_SLICE_MS];
+  const { oid } = work.table;
+  const endMs = Date.now() + TABLE_SLICE_MS;
   await runAlters(run, work);
   for await (const { from, to, sections } of new ParkedSegments(run.services.stores.blobs, oid).from(start)) {
     const { parked } = work.table;

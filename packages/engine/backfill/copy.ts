@@ -76,7 +76,8 @@ async function readyBackfills(services: Services, taken: Set<string>, retry: boo
 /** Gives the backfills their time slices, several at a time, until none can get any further. */
 async function coordinate(invocation: Invocation, lease: Lease<CopyParts>, retry: boolean): Promise<"done"> {
   const { services } = invocation;
-  const [workers, running] = [new Workers(services), new Map<string, Promise<void>>()];
+  const workers = new Workers(services);
+  const running = new Map<string, Promise<void>>();
   /** The ids of those that can get no further for now. */
   const waiting = new Set<string>();
   const failures: unknown[] = [];

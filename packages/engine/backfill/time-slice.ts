@@ -70,7 +70,8 @@ async function outlastWriters(
 
 function sliceOf(work: CopyWork, workers: Workers, reporter: Reporter, throttle: (ms: number) => void): TimeSlice {
   const { table, target, backfill } = work;
-  const [startMs, earlierMs] = [Date.now(), reporter.progress.elapsedMs ?? 0];
+  const startMs = Date.now();
+  const earlierMs = reporter.progress.elapsedMs ?? 0;
   const orderFor = (part: object): PartOrder => ({
     oid: table.oid,
     id: backfill.id,

@@ -124,7 +124,8 @@ export async function openStream(
   lease: PollerLease,
 ): Promise<PollerProgress> {
   const { services } = invocation;
-  const [old, { deployment }] = [lease.head, services.stores];
+  const old = lease.head;
+  const { deployment } = services.stores;
   const server = await lookAtServer(session, services.settings.name);
   if (old && server.slot) refuseCopiedState(services, old);
   const { database, timeline, startedAt } = server;

@@ -65,7 +65,8 @@ export async function tryToCreate(
 /** Takes note of the extra publications that have come or gone. */
 export async function notePublications(session: Session, progress: PollerProgress, found: Publications): Promise<void> {
   for (const kind of EXTRA_PUBLICATIONS) {
-    const [{ [kind]: known, ...others }, oid] = [progress.checkpoint.extraPublications, found[kind]?.oid];
+    const { [kind]: known, ...others } = progress.checkpoint.extraPublications;
+    const oid = found[kind]?.oid;
     if (oid === known?.oid) continue;
     await progress.save({
       extraPublications: oid ? { ...others, [kind]: { oid, awaitsXid: await nextXid(session) } } : others,

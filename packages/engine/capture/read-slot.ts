@@ -123,7 +123,9 @@ export async function readToMarker(pass: Pass): Promise<{ reached: boolean; thro
   const position = (): bigint => lsnOf(progress.checkpoint.position);
   let throttleMs = 0;
   for (let goOn = true; goOn && position() < marker.lsn; goOn &&= pass.timeLeftMs() >= 0) {
-    const [reread, from, startMs] = [await rereadBytes(pass), position(), Date.now()];
+    const reread = await rereadBytes(pass);
+    const from = position();
+    const startMs = Date.now();
     goOn = await readOrNarrow(pass, windowBytes(pass, reread), reread);
     await advance(services.source, slotCall(pass, progress.checkpoint), position());
     throttleMs += throttleAfterDecoding(Date.now() - startMs, reread, Number(position() - from));

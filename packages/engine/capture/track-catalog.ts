@@ -47,7 +47,8 @@ async function readPublished({
   progress,
   locks,
 }: Tracking): Promise<[PublishedCatalog, PublicationPast]> {
-  const [{ name }, { lease }] = [services.settings, progress];
+  const { name } = services.settings;
+  const { lease } = progress;
   const readAgain = (): Promise<PublishedCatalog> => readCatalog(session, services, lease.overview?.filtered);
   let read = await readAgain();
   for (const kind of EXTRA_PUBLICATIONS) {
@@ -65,7 +66,8 @@ async function readPublished({
 }
 
 async function takeSnapshot(tracking: Tracking): Promise<Observation> {
-  const [{ settings, extensions }, { lease, checkpoint }] = [tracking.services, tracking.progress];
+  const { settings, extensions } = tracking.services;
+  const { lease, checkpoint } = tracking.progress;
   const [read, past] = await readPublished(tracking);
   const filtered = filteredNames(past.filtered, read);
   const names = new CatalogSettings(settings);
@@ -116,7 +118,8 @@ async function probePartitions(
   xmin: number,
 ): Promise<Pick<Moment, "replaced" | "prefilled">> {
   const { rewritten, added } = partitionsToProbe(previous, tables);
-  const [replaced, prefilled] = [[] as number[], [] as number[]];
+  const replaced: number[] = [];
+  const prefilled: number[] = [];
   for (const oid of rewritten) if (!(await hasRowsBefore(locks, oid, xmin))) replaced.push(oid);
   for (const mode of services.extensions.modes) {
     const own = tables.filter((table) => table.mode === mode.name);

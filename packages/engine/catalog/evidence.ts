@@ -74,7 +74,8 @@ function whyUnpublished(before: SourceTable, now: TableSnapshot): Reason | undef
   if (before.absent || before.membership !== now.membership) return because("unpublished");
   if (before.schemaLink && now.schemaLink && before.schemaLink !== now.schemaLink) return because("schema-moved");
   // The catalog shows only that the publication was altered. A new owner explains that.
-  const [was, is] = [before.publication, now.publication];
+  const was = before.publication;
+  const is = now.publication;
   const newOwner = was.owner !== undefined && was.owner !== is.owner;
   return was.xmin === is.xmin || newOwner ? undefined : because("publication-altered");
 }

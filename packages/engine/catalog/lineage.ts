@@ -86,7 +86,8 @@ export function disown(entries: SourceTable[]): SourceTable[] {
 const SHORT_NAME = 4;
 
 function hasNameWithin(table: string, original: string): boolean {
-  const [name, part] = [table.toLowerCase(), original.toLowerCase()];
+  const name = table.toLowerCase();
+  const part = original.toLowerCase();
   return part.length >= SHORT_NAME ? name.includes(part) : name.split(/[^\p{L}]+/u).includes(part) || name === part;
 }
 

@@ -75,7 +75,8 @@ async function tickUntilNextRun(
 
 /** One pass, and then the ticks that fill the minute until the next such run. */
 async function scheduledRun(invocation: Invocation): Promise<PollResult> {
-  const [{ settings, driver }, startMs] = [invocation.services, Date.now()];
+  const { settings, driver } = invocation.services;
+  const startMs = Date.now();
   const first = leasedPass(invocation, batchMs(settings) <= SCHEDULE_MS ? "now" : "when-due");
   if (pollsInOneInvocation(settings, driver.pace)) return tickUntilNextRun(invocation, startMs, first);
   if ((await goesOn(first)) || driver.pace.pollsAreFree)

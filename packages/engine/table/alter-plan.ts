@@ -117,7 +117,8 @@ function added(
   const missing = table.columns.find((source) => source.attnum === column.attnum)?.missingValue;
   if (missing?.kind === "stored" && converted && "literal" in converted) {
     plan.changes.push(`column ${column.name} added, with its default`);
-    const [{ text }, { literal, unfit, needs }] = [missing, converted];
+    const { text } = missing;
+    const { literal, unfit, needs } = converted;
     return { ...column, missingValue: { text, literal }, missingExact: unfit ? text : undefined, needs };
   }
   const omitted = converted && "omitted" in converted ? converted.omitted : undefined;
@@ -132,7 +133,8 @@ function added(
 /** The ALTERs that take a table from one layout to the other. Columns are matched by attnum. */
 export function stepsBetween(current: Layout, next: Layout): Alteration[][] {
   const remaining = new Map(storedColumns(current).map((column) => [column.attnum, column]));
-  const [updates, renames] = [[] as Alteration[], new Map<string, string>()];
+  const updates: Alteration[] = [];
+  const renames = new Map<string, string>();
   for (const column of storedColumns(next)) {
     const was = remaining.get(column.attnum);
     remaining.delete(column.attnum);

@@ -115,7 +115,8 @@ const earliest = (times: (number | undefined)[]): number | undefined =>
   times.reduce((a, b) => (a === undefined || (b !== undefined && b < a) ? b : a), undefined);
 
 export function conditionOf(table: TableState, context: TableContext, progress?: ProgressById): Condition {
-  const [blockers, { health, stopped }] = [blockersOf(table, context, progress), table];
+  const blockers = blockersOf(table, context, progress);
+  const { health, stopped } = table;
   const has = (wanted: StateName): boolean => blockers.some(({ state }) => state === wanted);
   return {
     state: blockers[0]?.state ?? "streaming",

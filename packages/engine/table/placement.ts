@@ -91,7 +91,9 @@ export class Placement {
    * taken for someone's own doing, and left alone. `spareId` names a scratch table, should one be needed.
    */
   nextMove(state: TableState, expected: boolean, spareId: string): Move {
-    const [target, to, stopped] = [state.target, this.nameFor(state.targetName), state.stopped];
+    const { target } = state;
+    const to = this.nameFor(state.targetName);
+    const { stopped } = state;
     const from = this.#byUuid.get(target?.uuid ?? "")?.name;
     if (
       from === undefined ||
@@ -131,7 +133,8 @@ export class Placement {
 
   /** Takes note of a change that was made. */
   record({ from, to }: NameChange): void {
-    const [moved, displaced] = [this.#byName.get(from), this.#byName.get(to)];
+    const moved = this.#byName.get(from);
+    const displaced = this.#byName.get(to);
     this.#byName.delete(from);
     if (moved) this.#add({ ...moved, name: to });
     if (displaced) this.#add({ ...displaced, name: from });

@@ -116,10 +116,8 @@ const digestOf = (all: Clause[]): string => (all.length > 0 ? hash("sha1", JSON.
 
 /** Those of `theirs` for which `own` has nothing of the same name. */
 export function lackingFrom(own: Clause[], theirs: Clause[], layout: Layout): Clause[] {
-  const [taken, columns] = [
-    new Set(own.map(describeAddition)),
-    new Set([...layout.columns.map(({ name }) => name), ...metadataColumns(layout)]),
-  ];
+  const taken = new Set(own.map(describeAddition));
+  const columns = new Set([...layout.columns.map(({ name }) => name), ...metadataColumns(layout)]);
   const fits = (each: Clause): boolean => !("column" in each) || columns.has(each.column) === (each.kind === "option");
   return theirs.filter((each) => !taken.has(describeAddition(each)) && fits(each));
 }
@@ -151,7 +149,8 @@ async function addHoldersAdditions(
   const { layout, predecessor } = table.target as TargetTable;
   const trades = holder.table && !holder.table.stopped && bothNames(holder.table.targetName).includes(from);
   if (predecessor?.uuid === holder.uuid || trades) return;
-  const [own, theirs] = [await readDefinition(target, from), await readDefinition(target, to)];
+  const own = await readDefinition(target, from);
+  const theirs = await readDefinition(target, to);
   if (!own || !theirs) return;
   const theirLayout = holder.table?.target?.layout;
   const theirAdditions = additionsOf(theirs, {
@@ -190,7 +189,8 @@ export const additions: Feature = {
   },
 
   clausesFor(work, found) {
-    const [{ resources, target }, added] = [work, found ? additionsOf(found.definition, found.predecessor) : []];
+    const { resources, target } = work;
+    const added = found ? additionsOf(found.definition, found.predecessor) : [];
     work.decide((draft) => additionsState.set(draft, { digest: digestOf(added) }));
     const clauses = found ? adapt(added, renamesBetween(found.predecessor.layout, target.layout)) : [];
     return {

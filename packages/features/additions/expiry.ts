@@ -41,7 +41,8 @@ function exposedRowsSql(
   since: Position,
 ): string {
   const names = metadataNames(layout.metadataPrefix);
-  const [version, isDeleted] = [quoteName(names.version), quoteName(names.isDeleted)];
+  const version = quoteName(names.version);
+  const isDeleted = quoteName(names.isDeleted);
   const [row, dead, expires, current, top] = ["row", "dead", "expires", "current", "top"].map(safeAlias);
   const isCurrent = `NOT ${olderThan(layout, since)} AND ${version} = max(${version}) OVER (PARTITION BY ${nameList(keyColumns(layout))})`;
   return `SELECT ${row} AS id FROM (

@@ -77,9 +77,11 @@ function refillSql(
   range: string,
 ): string {
   const { layout, currentName, fence } = target;
-  const [matching, renames] = [matchingColumns(old.layout, layout), renamesBetween(layout, old.layout)];
+  const matching = matchingColumns(old.layout, layout);
+  const renames = renamesBetween(layout, old.layout);
   const dropped = storedColumns(layout).filter(({ dropped: isDropped, name }) => isDropped && renames.has(name));
-  const [id, nth] = [safeAlias("id"), safeAlias("nth")];
+  const id = safeAlias("id");
+  const nth = safeAlias("nth");
   const kept = dropped.map(({ name }, place) => ({
     name,
     alias: safeAlias(`kept${place}`),
@@ -111,11 +113,9 @@ function refillSql(
 
 /** Returns whether all the rows have been done. */
 async function refill(work: TableWork, { predecessor, definition }: FoundPredecessor): Promise<boolean> {
-  const [{ target: clickhouse }, { target }, { version, upTo: start }] = [
-    work.resources,
-    work,
-    droppedState.of(work.table),
-  ];
+  const { target: clickhouse } = work.resources;
+  const { target } = work;
+  const { version, upTo: start } = droppedState.of(work.table);
   // Unless its source is known, the old table is taken to have the new one's columns, and may lack some.
   const isThere = (column: LayoutColumn): boolean => definition.columns.some(({ name }) => name === column.name);
   const old = {

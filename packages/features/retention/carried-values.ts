@@ -54,7 +54,8 @@ export async function carriedNeeds(
     (await target.count(`${liveRowsIn(old.name, retained, oldLayout)} AND ${condition}`, 1)) > 0;
   const lacking: ColumnNeeds = {};
   for (const column of layout.columns) {
-    const [former, text] = [formerColumn(old, oldLayout, column), carriedText(old, oldLayout, column)];
+    const former = formerColumn(old, oldLayout, column);
+    const text = carriedText(old, oldLayout, column);
     const needs: Need[] = [];
     if (former?.type.includes("DateTime64(0") && column.target.includes("Date32")) needs.push("far-years");
     if (text && column.exact === undefined && (await anyRow(`isNotNull(${text})`))) needs.push("text");

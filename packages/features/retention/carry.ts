@@ -56,7 +56,9 @@ export function planCarry(
   const types = new Map(old.columns.map(({ name, type }) => [name, type]));
   const stored = storedColumns(layout);
   const copied = [...renamesBetween(oldLayout, layout)].flatMap(([from, to]) => {
-    const [type, column, value] = [types.get(from), stored.find(({ name }) => name === to), quoteName(from)];
+    const type = types.get(from);
+    const column = stored.find(({ name }) => name === to);
+    const value = quoteName(from);
     if (type === undefined) return [];
     const same = !column || type === columnType(column);
     return [{ to, ...(same ? { value, isLost: undefined } : conversion(value, type, column)) }];
@@ -89,10 +91,8 @@ export function planCarry(
         `Some retained rows of ${old.name} do not convert to the new type of ${names}`,
       );
     });
-  const [names, values] = [
-    columns.map(({ to }) => quoteName(to)).join(", "),
-    columns.map(({ value }) => value).join(", "),
-  ];
+  const names = columns.map(({ to }) => quoteName(to)).join(", ");
+  const values = columns.map(({ value }) => value).join(", ");
   return {
     run: (target, condition) =>
       execute(
@@ -135,8 +135,11 @@ function readableLayout({ predecessor: { layout, sameSource }, definition }: Fou
 
 /** Returns whether all have been carried. */
 export async function carryRetained(work: TableWork, found: FoundPredecessor): Promise<boolean> {
-  const [{ target }, successor, { predecessor, definition }] = [work.resources, work.target, found];
-  const [{ retained, carried }, layout] = [retentionState.of(work.table), readableLayout(found)];
+  const { target } = work.resources;
+  const successor = work.target;
+  const { predecessor, definition } = found;
+  const { retained, carried } = retentionState.of(work.table);
+  const layout = readableLayout(found);
   const start = carried && carried.into === successor.uuid ? carried.upTo : undefined;
   if (retained.length === 0) return true;
   if (!layout || (!start && (await target.count(liveRowsIn(definition.name, retained, layout), 1)) === 0)) {

@@ -49,7 +49,9 @@ function rangesLeft(
 }
 
 function retain(draft: Draft, range: LeftRange, partitions: Partition[]): void {
-  const [{ target }, { retained }, { replacesRows }] = [draft.table, retentionState.of(draft.table), draft.mode];
+  const { target } = draft.table;
+  const { retained } = retentionState.of(draft.table);
+  const { replacesRows } = draft.mode;
   const hasEarlierRows = target?.filled || target?.predecessor !== undefined;
   // Such a first copy starts over in a new table. Readers saw none of its rows, so there are none to keep.
   if (!replacesRows && target?.uuid && !hasEarlierRows) return;
@@ -84,7 +86,8 @@ function copyBeforeDiscards(
 
 export function followPartitions(draft: Draft, source: SourceTable, changes: PartitionChanges): void {
   const { added, departed, kept } = changes;
-  const [ranges, deletes] = [rangesLeft(draft, source, changes), source.rules.droppedPartitions === "delete"];
+  const ranges = rangesLeft(draft, source, changes);
+  const deletes = source.rules.droppedPartitions === "delete";
   for (const range of ranges) {
     if (deletes) discard(draft, range);
     else retain(draft, range, [...kept, ...added]);

@@ -66,7 +66,8 @@ const mayDiscard = (table: TableState): boolean =>
 
 /** Discarded rows go once the stream has brought the last of them, and backfills have put back those that Postgres has. */
 function discardIfDue(draft: Draft): void {
-  const [{ table, context }, { discards, discarding }] = [draft, retentionState.of(draft.table)];
+  const { table, context } = draft;
+  const { discards, discarding } = retentionState.of(draft.table);
   if (
     discards.length === 0 ||
     discards.some(({ before }) => before > context.cursor) ||

@@ -63,7 +63,8 @@ const timeSql = (timeMs: number | null): string =>
 /** Replaces all the rows. The table is merged at once, so that it reads right without FINAL too. */
 async function writeStatusTable(target: Target, name: string, owner: string, rows: StatusRow[]): Promise<void> {
   await provide(target, name, owner);
-  const [table, now] = [quoteName(name), timeSql(Date.now())];
+  const table = quoteName(name);
+  const now = timeSql(Date.now());
   const values = rows.map((row) => [
     ...[row.table, row.target, row.state].map(quoteText),
     timeSql(row.syncedToMs),

@@ -82,8 +82,10 @@ export const preparedViewSql = (name: string, owner: string, columns: Column[]):
 
 /** Until the last of a table's ALTERs has run, readers see its columns under the names that they had before the first. */
 export function bridgeOverAlter(stored: Column[], alters: FencedAlter[], layout: Layout): BridgedColumn[] {
-  const [earlier, next] = [alters.slice(0, -1), alters.at(-1) as FencedAlter];
-  const [renamed, removed] = [renamedBy(next), removedBy(next)];
+  const earlier = alters.slice(0, -1);
+  const next = alters.at(-1) as FencedAlter;
+  const renamed = renamedBy(next);
+  const removed = removedBy(next);
   const firstName = (name: string): string =>
     earlier.map(renamedBy).reduceRight((then, each) => (each?.to === then ? each.from : then), name);
   // A type is only ever altered to a wider one, which the old values fit too.
@@ -123,7 +125,8 @@ export function bridgeOverExchange(
   renames: ReadonlyMap<string, string>,
   layout?: Layout,
 ): BridgedColumn[] {
-  const [nowNames, nextNames] = [new Set(now.map(({ name }) => name)), new Set(next.map(({ name }) => name))];
+  const nowNames = new Set(now.map(({ name }) => name));
+  const nextNames = new Set(next.map(({ name }) => name));
   return now.flatMap(({ name, type }) => {
     const nextName = renames.get(name) ?? name;
     const replicated = layout?.columns.find((column) => column.name === nextName);

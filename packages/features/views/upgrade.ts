@@ -53,7 +53,8 @@ export async function moveBehindViews(
     })),
   };
   for (const table of plain.filter(({ target: own }) => own)) {
-    const [name, reason] = [shownName(table) as string, whyLeft(table, existing, resources)];
+    const name = shownName(table) as string;
+    const reason = whyLeft(table, existing, resources);
     try {
       requireNameFits(target, storedName(name));
       if (!reason && !dryRun) {

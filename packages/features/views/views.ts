@@ -68,7 +68,8 @@ async function publisherFor(
 
   return async ({ table, target: { currentName, filled } }) => {
     const name = viewNameOf(table);
-    const [holder, columns] = [existing.get(name ?? ""), existing.get(currentName)?.columns];
+    const holder = existing.get(name ?? "");
+    const columns = existing.get(currentName)?.columns;
     if (name === undefined || !columns) return;
     if (holder && !isOurView(holder, owner)) {
       if (table.stopped) return;

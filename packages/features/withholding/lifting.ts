@@ -11,14 +11,16 @@ type Selection = Pick<Settings, "tables" | "overrides">;
 
 /** A pattern stands for itself: another one covers it if it matches its text, stars and all. */
 function liftedColumns(before: Selection, after: Selection): string[] {
-  const [was, now] = [new Overrides(before.overrides), new Overrides(after.overrides)];
+  const was = new Overrides(before.overrides);
+  const now = new Overrides(after.overrides);
   const entries = [before, after].flatMap(({ overrides }) => Object.entries(overrides));
   const tables = new Map(entries.map(([key]) => [qualified(parseTableName(key)), parseTableName(key)]));
   return [...tables].flatMap(([text, table]) => {
     const respelled = Object.keys(after.overrides)
       .map(parseTableName)
       .filter((other) => seemsMeantFor(text.replace(/^public\./, ""), other));
-    const [old, rules] = [was.rulesFor(table), now.rulesFor(table, respelled)];
+    const old = was.rulesFor(table);
+    const rules = now.rulesFor(table, respelled);
     const names = new Set([...old.exclude, ...(rules.include ?? ["*"])]);
     // Correcting the spelling of a name lifts nothing: the column that nearly had it was kept out, and stays out.
     const isRespelled = (name: string): boolean => rules.exclude.some((other) => isNearMiss(name, other));

@@ -28,7 +28,8 @@ export function withServices<Event, Result>(): MiddlewareObj<Event, Result, Erro
   const cleanUps = new WeakMap<object, (error?: Error | null) => Promise<void>>();
   return {
     before: ({ context }) => {
-      const [telemetry, driver] = [cloudWatchTelemetry(context.awsRequestId), new LambdaDriver()];
+      const telemetry = cloudWatchTelemetry(context.awsRequestId);
+      const driver = new LambdaDriver();
       let services: PipeServices | undefined;
       cleanUps.set(context, async (error) => {
         const problem = error && toProblem(error);

@@ -87,10 +87,8 @@ export class Binding {
       services.telemetry.log("warn", "The deployed settings are used: on a stage, only a deploy changes them");
     if (stored && (!given || this.#deployed)) services.settings = given ?? stored;
 
-    const [runs, mayChange] = [
-      intent === "run" || intent === "setup",
-      intent === "preview" || (intent === "setup" && !this.#deployed),
-    ];
+    const runs = intent === "run" || intent === "setup";
+    const mayChange = intent === "preview" || (intent === "setup" && !this.#deployed);
     const problems = [
       ...(known.isLive ? await this.#moves(known, intent === "read" || mayChange) : []),
       ...(given && intent !== "control" && !known.isTornDown ? await this.#lifts(stored, given) : []),

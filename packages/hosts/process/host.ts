@@ -47,7 +47,8 @@ export class Host implements LocalHost {
   /** With `bound` false, its settings and URLs count as the pipe's own, as a deployed function's do. */
   constructor({ embedded = false, ...options }: HostOptions, bound = true) {
     const { env = process.env } = options;
-    const [given, isEmbedded] = [options.settings ?? findSettings(env), embedded || !usesAwsStores(env)];
+    const given = options.settings ?? findSettings(env);
+    const isEmbedded = embedded || !usesAwsStores(env);
     this.services = new PipeServices({
       ...options,
       settings: given ?? parseSettings({ name: isEmbedded ? nameOfOnlyPipe(env) : undefined }),

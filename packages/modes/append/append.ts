@@ -71,7 +71,8 @@ function whyKeyIsUnused({ root, owned }: Candidate, { main, appends }: Publicati
 }
 
 function claim(table: Candidate, publications: Publications, settings: Settings): Route | Obstacle | undefined {
-  const [{ root, key, unpublishable }, { main, appends }] = [table, publications];
+  const { root, key, unpublishable } = table;
+  const { main, appends } = publications;
   const drawback = "reason" in key ? key : whyKeyIsUnused(table, publications);
   if (unpublishable || !drawback || settings.keyless !== "replicate") return undefined;
   if (main?.members.has(root.oid) && !canUnpublish(main, root.oid)) return { through: "main", drawback };

@@ -45,7 +45,8 @@ type ChunkReport =
 async function readAndInsert(work: CopyWork, chunk: Chunk): Promise<ChunkReport> {
   const { resources, target, backfill, published } = work;
   const { inserter, columns, writeCells } = copiedRows(resources, target);
-  const [version, startMs] = [versionBytes(backfill.stage.version), Date.now()];
+  const version = versionBytes(backfill.stage.version);
+  const startMs = Date.now();
   const { found, readMs } = await inserter.run(async () => ({
     found: await resources.source.yielding((session) =>
       scanPages(session, published, chunk, columns, (row, cells) => {

@@ -18,7 +18,8 @@ const ROWS_PER_STATEMENT = 2_000_000;
 function tombstonesSql({ currentName, layout, fence }: TargetTable, written: string): string {
   const names = metadataNames(layout.metadataPrefix);
   const [table, version, isDeleted] = [currentName, names.version, names.isDeleted].map(quoteName);
-  const [key, place] = [nameList(keyColumns(layout)), placeColumns(layout)];
+  const key = nameList(keyColumns(layout));
+  const place = placeColumns(layout);
   const times = timeColumns(layout).filter((column) => !place.includes(column));
   const [last, dead, newest] = ["last", "dead", "newest"].map(safeAlias);
   return `INSERT INTO ${table} (${nameList([...place, ...times])}, ${version}, ${isDeleted})

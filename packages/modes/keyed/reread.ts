@@ -61,7 +61,8 @@ export async function reread(
   let size = KEYS_PER_QUERY.first;
   for (const group of Map.groupBy(changes, (change) => change.lacking.join()).values()) {
     for (let first = 0; first < group.length; ) {
-      const [some, startMs] = [group.slice(first, first + size), Date.now()];
+      const some = group.slice(first, first + size);
+      const startMs = Date.now();
       try {
         await lookUp(some, group[0]?.lacking ?? []);
         first += some.length;

@@ -75,10 +75,8 @@ function endLoad(
   progress: BackfillProgress,
   others: TableState[],
 ): void {
-  const [{ xid, snapshot, timeMs, readMs }, { cursor, nowMs, extensions }] = [
-    validate(snapshotRead, progress.checkpoint),
-    draft.context,
-  ];
+  const { xid, snapshot, timeMs, readMs } = validate(snapshotRead, progress.checkpoint);
+  const { cursor, nowMs, extensions } = draft.context;
   const input: z.infer<typeof duplicates> = { xid, snapshot, version: stage.version, upTo: cursor };
   draft.changeTarget((target) => withOperation(target, { kind: "task", name: DROP_DUPLICATES, input }));
   const sharesBudget = (other: TableState): boolean =>

@@ -28,9 +28,11 @@ class OutOfTime extends Error {}
 /** Returns false if the table is not the one that was asked for. */
 async function readAll(slice: TimeSlice): Promise<boolean> {
   const { resources, target, backfill, published, timeLeftMs } = slice;
-  const [xid, startMs] = [await resources.source.session(nextXid), Date.now()];
+  const xid = await resources.source.session(nextXid);
+  const startMs = Date.now();
   const { inserter, columns, writeCells } = copiedRows(resources, target);
-  const [version, rowId] = [versionBytes(backfill.stage.version), Buffer.alloc(16)];
+  const version = versionBytes(backfill.stage.version);
+  const rowId = Buffer.alloc(16);
   rowId.writeBigUInt64LE(BigInt(xid), 8);
   let rows = 0;
   const request = { published, columns, timeoutMs: timeLeftMs() + resources.tuning.marginMs / 3 };
@@ -51,7 +53,8 @@ async function readAll(slice: TimeSlice): Promise<boolean> {
 }
 
 async function tryToCopy(slice: TimeSlice): Promise<"done" | "later"> {
-  const [{ source, tuning }, name] = [slice.resources, qualified(slice.table.source)];
+  const { source, tuning } = slice.resources;
+  const name = qualified(slice.table.source);
   const bytes = await source.session((session) => tableBytes(session, slice.table.oid));
   if (bytes > tuning.snapshotBytes) throw tooLargeForSnapshot(name, bytes, tuning.snapshotBytes);
   // It needs a fresh invocation.
@@ -75,7 +78,8 @@ export const copyAtOnce = async (slice: TimeSlice): Promise<"done" | "later"> =>
   slice.progress.checkpoint ? "done" : slice.onWorker(() => tryToCopy(slice));
 
 export function dropDuplicates(work: TableWork, task: OperationOf<"task">): Promise<boolean> {
-  const [{ version, upTo, xid, snapshot }, { layout }] = [validate(duplicates, task.input), work.target];
+  const { version, upTo, xid, snapshot } = validate(duplicates, task.input);
+  const { layout } = work.target;
   const since = `NOT ${olderThan(layout, version)} AND ${olderThan(layout, justAfter(upTo))}`;
   const copied = olderThan(layout, justAfter(version));
   return deleteUntilGone(

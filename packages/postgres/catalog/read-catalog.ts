@@ -138,7 +138,9 @@ export async function readCatalog(
       : undefined;
   };
 
-  const [tables, leftOut, unpublished] = [[] as TableSnapshot[], [] as LeftOut[], [] as Unpublished[]];
+  const tables: TableSnapshot[] = [];
+  const leftOut: LeftOut[] = [];
+  const unpublished: Unpublished[] = [];
   const routes: PublishedCatalog["routes"] = new Map();
   for (const { table, read } of reads) {
     if ("reason" in read) {

@@ -36,7 +36,8 @@ function plainBound(bound: string, columns: (ColumnSnapshot | undefined)[]): Ran
     columns.flatMap((column) => (column && !column.type.delimiter && bases.has(column.type.base) ? column.attnum : []));
   const lists = valueLists(bound);
   const [first = [], second = []] = lists.map((list) => list.filter((value) => value !== null));
-  const [[column], ordered] = [attnumsIf(DISTINCT), attnumsIf(ORDERED)];
+  const [column] = attnumsIf(DISTINCT);
+  const ordered = attnumsIf(ORDERED);
   if (bound.startsWith("FOR VALUES IN") && column)
     return { kind: "list", column, values: first, ...(lists[0]?.includes(null) && { withNull: true }) };
   if (bound.startsWith("FOR VALUES FROM") && ordered.length === columns.length)
@@ -61,7 +62,8 @@ function boundsIn(tree: RelationRow[], columns: ColumnSnapshot[]): (relation: Re
   return function boundsOf(relation): Bounded {
     const parent = byOid.get(relation.parent);
     if (!parent) return { bounds: [], exact: true };
-    const [above, own] = [boundsOf(parent), ownBound(relation, parent)];
+    const above = boundsOf(parent);
+    const own = ownBound(relation, parent);
     return own ? { bounds: [...above.bounds, own], exact: above.exact } : { ...above, exact: false };
   };
 }

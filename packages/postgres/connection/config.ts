@@ -45,7 +45,8 @@ export function clientConfig(text: string, caPath?: string, variable = "WALHOUSE
   const url = parseUrl(text, variable, ["postgres", "postgresql"], "postgres://user:password@host:5432/database");
   refuseKnownPooler(url);
   const host = url.hostname.replace(/^\[(.*)\]$/, "$1");
-  const [port, credentials] = [url.port || "5432", credentialsOf(url)];
+  const port = url.port || "5432";
+  const credentials = credentialsOf(url);
   refuseSecondAddress(url, variable, { host, hostaddr: host, port, dbname: credentials.database });
   const inUrl = url.searchParams.get("sslrootcert");
   const ca = caPath ?? (inUrl === "system" ? null : inUrl);

@@ -47,7 +47,8 @@ export class Session {
 
   /** Runs `work` under other settings. If it fails they stay, until the caller rolls back or lets the session end. */
   async with<T>(settings: SessionSettings, work: () => Promise<T>): Promise<T> {
-    const [names, before] = [Object.keys(settings), this.#settings];
+    const names = Object.keys(settings);
+    const before = this.#settings;
     if (names.length === 0) return work();
     await this.query(setSql(settings));
     this.#settings = { ...before, ...settings };

@@ -58,7 +58,10 @@ async function whyStuck({ backend }: Session, look: Look): Promise<WalhouseError
  * been silent for longer than its `statement_timeout`. Time is counted in ticks, so a frozen process blames nobody.
  */
 export function watchSilence(session: Session, look: Look, silenceMs: number): Disposable {
-  let [call, bytesRead, silentMs, doubts] = [session.waitingCall, session.bytesRead, 0, 0];
+  let call = session.waitingCall;
+  let bytesRead = session.bytesRead;
+  let silentMs = 0;
+  let doubts = 0;
   let watching = true;
   const callLasts = (): boolean => watching && call !== undefined && session.waitingCall === call;
 

@@ -38,7 +38,8 @@ export function relationOf(bytes: Buffer, start = 0, end = bytes.length): number
 export function readRelation(message: Buffer): WireColumn[] {
   let offset = TUPLES_AT;
   const text = (): string => {
-    const [start, end] = [offset, message.indexOf(0, offset)];
+    const start = offset;
+    const end = message.indexOf(0, offset);
     if (end < 0) throw damaged("a name has no end");
     offset = end + 1;
     return message.toString("utf8", start, end);

@@ -137,7 +137,8 @@ export class SegmentBuilder {
   }
 
   #describe(message: Buffer): Promise<void> | undefined {
-    const [oid, columns] = [relationOf(message), readRelation(message)];
+    const oid = relationOf(message);
+    const columns = readRelation(message);
     const note = (table: SourceTable | undefined): undefined =>
       void this.#relations.set(oid, table ? new StreamedTable(columns, table, this.#epoch) : null);
     const table = this.#tableOf(oid);

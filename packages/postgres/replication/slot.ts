@@ -42,7 +42,8 @@ export async function readSlot(session: Session, pipe: string): Promise<Slot | u
     const message = `The slot ${slotName(pipe)} belongs to something else (database ${row.database ?? "none"}); give this pipe another "name"`;
     throw new WalhouseError("SETTINGS_INVALID", message);
   }
-  const [confirmedLsn, restartLsn] = [parseLsn(row.confirmed ?? "0/0"), parseLsn(row.restart ?? "0/0")];
+  const confirmedLsn = parseLsn(row.confirmed ?? "0/0");
+  const restartLsn = parseLsn(row.restart ?? "0/0");
   const lost = row.lost === true || row.confirmed === null;
   return { lost, confirmedLsn, restartLsn, heldBytes: row.held, expiring: row.expiring === true };
 }

@@ -18,7 +18,8 @@ export const embeddedPipes = (env: NodeJS.ProcessEnv): string[] =>
 /** Nothing is written to the folder until `provide` is called. */
 export function embeddedStores(pipe: string, env: NodeJS.ProcessEnv): Stores {
   const folder = new Folder(join(pipesFolder(env), pipe));
-  const [before, after] = ["the folder ", ` on ${hostname()}`];
+  const before = "the folder ";
+  const after = ` on ${hostname()}`;
   /** Only a folder on this machine can be looked at. */
   const pathOf = (deployment: string): string | undefined =>
     deployment.startsWith(before) && deployment.endsWith(after)

@@ -118,7 +118,8 @@ function phaseOf({ table: old, copies, refreshNeeded, absent, stranded = false }
   const converted = targetTo2(old);
   if (absent) return { kind: "stopped", target: converted, reason: absent, stillSelected: stranded };
   const jobs = copies.map((job) => ({ ...job, failing: false }));
-  const [copy, partitionCopies] = [jobs.find((job) => !job.leaves), jobs.filter((job) => job.leaves)];
+  const copy = jobs.find((job) => !job.leaves);
+  const partitionCopies = jobs.filter((job) => job.leaves);
   if (refreshNeeded) {
     const need = {
       reason: refreshNeeded.reason,

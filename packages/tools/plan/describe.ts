@@ -53,7 +53,8 @@ export function copyOf({
   after,
 }: Prediction): { reasons: Reason[]; partitions: number[]; isWhole: boolean; routine?: true } | undefined {
   if (!after) return undefined;
-  const [all, whole] = [after.partitions.map(({ oid }) => oid), wholeBackfillOf(after)];
+  const all = after.partitions.map(({ oid }) => oid);
+  const whole = wholeBackfillOf(after);
   if (whole) return { reasons: whole.reasons, partitions: all, isWhole: true, routine: whole.routine };
   if (isStale(after)) return { reasons: [because("unstreamed-change")], partitions: all, isWhole: true, routine: true };
   const partitions = after.backfills.flatMap(({ rows }) => (rows.kind === "partitions" ? rows.oids : []));
@@ -119,7 +120,8 @@ export function describe(prediction: Prediction, settings: Settings): TablePlan 
     };
   }
   if (!after) return undefined;
-  const [copy, problem] = [copyOf(prediction), after.health.kind === "ok" ? undefined : after.health.retry.problem];
+  const copy = copyOf(prediction);
+  const problem = after.health.kind === "ok" ? undefined : after.health.retry.problem;
   const { ddl, truncated, leftOutColumns = [] } = prediction;
   const isEmptied = before && truncated && settings.truncate !== "ignore";
   const changes = [

@@ -71,7 +71,8 @@ async function requireRetainedFit(
   layout: Layout,
   state: TableState,
 ): Promise<void> {
-  const [table, { retained }] = [state.target as TargetTable, retentionState.of(state)];
+  const table = state.target as TargetTable;
+  const { retained } = retentionState.of(state);
   if (retained.length === 0 || (await target.count(liveRowsIn(old.name, retained, layout), 1)) === 0) return;
   if (!hasKey(layout) && hasKey(table.layout))
     await requireDistinctKeys(target, { name: old.name, layout }, table.layout, retained);
@@ -86,7 +87,8 @@ async function additionsGained(
   table: TargetTable,
   own: Clause[],
 ): Promise<string[]> {
-  const [layout, definition] = [displaced.target?.layout, await readDefinition(target, name)];
+  const layout = displaced.target?.layout;
+  const definition = await readDefinition(target, name);
   if (!layout || !definition) return [];
   const gained = lackingFrom(
     own,
@@ -107,7 +109,8 @@ export async function tryInClickHouse(
   stopping: TableState[],
   { before, after, altered }: Prediction,
 ): Promise<string[]> {
-  const [old, table] = [before?.target, after?.target];
+  const old = before?.target;
+  const table = after?.target;
   if (!after || !table) return [];
   const wanted = placement.nameFor(after.targetName);
   requireNameFits(target, wanted);
@@ -166,7 +169,8 @@ export async function findBrokenViews(
   );
   const broken: BrokenView[] = [];
   for (const name of names) {
-    const [now, layout] = [existing.get(placement.nameFor(name))?.columns, successors.get(name)];
+    const now = existing.get(placement.nameFor(name))?.columns;
+    const layout = successors.get(name);
     if (!now) continue;
     const old = predictions.find(({ before }) => before?.targetName === name)?.before?.target?.layout;
     const replicated = new Set([...(old?.columns ?? []), ...(layout?.columns ?? [])].map((column) => column.name));

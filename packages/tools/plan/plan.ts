@@ -111,7 +111,8 @@ function sourcePartitionsOf(
   inSource: Rehearsed["inSource"],
   migrations: Migration[],
 ): number[] {
-  const [copy, { entry, truncated }] = [copyOf(prediction), prediction];
+  const copy = copyOf(prediction);
+  const { entry, truncated } = prediction;
   const selects = migrations.some(({ sql }) => /\b(SELECT|AS\s+TABLE)\b/i.test(sql));
   if (truncated && !selects) return [];
   const partitions = copy?.partitions.flatMap((oid) => inSource.get(oid)?.oid ?? []) ?? [];

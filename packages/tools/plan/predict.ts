@@ -157,7 +157,8 @@ class Lifecycle {
 
 /** The table as it will be once all that it is owed has been done, moved over to the shadow's. */
 function atRest(table: TableState, entry: SourceTable): TableState {
-  const [{ oid, revision }, { target }] = [entry, table];
+  const { oid, revision } = entry;
+  const { target } = table;
   const extensions = { retention: { ...retentionState.of(table), discards: [], discarding: [] } };
   const moved = { ...table, oid, revision, minVersion: revision, partitions: partitionsOf(entry), log: [], extensions };
   if (!target) return moved;
@@ -234,7 +235,8 @@ function departures(stopped: TableState[], { before, after, fates }: Rehearsal):
   for (const { table } of before.leftOut) claim(table);
   const gone = stopped.map((state): Pick<Prediction, "before" | "gone"> => {
     const table = qualified(state.source);
-    const [fate, entry] = [fates.get(table), claim(table)];
+    const fate = fates.get(table);
+    const entry = claim(table);
     if (entry) return { before: state, gone: { ...entry, leftOut: true } };
     if (!fate) return { before: state, gone: { table, reason: "it is dropped", leftOut: false } };
     if (fate.ancestors.length > 0)

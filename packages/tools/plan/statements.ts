@@ -28,7 +28,8 @@ const BREAKPOINT = /^--> statement-breakpoint/;
 /** The marks of dbmate, goose, sql-migrate and tern. */
 const DOWN_MARK = /^--\s*(migrate:down|\+goose down|\+migrate down|-- create above \/ drop below)\b/i;
 /** node-pg-migrate's marks are plain words, which anyone may write. It heeds the second only after the first. */
-const [UP_WORDS, DOWN_WORDS] = [/^--\s*up migration\b/i, /^--\s*down migration\s*$/i];
+const UP_WORDS = /^--\s*up migration\b/i;
+const DOWN_WORDS = /^--\s*down migration\s*$/i;
 
 function indexAfter(text: string, closing: RegExp, from: number, ends: (found: string) => boolean): number {
   closing.lastIndex = from;
@@ -50,8 +51,14 @@ function endOf(token: string, text: string, from: number): number {
 export function readScript(text: string): Script {
   const statements: Statement[] = [];
   const tokens = new RegExp(TOKEN);
-  let [words, start, last, depth] = [[] as string[], -1, 0, 0];
-  let [line, counted, inRoutineBody, sawUp] = [1, 0, false, false];
+  let words: string[] = [];
+  let start = -1;
+  let last = 0;
+  let depth = 0;
+  let line = 1;
+  let counted = 0;
+  let inRoutineBody = false;
+  let sawUp = false;
   const lineAt = (index: number): number => {
     for (; counted < index; counted++) if (text[counted] === "\n") line++;
     return line;

@@ -75,7 +75,8 @@ export function copyStatus(reports: BackfillProgress[]): NonNullable<TableStatus
       ? [{ rate: (1000 * rows) / elapsedMs, left: (elapsedMs / 1000) * (pages.total / pages.done - 1) }]
       : [],
   );
-  const [done, total] = [sum(reports.map(({ pages }) => pages?.done)), sum(reports.map(({ pages }) => pages?.total))];
+  const done = sum(reports.map(({ pages }) => pages?.done));
+  const total = sum(reports.map(({ pages }) => pages?.total));
   return {
     rows: sum(reports.map(({ rows }) => rows)),
     percent: Math.floor((100 * done) / Math.max(1, total)),
@@ -95,9 +96,11 @@ export function tableStatus(
     audited,
   }: { source?: SourceTable; progress: ProgressById; streamTime: StreamTime; audited?: Result },
 ): TableStatus {
-  const [{ stopped }, { mode }] = [table, source ?? table];
+  const { stopped } = table;
+  const { mode } = source ?? table;
   const { state, waitsFor = null, retry } = conditionOf(table, context, progress);
-  const [backfills, wanted] = [backfillsUnderWay(table), stopped ? undefined : wantedBackfillOf(table)];
+  const backfills = backfillsUnderWay(table);
+  const wanted = stopped ? undefined : wantedBackfillOf(table);
   const reports = backfills.flatMap(({ id }) => progress.get(id) ?? []);
   const syncedTo = syncedToMs(table, context, streamTime);
   const columns = table.target?.layout.columns ?? [];

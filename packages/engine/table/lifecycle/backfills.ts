@@ -96,7 +96,8 @@ function replaceBackfill(draft: Draft, id: string, replacement?: Backfill): void
 }
 
 function reportStart(draft: Draft, { reasons, routine }: Backfill): void {
-  const [{ target }, why] = [draft.table, describeReasons(reasons)];
+  const { target } = draft.table;
+  const why = describeReasons(reasons);
   if (routine) return draft.log(`Reloading: ${why}`);
   const ddl =
     target?.filled === false

@@ -92,8 +92,10 @@ export function withoutPartitions(partitions: Partition[], others: Partition[]):
 }
 
 function followPartitions(draft: Draft, source: SourceTable): void {
-  const [{ table }, now] = [draft, partitionsOf(source)];
-  const [added, departed] = [withoutPartitions(now, table.partitions), withoutPartitions(table.partitions, now)];
+  const { table } = draft;
+  const now = partitionsOf(source);
+  const added = withoutPartitions(now, table.partitions);
+  const departed = withoutPartitions(table.partitions, now);
   const kept = withoutPartitions(now, added);
   const replaced = new Set(
     source.partitions.flatMap(({ oid, replacedAt = ORIGIN }) => (replacedAt > table.revision ? oid : [])),

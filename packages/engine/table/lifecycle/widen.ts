@@ -12,7 +12,8 @@ import { queueAlters } from "./follow-source.ts";
 
 /** Has the columns widened: by ALTERs, or by a rebuild where a column that orders the table needs another type. */
 export function widen(draft: Draft, needs: ColumnNeeds): void {
-  const [{ dialect, newId }, current] = [draft.context, changeTargetOf(draft.table)?.layout];
+  const { dialect, newId } = draft.context;
+  const current = changeTargetOf(draft.table)?.layout;
   if (!current) return;
   const noted = withNeeds(current, needs);
   const layout = meetNeeds(noted);

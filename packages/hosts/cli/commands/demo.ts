@@ -46,7 +46,8 @@ async function sideBySide({ services }: Host): Promise<void> {
 }
 
 async function tour(host: Host): Promise<void> {
-  const [{ services }, pipe] = [host, new Pipe(host)];
+  const { services } = host;
+  const pipe = new Pipe(host);
   const step = (text: string): void => {
     say();
     say(text, "bold");
@@ -67,7 +68,8 @@ async function tour(host: Host): Promise<void> {
   for (const statement of MIGRATION) await services.source.query(statement);
   (await pipe.sync()).problems.forEach(complain);
   for (const { table, history } of (await pipe.status()).tables) {
-    const [planned, since] = [plan.tables.find((each) => each.table === table), history.slice(1)];
+    const planned = plan.tables.find((each) => each.table === table);
+    const since = history.slice(1);
     const copied = since.some(({ refresh }) => refresh);
     const ddl = since.flatMap((entry) => entry.ddl);
     if (isDeepStrictEqual(ddl, planned?.ddl) && copied === (planned?.effect === "copy"))

@@ -64,7 +64,8 @@ const APPLICATION = "walhouse plan";
 /** The migrator is yet to be created. Its name is its own, as several plans may borrow databases of one server. */
 function serverAt(url: string, cleanUp: AsyncDisposableStack): ShadowServer & { migrator: { password: string } } {
   const administrator = { ...clientConfig(url, undefined, SHADOW_VARIABLE), application_name: APPLICATION };
-  const [user, password] = [`walhouse_plan_${randomBytes(6).toString("hex")}`, randomBytes(24).toString("base64url")];
+  const user = `walhouse_plan_${randomBytes(6).toString("hex")}`;
+  const password = randomBytes(24).toString("base64url");
   const database = cleanUp.adopt(new Source(url), (source) => source.close());
   return { database, administrator, migrator: { ...administrator, user, password } };
 }
@@ -129,7 +130,8 @@ const PLAN_LOCK = 0x77616c68;
 
 /** Keeps other plans out of the database until the clean-up. */
 async function reserve(database: Source, cleanUp: AsyncDisposableStack): Promise<void> {
-  const [held, released] = [Promise.withResolvers<boolean>(), Promise.withResolvers<void>()];
+  const held = Promise.withResolvers<boolean>();
+  const released = Promise.withResolvers<void>();
   const holding = database.session(async (session) => {
     held.resolve((await session.one<{ held: boolean }>("SELECT pg_try_advisory_lock($1) AS held", [PLAN_LOCK])).held);
     await released.promise;
