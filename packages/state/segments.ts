@@ -10,7 +10,8 @@ import type { ColumnMapping } from "../engine/stream/segment.ts";
 import { recordsOf, type Segment, sizeOf } from "../engine/stream/segment.ts";
 import type { BlobStore } from "./stores.ts";
 
-const storedShape = z.object({
+/** The stored names differ from the code's: a mapping is a "shape", and its uncertain columns are "unproven". */
+const storedMapping = z.object({
   cells: z.array(z.object({ attnum: z.number(), typeOid: z.number(), identity: z.boolean() })),
   unproven: numbers,
   labels: z.optional(z.record(z.string(), strings)),
@@ -23,14 +24,18 @@ export const storedHeader = z.object({
   revision: storedPosition,
   timeMs: z.number(),
   sections: z.array(
-    z.object({ oid: z.number(), epoch: z.number(), shapes: z.array(storedShape), byteLength: z.number() }),
+    z.object({ oid: z.number(), epoch: z.number(), shapes: z.array(storedMapping), byteLength: z.number() }),
   ),
 });
 
-type StoredShape = z.output<typeof storedShape>;
+type StoredMapping = z.output<typeof storedMapping>;
 
-const toStored = ({ cells, uncertain, labels }: ColumnMapping): StoredShape => ({ cells, unproven: uncertain, labels });
-const fromStored = ({ cells, unproven, labels }: StoredShape): ColumnMapping => ({
+const toStored = ({ cells, uncertain, labels }: ColumnMapping): StoredMapping => ({
+  cells,
+  unproven: uncertain,
+  labels,
+});
+const fromStored = ({ cells, unproven, labels }: StoredMapping): ColumnMapping => ({
   cells,
   uncertain: unproven,
   labels,
@@ -46,10 +51,10 @@ const PREFIX_BYTES = 13;
 const FAST = { params: { [constants.ZSTD_c_compressionLevel]: 1 }, chunkSize: 1 << 20 };
 
 export async function encodeSegment(segment: Segment): Promise<Buffer> {
-  const sections = segment.sections.map(({ oid, epoch, shapes, records }) => ({
+  const sections = segment.sections.map(({ oid, epoch, mappings, records }) => ({
     oid,
     epoch,
-    shapes: shapes.map(toStored),
+    shapes: mappings.map(toStored),
     byteLength: sizeOf(records),
   }));
   const header = Buffer.from(JSON.stringify({ ...segment, sections } satisfies z.output<typeof storedHeader>));
@@ -76,7 +81,7 @@ export async function decodeSegment(bytes: Buffer): Promise<Segment> {
   const header = parseStored(storedHeader, body.toString("utf8", 0, offset));
   const sections = header.sections.map(({ oid, epoch, shapes, byteLength }) => {
     offset += byteLength;
-    return { oid, epoch, shapes: shapes.map(fromStored), records: [body.subarray(offset - byteLength, offset)] };
+    return { oid, epoch, mappings: shapes.map(fromStored), records: [body.subarray(offset - byteLength, offset)] };
   });
   return { ...header, sections };
 }

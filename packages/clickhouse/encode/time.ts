@@ -65,11 +65,11 @@ function readClock(bytes: Buffer, at: number): number {
   return hour < 24 && minute < 60 && second < 60 ? hour * 3600 + minute * 60 + second : INVALID;
 }
 
-/** For text that is no day of the years 1 to 9999: a day beyond them on its side, if it has the given shape at all. */
-function dayBeyond(bytes: Buffer, start: number, end: number, shape: RegExp): number | undefined {
+/** For text that is no day of the years 1 to 9999: a day beyond them on its side, if it matches `pattern` at all. */
+function dayBeyond(bytes: Buffer, start: number, end: number, pattern: RegExp): number | undefined {
   if (isWord(bytes, start, end, "infinity")) return FAR_DAYS.last + 1;
   if (isWord(bytes, start, end, "-infinity")) return FAR_DAYS.first - 1;
-  const match = end - start <= LONGEST_BYTES && shape.exec(bytes.toString("latin1", start, end));
+  const match = end - start <= LONGEST_BYTES && pattern.exec(bytes.toString("latin1", start, end));
   if (!match) return undefined;
   if (match[2]) return FAR_DAYS.first - 1;
   return Number(match[1]) > 9999 ? FAR_DAYS.last + 1 : undefined;

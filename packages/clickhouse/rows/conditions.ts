@@ -52,7 +52,7 @@ function isBelow(columns: LayoutColumn[], limit: RangeBound["from"]): string {
   }, "0");
 }
 
-/** Undefined if the layout lacks a column, as it does when the table was replaced by one of another shape. */
+/** Undefined if the layout lacks a column, as it does when the table was replaced by one with other columns. */
 function boundSql(bound: Bound, layout: Layout): string | undefined {
   if (bound.kind === "default") {
     const siblings = bound.siblings.flatMap((sibling) => boundSql(sibling, layout) ?? []);

@@ -9,7 +9,7 @@ import { timeColumns } from "../table/layout.ts";
 const ABSENT = -1;
 const UNCERTAIN = -2;
 
-/** Maps the tuples of one shape to a table's columns as they are now, by attnum. */
+/** Maps the tuples of one mapping to a table's columns as they are now, by attnum. */
 export class RowMap {
   readonly change: Change;
   /** Whether inserts carry the key, and whether updates and deletes carry the old one. */
@@ -25,21 +25,21 @@ export class RowMap {
   readonly #labels: { cell: number; labels: Set<string> }[];
   readonly #uncertain: boolean;
 
-  constructor(shape: ColumnMapping, layout: Layout) {
-    const cellOf = new Map(shape.cells.map((cell, index) => [cell.attnum, index]));
-    const uncertain = new Set(shape.uncertain);
-    this.change = new Change(shape.cells.length);
+  constructor(mapping: ColumnMapping, layout: Layout) {
+    const cellOf = new Map(mapping.cells.map((cell, index) => [cell.attnum, index]));
+    const uncertain = new Set(mapping.uncertain);
+    this.change = new Change(mapping.cells.length);
     this.#layout = layout;
     this.#keyCells = layout.key.map((attnum) => cellOf.get(attnum) ?? ABSENT);
-    this.#labels = shape.cells.flatMap(({ attnum }, cell) => {
-      const labels = !hasKey(layout) || layout.key.includes(attnum) ? shape.labels?.[attnum] : undefined;
+    this.#labels = mapping.cells.flatMap(({ attnum }, cell) => {
+      const labels = !hasKey(layout) || layout.key.includes(attnum) ? mapping.labels?.[attnum] : undefined;
       return labels ? [{ cell, labels: new Set(labels) }] : [];
     });
     this.hasKey = !this.#keyCells.includes(ABSENT);
-    this.hasOldKey = this.#keyCells.every((cell) => shape.cells[cell]?.identity);
+    this.hasOldKey = this.#keyCells.every((cell) => mapping.cells[cell]?.identity);
     this.#cells = Int32Array.from(layout.columns, ({ attnum, typeOid, dropped }) => {
       const cell = cellOf.get(attnum) ?? ABSENT;
-      const retyped = cell !== ABSENT && shape.cells[cell]?.typeOid !== typeOid;
+      const retyped = cell !== ABSENT && mapping.cells[cell]?.typeOid !== typeOid;
       if (layout.key.includes(attnum) || !(retyped || uncertain.has(attnum))) return cell;
       return dropped ? (retyped ? ABSENT : cell) : UNCERTAIN;
     });

@@ -36,14 +36,14 @@ export interface ColumnMapping {
 /**
  * One table's changes, in order. Each record is
  *
- *     length u32 | step u32 | commit LSN u64 | shape u16 | op u8 | the tuples as pgoutput sent them
+ *     length u32 | step u32 | commit LSN u64 | mapping u16 | op u8 | the tuples as pgoutput sent them
  *
  * in little-endian order, so that step and LSN are the low twelve bytes of the row's version as they stand.
  */
 export interface Section {
   oid: number;
   epoch: number;
-  shapes: ColumnMapping[];
+  mappings: ColumnMapping[];
   records: Buffer[];
 }
 
@@ -59,17 +59,17 @@ export class SectionBuilder {
   #page = Buffer.allocUnsafe(FIRST_PAGE_BYTES);
   #view = viewOf(this.#page);
   #used = 0;
-  #lastShape: ColumnMapping | undefined;
-  #lastShapeIndex = 0;
+  #lastMapping: ColumnMapping | undefined;
+  #lastMappingIndex = 0;
   #lastXid = 0;
 
   constructor(oid: number, epoch: number) {
-    this.#section = { oid, epoch, shapes: [], records: [] };
+    this.#section = { oid, epoch, mappings: [], records: [] };
   }
 
   /** Returns the bytes that the record took. */
-  add(lsn: bigint, step: number, op: number, shape: ColumnMapping | undefined, tuples: Uint8Array): number {
-    if (shape && shape !== this.#lastShape) this.#useShape(shape);
+  add(lsn: bigint, step: number, op: number, mapping: ColumnMapping | undefined, tuples: Uint8Array): number {
+    if (mapping && mapping !== this.#lastMapping) this.#useMapping(mapping);
     const length = HEADER_BYTES + tuples.length;
     if (this.#used + length > this.#page.length) this.#turnPage(length);
     const view = this.#view;
@@ -77,7 +77,7 @@ export class SectionBuilder {
     view.setUint32(at, length, true);
     view.setUint32(at + 4, step, true);
     view.setBigUint64(at + 8, lsn, true);
-    view.setUint16(at + 16, this.#lastShapeIndex, true);
+    view.setUint16(at + 16, this.#lastMappingIndex, true);
     view.setUint8(at + 18, op);
     this.#page.set(tuples, at + HEADER_BYTES);
     this.#used += length;
@@ -98,10 +98,10 @@ export class SectionBuilder {
     return this.#section;
   }
 
-  #useShape(shape: ColumnMapping): void {
-    const known = this.#section.shapes.indexOf(shape);
-    this.#lastShapeIndex = known >= 0 ? known : this.#section.shapes.push(shape) - 1;
-    this.#lastShape = shape;
+  #useMapping(mapping: ColumnMapping): void {
+    const known = this.#section.mappings.indexOf(mapping);
+    this.#lastMappingIndex = known >= 0 ? known : this.#section.mappings.push(mapping) - 1;
+    this.#lastMapping = mapping;
   }
 
   #turnPage(atLeast: number): void {
@@ -118,7 +118,8 @@ const XID_AT = 8;
 /** Steps through the changes of a section that come after a position, without allocating for each. */
 export class ChangeReader {
   op = 0;
-  shape = 0;
+  /** An index into the section's `mappings`. */
+  mappingIndex = 0;
   /** The change's tuples lie in `bytes`, from `start` to `end`. */
   bytes: Buffer = Buffer.alloc(0);
   start = 0;
@@ -174,7 +175,7 @@ export class ChangeReader {
     if (this.end < this.start || this.end > bytes.length) throw damaged("its length is wrong");
     this.#versionView.setUint32(0, view.getUint32(at + 4, true) + STEP.row, true);
     this.#versionView.setBigUint64(4, view.getBigUint64(at + 8, true), true);
-    this.shape = view.getUint16(at + 16, true);
+    this.mappingIndex = view.getUint16(at + 16, true);
     this.op = view.getUint8(at + 18);
     return true;
   }

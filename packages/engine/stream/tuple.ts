@@ -11,7 +11,7 @@ export const UNCHANGED = -2;
 export const damaged = (what: string): WalhouseError =>
   new WalhouseError("STREAM_DAMAGED", `A change is damaged: ${what}`);
 
-/** Where the cells of one pgoutput tuple lie. One instance is reused for every row of a shape. */
+/** Where the cells of one pgoutput tuple lie. One instance is reused for every row that has the same columns. */
 export class Tuple {
   readonly starts: Int32Array;
   readonly ends: Int32Array;

@@ -44,11 +44,11 @@ async function appendChanges(work: TableWork, { sections, after }: Changes): Pro
   }
 
   async function write(section: Section): Promise<void> {
-    const maps = section.shapes.map((shape) => new RowMap(shape, table.layout));
+    const maps = section.mappings.map((mapping) => new RowMap(mapping, table.layout));
     for (const record = new ChangeReader(section, after); record.next(); ) {
       if (record.op === TRUNCATE) truncatedAt = record.position;
       else if (record.op === OVERSIZE) throw rowTooLarge();
-      else if (append(record, maps[record.shape] as RowMap)) block.endRowWithId(record.version, record.rowId);
+      else if (append(record, maps[record.mappingIndex] as RowMap)) block.endRowWithId(record.version, record.rowId);
       else skipped = Buffer.from(record.version);
       const wait = inserter.flushIfFull();
       if (wait) await wait;

@@ -37,7 +37,7 @@ class ChangeWriter {
   }
 
   async write(section: Section): Promise<void> {
-    const maps = section.shapes.map((shape) => new RowMap(shape, this.#table.layout));
+    const maps = section.mappings.map((mapping) => new RowMap(mapping, this.#table.layout));
     for (const record = new ChangeReader(section, this.#after); record.next(); ) {
       if (record.op !== INSERT) {
         this.onlyInserts = false;
@@ -45,7 +45,7 @@ class ChangeWriter {
       }
       if (record.op === TRUNCATE) this.truncatedAt = record.position;
       else if (record.op === OVERSIZE) throw rowTooLarge();
-      else this.#change(record, maps[record.shape] as RowMap);
+      else this.#change(record, maps[record.mappingIndex] as RowMap);
       const wait = this.#inserter.flushIfFull();
       if (wait) await wait;
     }

@@ -6,9 +6,9 @@ import { epochOf, lsnOf } from "../../engine/stream/position.ts";
 import type { ColumnMapping } from "../../engine/stream/segment.ts";
 import { Change } from "../../engine/stream/tuple.ts";
 
-/** A shape, and the cells that may leave Postgres if not all of them may. */
+/** How to read one transaction's tuples. `keep` says which cells may leave Postgres, and is absent if all may. */
 export interface Placed {
-  shape: ColumnMapping;
+  mapping: ColumnMapping;
   keep?: boolean[];
 }
 
@@ -45,17 +45,17 @@ export class StreamedTable {
 
   #resolve(early: boolean, staleTypes: boolean): Placed {
     const table = this.#table;
-    const shape = mapColumns(this.#wire, (early && table.base) || table, table);
+    const mapping = mapColumns(this.#wire, (early && table.base) || table, table);
     if (staleTypes && !table.absent) {
-      const sent = new Set(shape.cells.map((cell) => cell.attnum));
+      const sent = new Set(mapping.cells.map((cell) => cell.attnum));
       const affected = table.columns.filter(
         ({ attnum, typeFingerprints }) => sent.has(attnum) && typeFingerprints.length > 0,
       );
       // With no key, a value cannot be read again. A label that the enum still has is taken as it is.
-      shape.uncertain.push(...affected.flatMap(({ attnum, labels }) => (!this.hasKey && labels ? [] : attnum)));
-      shape.labels = Object.fromEntries(affected.flatMap(({ attnum, labels }) => (labels ? [[attnum, labels]] : [])));
+      mapping.uncertain.push(...affected.flatMap(({ attnum, labels }) => (!this.hasKey && labels ? [] : attnum)));
+      mapping.labels = Object.fromEntries(affected.flatMap(({ attnum, labels }) => (labels ? [[attnum, labels]] : [])));
     }
-    const keep = shape.cells.map((cell) => cell.attnum !== 0);
-    return { shape, keep: keep.includes(false) ? keep : undefined };
+    const keep = mapping.cells.map((cell) => cell.attnum !== 0);
+    return { mapping, keep: keep.includes(false) ? keep : undefined };
   }
 }

@@ -172,7 +172,7 @@ export class SegmentBuilder {
     const builder = this.#builder(oid);
     // With no key, a row is known by its transaction.
     if (!relation.hasKey) this.bytes += builder.mention(this.#lsn, step, this.#xid);
-    this.bytes += builder.add(this.#lsn, step, op, placed.shape, tuples);
+    this.bytes += builder.add(this.#lsn, step, op, placed.mapping, tuples);
     this.changes++;
   }
 

@@ -31,11 +31,13 @@ export function checkRestore(
   restored: PublishedCatalog,
   { failures, unreadable }: Shadow,
 ): string[] {
-  const shapeOf = (table: TableSnapshot): string =>
+  const outlineOf = (table: TableSnapshot): string =>
     JSON.stringify([qualified(table), table.columns.map(({ name }) => name).sort()]);
-  const shapes = new Set([...restored.tables, ...restored.unpublished].map(shapeOf));
+  const outlines = new Set([...restored.tables, ...restored.unpublished].map(outlineOf));
   const { main } = source.publications;
-  const lacking = [...source.tables, ...(main ? [] : source.unpublished)].find((table) => !shapes.has(shapeOf(table)));
+  const lacking = [...source.tables, ...(main ? [] : source.unpublished)].find(
+    (table) => !outlines.has(outlineOf(table)),
+  );
   if (lacking) throw incompleteRestore(qualified(lacking), failures);
   if (main && !restored.publications.main)
     throw incompleteRestore(
