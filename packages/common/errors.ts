@@ -2,7 +2,7 @@
 export type Policy = "retry" | "pause" | "stop";
 
 /** What gives way when the error comes up in one table's work: that table is paused, or the whole run ends. */
-export type Scope = "table" | "run";
+export type ErrorScope = "table" | "run";
 
 /** Every error has a stable code. This is the one place that says what each does, and how to mend it. */
 export const ERRORS = {
@@ -145,7 +145,7 @@ export const ERRORS = {
     "Give it a primary key, or a unique index as its replica identity. It is then copied in chunks, at any size.",
   ],
   ROW_TOO_LARGE: ["pause", "table", "Shrink or delete the row, then run `walhouse refresh`."],
-} as const satisfies Record<string, readonly [Policy, Scope, string]>;
+} as const satisfies Record<string, readonly [Policy, ErrorScope, string]>;
 
 export type ErrorCode = keyof typeof ERRORS;
 
@@ -166,7 +166,7 @@ export class WalhouseError extends Error {
 }
 
 export const policyOf = (code: ErrorCode): Policy => ERRORS[code][0];
-export const scopeOf = (code: ErrorCode): Scope => ERRORS[code][1];
+export const scopeOf = (code: ErrorCode): ErrorScope => ERRORS[code][1];
 export const remedyOf = (code: ErrorCode): string => ERRORS[code][2];
 
 export function toProblem(error: unknown): Problem {

@@ -37,7 +37,7 @@ export interface TableWork {
   decide(change: (draft: Draft) => void): void;
 }
 
-export interface Changes {
+export interface ChangesToWrite {
   sections: Section[];
   /** Changes up to here are skipped. */
   after: Position;
@@ -143,7 +143,7 @@ export interface Mode extends Feature, TableMode, Router {
     found: Record<"added" | "replaced", number[]>,
   ): Promise<number[]>;
   /** Inserts changes. Their versions come from the stream, so doing it twice is harmless. */
-  write(work: TableWork, changes: Changes): Promise<Written>;
+  write(work: TableWork, changes: ChangesToWrite): Promise<Written>;
   /** Copies for one time slice. It returns "again" if another at once could get further, and "later" if not. */
   copy(slice: TimeSlice): Promise<"done" | "again" | "later">;
   /** Its argument and its result travel as JSON. `work` is undefined if the backfill has changed since. */

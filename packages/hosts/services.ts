@@ -10,7 +10,7 @@ import { findSettings } from "../settings/file.ts";
 import { deployed } from "../settings/linked-pipe.ts";
 import type { Settings } from "../settings/schema.ts";
 import { parseSettings } from "../settings/schema.ts";
-import type { Side } from "../settings/urls.ts";
+import type { DatabaseSide } from "../settings/urls.ts";
 import { urlVariable } from "../settings/urls.ts";
 import { PipeState } from "../state/pipe-state.ts";
 import type { Stores } from "../state/stores.ts";
@@ -84,13 +84,13 @@ export class PipeServices implements Services {
     return wanted;
   }
 
-  urlOf(side: Side): string | undefined {
+  urlOf(side: DatabaseSide): string | undefined {
     return (
       this.#options[`${side}Url`] ?? deployed(`${side}Url`, this.env) ?? (this.env[urlVariable(side)] || undefined)
     );
   }
 
-  requireUrl(side: Side): string {
+  requireUrl(side: DatabaseSide): string {
     const url = this.urlOf(side);
     if (!url) throw new WalhouseError("ENVIRONMENT_INVALID", `${urlVariable(side)} is not set`);
     return url;

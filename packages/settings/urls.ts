@@ -37,12 +37,12 @@ export const TLS_FAILURE = /CERT|SELF_SIGNED|UNABLE_TO_VERIFY|ERR_SSL|ERR_TLS|EP
 export const isLoopback = (hostname: string): boolean => /^(localhost|127\.[\d.]+|\[::1\])$/.test(hostname);
 
 export const SIDES = ["postgres", "clickhouse"] as const;
-export type Side = (typeof SIDES)[number];
+export type DatabaseSide = (typeof SIDES)[number];
 
-export const urlVariable = (side: Side): string => `WALHOUSE_${side.toUpperCase()}_URL`;
+export const urlVariable = (side: DatabaseSide): string => `WALHOUSE_${side.toUpperCase()}_URL`;
 
 /** Where a URL leads, with nothing secret in it. */
-export function addressOf(text: string, side: Side): string {
+export function addressOf(text: string, side: DatabaseSide): string {
   const schemes = side === "postgres" ? ["postgresql", "postgres"] : ["https", "http", "clickhouse"];
   const url = parseUrl(text, urlVariable(side), schemes, `${schemes[0]}://user:password@host/database`);
   return `${url.host}/${credentialsOf(url).database || (url.searchParams.get("database") ?? "")}`;

@@ -87,7 +87,7 @@ export function headOf<P extends Parts>(
   return document && validate(format.head, migrateHead(format.id, document.format, parseJson(document.head)));
 }
 
-export interface Grant<P extends Parts> {
+export interface LeaseGrant<P extends Parts> {
   store: StateStore;
   format: DocumentFormat<P>;
   contents: Contents<P>;
@@ -100,20 +100,20 @@ export interface Grant<P extends Parts> {
 export class Lease<P extends Parts> {
   /** As it was when the lease was taken. */
   readonly head: P["head"] | undefined;
-  readonly #grant: Grant<P>;
+  readonly #grant: LeaseGrant<P>;
   #index: Index<P> = emptyIndex();
   #bodyName: string;
   #saves: number;
   #saving: Promise<void> = Promise.resolve();
 
-  private constructor(grant: Grant<P>) {
+  private constructor(grant: LeaseGrant<P>) {
     this.head = headOf(grant.format, grant.document);
     this.#grant = grant;
     this.#bodyName = grant.document?.bodyName ?? "";
     this.#saves = grant.document?.saves ?? 0;
   }
 
-  static async open<P extends Parts>(grant: Grant<P>): Promise<Lease<P>> {
+  static async open<P extends Parts>(grant: LeaseGrant<P>): Promise<Lease<P>> {
     const lease = new Lease(grant);
     const index = await grant.contents.index(grant.document);
     // A worker that has taken over may have replaced the index, which is not the same as its being lost.

@@ -5,14 +5,14 @@ import { changeControl, untilFree } from "../engine/capture/release.ts";
 import type { PollResult } from "../engine/schedule/poll.ts";
 import { slotName } from "../postgres/replication/slot.ts";
 import { qualified } from "../settings/table-names.ts";
-import type { Side } from "../settings/urls.ts";
+import type { DatabaseSide } from "../settings/urls.ts";
 import { preflight } from "./check/check.ts";
 import type { LocalHost } from "./local-host.ts";
 import { savedCatalog } from "./saved-state.ts";
 
 /** What only `setup` may change: it lets in what was withheld, or takes over the database on one `side`. */
 export interface SetupChange extends Problem {
-  side?: Side;
+  side?: DatabaseSide;
 }
 
 export interface SetupReport {

@@ -3,7 +3,7 @@
 import { int32At } from "../../common/bytes.ts";
 import type { ColumnFormat } from "../../engine/table/layout.ts";
 import type { Sink } from "./codec.ts";
-import { type Codec, EXACT, type Outcome } from "./codec.ts";
+import { type Codec, EXACT, type ValueFit } from "./codec.ts";
 import { textCodec } from "./text.ts";
 import { DAY_SECONDS, type DayRange, FAR_DAYS, NEAR_DAYS, putDay, putNearestInstant } from "./time.ts";
 
@@ -59,7 +59,7 @@ function timestamp(range: DayRange): Codec {
   const endMicros = BigInt(range.last + 1 - EPOCH_DAYS) * DAY_MICROS;
   return {
     zeroBytes: 8,
-    encode(bytes, start, _end, out): Outcome {
+    encode(bytes, start, _end, out): ValueFit {
       const micros = out.viewOfSource(bytes).getBigInt64(start);
       if (micros < firstMicros || micros >= endMicros) {
         // The division rounds towards zero.

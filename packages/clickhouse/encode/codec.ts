@@ -136,11 +136,11 @@ export const TOO_FAR = 4;
 /** An array was NULL, or had bounds or several dimensions. Only its elements were written. */
 export const RESHAPED = 8;
 
-export type Outcome = typeof EXACT | typeof ADJUSTED | typeof REJECTED | typeof TOO_FAR;
+export type ValueFit = typeof EXACT | typeof ADJUSTED | typeof REJECTED | typeof TOO_FAR;
 
 /** Turns one value, as Postgres sends it, into its Native form. */
 export interface Codec {
   /** The length of the type's zero, which in Native is all zero bytes. */
   zeroBytes: number;
-  encode(bytes: Buffer, start: number, end: number, out: Sink): Outcome;
+  encode(bytes: Buffer, start: number, end: number, out: Sink): ValueFit;
 }

@@ -1,6 +1,6 @@
 // Codecs for numbers that Postgres sends as text: integers and decimals exactly, and floats.
 import { DOT, isWord, MINUS, POWERS_OF_TEN, readDigits, skipDigits, ZERO } from "./ascii.ts";
-import { ADJUSTED, type Codec, EXACT, type Outcome, REJECTED, type Sink } from "./codec.ts";
+import { ADJUSTED, type Codec, EXACT, REJECTED, type Sink, type ValueFit } from "./codec.ts";
 import type { DecimalType, IntegerType } from "./target-type.ts";
 
 /** A 32-bit limb times a million, plus a carry, is still exact in a double. */
@@ -97,7 +97,7 @@ export class ExactNumberCodec implements Codec {
   }
 
   /** One pass serves the usual number, which is short and needs no rounding. */
-  encode(bytes: Buffer, start: number, end: number, out: Sink): Outcome {
+  encode(bytes: Buffer, start: number, end: number, out: Sink): ValueFit {
     const first = bytes[start] === MINUS ? start + 1 : start;
     let digits = 0;
     let decimals = 0;
@@ -118,7 +118,7 @@ export class ExactNumberCodec implements Codec {
     return this.encodeWide(bytes, first, decimals > 0 ? end - decimals - 1 : end, end, first > start, out);
   }
 
-  private encodeWide(bytes: Buffer, start: number, point: number, end: number, negative: boolean, out: Sink): Outcome {
+  private encodeWide(bytes: Buffer, start: number, point: number, end: number, negative: boolean, out: Sink): ValueFit {
     let first = start;
     while (first < point && bytes[first] === ZERO) first++;
     const fraction = Math.min(point + 1, end);
@@ -198,7 +198,7 @@ export class FloatCodec implements Codec {
     this.mayRound = base !== "float4" && base !== "float8";
   }
 
-  encode(bytes: Buffer, start: number, end: number, out: Sink): Outcome {
+  encode(bytes: Buffer, start: number, end: number, out: Sink): ValueFit {
     const double = parseFinite(bytes, start, end);
     if (Number.isNaN(double)) return this.encodeWord(bytes, start, end, out);
     const value = this.fromFloat4 ? toFloat4(double, bytes, start, end) : double;
@@ -207,7 +207,7 @@ export class FloatCodec implements Codec {
     return this.mayRound && !printsBack(value, bytes, start, end) ? ADJUSTED : EXACT;
   }
 
-  private encodeWord(bytes: Buffer, start: number, end: number, out: Sink): Outcome {
+  private encodeWord(bytes: Buffer, start: number, end: number, out: Sink): ValueFit {
     if (isWord(bytes, start, end, "NaN")) out.float(Number.NaN, this.zeroBytes);
     else if (isWord(bytes, start, end, "Infinity")) out.float(Number.POSITIVE_INFINITY, this.zeroBytes);
     else if (isWord(bytes, start, end, "-Infinity")) out.float(Number.NEGATIVE_INFINITY, this.zeroBytes);

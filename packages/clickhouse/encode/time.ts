@@ -1,6 +1,6 @@
 import { COLON, DOT, isDigit, isWord, MINUS, POWERS_OF_TEN, readDigits, SPACE, skipDigits, ZERO } from "./ascii.ts";
 import type { Sink } from "./codec.ts";
-import { ADJUSTED, type Codec, EXACT, type Outcome, REJECTED, TOO_FAR } from "./codec.ts";
+import { ADJUSTED, type Codec, EXACT, REJECTED, TOO_FAR, type ValueFit } from "./codec.ts";
 
 export const DAY_SECONDS = 86_400;
 
@@ -76,10 +76,10 @@ function dayBeyond(bytes: Buffer, start: number, end: number, pattern: RegExp): 
 }
 
 /** For a day that its column does not hold. */
-const outcomeOf = (day: number): Outcome => (day < FAR_DAYS.first || day > FAR_DAYS.last ? ADJUSTED : TOO_FAR);
+const outcomeOf = (day: number): ValueFit => (day < FAR_DAYS.first || day > FAR_DAYS.last ? ADJUSTED : TOO_FAR);
 
 /** A wide date is a `DateTime64(0)`, and so counts seconds. */
-export function putDay(day: number, wide: boolean, out: Sink): Outcome {
+export function putDay(day: number, wide: boolean, out: Sink): ValueFit {
   const { first, last } = wide ? FAR_DAYS : NEAR_DAYS;
   const nearest = day < first ? first : day > last ? last : day;
   if (wide) out.integer(nearest * DAY_SECONDS, 8);
@@ -108,13 +108,13 @@ function putInstant(seconds: number, micros: number, out: Sink): void {
 }
 
 /** For an instant on a day outside the range. */
-export function putNearestInstant(day: number, { first, last }: DayRange, out: Sink): Outcome {
+export function putNearestInstant(day: number, { first, last }: DayRange, out: Sink): ValueFit {
   if (day < first) putInstant(first * DAY_SECONDS, 0, out);
   else putInstant((last + 1) * DAY_SECONDS - 1, 999_999, out);
   return outcomeOf(day);
 }
 
-function clampTimestamp(bytes: Buffer, start: number, end: number, range: DayRange, out: Sink): Outcome {
+function clampTimestamp(bytes: Buffer, start: number, end: number, range: DayRange, out: Sink): ValueFit {
   const beyond = dayBeyond(bytes, start, end, TIMESTAMP);
   return beyond === undefined ? REJECTED : putNearestInstant(beyond, range, out);
 }

@@ -1,7 +1,7 @@
 import type { ColumnWriter } from "../../clickhouse/encode/block.ts";
 import { hasKey } from "../catalog/catalog.ts";
 import type { ColumnMapping } from "../stream/segment.ts";
-import { Change, NULL, type Tuple, UNCHANGED } from "../stream/tuple.ts";
+import { ChangeTuples, NULL, type Tuple, UNCHANGED } from "../stream/tuple.ts";
 import type { Layout } from "../table/layout.ts";
 import { timeColumns } from "../table/layout.ts";
 
@@ -11,7 +11,7 @@ const UNCERTAIN = -2;
 
 /** Maps the tuples of one mapping to a table's columns as they are now, by attnum. */
 export class RowMap {
-  readonly change: Change;
+  readonly change: ChangeTuples;
   /** Whether inserts carry the key, and whether updates and deletes carry the old one. */
   readonly hasKey: boolean;
   readonly hasOldKey: boolean;
@@ -28,7 +28,7 @@ export class RowMap {
   constructor(mapping: ColumnMapping, layout: Layout) {
     const cellOf = new Map(mapping.cells.map((cell, index) => [cell.attnum, index]));
     const uncertain = new Set(mapping.uncertain);
-    this.change = new Change(mapping.cells.length);
+    this.change = new ChangeTuples(mapping.cells.length);
     this.#layout = layout;
     this.#keyCells = layout.key.map((attnum) => cellOf.get(attnum) ?? ABSENT);
     this.#labels = mapping.cells.flatMap(({ attnum }, cell) => {

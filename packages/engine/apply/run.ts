@@ -34,13 +34,16 @@ const QUICK_RETRY_MS = [100, 500];
 /** How long one table may keep the others waiting. */
 export const TABLE_SLICE_MS = 30_000;
 
-type Change = { before?: TableState; now?: TableState };
+type TableTransition = { before?: TableState; now?: TableState };
 
 const runningIdsOf = (table: TableState | undefined): string[] =>
   table ? backfillsIn(table, "running").map(({ id }) => id) : [];
 
 /** Lets go of the records and the parked changes that the tables no longer refer to. */
-async function discardUnused({ state, stores }: Pick<Services, "state" | "stores">, changes: Change[]): Promise<void> {
+async function discardUnused(
+  { state, stores }: Pick<Services, "state" | "stores">,
+  changes: TableTransition[],
+): Promise<void> {
   await state.progress.delete(
     changes.flatMap(({ before, now }) => runningIdsOf(before).filter((id) => !runningIdsOf(now).includes(id))),
   );

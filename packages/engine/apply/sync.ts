@@ -35,7 +35,7 @@ export interface SyncResult {
 type Round = Batch & { checksAll?: boolean };
 
 /** A stage that returns "again" has more to do once its decisions so far are saved. */
-type Stage = (run: SyncRun, round: Round) => Promise<"again" | void> | void;
+type LoopStage = (run: SyncRun, round: Round) => Promise<"again" | void> | void;
 
 async function takeBackfillReports(run: SyncRun): Promise<void> {
   const others = run.tables;
@@ -53,12 +53,12 @@ async function takeBackfillReports(run: SyncRun): Promise<void> {
 }
 
 const tellAll =
-  (event: TableEvent): Stage =>
+  (event: TableEvent): LoopStage =>
   (run) => {
     for (const { oid } of run.tables) run.apply(oid, event);
   };
 
-const STAGES: Stage[] = [
+const STAGES: LoopStage[] = [
   async (run, { changes, revision }) => {
     await run.load(changes.keys());
     await followCatalog(run, revision);

@@ -20,7 +20,7 @@ import type { PollerProgress, SegmentPublisher } from "./progress.ts";
 import { slotCall } from "./publications.ts";
 import { nextMoment } from "./track-catalog.ts";
 
-export interface Pass extends Invocation {
+export interface PollerPass extends Invocation {
   session: Session;
   progress: PollerProgress;
   publisher: SegmentPublisher;
@@ -32,7 +32,7 @@ export interface Pass extends Invocation {
 const LARGEST_WINDOW_BYTES = 4 * 1024 ** 3;
 
 /** How much WAL a slot call reads before it gets to the position. */
-async function rereadBytes({ services, session, progress }: Pass): Promise<number> {
+async function rereadBytes({ services, session, progress }: PollerPass): Promise<number> {
   const from = lsnOf(progress.checkpoint.position);
   const slot = await readSlot(session, services.settings.name);
   if (!slot || slot.confirmedLsn > from)
@@ -41,14 +41,14 @@ async function rereadBytes({ services, session, progress }: Pass): Promise<numbe
 }
 
 /** A window twice as wide as what each call reads again keeps the total linear. */
-function windowBytes({ services, progress, marker }: Pass, reread: number): number {
+function windowBytes({ services, progress, marker }: PollerPass, reread: number): number {
   const left = Number(marker.lsn - lsnOf(progress.checkpoint.position));
   const usual = Math.max(services.tuning.windowBytes, Math.min(2 * reread, LARGEST_WINDOW_BYTES));
   return Math.min(left > usual * 1.25 ? usual : left, progress.checkpoint.windowBytes ?? Infinity);
 }
 
 /** Queues every transaction that commits before `uptoLsn`. Returns false if it had to stop short. */
-async function readWindow(pass: Pass, uptoLsn: bigint, unconverted = false): Promise<boolean> {
+async function readWindow(pass: PollerPass, uptoLsn: bigint, unconverted = false): Promise<boolean> {
   const { services, progress, publisher, marker } = pass;
   const { settings, tuning } = services;
   const builder = new SegmentBuilder(pass.tableOf, pass.snapshot, progress.checkpoint.position, unconverted);
@@ -87,7 +87,7 @@ async function readWindow(pass: Pass, uptoLsn: bigint, unconverted = false): Pro
  * A window that fails for what it holds is narrowed, and the next ones widen again. That takes all that comes before
  * the transaction at fault, and leaves it alone in a window of one byte. Returns whether to go on reading.
  */
-async function readOrNarrow(pass: Pass, width: number, reread: number): Promise<boolean> {
+async function readOrNarrow(pass: PollerPass, width: number, reread: number): Promise<boolean> {
   const { progress, services } = pass;
   const uptoLsn = lsnOf(progress.checkpoint.position) + BigInt(width);
   const startMs = Date.now();
@@ -118,7 +118,7 @@ async function readOrNarrow(pass: Pass, width: number, reread: number): Promise<
 }
 
 /** Read, enqueue, save, and only then consume. `throttleMs` is the pause that it owes, should it have to do the same again. */
-export async function readToMarker(pass: Pass): Promise<{ reached: boolean; throttleMs: number }> {
+export async function readToMarker(pass: PollerPass): Promise<{ reached: boolean; throttleMs: number }> {
   const { services, progress, marker } = pass;
   const position = (): bigint => lsnOf(progress.checkpoint.position);
   let throttleMs = 0;

@@ -51,7 +51,7 @@ export const [INSERT, UPDATE, DELETE, TRUNCATE, OVERSIZE] = [...Buffer.from("IUD
 ];
 
 /** The tuples of an insert, update or delete, as pgoutput lays them out after the relation's OID. */
-export class Change {
+export class ChangeTuples {
   readonly old: Tuple;
   readonly new: Tuple;
   hasOld = false;

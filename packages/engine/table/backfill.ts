@@ -44,10 +44,10 @@ export const storedBackfill = z.object({
   stage,
 });
 export type Backfill = z.infer<typeof storedBackfill>;
-export type Stage = Backfill["stage"]["kind"];
-export type BackfillIn<Kind extends Stage> = Backfill & { stage: Extract<Backfill["stage"], { kind: Kind }> };
+export type BackfillStage = Backfill["stage"]["kind"];
+export type BackfillIn<Kind extends BackfillStage> = Backfill & { stage: Extract<Backfill["stage"], { kind: Kind }> };
 
-export const isIn = <Kind extends Stage>(backfill: Backfill, kind: Kind): backfill is BackfillIn<Kind> =>
+export const isIn = <Kind extends BackfillStage>(backfill: Backfill, kind: Kind): backfill is BackfillIn<Kind> =>
   backfill.stage.kind === kind;
 
 export const isWhole = ({ rows }: Backfill): boolean => rows.kind === "all";

@@ -5,7 +5,7 @@ import { flag, strings } from "../../common/stored.ts";
 import type { SourceTable } from "../catalog/catalog.ts";
 import { partition } from "../catalog/catalog.ts";
 import { ORIGIN, storedPosition } from "../stream/position.ts";
-import type { Backfill, BackfillIn, Stage } from "./backfill.ts";
+import type { Backfill, BackfillIn, BackfillStage } from "./backfill.ts";
 import { isIn, isWhole, retryState, storedBackfill, unfitCounts } from "./backfill.ts";
 import type { TargetTable } from "./target-table.ts";
 import { targetTable } from "./target-table.ts";
@@ -85,7 +85,7 @@ export const isPaused = ({ health }: TableState): boolean => health.kind === "pa
 
 export const wholeBackfillOf = ({ backfills }: TableState): Backfill | undefined => backfills.find(isWhole);
 
-export const backfillsIn = <Kind extends Stage>({ backfills }: TableState, kind: Kind): BackfillIn<Kind>[] =>
+export const backfillsIn = <Kind extends BackfillStage>({ backfills }: TableState, kind: Kind): BackfillIn<Kind>[] =>
   backfills.filter((backfill) => isIn(backfill, kind));
 
 /** Only a backfill of all rows can be at this stage. */

@@ -6,7 +6,7 @@ import { quoteName, quoteText } from "../../clickhouse/quote.ts";
 import type { Target } from "../../clickhouse/target.ts";
 import { hasCode } from "../../common/errors.ts";
 import { bothNames } from "../../engine/table/placement.ts";
-import type { Column } from "./statements.ts";
+import type { ViewColumn } from "./statements.ts";
 
 interface Dependent {
   name: string;
@@ -94,7 +94,7 @@ export async function brokenViews(target: Target, names: string[]): Promise<Brok
 }
 
 /** The query with a subquery of some columns in place of a table. A subquery takes no FINAL. */
-function withColumns(sql: string, database: string, table: string, columns: Column[]): string {
+function withColumns(sql: string, database: string, table: string, columns: ViewColumn[]): string {
   const values = columns.map(
     ({ name, type }) => `materialize(defaultValueOfTypeName(${quoteText(type)})) AS ${quoteName(name)}`,
   );
@@ -106,12 +106,12 @@ function withColumns(sql: string, database: string, table: string, columns: Colu
 export async function viewsBrokenBy(
   target: Target,
   table: string,
-  now: Column[],
-  planned: Column[] | undefined,
+  now: ViewColumn[],
+  planned: ViewColumn[] | undefined,
 ): Promise<BrokenView[]> {
   const broken: BrokenView[] = [];
   for (const { name, sql } of await dependentsOn(target, [table])) {
-    const tryWith = (columns: Column[]): Promise<string | undefined> =>
+    const tryWith = (columns: ViewColumn[]): Promise<string | undefined> =>
       whyFails(target, withColumns(sql, target.database, table, columns));
     const reason = planned ? await tryWith(planned) : `${table} would have another name`;
     if (reason && !(planned && (await tryWith(now)))) broken.push({ view: name, table, reason });

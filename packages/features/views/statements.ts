@@ -10,13 +10,13 @@ import { quoteName, quoteText, safeAlias } from "../../clickhouse/quote.ts";
 import type { Layout, LayoutColumn } from "../../engine/table/layout.ts";
 import { storedName } from "../../engine/table/placement.ts";
 import type { FencedAlter } from "../../engine/table/target-table.ts";
-export interface Column {
+export interface ViewColumn {
   name: string;
   type: string;
 }
 
 /** A column of a bridge. Exactly one of `sources` is in the stored table at any time. */
-export interface BridgedColumn extends Column {
+export interface BridgedColumn extends ViewColumn {
   sources: string[];
 }
 
@@ -30,10 +30,10 @@ export const isOurView = ({ name, comment }: { name: string; comment: string }, 
   comment.startsWith(markOf(name, owner));
 
 /** The comment of the view that shows exactly these columns. Any other view of ours is to be replaced. */
-export const currentComment = (name: string, owner: string, columns: Column[]): string =>
+export const currentComment = (name: string, owner: string, columns: ViewColumn[]): string =>
   `${markOf(name, owner)}columns ${nameDigest(JSON.stringify(columns))}`;
 
-function viewSql(verb: string, name: string, columns: Column[], select: string, comment: string): string {
+function viewSql(verb: string, name: string, columns: ViewColumn[], select: string, comment: string): string {
   const list = columns.map((column) => `${quoteName(column.name)} ${column.type}`).join(", ");
   return `${verb} ${quoteName(name)} (${list}) AS (${select}) COMMENT ${quoteText(comment)}`;
 }
@@ -42,7 +42,7 @@ function viewSql(verb: string, name: string, columns: Column[], select: string, 
 const ALL_COLUMNS = "COLUMNS('.*')";
 
 /** OR REPLACE would replace a table too, so it is only for a name that was seen to be our view. */
-export const currentViewSql = (name: string, owner: string, columns: Column[], exists: boolean): string =>
+export const currentViewSql = (name: string, owner: string, columns: ViewColumn[], exists: boolean): string =>
   viewSql(
     exists ? "CREATE OR REPLACE VIEW" : "CREATE VIEW",
     name,
@@ -71,7 +71,7 @@ export function bridgeSql(name: string, owner: string, columns: BridgedColumn[])
  * For a table that is stored under its plain name: a view under the stored name, ready for the two to be exchanged.
  * ClickHouse refuses to exchange a view with a table that it names, and does not count `merge` as naming one.
  */
-export const preparedViewSql = (name: string, owner: string, columns: Column[]): string =>
+export const preparedViewSql = (name: string, owner: string, columns: ViewColumn[]): string =>
   viewSql(
     "CREATE OR REPLACE VIEW",
     storedName(name),
@@ -81,7 +81,7 @@ export const preparedViewSql = (name: string, owner: string, columns: Column[]):
   );
 
 /** Until the last of a table's ALTERs has run, readers see its columns under the names that they had before the first. */
-export function bridgeOverAlter(stored: Column[], alters: FencedAlter[], layout: Layout): BridgedColumn[] {
+export function bridgeOverAlter(stored: ViewColumn[], alters: FencedAlter[], layout: Layout): BridgedColumn[] {
   const earlier = alters.slice(0, -1);
   const next = alters.at(-1) as FencedAlter;
   const renamed = renamedBy(next);
@@ -120,8 +120,8 @@ function typeForBoth(now: string, next: LayoutColumn): string {
  * table's, if it is known.
  */
 export function bridgeOverExchange(
-  now: Column[],
-  next: Column[],
+  now: ViewColumn[],
+  next: ViewColumn[],
   renames: ReadonlyMap<string, string>,
   layout?: Layout,
 ): BridgedColumn[] {

@@ -15,7 +15,7 @@ import type { NameChange } from "../../engine/table/placement.ts";
 import { foreignTable, shownName, storedName } from "../../engine/table/placement.ts";
 import type { TableState } from "../../engine/table/table-state.ts";
 import type { FencedAlter, TargetTable } from "../../engine/table/target-table.ts";
-import type { Column } from "./statements.ts";
+import type { ViewColumn } from "./statements.ts";
 import {
   bridgeOverAlter,
   bridgeOverExchange,
@@ -30,7 +30,7 @@ export interface Listed {
   /** The incremental views that it feeds. */
   feeds: string[];
   /** Empty unless they were asked for. */
-  columns: Column[];
+  columns: ViewColumn[];
 }
 
 /** By name, all that the database has, with the columns of the tables in `withColumns`. */

@@ -10,7 +10,7 @@ import { linkedSettings } from "../../settings/file.ts";
 import { deployed } from "../../settings/linked-pipe.ts";
 import type { Settings } from "../../settings/schema.ts";
 import { parseSettings } from "../../settings/schema.ts";
-import type { Side } from "../../settings/urls.ts";
+import type { DatabaseSide } from "../../settings/urls.ts";
 import { addressOf, SIDES, urlVariable } from "../../settings/urls.ts";
 import { embeddedPipes } from "../../state/embedded/embedded-stores.ts";
 import { savedCatalog } from "../../tools/saved-state.ts";
@@ -64,7 +64,7 @@ export class Binding {
     this.#services = services;
     this.#given = given;
     const settings = isOnAws ? linkedSettings(services.env) : undefined;
-    const linked = (side: Side): string | undefined => {
+    const linked = (side: DatabaseSide): string | undefined => {
       const url = deployed(`${side}Url`, services.env);
       return url && addressOf(url, side);
     };
@@ -166,7 +166,7 @@ export class Binding {
       this.#services.settings = parseSettings(JSON.parse(settings));
   }
 
-  #addressOf(side: Side): string | undefined {
+  #addressOf(side: DatabaseSide): string | undefined {
     const url = this.#services.urlOf(side);
     return url && addressOf(url, side);
   }
@@ -182,7 +182,7 @@ export class Binding {
   /** Whatever is at the pipe's own address is its database. Another address may be another way to the same one. */
   async #moves({ config, checkpoint }: Known, mayBeDown: boolean): Promise<SetupChange[]> {
     const services = this.#services;
-    const isOwn = (side: Side): Promise<boolean> =>
+    const isOwn = (side: DatabaseSide): Promise<boolean> =>
       side === "postgres"
         ? isOwnPostgres(services, checkpoint, config !== undefined)
         : isOwnClickhouse(services, config?.clickhouseId, this.#deployed !== undefined);

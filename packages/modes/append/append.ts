@@ -5,7 +5,7 @@ import type { ColumnWriter } from "../../clickhouse/encode/block.ts";
 import { Inserter } from "../../engine/apply/inserter.ts";
 import { RowMap } from "../../engine/apply/row-map.ts";
 import type { Obstacle } from "../../engine/catalog/catalog.ts";
-import type { Changes, Mode, TableWork, Written } from "../../engine/extensions.ts";
+import type { ChangesToWrite, Mode, TableWork, Written } from "../../engine/extensions.ts";
 import type { Position } from "../../engine/stream/position.ts";
 import { positionOfVersion } from "../../engine/stream/position.ts";
 import type { Section } from "../../engine/stream/segment.ts";
@@ -26,7 +26,7 @@ import { findPrefilled } from "./prefilled.ts";
  * A row's position is its identity, so inserting it twice is harmless. An insert that lacks a value cannot be completed
  * without a key, and is left to a reload like any update.
  */
-async function appendChanges(work: TableWork, { sections, after }: Changes): Promise<Written> {
+async function appendChanges(work: TableWork, { sections, after }: ChangesToWrite): Promise<Written> {
   const { resources, target: table } = work;
   const inserter = new Inserter(resources, table);
   const { block } = inserter;

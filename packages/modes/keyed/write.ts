@@ -3,7 +3,7 @@ import type { ColumnWriter } from "../../clickhouse/encode/block.ts";
 import { Inserter } from "../../engine/apply/inserter.ts";
 import { RowMap } from "../../engine/apply/row-map.ts";
 import { because } from "../../engine/catalog/reasons.ts";
-import type { Changes, TableWork, Written } from "../../engine/extensions.ts";
+import type { ChangesToWrite, TableWork, Written } from "../../engine/extensions.ts";
 import { justAfter, type Position, STEP } from "../../engine/stream/position.ts";
 import type { Section } from "../../engine/stream/segment.ts";
 import { ChangeReader } from "../../engine/stream/segment.ts";
@@ -29,7 +29,7 @@ class ChangeWriter {
   readonly #table: TargetTable;
   readonly #after: Position;
 
-  constructor(inserter: Inserter, table: TargetTable, { after, listsKeys }: Changes) {
+  constructor(inserter: Inserter, table: TargetTable, { after, listsKeys }: ChangesToWrite) {
     this.changedKeys = listsKeys ? new Set() : undefined;
     this.#inserter = inserter;
     this.#table = table;
@@ -92,7 +92,7 @@ class ChangeWriter {
   }
 }
 
-export async function writeByKey(work: TableWork, changes: Changes): Promise<Written> {
+export async function writeByKey(work: TableWork, changes: ChangesToWrite): Promise<Written> {
   const { resources, published, table, target } = work;
   // A backfill that has yet to start will read every row anyway.
   const isCovered = backfillsIn(table, "queued").some(isWhole);

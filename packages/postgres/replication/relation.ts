@@ -4,7 +4,7 @@ import type { WireColumn } from "../../engine/catalog/column-mapping.ts";
 import { mapColumns } from "../../engine/catalog/column-mapping.ts";
 import { epochOf, lsnOf } from "../../engine/stream/position.ts";
 import type { ColumnMapping } from "../../engine/stream/segment.ts";
-import { Change } from "../../engine/stream/tuple.ts";
+import { ChangeTuples } from "../../engine/stream/tuple.ts";
 
 /** How to read one transaction's tuples. `keep` says which cells may leave Postgres, and is absent if all may. */
 export interface Placed {
@@ -14,7 +14,7 @@ export interface Placed {
 
 /** The last Relation message for a table that the catalog knows. */
 export class StreamedTable {
-  readonly change: Change;
+  readonly change: ChangeTuples;
   readonly hasKey: boolean;
   readonly #wire: WireColumn[];
   readonly #table: SourceTable;
@@ -24,7 +24,7 @@ export class StreamedTable {
 
   constructor(wire: WireColumn[], table: SourceTable, epoch: number) {
     const lsnIn = (position: string): bigint => (epochOf(position) < epoch ? 0n : lsnOf(position));
-    this.change = new Change(wire.length);
+    this.change = new ChangeTuples(wire.length);
     this.hasKey = hasKey(table);
     this.#wire = wire;
     this.#table = table;

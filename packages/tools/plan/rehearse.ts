@@ -10,7 +10,7 @@ import { tableStatistics } from "../../postgres/scan/tables.ts";
 import { qualified } from "../../settings/table-names.ts";
 import { type Migration, requireInput } from "./migration-files.ts";
 import type { Rehearsal } from "./predict.ts";
-import { type Outcome, runMigrations } from "./run-migrations.ts";
+import { type MigrationResult, runMigrations } from "./run-migrations.ts";
 import { checkRestore, ownershipLike, pollShadow } from "./shadow/catalog.ts";
 import { prepareShadow, type ShadowRequest } from "./shadow/prepare.ts";
 import { Watch } from "./shadow/watch.ts";
@@ -22,7 +22,7 @@ export interface RehearsalInput extends ShadowRequest {
 }
 
 export interface Rehearsed {
-  outcome: Outcome;
+  outcome: MigrationResult;
   /** Undefined after a refusal. */
   rehearsal?: Rehearsal;
   /** By the shadow's OID, the relation of the source that it stands for. */

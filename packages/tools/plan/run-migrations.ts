@@ -9,7 +9,7 @@ import type { Shadow } from "./shadow/prepare.ts";
 import type { Watch } from "./shadow/watch.ts";
 import { readScript, type Statement } from "./statements.ts";
 
-export type Outcome = Omit<Plan, "tables" | "brokenViews">;
+export type MigrationResult = Omit<Plan, "tables" | "brokenViews">;
 
 const ALREADY_THERE = "42710";
 /** What RAISE EXCEPTION and ASSERT give. */
@@ -46,7 +46,13 @@ function whyNotSent({ head, takesRows }: Statement): string | undefined {
 }
 
 class Run {
-  readonly outcome: Outcome = { refusal: null, refusedAt: null, refusedWrites: [], complete: true, warnings: [] };
+  readonly outcome: MigrationResult = {
+    refusal: null,
+    refusedAt: null,
+    refusedWrites: [],
+    complete: true,
+    warnings: [],
+  };
   readonly #shadow: Shadow;
   readonly #watch: Watch;
   /** Where the last statement that ran stands. */
@@ -135,7 +141,7 @@ export async function runMigrations(
   watch: Watch,
   pipe: string,
   migrations: Migration[],
-): Promise<Outcome> {
+): Promise<MigrationResult> {
   const run = new Run(shadow, watch);
   await run.watchRefusedWrites(pipe);
   for (const migration of migrations) if (!(await run.migrate(migration))) break;

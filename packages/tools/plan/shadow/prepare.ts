@@ -13,7 +13,7 @@ import { readScript } from "../statements.ts";
 import { dumpSchema, libpqEnv, unreadableTables } from "./dump.ts";
 import { extensionOf, Gaps, type Refusal } from "./gaps.ts";
 import { ScriptRunner } from "./script-runner.ts";
-import { borrowShadow, factsOf, hireJanitor, type ServerFacts, startShadow } from "./server.ts";
+import { borrowShadow, factsOf, hireJanitor, type ServerProfile, startShadow } from "./server.ts";
 
 export interface ShadowRequest {
   settings: Settings;
@@ -35,7 +35,7 @@ export interface Shadow {
   runner: ScriptRunner;
   gaps: Gaps;
   /** The source's. */
-  facts: ServerFacts;
+  facts: ServerProfile;
   /** What it lacks of the source's schema. */
   failures: RestoreFailure[];
   unreadable: string[];

@@ -30,14 +30,14 @@ async function refusalOf(work: Promise<unknown>): Promise<Refusal | undefined> {
   }
 }
 
-export type Connections = Record<"migrator" | "administrator", pg.Client>;
+export type ShadowClients = Record<"migrator" | "administrator", pg.Client>;
 
 /**
  * Runs a script as migration tools do: in one transaction, unless it has its own. Tools differ in what they do about
  * a statement that cannot run in one, so all that came before it is committed, and it runs alone.
  */
 export class ScriptRunner {
-  readonly #connections: Connections;
+  readonly #connections: ShadowClients;
   readonly #gaps: Gaps;
   #transaction: "none" | "ours" | "the script's" = "none";
   /** Called when others can see all that has run so far. */
@@ -45,7 +45,7 @@ export class ScriptRunner {
   /** Called when a statement could run only because a new enum label was committed first. */
   onNewLabel: () => void = () => {};
 
-  constructor(connections: Connections, gaps: Gaps) {
+  constructor(connections: ShadowClients, gaps: Gaps) {
     this.#connections = connections;
     this.#gaps = gaps;
   }

@@ -14,7 +14,7 @@ import { createMigratorSql } from "./migrator.ts";
 
 const SHADOW_VARIABLE = "WALHOUSE_SHADOW_URL";
 
-export interface ServerFacts {
+export interface ServerProfile {
   major: number;
   /** A standby has the system identifier of its primary. So has a branch or a restored backup, which is independent. */
   systemId: string;
@@ -37,10 +37,10 @@ const FACTS = `
     (SELECT reset_val FROM pg_settings WHERE name = 'TimeZone') AS "timeZone",
     ARRAY(SELECT name::text FROM pg_available_extensions) AS "availableExtensions"`;
 
-export const factsOf = (database: Source): Promise<ServerFacts> =>
-  database.session((session) => session.one<ServerFacts>(FACTS));
+export const factsOf = (database: Source): Promise<ServerProfile> =>
+  database.session((session) => session.one<ServerProfile>(FACTS));
 
-const isOneCluster = (a: ServerFacts, b: ServerFacts): boolean =>
+const isOneCluster = (a: ServerProfile, b: ServerProfile): boolean =>
   a.systemId === b.systemId && (a.startedAt === b.startedAt || a.isStandby || b.isStandby);
 
 export interface ShadowServer {
@@ -55,7 +55,7 @@ interface Site {
   dir: string;
   bin: string;
   /** The source's. */
-  facts: ServerFacts;
+  facts: ServerProfile;
   cleanUp: AsyncDisposableStack;
 }
 
