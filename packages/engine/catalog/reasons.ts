@@ -51,8 +51,14 @@ const WORDS = {
   // Something went wrong in ClickHouse.
   "values-lost": (column: string) => `a merge ran while column ${column} was renamed in ClickHouse`,
 
+  // Some rows must go and others stay, and no deletion can tell them apart.
+  truncated: () => "it was truncated",
+  "state-lost": () => "walhouse has lost its state",
+  "range-unknown": (event: string) => `${event}, and its rows cannot be told by their values`,
+  "partition-not-alone": (name: string) => `partition ${name} cannot be copied alone`,
+
   interrupted: (event: string) => `${event} during a copy`,
-  /** For a mode or a feature that has words of its own. */
+  /** From a state of an earlier format, which stored its reasons as English. */
   other: (words: string) => words,
 } satisfies Record<string, (...subjects: string[]) => string>;
 

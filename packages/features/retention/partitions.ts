@@ -66,7 +66,7 @@ function retain(draft: Draft, range: LeftRange, partitions: Partition[]): void {
 function discard(draft: Draft, range: LeftRange): void {
   if (range.exact)
     retentionState.set(draft, { discards: withRange(retentionState.of(draft.table).discards, range, []) });
-  else wantBackfill(draft, because("other", `${range.note}, and its rows cannot be told by their values`));
+  else wantBackfill(draft, because("range-unknown", range.note));
 }
 
 /** A discard may take live rows along, so the partitions that hold those are copied again first. */
@@ -81,7 +81,7 @@ function copyBeforeDiscards(
   const { discards } = retentionState.of(draft.table);
   const claiming = added.filter(({ bounds }) => discards.some((each) => mayClaim(bounds, each.bounds)));
   const [first] = discards.length > 0 ? [...emptied, ...defaults, ...claiming] : [];
-  if (first) wantBackfill(draft, because("other", `partition ${first.name} cannot be copied alone`), { routine: true });
+  if (first) wantBackfill(draft, because("partition-not-alone", first.name), { routine: true });
 }
 
 export function followPartitions(draft: Draft, source: SourceTable, changes: PartitionChanges): void {

@@ -50,7 +50,7 @@ function truncated(draft: Draft, version: Position): "keep" | undefined {
     version > draft.table.minVersion &&
     rowsAtRisk(draft.table)
   ) {
-    wantBackfill(draft, because("other", "it was truncated"));
+    wantBackfill(draft, because("truncated"));
     return "keep";
   }
   if (changeTargetOf(draft.table))
@@ -112,7 +112,7 @@ function presumeRetained(draft: Draft): void {
   retentionState.set(draft, {
     retained: [...retained, ...presumed.map((range) => (mayDouble(range) ? { ...range, exact: false } : range))],
   });
-  if (rowsAtRisk(draft.table)) wantBackfill(draft, because("other", "walhouse has lost its state"));
+  if (rowsAtRisk(draft.table)) wantBackfill(draft, because("state-lost"));
 }
 
 export const retention: Feature = {
