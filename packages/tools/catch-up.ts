@@ -11,7 +11,6 @@ import type { ProgressById, RetryState } from "../engine/table/backfill.ts";
 import { conditionOf } from "../engine/table/blockers.ts";
 import type { TableState } from "../engine/table/table-state.ts";
 import { backfillsIn, wholeBackfillOf, withActivity } from "../engine/table/table-state.ts";
-import { isLoadedSince } from "../modes/reload/reloads.ts";
 import { qualified } from "../settings/table-names.ts";
 import type { LocalHost } from "./local-host.ts";
 import { notSetUp } from "./saved-state.ts";
@@ -121,8 +120,12 @@ class CatchUp {
   /** A table with no key that changes all the time is never at rest. A load from after the goal is enough. */
   #awaited(tables: TableState[]): TableState[] {
     const goal = this.#goal;
+    // Every mode is asked, since the table may have changed its mode after that load.
+    const { modes } = this.#host.services.extensions;
     const isReloadingAgain = (table: TableState): boolean =>
-      goal !== undefined && isLoadedSince(table, goal) && wholeBackfillOf(table) !== undefined;
+      goal !== undefined &&
+      modes.some((mode) => mode.isLoadedSince?.(table, goal)) &&
+      wholeBackfillOf(table) !== undefined;
     return tables.filter((table) => !isReloadingAgain(table));
   }
 

@@ -99,6 +99,10 @@ export interface TableMode extends TableHooks, CatalogMode {
   lateMs: number;
   /** The source's time at which the rows that readers see were all read at once, if they were. */
   loadedAtMs?(table: TableState): number | undefined;
+  /** Whether readers see such a load, and it was read after the stream had reached `position`. */
+  isLoadedSince?(table: TableState, position: Position): boolean;
+  /** How often it has copied the table again as a matter of routine. */
+  reloadCount?(table: TableState): number;
 }
 
 export interface TableContext {

@@ -98,7 +98,7 @@ function reloadIfDue(draft: Draft): void {
     wantBackfill(draft, because("unstreamed-change"), { routine: true });
 }
 
-export const reloadLifecycle: TableHooks & Pick<TableMode, "loadedAtMs"> = {
+export const reloadLifecycle: TableHooks & Pick<TableMode, "loadedAtMs" | "isLoadedSince" | "reloadCount"> = {
   following: (draft, { unstreamedAt = ORIGIN }) => noteModified(draft, unstreamedAt),
   // A partition cannot be copied alone. A new one needs no copy, unless the catalog has found it prefilled.
   partitionsChanged(draft, { revision }, { departed, emptied }) {
@@ -112,6 +112,8 @@ export const reloadLifecycle: TableHooks & Pick<TableMode, "loadedAtMs"> = {
   backfillEnded: endLoad,
   swappedIn: (draft) => reloadState.set(draft, { shown: reloadState.of(draft.table).copied }),
   loadedAtMs: (table) => reloadState.of(table).shown?.timeMs,
+  isLoadedSince,
+  reloadCount: (table) => reloadState.of(table).reloads,
   blockers(table) {
     if (!isStale(table) || wholeBackfillOf(table)) return [];
     const dueAtMs = reloadState.of(table).throttledUntilMs;

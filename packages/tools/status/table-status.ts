@@ -13,7 +13,6 @@ import { backfillsUnderWay, wantedBackfillOf } from "../../engine/table/table-st
 import { repairState } from "../../features/audit/repair.ts";
 import { auditNotes } from "../../features/audit/schedule.ts";
 import type { Result } from "../../features/audit/state.ts";
-import { reloadState } from "../../modes/reload/reloads.ts";
 import { qualified } from "../../settings/table-names.ts";
 
 /** Part of what `walhouse status --json` prints. Fields may be added; none is renamed or removed. */
@@ -97,7 +96,7 @@ export function tableStatus(
   }: { source?: SourceTable; progress: ProgressById; streamTime: StreamTime; audited?: Result },
 ): TableStatus {
   const { stopped } = table;
-  const { mode } = source ?? table;
+  const mode = modeOf(context.extensions, source ?? table);
   const { state, waitsFor = null, retry } = conditionOf(table, context, progress);
   const backfills = backfillsUnderWay(table);
   const wanted = stopped ? undefined : wantedBackfillOf(table);
@@ -110,10 +109,8 @@ export function tableStatus(
     table: qualified(table.source),
     target: table.targetName,
     state,
-    replication: mode as TableStatus["replication"],
-    keyless: modeOf(context.extensions, { mode }).replacesRows
-      ? null
-      : { reloads: reloadState.of(table).reloads, reason, fix },
+    replication: mode.name as TableStatus["replication"],
+    keyless: mode.replacesRows ? null : { reloads: mode.reloadCount?.(table) ?? 0, reason, fix },
     syncedTo: syncedTo ? new Date(syncedTo).toISOString() : null,
     verifiedAt: audited?.verifiedAtMs ? new Date(audited.verifiedAtMs).toISOString() : null,
     repairedRows: repairState.of(table).rows,
