@@ -20,8 +20,7 @@ import { followCatalog } from "./follow-catalog.ts";
 import { publishTables, runOperations } from "./operations.ts";
 import { adoptRestored, placeTables, swapInFilledTables, watchForLateMoves } from "./place-tables.ts";
 import { SyncRun } from "./run.ts";
-import { widenColumns } from "./widen-columns.ts";
-import { applyParked, writeBatch } from "./write.ts";
+import { applyParked, widenColumns, writeBatch } from "./write.ts";
 export interface SyncEvent {
   /** Apply all that is queued, try every paused table at once, and check that every table is still in ClickHouse. */
   retry?: boolean;

@@ -1,6 +1,7 @@
 // Hands each table's changes to its mode. Those of a paused table are parked in the blob store, so that the queue can
 // move on, and are written in order once it is well again. So are changes that must wait for a column to be widened.
 
+import { holdsFarYears } from "../../clickhouse/far-years.ts";
 import { concurrently } from "../../common/concurrently.ts";
 import { ParkedSegments } from "../../state/segments.ts";
 import type { TableWork } from "../extensions.ts";
@@ -11,12 +12,12 @@ import { lastTruncate } from "../stream/segment.ts";
 import { modeOf } from "../table/hooks.ts";
 import { changeTargetOf } from "../table/table-state.ts";
 import { isOwed } from "../table/target-table.ts";
-import { ColumnsTooNarrow } from "../table/widening.ts";
+import type { ColumnNeeds } from "../table/widening.ts";
+import { ColumnsTooNarrow, withinReach } from "../table/widening.ts";
 import type { Batch } from "./batches.ts";
 import { runAlters } from "./operations.ts";
 import type { SyncRun } from "./run.ts";
 import { TABLE_SLICE_MS } from "./run.ts";
-import { widenColumns } from "./widen-columns.ts";
 
 /** Writes a table's changes that come after `position`. */
 async function writeChanges(run: SyncRun, work: TableWork, sections: Section[], position: Position): Promise<void> {
@@ -96,4 +97,16 @@ export async function writeBatch(run: SyncRun, { changes, to, timeMs }: Batch): 
     if (!written) await park(run, oid, sections, to);
   });
   Object.assign(run.checkpoint, { cursor: to, timeMs });
+}
+
+/** Queues what gives a table's columns their needs, as far as the server can. The next round carries that out. */
+export async function widenColumns(
+  run: SyncRun,
+  oid: number,
+  asked: ColumnNeeds,
+  metBy: "stream" | "backfill",
+): Promise<void> {
+  const farYears = Object.values(asked).flat().includes("far-years") && (await holdsFarYears(run.services.target));
+  const needs = Object.entries(asked).map(([attnum, each]) => [attnum, withinReach(each, farYears)] as const);
+  run.apply(oid, { kind: "columns-too-narrow", needs: Object.fromEntries(needs), metBy });
 }

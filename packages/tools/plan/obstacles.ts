@@ -1,10 +1,13 @@
 // What ClickHouse would refuse. Statements are tried on empty twins, never on a replicated table.
 
-import { readDefinition, type TableDefinition } from "../../clickhouse/ddl/definition.ts";
+import type { TableDefinition } from "../../clickhouse/ddl/definition.ts";
+import { readDefinition } from "../../clickhouse/ddl/definition.ts";
 import { forbidsRetype } from "../../clickhouse/ddl/fence.ts";
+import { namesIn } from "../../clickhouse/ddl/sql-text.ts";
 import type { Clause } from "../../clickhouse/ddl/statements.ts";
 import { requireNameFits } from "../../clickhouse/ddl/tables.ts";
 import { columnType } from "../../clickhouse/ddl/type-map.ts";
+import { quoteText } from "../../clickhouse/quote.ts";
 import { liveRowsIn } from "../../clickhouse/rows/conditions.ts";
 import type { Target } from "../../clickhouse/target.ts";
 import { tryLayouts, whyAltersRefused } from "../../clickhouse/trial.ts";
@@ -30,7 +33,6 @@ import type { BrokenView } from "../../features/views/dependents.ts";
 import { viewsBrokenBy } from "../../features/views/dependents.ts";
 import { listWithColumns } from "../../features/views/views.ts";
 import type { Prediction } from "./predict.ts";
-import { requireUnread, viewsOn } from "./views.ts";
 
 /** The table would be rebuilt instead. */
 export class RetypeRefused extends Error {}
@@ -182,4 +184,33 @@ export async function findBrokenViews(
     broken.push(...(await viewsBrokenBy(target, name, now, planned)));
   }
   return broken;
+}
+
+// A materialized view runs with every insert into the table that it reads, so one that breaks holds that table up.
+
+export interface View {
+  name: string;
+  sql: string;
+}
+
+export const viewsOn = (target: Target, table: string): Promise<View[]> =>
+  target.query(
+    `SELECT concat(database, '.', views.name) AS name, as_select AS sql FROM system.tables views WHERE (database, views.name) IN (
+       SELECT arrayJoin(arrayZip(dependencies_database, dependencies_table)) FROM system.tables source
+       WHERE database = currentDatabase() AND source.name = ${quoteText(table)})`,
+  );
+
+const SELECTS_ALL = /(SELECT|,)\s+(\w+\.)?\*/;
+
+/** Throws if a view reads one of the columns that are about to go. `consequence` says what ClickHouse does then. */
+export function requireUnread(views: View[], columns: string[], consequence: string): void {
+  for (const { name, sql } of views) {
+    const names = namesIn(sql);
+    const read = columns.find((column) => names.has(column) || SELECTS_ALL.test(sql));
+    if (read)
+      throw new WalhouseError(
+        "CLICKHOUSE_REJECTED",
+        `Materialized view ${name} reads column ${read}, so ${consequence}`,
+      );
+  }
 }

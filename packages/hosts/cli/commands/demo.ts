@@ -5,8 +5,8 @@ import { isDeepStrictEqual } from "node:util";
 import { startStack } from "../../../dev/stack.ts";
 import { Host } from "../../process/host.ts";
 import { Pipe } from "../../process/pipe.ts";
-import { planLines } from "../plan-report.ts";
 import { alignRows, complain, count, quietTelemetry, say } from "../terminal.ts";
+import { planLines } from "./plan.ts";
 
 const SHOP = `
   CREATE TABLE public.products (id int PRIMARY KEY, name text NOT NULL, price numeric(8,2), shelf text);

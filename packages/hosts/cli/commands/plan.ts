@@ -1,9 +1,86 @@
 import { WalhouseError } from "../../../common/errors.ts";
-import { type Migration, readMigration, readMigrationFiles } from "../../../tools/plan/migration-files.ts";
+import type { Migration } from "../../../tools/plan/migration-files.ts";
+import { readMigration, readMigrationFiles } from "../../../tools/plan/migration-files.ts";
+import type { Plan, TablePlan } from "../../../tools/plan/report.ts";
 import { planFails } from "../../../tools/plan/report.ts";
 import type { Pipe } from "../../process/pipe.ts";
-import { planLines } from "../plan-report.ts";
-import { say, sayJson, stopSignal } from "../terminal.ts";
+import type { Colour } from "../terminal.ts";
+import { count, say, sayJson, stopSignal } from "../terminal.ts";
+
+export type Line = [text: string, colour?: Colour];
+
+const EFFECTS: Record<TablePlan["effect"], { sign: string; verb: string; colour: Colour }> = {
+  alter: { sign: "~", verb: "will be altered in place", colour: "green" },
+  copy: { sign: "+", verb: "will be copied", colour: "yellow" },
+  pause: { sign: "!", verb: "will be paused", colour: "red" },
+  stop: { sign: "-", verb: "will not be replicated", colour: "red" },
+};
+
+const size = (bytes: number): string => {
+  const power = Math.min(Math.floor(Math.log10(Math.max(bytes, 1)) / 3), 4);
+  return `${Number((bytes / 1000 ** power).toPrecision(3))} ${["bytes", "kB", "MB", "GB", "TB"][power]}`;
+};
+
+const volume = ({ rows, bytes }: Pick<TablePlan, "rows" | "bytes">): string =>
+  bytes > 0 ? `${rows > 0 ? `about ${count(rows)} rows, ` : ""}${size(bytes)}` : "no existing rows";
+
+function tableLines(plan: TablePlan): Line[] {
+  const { table, effect, changes, ddl, reason, newColumns, atStake, saferWay } = plan;
+  const { sign, verb, colour } = EFFECTS[effect];
+  const columns = newColumns.map(({ name, type }) => `${name} (${type})`).join(", ");
+  const labelled = (label: string, texts: (string | null)[], tint?: Colour): Line[] =>
+    texts.flatMap((text) => (text ? [[`      ${label.padEnd(13)}${text}`, tint] as Line] : []));
+  return [
+    [`  ${sign} ${table} ${verb}${effect === "copy" ? `: ${volume(plan)}` : ""}`, colour],
+    ...labelled("because", [reason]),
+    ...labelled("change", changes),
+    ...labelled("new columns", [columns], "bold"),
+    ...labelled("at stake", atStake, "yellow"),
+    ...labelled("ClickHouse", ddl, "dim"),
+    ...labelled("safer", [saferWay]),
+    [""],
+  ];
+}
+
+function summary(tables: TablePlan[]): Line {
+  const counts = Object.keys(EFFECTS).map(
+    (kind) => `${tables.filter(({ effect }) => effect === kind).length} to ${kind}`,
+  );
+  const copied = tables.filter(({ effect }) => effect === "copy");
+  const [rows = 0, bytes = 0] = (["rows", "bytes"] as const).map((unit) =>
+    copied.reduce((sum, table) => sum + table[unit], 0),
+  );
+  return [`Plan: ${counts.join(", ")}.${bytes > 0 ? ` It copies ${volume({ rows, bytes })}.` : ""}`, "bold"];
+}
+
+/** What must be said last, where a reader looks for the verdict. */
+function reservations({ refusedWrites, brokenViews, complete }: Plan): Line[] {
+  const refused = refusedWrites.map(({ table }) => table).join(", ");
+  const lines: Line[] = [];
+  if (!complete) lines.push(["This plan cannot tell all that the migration does. The warnings say why.", "yellow"]);
+  for (const { view, table, reason } of brokenViews)
+    lines.push([`This plan fails: view ${view}, which reads ${table}, would break. ${reason}`, "red"]);
+  if (refused) lines.push([`This plan fails: Postgres would refuse the application's writes to ${refused}.`, "red"]);
+  return lines;
+}
+
+export function planLines(plan: Plan): Line[] {
+  const { refusal, refusedAt, tables, warnings } = plan;
+  const notes = warnings.flatMap((warning): Line[] => [[`Warning: ${warning}`, "yellow"], [""]]);
+  if (refusedAt) {
+    const safer: Line[] = refusedAt.saferWay ? [[`  Safer: ${refusedAt.saferWay}`]] : [];
+    return [
+      ...notes,
+      [`Postgres would refuse ${refusedAt.file}:${refusedAt.line}:`, "red"],
+      [`  ${refusal} (${refusedAt.sqlState})`],
+      ...safer,
+    ];
+  }
+  const last = reservations(plan);
+  if (tables.length > 0)
+    return [["After this migration:"], [""], ...tables.flatMap(tableLines), ...notes, summary(tables), ...last];
+  return last.length > 0 ? [...notes, ...last] : [...notes, ["No changes. No replicated table is affected.", "green"]];
+}
 
 const INTERRUPTED = 130;
 
