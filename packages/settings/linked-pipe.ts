@@ -29,7 +29,7 @@ function unseal(file: string, base64Key: string): string {
 }
 
 /** A function has its links in a file in its bundle. A command under `sst shell` has the app's in its environment. */
-export function readLinks(env: NodeJS.ProcessEnv): Links {
+function readLinks(env: NodeJS.ProcessEnv): Links {
   const variables = Object.keys(env).filter((name) => name.startsWith(PREFIX));
   return {
     ...Object.fromEntries(variables.map((name) => [name.slice(PREFIX.length), parse(env[name])])),

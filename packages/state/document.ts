@@ -80,7 +80,7 @@ export class Document<P extends Parts> {
   }
 }
 
-export function headOf<P extends Parts>(
+function headOf<P extends Parts>(
   format: DocumentFormat<P>,
   document: StoredDocument | undefined,
 ): P["head"] | undefined {

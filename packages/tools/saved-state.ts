@@ -15,7 +15,7 @@ export const notSetUp = ({ settings }: Pick<Services, "settings">): WalhouseErro
   new WalhouseError("NOT_SET_UP", `Pipe ${settings.name} is not set up`);
 
 /** What the pipe has saved, or `nothing` if even its stores are missing. */
-export const unlessNotSetUp = <T, Nothing extends T | [] | undefined>(
+const unlessNotSetUp = <T, Nothing extends T | [] | undefined>(
   read: () => Promise<T>,
   nothing: Nothing,
 ): Promise<T | Nothing> =>

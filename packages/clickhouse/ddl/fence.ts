@@ -32,7 +32,7 @@ async function readReleased(target: Target, name: string): Promise<TableDefiniti
 }
 
 /** The columns that the ALTERs remove, and that have the same names before the first of them. */
-export function removableAtOnce(alters: FencedAlter[]): string[] {
+function removableAtOnce(alters: FencedAlter[]): string[] {
   const renamed = new Set<string>();
   return alters.flatMap((alter) => {
     for (const name of Object.values(renamedBy(alter) ?? {})) renamed.add(name);

@@ -82,7 +82,7 @@ export async function admitPublications(progress: PollerProgress, xmin: number):
 }
 
 /** The extra publications that a slot call may name. */
-export const streamedPublications = ({ extraPublications }: PollerCheckpoint): PublicationKind[] =>
+const streamedPublications = ({ extraPublications }: PollerCheckpoint): PublicationKind[] =>
   EXTRA_PUBLICATIONS.filter((kind) => extraPublications[kind] && extraPublications[kind].awaitsXid === undefined);
 
 /** A large transaction cannot be decoded in parts, so a slot call may run until shortly before the function must end. */

@@ -137,7 +137,7 @@ export async function readToMarker(pass: PollerPass): Promise<{ reached: boolean
  * Gets past the next transaction, which cannot be decoded. If Postgres can at least say which tables it changed, those
  * alone are refreshed. If not, the slot would hold WAL for ever, so it is given up, and the gap heals like any other.
  */
-export async function skipTransaction(
+async function skipTransaction(
   pass: Invocation & { session: Session; progress: PollerProgress },
   cause: WalhouseError,
 ): Promise<void> {

@@ -122,11 +122,11 @@ async function reportStalest({ state, telemetry }: Gauged): Promise<void> {
 }
 
 /** These matter most when passes fail, so they are measured whatever became of them. */
-export async function reportRisks(services: Gauged): Promise<void> {
+async function reportRisks(services: Gauged): Promise<void> {
   await Promise.allSettled([reportSlot(services), reportStalest(services)]);
 }
 
-export async function reportProgress({ state, source, settings, telemetry }: Gauged): Promise<void> {
+async function reportProgress({ state, source, settings, telemetry }: Gauged): Promise<void> {
   const [polled, applied] = await Promise.all([state.poller.head(), state.sync.head()]);
   const refused = await source.session((session) => refusedWrites(session, settings.name));
   for (const { table, reason } of refused)

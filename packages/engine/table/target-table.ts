@@ -75,7 +75,7 @@ const ORDER: Operation["kind"][] = ["create", "rename", "alter", "publish", "tak
 export const changesRows = ({ kind }: Operation): boolean => ORDER.indexOf(kind) > ORDER.indexOf("publish");
 
 /** The list has at most one operation of each id. */
-export const idOfOperation = (each: Operation): string =>
+const idOfOperation = (each: Operation): string =>
   each.kind === "alter" ? each.to : each.kind === "task" ? each.name : each.kind;
 
 export const pendingOf = <Kind extends Operation["kind"]>(

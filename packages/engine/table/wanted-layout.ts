@@ -52,7 +52,7 @@ export function wantedLayout(table: SourceTable, types: TypeRules): Layout {
 
 // What `orderBy` and `partitionBy` mean for a layout.
 
-export function refuseOverride(table: SourceTable, message: string): never {
+function refuseOverride(table: SourceTable, message: string): never {
   throw new WalhouseError("OVERRIDE_INVALID", `${qualified(table)}: ${message}`);
 }
 
@@ -83,7 +83,7 @@ function readPartitionBy(table: SourceTable, expression: string): { sql: string;
 }
 
 /** Key columns that `orderBy` lacks are appended, or different rows would replace each other. */
-export function rowOrderOf(table: SourceTable): Pick<Layout, "key" | "sortKey" | "partitionBy" | "partitionColumns"> {
+function rowOrderOf(table: SourceTable): Pick<Layout, "key" | "sortKey" | "partitionBy" | "partitionColumns"> {
   const named = table.rules.orderBy?.map((name) => columnNamed(table, name, "orderBy").attnum) ?? [];
   const sortKey = [...new Set([...named, ...table.key])];
   const isKey = (attnum: number): boolean => table.key.includes(attnum);

@@ -49,7 +49,7 @@ type Pair = { column: LayoutColumn; was: LayoutColumn };
  * The columns by which a row of the new table is known for one of the old. That is the key, if it is as it was. A new
  * type may have given a key other values, so then all the columns that were left alone must agree too.
  */
-export function matchingColumns(old: Layout, layout: Layout): Pair[] {
+function matchingColumns(old: Layout, layout: Layout): Pair[] {
   const before = new Map(old.columns.map((column) => [column.attnum, column]));
   const shared = liveColumns(layout).flatMap((column): Pair[] => {
     const was = before.get(column.attnum);

@@ -172,7 +172,7 @@ export async function carryRetained(work: TableWork, found: FoundPredecessor): P
 const scaleOf = (type: string): number => Number(/Decimal\(\d+, (\d+)/.exec(type)?.[1]);
 
 /** Undefined unless the second type has fewer decimals than the first. A cast would cut them off with no error. */
-export function nearestDecimals(value: string, from: string, to: string): string | undefined {
+function nearestDecimals(value: string, from: string, to: string): string | undefined {
   if (!(scaleOf(to) < scaleOf(from))) return undefined;
   const rounded = (number: string): string => `round(${number}, ${scaleOf(to)})`;
   return from.startsWith("Array") ? `arrayMap(element -> ${rounded("element")}, ${value})` : rounded(value);
@@ -192,7 +192,7 @@ function formerColumn(old: TableDefinition, { columns }: Layout, { attnum }: Lay
 }
 
 /** For a row of the old table, the exact text of its value in a new column. Undefined if no row can have one. */
-export function carriedText(old: TableDefinition, oldLayout: Layout, column: LayoutColumn): string | undefined {
+function carriedText(old: TableDefinition, oldLayout: Layout, column: LayoutColumn): string | undefined {
   const former = formerColumn(old, oldLayout, column);
   const nearest = former && nearestDecimals(former.value, former.type, column.target);
   if (!nearest) return former?.exact;
@@ -201,7 +201,7 @@ export function carriedText(old: TableDefinition, oldLayout: Layout, column: Lay
 }
 
 /** What the new layout's columns lack for the retained rows. */
-export async function carriedNeeds(
+async function carriedNeeds(
   target: Target,
   old: TableDefinition,
   oldLayout: Layout,

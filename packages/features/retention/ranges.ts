@@ -8,7 +8,8 @@ import type { Position } from "../../engine/stream/position.ts";
 import { latest } from "../../engine/stream/position.ts";
 import { extensionState } from "../../engine/table/hooks.ts";
 import type { TableState } from "../../engine/table/table-state.ts";
-export const leftRange = z.extend(rowRange, {
+
+const leftRange = z.extend(rowRange, {
   cause: z.enum(["departure", "truncate"]),
   /** What happened, in words. */
   note: z.string(),

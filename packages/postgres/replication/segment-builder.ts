@@ -207,7 +207,7 @@ export interface Placed {
 }
 
 /** The last Relation message for a table that the catalog knows. */
-export class StreamedTable {
+class StreamedTable {
   readonly change: ChangeTuples;
   readonly hasKey: boolean;
   readonly #wire: WireColumn[];

@@ -52,7 +52,7 @@ const USERS_CODE = `${TREE} SELECT FROM tree
  * path. Whoever can put a function on that path can then already have ours run it, through those bodies. But one that
  * merely shares a built-in's name must not change what is copied, so the scans give each name with its schema.
  */
-export async function settingsToRead(session: Session, oid: number): Promise<SessionSettings> {
+async function settingsToRead(session: Session, oid: number): Promise<SessionSettings> {
   const found = await session.query(USERS_CODE, [oid]);
   return found.length > 0 ? { search_path: session.backend.usersPath } : {};
 }

@@ -54,7 +54,7 @@ function readDocument(sql: Sql, id: string): StoredDocument | undefined {
 
 const LISTED = "(SELECT value FROM json_each(?))";
 
-export class SqliteState implements StateStore {
+class SqliteState implements StateStore {
   readonly #folder: Folder;
 
   constructor(folder: Folder) {
@@ -135,7 +135,7 @@ export class SqliteState implements StateStore {
 const FIRST_TEN = "SELECT place, hiddenUntilMs, body FROM messages ORDER BY place LIMIT 10";
 
 /** Messages never expire here. */
-export class SqliteQueue implements Queue {
+class SqliteQueue implements Queue {
   readonly #folder: Folder;
 
   constructor(folder: Folder) {
@@ -199,7 +199,7 @@ function unlessMissing(error: unknown): undefined {
  * One file for each object, named by its encoded key. Nothing refers to an object until `put` has returned, and
  * segments have a checksum, so a file that a crash has cut short does no harm.
  */
-export class FileBlobs implements BlobStore {
+class FileBlobs implements BlobStore {
   readonly #folder: Folder;
   readonly #path: string;
 

@@ -122,11 +122,11 @@ const SQLITE_CORRUPT = 11;
 const SQLITE_FULL = 13;
 const SQLITE_NOTADB = 26;
 
-export const diskFull = (folder: string): WalhouseError =>
+const diskFull = (folder: string): WalhouseError =>
   new WalhouseError("DISK_FULL", `The disk that holds ${folder} is full`);
 
 /** Gives an error from SQLite or the file system its code. */
-export function storeError(error: unknown, folder: string): WalhouseError {
+function storeError(error: unknown, folder: string): WalhouseError {
   if (error instanceof WalhouseError) return error;
   const { code, errcode = 0, message } = error as NodeJS.ErrnoException & { errcode?: number };
   // The low byte of SQLite's extended code is the primary one.

@@ -193,7 +193,7 @@ export interface View {
   sql: string;
 }
 
-export const viewsOn = (target: Target, table: string): Promise<View[]> =>
+const viewsOn = (target: Target, table: string): Promise<View[]> =>
   target.query(
     `SELECT concat(database, '.', views.name) AS name, as_select AS sql FROM system.tables views WHERE (database, views.name) IN (
        SELECT arrayJoin(arrayZip(dependencies_database, dependencies_table)) FROM system.tables source
@@ -203,7 +203,7 @@ export const viewsOn = (target: Target, table: string): Promise<View[]> =>
 const SELECTS_ALL = /(SELECT|,)\s+(\w+\.)?\*/;
 
 /** Throws if a view reads one of the columns that are about to go. `consequence` says what ClickHouse does then. */
-export function requireUnread(views: View[], columns: string[], consequence: string): void {
+function requireUnread(views: View[], columns: string[], consequence: string): void {
   for (const { name, sql } of views) {
     const names = namesIn(sql);
     const read = columns.find((column) => names.has(column) || SELECTS_ALL.test(sql));

@@ -66,7 +66,7 @@ export function sourceNotes(source: SourceTable, { extensions }: Context): strin
 }
 
 /** The rate and the time left are null until some pages have been read. */
-export function copyStatus(reports: BackfillProgress[]): NonNullable<TableStatus["copy"]> {
+function copyStatus(reports: BackfillProgress[]): NonNullable<TableStatus["copy"]> {
   const sum = (values: (number | undefined)[]): number =>
     values.reduce((total: number, value) => total + (value ?? 0), 0);
   const paces = reports.flatMap(({ rows, pages, elapsedMs }) =>
