@@ -1,6 +1,5 @@
 import middy from "@middy/core";
-import type { SyncEvent, SyncResult } from "../packages/engine/apply/sync.ts";
-import { batchSync } from "../packages/engine/apply/sync.ts";
+import { batchSync, type SyncEvent, type SyncResult } from "../packages/engine/apply/sync.ts";
 import { type FunctionContext, withServices } from "../packages/hosts/lambda/middleware.ts";
 
 export const handler = middy<SyncEvent | null, SyncResult, Error, FunctionContext>()

@@ -1,6 +1,5 @@
 import middy from "@middy/core";
-import type { CopyEvent } from "../packages/engine/backfill/copy.ts";
-import { copy } from "../packages/engine/backfill/copy.ts";
+import { type CopyEvent, copy } from "../packages/engine/backfill/copy.ts";
 import { type FunctionContext, withServices } from "../packages/hosts/lambda/middleware.ts";
 
 export const handler = middy<CopyEvent | null, object, Error, FunctionContext>()

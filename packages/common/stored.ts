@@ -2,8 +2,8 @@
 // and needs a migration in state/migrations.
 
 import * as z from "zod/mini";
-import type { ErrorCode } from "./errors.ts";
-import { ERRORS, WalhouseError } from "./errors.ts";
+import { ERRORS, type ErrorCode, WalhouseError } from "./errors.ts";
+
 export const strings = z.array(z.string());
 export const numbers = z.array(z.number());
 export const flag = z.optional(z.literal(true));

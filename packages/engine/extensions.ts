@@ -17,11 +17,11 @@ import type { Position } from "./stream/position.ts";
 import type { Section } from "./stream/segment.ts";
 import type { BackfillIn, BackfillProgress, UnfitCounts } from "./table/backfill.ts";
 import type { Condition } from "./table/blockers.ts";
-import type { Draft, TableHooks, TableMode } from "./table/hooks.ts";
-import { modeOf } from "./table/hooks.ts";
+import { type Draft, modeOf, type TableHooks, type TableMode } from "./table/hooks.ts";
 import type { NameChange } from "./table/placement.ts";
 import type { TableState } from "./table/table-state.ts";
 import type { FencedAlter, OperationOf, Predecessor, TargetTable } from "./table/target-table.ts";
+
 /** Batch-sync's work on one table that exists in ClickHouse. Whatever is done with it must be safe to repeat. */
 export interface TableWork {
   resources: Resources;

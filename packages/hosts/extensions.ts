@@ -9,6 +9,7 @@ import { withholding, withholdingPolicy } from "../features/withholding/policy.t
 import { appendMode } from "../modes/append/append.ts";
 import { keyedMode } from "../modes/keyed/keyed.ts";
 import { reloadMode } from "../modes/reload/reload.ts";
+
 /** The one place that says which modes and features the engine runs with. */
 export const EXTENSIONS: Extensions = {
   modes: [reloadMode, appendMode, keyedMode],

@@ -2,19 +2,17 @@ import { Target } from "../clickhouse/target.ts";
 import { WalhouseError } from "../common/errors.ts";
 import type { Telemetry } from "../common/metrics.ts";
 import type { Services } from "../engine/extensions.ts";
-import type { Driver } from "../engine/resources.ts";
-import { TUNING } from "../engine/resources.ts";
+import { type Driver, TUNING } from "../engine/resources.ts";
 import type { Control, PipeConfig } from "../engine/stream/checkpoints.ts";
 import { Source } from "../postgres/connection/source.ts";
 import { findSettings } from "../settings/file.ts";
 import { deployed } from "../settings/linked-pipe.ts";
-import type { Settings } from "../settings/schema.ts";
-import { parseSettings } from "../settings/schema.ts";
-import type { DatabaseSide } from "../settings/urls.ts";
-import { urlVariable } from "../settings/urls.ts";
+import { parseSettings, type Settings } from "../settings/schema.ts";
+import { type DatabaseSide, urlVariable } from "../settings/urls.ts";
 import { PipeState } from "../state/pipe-state.ts";
 import type { Stores } from "../state/stores.ts";
 import { EXTENSIONS } from "./extensions.ts";
+
 export interface ServicesOptions {
   driver: Driver;
   telemetry: Telemetry;

@@ -1,7 +1,6 @@
 import { zstdCompressSync, zstdDecompressSync } from "node:zlib";
 import { newId } from "../common/ids.ts";
-import type { StateStore } from "./stores.ts";
-import { ITEM_BYTES } from "./stores.ts";
+import { ITEM_BYTES, type StateStore } from "./stores.ts";
 
 /** A body's name ends in the count of its parts. */
 const partIds = (name: string): string[] =>

@@ -1,8 +1,7 @@
 import * as z from "zod/mini";
 import { parseStored, printStored, validate } from "../common/stored.ts";
 import { Bodies } from "./bodies.ts";
-import type { MigratedEntry } from "./migrations/migrate.ts";
-import { migrateContents, STATE_FORMAT } from "./migrations/migrate.ts";
+import { type MigratedEntry, migrateContents, STATE_FORMAT } from "./migrations/migrate.ts";
 import type { StateStore, StoredDocument } from "./stores.ts";
 
 /** The types of a document's parts. */

@@ -2,8 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import { WalhouseError } from "../common/errors.ts";
 import { newId } from "../common/ids.ts";
 import { parseJson, printStored, validate } from "../common/stored.ts";
-import type { DocumentFormat, Parts } from "./contents.ts";
-import { Contents, type DocumentChanges, emptyIndex, type Index } from "./contents.ts";
+import { Contents, type DocumentChanges, type DocumentFormat, emptyIndex, type Index, type Parts } from "./contents.ts";
 import { migrateHead, STATE_FORMAT } from "./migrations/migrate.ts";
 import type { Claim, StateStore, StoredDocument } from "./stores.ts";
 

@@ -3,20 +3,36 @@
 import { zstdCompressSync, zstdDecompressSync } from "node:zlib";
 import * as z from "zod/mini";
 import { parseJson, validate } from "../common/stored.ts";
-import type { CatalogOverview, SourceTable, SourceTableSummary } from "../engine/catalog/catalog.ts";
-import { catalogOverview, sourceTable, sourceTableSummary, summarizeSourceTable } from "../engine/catalog/catalog.ts";
-import type {
-  Control,
-  FollowedCatalog,
-  LastError,
-  PollerCheckpoint,
-  SyncCheckpoint,
+import {
+  type CatalogOverview,
+  catalogOverview,
+  type SourceTable,
+  type SourceTableSummary,
+  sourceTable,
+  sourceTableSummary,
+  summarizeSourceTable,
+} from "../engine/catalog/catalog.ts";
+import {
+  type Control,
+  control,
+  type FollowedCatalog,
+  followedCatalog,
+  type LastError,
+  lastError,
+  type PollerCheckpoint,
+  pollerCheckpoint,
+  type SyncCheckpoint,
+  syncCheckpoint,
 } from "../engine/stream/checkpoints.ts";
-import { control, followedCatalog, lastError, pollerCheckpoint, syncCheckpoint } from "../engine/stream/checkpoints.ts";
-import type { BackfillProgress, ProgressById } from "../engine/table/backfill.ts";
-import { backfillProgress } from "../engine/table/backfill.ts";
-import type { TableState, TableSummary } from "../engine/table/table-state.ts";
-import { backfillsIn, summarizeTable, tableState, tableSummary } from "../engine/table/table-state.ts";
+import { type BackfillProgress, backfillProgress, type ProgressById } from "../engine/table/backfill.ts";
+import {
+  backfillsIn,
+  summarizeTable,
+  type TableState,
+  type TableSummary,
+  tableState,
+  tableSummary,
+} from "../engine/table/table-state.ts";
 import type { DocumentFormat } from "./contents.ts";
 import { Document } from "./document.ts";
 import { openRecord, STATE_FORMAT } from "./migrations/migrate.ts";

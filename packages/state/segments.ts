@@ -6,8 +6,7 @@ import { free } from "../common/bytes.ts";
 import { hasCode, WalhouseError } from "../common/errors.ts";
 import { numbers, parseStored, strings } from "../common/stored.ts";
 import { justAfter, ORIGIN, type Position, storedPosition } from "../engine/stream/position.ts";
-import type { ColumnMapping } from "../engine/stream/segment.ts";
-import { recordsOf, type Segment, sizeOf } from "../engine/stream/segment.ts";
+import { type ColumnMapping, recordsOf, type Segment, sizeOf } from "../engine/stream/segment.ts";
 import type { BlobStore } from "./stores.ts";
 
 /** The stored names differ from the code's: a mapping is a "shape", and its uncertain columns are "unproven". */

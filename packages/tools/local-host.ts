@@ -1,5 +1,6 @@
 import type { Invocation, Services } from "../engine/extensions.ts";
 import type { Driver, FunctionName } from "../engine/resources.ts";
+
 /** What the commands need of the driver that runs the functions in their own process. */
 export interface LocalHost extends Driver {
   readonly services: Services;

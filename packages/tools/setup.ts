@@ -1,6 +1,5 @@
 import type { Problem } from "../common/errors.ts";
-import type { Finding } from "../common/finding.ts";
-import { stopsSetup } from "../common/finding.ts";
+import { type Finding, stopsSetup } from "../common/finding.ts";
 import { changeControl, untilFree } from "../engine/capture/release.ts";
 import type { PollResult } from "../engine/schedule/poll.ts";
 import { slotName } from "../postgres/replication/slot.ts";

@@ -1,8 +1,7 @@
 import { describeReasons } from "../engine/catalog/reasons.ts";
 import { conditionOf } from "../engine/table/blockers.ts";
 import type { TableContext } from "../engine/table/hooks.ts";
-import type { TableState } from "../engine/table/table-state.ts";
-import { wantedBackfillOf } from "../engine/table/table-state.ts";
+import { type TableState, wantedBackfillOf } from "../engine/table/table-state.ts";
 import { qualified } from "../settings/table-names.ts";
 import type { LocalHost } from "./local-host.ts";
 import { staleNames } from "./saved-state.ts";

@@ -1,9 +1,9 @@
 import type { SyncResult } from "../engine/apply/sync.ts";
 import { untilFree } from "../engine/capture/release.ts";
-import type { UpgradeReport } from "../features/views/upgrade.ts";
-import { moveBehindViews } from "../features/views/upgrade.ts";
+import { moveBehindViews, type UpgradeReport } from "../features/views/upgrade.ts";
 import type { LocalHost } from "./local-host.ts";
 import { notSetUp, savedTables } from "./saved-state.ts";
+
 export interface UpgradeOptions {
   /** Only says what it would do. */
   dryRun?: boolean;

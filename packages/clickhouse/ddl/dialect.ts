@@ -1,5 +1,4 @@
-import type { Reason } from "../../engine/catalog/reasons.ts";
-import { because } from "../../engine/catalog/reasons.ts";
+import { because, type Reason } from "../../engine/catalog/reasons.ts";
 import type { Alteration } from "../../engine/table/alter-plan.ts";
 import type { Dialect } from "../../engine/table/hooks.ts";
 import type { Layout } from "../../engine/table/layout.ts";

@@ -1,9 +1,10 @@
 import { hasKey } from "../../engine/catalog/catalog.ts";
 import { type Position, versionOf } from "../../engine/stream/position.ts";
 import type { Alteration } from "../../engine/table/alter-plan.ts";
-import type { Layout, LayoutColumn } from "../../engine/table/layout.ts";
 import {
   keyColumns,
+  type Layout,
+  type LayoutColumn,
   metadataColumns,
   metadataNames,
   orderColumns,

@@ -2,8 +2,7 @@
 // what the codec for the same value's text does.
 import { int32At } from "../../common/bytes.ts";
 import type { ColumnFormat } from "../../engine/table/layout.ts";
-import type { Sink } from "./codec.ts";
-import { type Codec, EXACT, type ValueFit } from "./codec.ts";
+import { type Codec, EXACT, type Sink, type ValueFit } from "./codec.ts";
 import { textCodec } from "./text.ts";
 import { DAY_SECONDS, type DayRange, FAR_DAYS, NEAR_DAYS, putDay, putNearestInstant } from "./time.ts";
 

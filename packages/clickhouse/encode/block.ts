@@ -1,9 +1,7 @@
 import { hasKey } from "../../engine/catalog/catalog.ts";
-import type { Layout, LayoutColumn } from "../../engine/table/layout.ts";
-import { exactColumnOf, metadataNames } from "../../engine/table/layout.ts";
+import { exactColumnOf, type Layout, type LayoutColumn, metadataNames } from "../../engine/table/layout.ts";
 import { type Meter, Sink } from "./codec.ts";
-import type { Column, ColumnWriter } from "./column.ts";
-import { createColumn, wireType } from "./column.ts";
+import { type Column, type ColumnWriter, createColumn, wireType } from "./column.ts";
 import { WithExactText } from "./unfit.ts";
 
 export type { ColumnWriter };

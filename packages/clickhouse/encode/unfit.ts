@@ -1,8 +1,7 @@
 // The encoder's part in widening a column (engine/table/widening.ts): it tells what a column lacks for the values that
 // it has met, and keeps the text of those that no type holds.
 
-import type { ColumnFormat, Need } from "../../engine/table/layout.ts";
-import { NULL_ARRAY } from "../../engine/table/layout.ts";
+import { type ColumnFormat, type Need, NULL_ARRAY } from "../../engine/table/layout.ts";
 import { ADJUSTED, REJECTED, TOO_FAR } from "./codec.ts";
 import type { ColumnWriter, Unfit } from "./column.ts";
 

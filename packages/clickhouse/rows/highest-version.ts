@@ -1,5 +1,4 @@
-import type { Position } from "../../engine/stream/position.ts";
-import { ORIGIN } from "../../engine/stream/position.ts";
+import { ORIGIN, type Position } from "../../engine/stream/position.ts";
 import { metadataNames } from "../../engine/table/layout.ts";
 import type { TargetTable } from "../../engine/table/target-table.ts";
 import { quoteName, selectSql } from "../quote.ts";

@@ -7,11 +7,10 @@ import type { Message } from "../../state/stores.ts";
 import { because } from "../catalog/reasons.ts";
 import { reportGap } from "../resources.ts";
 import type { PollerCheckpoint } from "../stream/checkpoints.ts";
-import type { Position } from "../stream/position.ts";
-import { epochOf, latest } from "../stream/position.ts";
-import type { Section, Segment } from "../stream/segment.ts";
-import { freeSegment, segmentBytes } from "../stream/segment.ts";
+import { epochOf, latest, type Position } from "../stream/position.ts";
+import { freeSegment, type Section, type Segment, segmentBytes } from "../stream/segment.ts";
 import type { SyncRun } from "./run.ts";
+
 export interface Batch {
   /** By OID, in order. */
   changes: Map<number, Section[]>;

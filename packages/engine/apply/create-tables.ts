@@ -8,10 +8,10 @@ import { hasCode } from "../../common/errors.ts";
 import type { FoundPredecessor, TableWork } from "../extensions.ts";
 import type { Placement } from "../table/placement.ts";
 import { isPaused } from "../table/table-state.ts";
-import type { Predecessor } from "../table/target-table.ts";
-import { isOwed } from "../table/target-table.ts";
+import { isOwed, type Predecessor } from "../table/target-table.ts";
 import { listExisting, survey } from "./place-tables.ts";
 import type { SyncRun } from "./run.ts";
+
 /** Finds the table that this one will replace: the one that it rebuilds, or else one that is left under its name. */
 export async function findPredecessor(
   run: SyncRun,

@@ -13,16 +13,13 @@ import { spareOids } from "../catalog/lineage.ts";
 import { reportGap } from "../resources.ts";
 import type { StateDoubt } from "../stream/checkpoints.ts";
 import { isOtherSource } from "../stream/continuity.ts";
-import type { Position } from "../stream/position.ts";
-import { ORIGIN } from "../stream/position.ts";
+import { ORIGIN, type Position } from "../stream/position.ts";
 import type { ConvertedDefault } from "../table/alter-plan.ts";
 import { isDueForBackfill } from "../table/blockers.ts";
 import { ownRowsOf } from "../table/hooks.ts";
-import type { Defaults } from "../table/lifecycle/follow-source.ts";
-import { defaultsToConvert } from "../table/lifecycle/follow-source.ts";
+import { type Defaults, defaultsToConvert } from "../table/lifecycle/follow-source.ts";
 import { shownName } from "../table/placement.ts";
-import type { Freshness, TableState } from "../table/table-state.ts";
-import { isPaused, newTableState } from "../table/table-state.ts";
+import { type Freshness, isPaused, newTableState, type TableState } from "../table/table-state.ts";
 import type { SyncRun } from "./run.ts";
 
 /** Whether it has use for its entry in the catalog, even one that it has followed. */

@@ -7,8 +7,7 @@ import { WalhouseError } from "../../common/errors.ts";
 import type { Resources } from "../resources.ts";
 import type { UnfitCounts } from "../table/backfill.ts";
 import type { TargetTable } from "../table/target-table.ts";
-import type { ColumnNeeds } from "../table/widening.ts";
-import { ColumnsTooNarrow } from "../table/widening.ts";
+import { type ColumnNeeds, ColumnsTooNarrow } from "../table/widening.ts";
 
 /** Encoding this much takes a few milliseconds. No socket is served meanwhile, not even that of the running insert. */
 const SLICE_BYTES = 512 * 1024;

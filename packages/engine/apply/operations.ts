@@ -10,8 +10,14 @@ import { because } from "../catalog/reasons.ts";
 import type { TableWork } from "../extensions.ts";
 import type { Placement } from "../table/placement.ts";
 import { isPaused, wholeBackfillOf } from "../table/table-state.ts";
-import type { Operation, OperationOf } from "../table/target-table.ts";
-import { changesRows, isOwed, pendingOf, withOperation } from "../table/target-table.ts";
+import {
+  changesRows,
+  isOwed,
+  type Operation,
+  type OperationOf,
+  pendingOf,
+  withOperation,
+} from "../table/target-table.ts";
 import { findPredecessor } from "./create-tables.ts";
 import { survey } from "./place-tables.ts";
 import type { SyncRun } from "./run.ts";

@@ -1,16 +1,27 @@
 // Gives each table the name that it should have, and drops those that were replaced. table/placement.ts decides how.
 
 import { alterSql, FSYNC_SETTINGS } from "../../clickhouse/ddl/statements.ts";
-import type { ListedTable } from "../../clickhouse/ddl/tables.ts";
-import { dropTable, listTables, moveSql, requireNameFits, sealSql } from "../../clickhouse/ddl/tables.ts";
+import {
+  dropTable,
+  type ListedTable,
+  listTables,
+  moveSql,
+  requireNameFits,
+  sealSql,
+} from "../../clickhouse/ddl/tables.ts";
 import { hasCode, scopeOf, toProblem } from "../../common/errors.ts";
 import { newId } from "../../common/ids.ts";
-import type { ExistingTable, Move, NameChange } from "../table/placement.ts";
-import { bothNames, isScratch, Placement, scratchName } from "../table/placement.ts";
-import type { TableState } from "../table/table-state.ts";
-import { isPaused } from "../table/table-state.ts";
-import type { TargetTable } from "../table/target-table.ts";
-import { isOwed, pendingOf } from "../table/target-table.ts";
+import {
+  bothNames,
+  type ExistingTable,
+  isScratch,
+  type Move,
+  type NameChange,
+  Placement,
+  scratchName,
+} from "../table/placement.ts";
+import { isPaused, type TableState } from "../table/table-state.ts";
+import { isOwed, pendingOf, type TargetTable } from "../table/target-table.ts";
 import type { SyncRun } from "./run.ts";
 
 /** Longer than a function and its last request can live. */

@@ -2,8 +2,7 @@ import type { ColumnWriter } from "../../clickhouse/encode/block.ts";
 import { hasKey } from "../catalog/catalog.ts";
 import type { ColumnMapping } from "../stream/segment.ts";
 import { ChangeTuples, NULL, type Tuple, UNCHANGED } from "../stream/tuple.ts";
-import type { Layout } from "../table/layout.ts";
-import { timeColumns } from "../table/layout.ts";
+import { type Layout, timeColumns } from "../table/layout.ts";
 
 /** What `RowMap.cells` holds for a column that has no cell. */
 const ABSENT = -1;

@@ -12,19 +12,20 @@ import type { Lease } from "../../state/document.ts";
 import type { SyncParts } from "../../state/pipe-state.ts";
 import { ParkedSegments } from "../../state/segments.ts";
 import { untilFree } from "../capture/release.ts";
-import type { Invocation, Services, TableWork } from "../extensions.ts";
-import { publishedOf } from "../extensions.ts";
+import { type Invocation, publishedOf, type Services, type TableWork } from "../extensions.ts";
 import { reportGap } from "../resources.ts";
-import type { FollowedCatalog, PollerCheckpoint, SyncCheckpoint, Workload } from "../stream/checkpoints.ts";
-import { syncCheckpoint } from "../stream/checkpoints.ts";
+import {
+  type FollowedCatalog,
+  type PollerCheckpoint,
+  type SyncCheckpoint,
+  syncCheckpoint,
+  type Workload,
+} from "../stream/checkpoints.ts";
 import { epochOf, ORIGIN } from "../stream/position.ts";
 import { workloadOf } from "../table/blockers.ts";
-import type { Dialect } from "../table/hooks.ts";
-import { ownRowsOf } from "../table/hooks.ts";
-import type { Effect, TableEvent } from "../table/lifecycle/step.ts";
-import { step } from "../table/lifecycle/step.ts";
-import type { TableState, TableSummary } from "../table/table-state.ts";
-import { backfillsIn, isPaused, withActivity } from "../table/table-state.ts";
+import { type Dialect, ownRowsOf } from "../table/hooks.ts";
+import { type Effect, step, type TableEvent } from "../table/lifecycle/step.ts";
+import { backfillsIn, isPaused, type TableState, type TableSummary, withActivity } from "../table/table-state.ts";
 import type { TargetTable } from "../table/target-table.ts";
 
 /** An error that usually passes, and that came this quickly, gets two more tries on the spot. */

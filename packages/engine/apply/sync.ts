@@ -6,21 +6,26 @@ import { highestVersion } from "../../clickhouse/rows/highest-version.ts";
 import type { Invocation, TableReport } from "../extensions.ts";
 import { reportGap } from "../resources.ts";
 import { keepingLastError, untilNoNewDemand } from "../schedule/invocation.ts";
-import type { Control, PollerCheckpoint, SyncCheckpoint } from "../stream/checkpoints.ts";
-import { allIdleSinceMs, hasRequest } from "../stream/checkpoints.ts";
+import {
+  allIdleSinceMs,
+  type Control,
+  hasRequest,
+  type PollerCheckpoint,
+  type SyncCheckpoint,
+} from "../stream/checkpoints.ts";
 import { END } from "../stream/position.ts";
 import { conditionOf, syncedToMs } from "../table/blockers.ts";
 import type { TableEvent } from "../table/lifecycle/step.ts";
 import { backfillsIn, withActivity } from "../table/table-state.ts";
 import type { TargetTable } from "../table/target-table.ts";
-import type { Batch } from "./batches.ts";
-import { queuedBatches } from "./batches.ts";
+import { type Batch, queuedBatches } from "./batches.ts";
 import { createTables } from "./create-tables.ts";
 import { followCatalog } from "./follow-catalog.ts";
 import { publishTables, runOperations } from "./operations.ts";
 import { adoptRestored, placeTables, swapInFilledTables, watchForLateMoves } from "./place-tables.ts";
 import { SyncRun } from "./run.ts";
 import { applyParked, widenColumns, writeBatch } from "./write.ts";
+
 export interface SyncEvent {
   /** Apply all that is queued, try every paused table at once, and check that every table is still in ClickHouse. */
   retry?: boolean;

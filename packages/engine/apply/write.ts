@@ -5,19 +5,15 @@ import { holdsFarYears } from "../../clickhouse/far-years.ts";
 import { concurrently } from "../../common/concurrently.ts";
 import { ParkedSegments } from "../../state/segments.ts";
 import type { TableWork } from "../extensions.ts";
-import type { Position } from "../stream/position.ts";
-import { justAfter, latest } from "../stream/position.ts";
-import type { Section } from "../stream/segment.ts";
-import { lastTruncate } from "../stream/segment.ts";
+import { justAfter, latest, type Position } from "../stream/position.ts";
+import { lastTruncate, type Section } from "../stream/segment.ts";
 import { modeOf } from "../table/hooks.ts";
 import { changeTargetOf } from "../table/table-state.ts";
 import { isOwed } from "../table/target-table.ts";
-import type { ColumnNeeds } from "../table/widening.ts";
-import { ColumnsTooNarrow, withinReach } from "../table/widening.ts";
+import { type ColumnNeeds, ColumnsTooNarrow, withinReach } from "../table/widening.ts";
 import type { Batch } from "./batches.ts";
 import { runAlters } from "./operations.ts";
-import type { SyncRun } from "./run.ts";
-import { TABLE_SLICE_MS } from "./run.ts";
+import { type SyncRun, TABLE_SLICE_MS } from "./run.ts";
 
 /** Writes a table's changes that come after `position`. */
 async function writeChanges(run: SyncRun, work: TableWork, sections: Section[], position: Position): Promise<void> {

@@ -1,8 +1,7 @@
 import { binaryCodecFor } from "../../clickhouse/encode/binary.ts";
 import type { ColumnWriter } from "../../clickhouse/encode/block.ts";
 import type { ReadColumn } from "../../postgres/scan/scans.ts";
-import type { Inserting, InsertOptions } from "../apply/inserter.ts";
-import { Inserter } from "../apply/inserter.ts";
+import { Inserter, type Inserting, type InsertOptions } from "../apply/inserter.ts";
 import type { Tuple } from "../stream/tuple.ts";
 import { liveColumns } from "../table/layout.ts";
 import type { TargetTable } from "../table/target-table.ts";

@@ -5,17 +5,22 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { WalhouseError } from "../../common/errors.ts";
 import type { Chooser, Lease } from "../../state/document.ts";
 import type { CopyParts, SyncParts } from "../../state/pipe-state.ts";
-import type { CopyWork, Invocation, Mode, OpenBackfill, Services } from "../extensions.ts";
-import { publishedOf } from "../extensions.ts";
+import {
+  type CopyWork,
+  type Invocation,
+  type Mode,
+  type OpenBackfill,
+  publishedOf,
+  type Services,
+} from "../extensions.ts";
 import { keepingLastError, untilNoNewDemand } from "../schedule/invocation.ts";
-import type { BackfillProgress } from "../table/backfill.ts";
-import { NO_PROGRESS } from "../table/backfill.ts";
+import { type BackfillProgress, NO_PROGRESS } from "../table/backfill.ts";
 import { modeOf } from "../table/hooks.ts";
 import { backfillsIn, withActivity } from "../table/table-state.ts";
 import { isOwed } from "../table/target-table.ts";
-import type { PartOrder } from "./time-slice.ts";
-import { runTimeSlice } from "./time-slice.ts";
+import { type PartOrder, runTimeSlice } from "./time-slice.ts";
 import { answerIfRefused, Workers } from "./workers.ts";
+
 export interface CopyEvent {
   /** Without it, this is a scheduled run, which gives the features their time too. */
   trigger?: "request";

@@ -7,8 +7,7 @@ import { writersOf } from "../../postgres/scan/tables.ts";
 import { qualified } from "../../settings/table-names.ts";
 import type { CopyWork, Mode, TimeSlice } from "../extensions.ts";
 import { epochOf, positionAt } from "../stream/position.ts";
-import type { BackfillProgress } from "../table/backfill.ts";
-import { addUnfit, nextRetry, totalUnfit } from "../table/backfill.ts";
+import { addUnfit, type BackfillProgress, nextRetry, totalUnfit } from "../table/backfill.ts";
 import { ColumnsTooNarrow } from "../table/widening.ts";
 import type { Workers } from "./workers.ts";
 

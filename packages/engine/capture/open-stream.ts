@@ -5,21 +5,22 @@ import { publicationsFor } from "../../postgres/catalog/route.ts";
 import type { Session } from "../../postgres/connection/session.ts";
 import { serverFindings } from "../../postgres/preflight.ts";
 import { hasSameHistory } from "../../postgres/replication/decoding.ts";
-import type { PublicationKind } from "../../postgres/replication/publication.ts";
-import { createPublicationSql, EXTRA_PUBLICATIONS, publicationNames } from "../../postgres/replication/publication.ts";
+import {
+  createPublicationSql,
+  EXTRA_PUBLICATIONS,
+  type PublicationKind,
+  publicationNames,
+} from "../../postgres/replication/publication.ts";
 import { DATABASE_ID } from "../../postgres/replication/row-filter.ts";
-import type { Slot } from "../../postgres/replication/slot.ts";
-import { createSlot, dropSlot, readSlot, readTimeline, slotName } from "../../postgres/replication/slot.ts";
+import { createSlot, dropSlot, readSlot, readTimeline, type Slot, slotName } from "../../postgres/replication/slot.ts";
 import { claimSlot, requireOwnSlot } from "../../postgres/replication/slot-owner.ts";
 import type { Stores } from "../../state/stores.ts";
 import type { Invocation, Services } from "../extensions.ts";
 import { reportGap } from "../resources.ts";
 import type { PollerCheckpoint } from "../stream/checkpoints.ts";
-import type { Break, ServerState } from "../stream/continuity.ts";
-import { findBreak, REWOUND } from "../stream/continuity.ts";
+import { type Break, findBreak, REWOUND, type ServerState } from "../stream/continuity.ts";
 import { epochOf, lsnOf, ORIGIN, parseLsn, positionAt } from "../stream/position.ts";
-import type { PollerLease } from "./progress.ts";
-import { PollerProgress } from "./progress.ts";
+import { type PollerLease, PollerProgress } from "./progress.ts";
 import { slotCall, tryToCreate } from "./publications.ts";
 
 type ExtraOids = Partial<Record<PublicationKind, number>>;

@@ -7,10 +7,11 @@ import type { PublishedCatalog } from "../../postgres/catalog/read-catalog.ts";
 import type { Session } from "../../postgres/connection/session.ts";
 import type { LockBudget } from "../../postgres/connection/source.ts";
 import type { SlotCall } from "../../postgres/replication/decoding.ts";
-import type { PublicationKind, Publications } from "../../postgres/replication/publication.ts";
 import {
   createPublicationSql,
   EXTRA_PUBLICATIONS,
+  type PublicationKind,
+  type Publications,
   publicationNames,
   requireUsable,
 } from "../../postgres/replication/publication.ts";

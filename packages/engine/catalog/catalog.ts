@@ -10,6 +10,7 @@ import { stateDoubt } from "../stream/checkpoints.ts";
 import { storedPosition } from "../stream/position.ts";
 import { bounded } from "./bounds.ts";
 import { storedReason } from "./reasons.ts";
+
 /** A Postgres type, reduced to what decides how its values are read. Domains are already resolved. */
 export const valueType = z.object({
   /** `pg_type.typname` for a built-in type; else "hstore", "vector", "enum" or "other". For an array, its element's. */

@@ -1,10 +1,15 @@
 // walhouse sees the catalog only once per poll. These functions work out, from the traces that two snapshots of a table
 // hold, what may have happened to it in between.
 
-import type { ColumnSnapshot, PartitionSnapshot, SourceColumn, SourceTable, TableSnapshot } from "./catalog.ts";
-import { hasKey } from "./catalog.ts";
-import type { Reason } from "./reasons.ts";
-import { because } from "./reasons.ts";
+import {
+  type ColumnSnapshot,
+  hasKey,
+  type PartitionSnapshot,
+  type SourceColumn,
+  type SourceTable,
+  type TableSnapshot,
+} from "./catalog.ts";
+import { because, type Reason } from "./reasons.ts";
 
 /** A partition that is in both snapshots, and whether it has a new file. */
 interface KeptPartition extends PartitionSnapshot {

@@ -1,11 +1,9 @@
 // Folds a new snapshot of one table into its entry.
 
 import { hash } from "node:crypto";
-import type { TableRules } from "../../settings/overrides.ts";
-import { expressionTokens, hasColumnRules, Overrides } from "../../settings/overrides.ts";
+import { expressionTokens, hasColumnRules, Overrides, type TableRules } from "../../settings/overrides.ts";
 import type { Settings } from "../../settings/schema.ts";
-import type { TableName } from "../../settings/table-names.ts";
-import { defaultTarget, qualified } from "../../settings/table-names.ts";
+import { defaultTarget, qualified, type TableName } from "../../settings/table-names.ts";
 import type { Position } from "../stream/position.ts";
 import type {
   ColumnDecision,
@@ -19,6 +17,7 @@ import type {
 import { keptPartitions, missingValueOf, whyInvalidated } from "./evidence.ts";
 import type { ColumnPast, Lineage } from "./lineage.ts";
 import { because } from "./reasons.ts";
+
 /** What a mode adds to the comparison of snapshots. */
 export interface CatalogMode {
   name: string;

@@ -3,11 +3,15 @@
 import { Overrides } from "../../settings/overrides.ts";
 import type { Settings } from "../../settings/schema.ts";
 import { qualified } from "../../settings/table-names.ts";
-import type { CatalogSnapshot, SourceTable, SourceTableSummary, TableSnapshot } from "./catalog.ts";
-import { summarizeSourceTable } from "./catalog.ts";
+import {
+  type CatalogSnapshot,
+  type SourceTable,
+  type SourceTableSummary,
+  summarizeSourceTable,
+  type TableSnapshot,
+} from "./catalog.ts";
 import { guardsAny, hasPast, keepersOf, lineageAmong } from "./lineage.ts";
-import type { CatalogContext } from "./observe-table.ts";
-import { baseOf, CatalogSettings, type Moment, observeTable } from "./observe-table.ts";
+import { baseOf, type CatalogContext, CatalogSettings, type Moment, observeTable } from "./observe-table.ts";
 import type { Reason } from "./reasons.ts";
 
 /**

@@ -5,6 +5,7 @@
 
 import type { Settings } from "../../settings/schema.ts";
 import type { Pace } from "../resources.ts";
+
 /** Lambda's schedules are a minute apart at the finest. */
 export const SCHEDULE_MS = 60_000;
 

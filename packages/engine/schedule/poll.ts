@@ -8,8 +8,7 @@ import { pass, quietAtMs } from "../capture/pass.ts";
 import type { Invocation } from "../extensions.ts";
 import type { Resources } from "../resources.ts";
 import type { PollerCheckpoint, SyncCheckpoint } from "../stream/checkpoints.ts";
-import type { Position } from "../stream/position.ts";
-import { epochOf } from "../stream/position.ts";
+import { epochOf, type Position } from "../stream/position.ts";
 import { batchMs, isBatchDue, pollMs, pollsInOneInvocation, remainingTicks, SCHEDULE_MS } from "./cadence.ts";
 import { keepingLastError } from "./invocation.ts";
 

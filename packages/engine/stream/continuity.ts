@@ -2,6 +2,7 @@
 
 import type { PollerCheckpoint, SourceIdentity, Timeline } from "./checkpoints.ts";
 import { lsnOf } from "./position.ts";
+
 export const identityText = (identity: SourceIdentity | undefined): string | undefined =>
   identity && `${identity.database}/${identity.rewoundIn}`;
 

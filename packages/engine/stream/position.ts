@@ -1,4 +1,5 @@
 import * as z from "zod/mini";
+
 /**
  * A place in the stream, and also a row's version: 32 hex digits that compare as text.
  *

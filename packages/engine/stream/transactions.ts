@@ -1,4 +1,5 @@
 import * as z from "zod/mini";
+
 /** Which transactions a query in Postgres could see. Ids are 64-bit, and fit a number. */
 export interface TransactionSnapshot {
   xmin: number;

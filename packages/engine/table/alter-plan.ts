@@ -1,11 +1,17 @@
 import { isDeepStrictEqual } from "node:util";
-import type { SourceTable } from "../catalog/catalog.ts";
-import { hasKey } from "../catalog/catalog.ts";
+import { hasKey, type SourceTable } from "../catalog/catalog.ts";
 import type { ColumnPolicy } from "../catalog/observe-table.ts";
-import type { Reason } from "../catalog/reasons.ts";
-import { because } from "../catalog/reasons.ts";
-import type { Layout, LayoutColumn, Need } from "./layout.ts";
-import { keyColumns, NULL_ARRAY, placeColumns, sortColumns, storedColumns } from "./layout.ts";
+import { because, type Reason } from "../catalog/reasons.ts";
+import {
+  keyColumns,
+  type Layout,
+  type LayoutColumn,
+  type Need,
+  NULL_ARRAY,
+  placeColumns,
+  sortColumns,
+  storedColumns,
+} from "./layout.ts";
 import type { TypeRules } from "./wanted-layout.ts";
 import { describeWidening, meetNeeds } from "./widening.ts";
 

@@ -4,12 +4,27 @@
 import type { StreamTime, Workload } from "../stream/checkpoints.ts";
 import { describeTransaction } from "../stream/transactions.ts";
 import type { ProgressById, RetryState } from "./backfill.ts";
-import type { Blocker, StateName, StepContext, TableContext } from "./hooks.ts";
-import { hooksFor, modeOf, STATE_NAMES } from "./hooks.ts";
+import {
+  type Blocker,
+  hooksFor,
+  modeOf,
+  STATE_NAMES,
+  type StateName,
+  type StepContext,
+  type TableContext,
+} from "./hooks.ts";
 import { shownName } from "./placement.ts";
-import type { Freshness, TableState } from "./table-state.ts";
-import { backfillsIn, backfillsUnderWay, changeTargetOf, staleSinceMs, wantedBackfillOf } from "./table-state.ts";
+import {
+  backfillsIn,
+  backfillsUnderWay,
+  changeTargetOf,
+  type Freshness,
+  staleSinceMs,
+  type TableState,
+  wantedBackfillOf,
+} from "./table-state.ts";
 import type { Operation, TargetTable } from "./target-table.ts";
+
 /** Whether it wants a backfill that may start without anyone being asked. */
 export function isDueForBackfill(table: TableState, context: TableContext): boolean {
   const wanted = wantedBackfillOf(table);

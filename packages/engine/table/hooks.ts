@@ -20,6 +20,7 @@ import type { Layout } from "./layout.ts";
 import type { HistoryEntry, TableState } from "./table-state.ts";
 import type { TargetTable } from "./target-table.ts";
 import type { TypeRules } from "./wanted-layout.ts";
+
 /** The states that `status` shows, from the one that matters most. */
 export const STATE_NAMES = [
   "stopped",

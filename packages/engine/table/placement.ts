@@ -1,8 +1,7 @@
 import type { Problem } from "../../common/errors.ts";
 import { hasKey } from "../catalog/catalog.ts";
 import type { TableState } from "./table-state.ts";
-import type { TargetTable } from "./target-table.ts";
-import { pendingOf } from "./target-table.ts";
+import { pendingOf, type TargetTable } from "./target-table.ts";
 
 export interface ExistingTable {
   name: string;

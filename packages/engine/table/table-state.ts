@@ -2,13 +2,19 @@
 
 import * as z from "zod/mini";
 import { flag, strings } from "../../common/stored.ts";
-import type { SourceTable } from "../catalog/catalog.ts";
-import { partition } from "../catalog/catalog.ts";
+import { partition, type SourceTable } from "../catalog/catalog.ts";
 import { ORIGIN, storedPosition } from "../stream/position.ts";
-import type { Backfill, BackfillIn, BackfillStage } from "./backfill.ts";
-import { isIn, isWhole, retryState, storedBackfill, unfitCounts } from "./backfill.ts";
-import type { TargetTable } from "./target-table.ts";
-import { targetTable } from "./target-table.ts";
+import {
+  type Backfill,
+  type BackfillIn,
+  type BackfillStage,
+  isIn,
+  isWhole,
+  retryState,
+  storedBackfill,
+  unfitCounts,
+} from "./backfill.ts";
+import { type TargetTable, targetTable } from "./target-table.ts";
 
 /** Up to when, by the source's clock, readers of a table's name see all its changes. */
 const freshness = z.discriminatedUnion("kind", [

@@ -2,8 +2,7 @@ import { hasCode, WalhouseError } from "../../common/errors.ts";
 import { expressionTokens } from "../../settings/overrides.ts";
 import { qualified } from "../../settings/table-names.ts";
 import type { SourceColumn, SourceTable, ValueType } from "../catalog/catalog.ts";
-import type { ColumnFormat, Layout, LayoutColumn } from "./layout.ts";
-import { metadataColumns } from "./layout.ts";
+import { type ColumnFormat, type Layout, type LayoutColumn, metadataColumns } from "./layout.ts";
 
 /** What planning needs to know about ClickHouse's types. */
 export interface TypeRules {

@@ -9,8 +9,7 @@
 // A column keeps its needs for good, so a rebuilt table starts out as wide as the one before it.
 
 import * as z from "zod/mini";
-import type { ColumnFormat, Layout, LayoutColumn, Need } from "./layout.ts";
-import { need } from "./layout.ts";
+import { type ColumnFormat, type Layout, type LayoutColumn, type Need, need } from "./layout.ts";
 
 /** By attnum. */
 export const columnNeeds = z.record(z.number(), z.array(need));

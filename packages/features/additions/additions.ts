@@ -2,12 +2,10 @@
 
 import { hash } from "node:crypto";
 import * as z from "zod/mini";
-import type { ColumnDefinition, TableDefinition } from "../../clickhouse/ddl/definition.ts";
-import { readDefinition } from "../../clickhouse/ddl/definition.ts";
+import { type ColumnDefinition, readDefinition, type TableDefinition } from "../../clickhouse/ddl/definition.ts";
 import { settingsWithoutHold } from "../../clickhouse/ddl/merge-hold.ts";
 import { namesIn, renameColumns } from "../../clickhouse/ddl/sql-text.ts";
-import type { Clause } from "../../clickhouse/ddl/statements.ts";
-import { alterSql, FSYNC_SETTINGS } from "../../clickhouse/ddl/statements.ts";
+import { alterSql, type Clause, FSYNC_SETTINGS } from "../../clickhouse/ddl/statements.ts";
 import { quoteName } from "../../clickhouse/quote.ts";
 import type { Target } from "../../clickhouse/target.ts";
 import { whyCreateRefused } from "../../clickhouse/trial.ts";
@@ -18,14 +16,11 @@ import type { Feature } from "../../engine/extensions.ts";
 import type { Resources } from "../../engine/resources.ts";
 import { justAfter, storedPosition } from "../../engine/stream/position.ts";
 import { extensionState } from "../../engine/table/hooks.ts";
-import type { Layout } from "../../engine/table/layout.ts";
-import { metadataColumns, renamesBetween, storedColumns } from "../../engine/table/layout.ts";
+import { type Layout, metadataColumns, renamesBetween, storedColumns } from "../../engine/table/layout.ts";
 import { wantBackfill } from "../../engine/table/lifecycle/backfills.ts";
-import type { NameChange } from "../../engine/table/placement.ts";
-import { bothNames } from "../../engine/table/placement.ts";
+import { bothNames, type NameChange } from "../../engine/table/placement.ts";
 import type { TableState } from "../../engine/table/table-state.ts";
-import type { Predecessor, TargetTable } from "../../engine/table/target-table.ts";
-import { pendingOf, withOperation } from "../../engine/table/target-table.ts";
+import { type Predecessor, pendingOf, type TargetTable, withOperation } from "../../engine/table/target-table.ts";
 import { deleteExposedByKey, deleteExposedCopies, expirySql } from "./expiry.ts";
 
 const OUR_ELEMENT = /^(CONSTRAINT|INDEX) walhouse_/;

@@ -9,13 +9,13 @@ import { keyRanges } from "../../clickhouse/rows/key-ranges.ts";
 import { TABLE_SLICE_MS } from "../../engine/apply/run.ts";
 import { hasKey } from "../../engine/catalog/catalog.ts";
 import type { Feature, FoundPredecessor, TableWork } from "../../engine/extensions.ts";
-import type { Position } from "../../engine/stream/position.ts";
-import { justAfter, storedPosition } from "../../engine/stream/position.ts";
+import { justAfter, type Position, storedPosition } from "../../engine/stream/position.ts";
 import { isWhole } from "../../engine/table/backfill.ts";
 import { extensionState } from "../../engine/table/hooks.ts";
-import type { Layout, LayoutColumn } from "../../engine/table/layout.ts";
 import {
   isComparable,
+  type Layout,
+  type LayoutColumn,
   liveColumns,
   metadataColumns,
   orderColumns,

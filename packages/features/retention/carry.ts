@@ -13,12 +13,19 @@ import { TABLE_SLICE_MS } from "../../engine/apply/run.ts";
 import type { RowRange } from "../../engine/catalog/bounds.ts";
 import { hasKey } from "../../engine/catalog/catalog.ts";
 import type { FoundPredecessor, TableWork } from "../../engine/extensions.ts";
-import type { Layout, LayoutColumn, Need } from "../../engine/table/layout.ts";
-import { keyColumns, metadataNames, orderColumns, renamesBetween, storedColumns } from "../../engine/table/layout.ts";
+import {
+  keyColumns,
+  type Layout,
+  type LayoutColumn,
+  metadataNames,
+  type Need,
+  orderColumns,
+  renamesBetween,
+  storedColumns,
+} from "../../engine/table/layout.ts";
 import { widen } from "../../engine/table/lifecycle/widen.ts";
 import type { TargetTable } from "../../engine/table/target-table.ts";
-import type { ColumnNeeds } from "../../engine/table/widening.ts";
-import { exactName } from "../../engine/table/widening.ts";
+import { type ColumnNeeds, exactName } from "../../engine/table/widening.ts";
 import { retentionState } from "./ranges.ts";
 
 /** Both methods throw RETAINED_ROWS_BLOCK if a value does not convert to its column's new type. */

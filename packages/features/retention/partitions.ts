@@ -9,12 +9,12 @@ import type { Draft, PartitionChanges } from "../../engine/table/hooks.ts";
 import { queuePartitionBackfill, wantBackfill } from "../../engine/table/lifecycle/backfills.ts";
 import { withoutPartitions } from "../../engine/table/lifecycle/follow-source.ts";
 import { isCopyingAll } from "../../engine/table/table-state.ts";
-import type { LeftRange } from "./ranges.ts";
 import {
   boundsAmong,
   coverAgain,
   defaultsCovering,
   departureOf,
+  type LeftRange,
   retentionState,
   truncationOf,
   withRange,

@@ -1,11 +1,17 @@
 // Ranges of rows that have left Postgres with no delete: with their partition, or by a TRUNCATE.
 
 import * as z from "zod/mini";
-import type { Bound, Bounded } from "../../engine/catalog/bounds.ts";
-import { encloses, isDefault, joinBounds, mayClaim, rowRange } from "../../engine/catalog/bounds.ts";
+import {
+  type Bound,
+  type Bounded,
+  encloses,
+  isDefault,
+  joinBounds,
+  mayClaim,
+  rowRange,
+} from "../../engine/catalog/bounds.ts";
 import type { Partition } from "../../engine/catalog/catalog.ts";
-import type { Position } from "../../engine/stream/position.ts";
-import { latest } from "../../engine/stream/position.ts";
+import { latest, type Position } from "../../engine/stream/position.ts";
 import { extensionState } from "../../engine/table/hooks.ts";
 import type { TableState } from "../../engine/table/table-state.ts";
 

@@ -8,20 +8,16 @@ import { isDefault, renumberAll, testable } from "../../engine/catalog/bounds.ts
 import { excludedAttnums } from "../../engine/catalog/catalog.ts";
 import { because } from "../../engine/catalog/reasons.ts";
 import type { Feature, TableWork } from "../../engine/extensions.ts";
-import type { Position } from "../../engine/stream/position.ts";
-import { latest } from "../../engine/stream/position.ts";
+import { latest, type Position } from "../../engine/stream/position.ts";
 import { isWhole } from "../../engine/table/backfill.ts";
 import type { Draft } from "../../engine/table/hooks.ts";
 import { restartUnfinished, wantBackfill } from "../../engine/table/lifecycle/backfills.ts";
-import type { TableState } from "../../engine/table/table-state.ts";
-import { backfillsUnderWay, changeTargetOf } from "../../engine/table/table-state.ts";
-import type { OperationOf } from "../../engine/table/target-table.ts";
-import { withFencedOperation } from "../../engine/table/target-table.ts";
+import { backfillsUnderWay, changeTargetOf, type TableState } from "../../engine/table/table-state.ts";
+import { type OperationOf, withFencedOperation } from "../../engine/table/target-table.ts";
 import { Overrides } from "../../settings/overrides.ts";
 import { carryRetained } from "./carry.ts";
 import { followPartitions } from "./partitions.ts";
-import type { LeftRange } from "./ranges.ts";
-import { outsideOf, retentionState, rowsAtRisk } from "./ranges.ts";
+import { type LeftRange, outsideOf, retentionState, rowsAtRisk } from "./ranges.ts";
 
 const DISCARD = "discard";
 const MOST_NOTES = 20;

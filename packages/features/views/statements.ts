@@ -10,6 +10,7 @@ import { quoteName, quoteText, safeAlias } from "../../clickhouse/quote.ts";
 import type { Layout, LayoutColumn } from "../../engine/table/layout.ts";
 import { storedName } from "../../engine/table/placement.ts";
 import type { FencedAlter } from "../../engine/table/target-table.ts";
+
 export interface ViewColumn {
   name: string;
   type: string;

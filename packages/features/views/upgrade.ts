@@ -7,8 +7,8 @@ import type { Resources } from "../../engine/resources.ts";
 import { isScratch, shownName, storedName } from "../../engine/table/placement.ts";
 import type { TableState } from "../../engine/table/table-state.ts";
 import { isOurView, preparedViewSql } from "./statements.ts";
-import type { Listed } from "./views.ts";
-import { listWithColumns } from "./views.ts";
+import { type Listed, listWithColumns } from "./views.ts";
+
 export interface UpgradeReport {
   /** The names that are views now, or that would be. */
   upgraded: string[];

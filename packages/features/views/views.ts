@@ -5,17 +5,14 @@ import { listTables, requireNameFits } from "../../clickhouse/ddl/tables.ts";
 import { quoteName, quoteText } from "../../clickhouse/quote.ts";
 import type { Target } from "../../clickhouse/target.ts";
 import { toProblem, WalhouseError } from "../../common/errors.ts";
-import type { Finding } from "../../common/finding.ts";
-import { someNames, tableError, tableProblem } from "../../common/finding.ts";
+import { type Finding, someNames, tableError, tableProblem } from "../../common/finding.ts";
 import type { SourceTable } from "../../engine/catalog/catalog.ts";
 import type { Feature, TableWork } from "../../engine/extensions.ts";
 import type { Resources } from "../../engine/resources.ts";
 import { renamesBetween } from "../../engine/table/layout.ts";
-import type { NameChange } from "../../engine/table/placement.ts";
-import { foreignTable, shownName, storedName } from "../../engine/table/placement.ts";
+import { foreignTable, type NameChange, shownName, storedName } from "../../engine/table/placement.ts";
 import type { TableState } from "../../engine/table/table-state.ts";
 import type { FencedAlter, TargetTable } from "../../engine/table/target-table.ts";
-import type { ViewColumn } from "./statements.ts";
 import {
   bridgeOverAlter,
   bridgeOverExchange,
@@ -23,7 +20,9 @@ import {
   currentComment,
   currentViewSql,
   isOurView,
+  type ViewColumn,
 } from "./statements.ts";
+
 export interface Listed {
   name: string;
   comment: string;

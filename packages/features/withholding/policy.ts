@@ -7,19 +7,15 @@ import type {
   SourceTableSummary,
   TableSnapshot,
 } from "../../engine/catalog/catalog.ts";
-import type { ColumnPast } from "../../engine/catalog/lineage.ts";
-import { isTwin } from "../../engine/catalog/lineage.ts";
+import { type ColumnPast, isTwin } from "../../engine/catalog/lineage.ts";
 import type { ColumnPolicy } from "../../engine/catalog/observe-table.ts";
 import type { Feature } from "../../engine/extensions.ts";
-import type { Alteration } from "../../engine/table/alter-plan.ts";
-import { sourceNameOf } from "../../engine/table/alter-plan.ts";
+import { type Alteration, sourceNameOf } from "../../engine/table/alter-plan.ts";
 import type { Draft } from "../../engine/table/hooks.ts";
 import { placeColumns, storedColumns } from "../../engine/table/layout.ts";
 import { queueAlters } from "../../engine/table/lifecycle/follow-source.ts";
-import type { Overrides, TableRules } from "../../settings/overrides.ts";
-import { isNearMiss, withholdsColumns } from "../../settings/overrides.ts";
-import type { TableName } from "../../settings/table-names.ts";
-import { matchesName, qualified } from "../../settings/table-names.ts";
+import { isNearMiss, type Overrides, type TableRules, withholdsColumns } from "../../settings/overrides.ts";
+import { matchesName, qualified, type TableName } from "../../settings/table-names.ts";
 
 type Withholding = Pick<TableRules, "exclude" | "include">;
 

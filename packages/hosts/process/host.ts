@@ -1,7 +1,6 @@
 // The driver that stands in for Lambda. It runs the functions in this process, each one invocation at a time.
 
-import type { DefaultRequest } from "../../clickhouse/ddl/default-literal.ts";
-import { convertDefault } from "../../clickhouse/ddl/default-literal.ts";
+import { convertDefault, type DefaultRequest } from "../../clickhouse/ddl/default-literal.ts";
 import { batchSync } from "../../engine/apply/sync.ts";
 import { copy } from "../../engine/backfill/copy.ts";
 import type { Invocation } from "../../engine/extensions.ts";
@@ -14,10 +13,8 @@ import { embeddedStores } from "../../state/embedded/embedded-stores.ts";
 import { openStores, usesAwsStores } from "../../state/open-stores.ts";
 import type { LocalHost } from "../../tools/local-host.ts";
 import type { SetupChange } from "../../tools/setup.ts";
-import type { ServicesOptions } from "../services.ts";
-import { PipeServices } from "../services.ts";
-import type { Intent } from "./binding.ts";
-import { Binding, nameOfOnlyPipe } from "./binding.ts";
+import { PipeServices, type ServicesOptions } from "../services.ts";
+import { Binding, type Intent, nameOfOnlyPipe } from "./binding.ts";
 
 const FUNCTIONS: Record<FunctionName, (invocation: Invocation, event: object) => Promise<unknown>> = {
   poller: poll,

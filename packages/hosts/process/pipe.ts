@@ -15,16 +15,13 @@ import { type RefreshNotice, refresh } from "../../tools/refresh.ts";
 import { setPaused } from "../../tools/saved-state.ts";
 import { type SetupChange, type SetupReport, setup } from "../../tools/setup.ts";
 import { readStatus, type Status } from "../../tools/status/status.ts";
-import type { SyncOptions, SyncReport } from "../../tools/sync.ts";
-import { syncNow } from "../../tools/sync.ts";
+import { type SyncOptions, type SyncReport, syncNow } from "../../tools/sync.ts";
 import { type TeardownReport, teardown } from "../../tools/teardown.ts";
-import type { UpgradeOptions } from "../../tools/upgrade.ts";
-import { upgrade } from "../../tools/upgrade.ts";
+import { type UpgradeOptions, upgrade } from "../../tools/upgrade.ts";
 import { type TableVerdict, type VerifyOptions, verify } from "../../tools/verify/command.ts";
 import type { Intent } from "./binding.ts";
 import { Host } from "./host.ts";
-import type { RunOptions } from "./run.ts";
-import { runSchedules, untilAborted } from "./run.ts";
+import { type RunOptions, runSchedules, untilAborted } from "./run.ts";
 
 /** An error that is not one of walhouse's own is a fault in walhouse, and gets the code that says so. */
 async function typed<T>(work: () => Promise<T>): Promise<T> {

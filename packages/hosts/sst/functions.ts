@@ -8,8 +8,7 @@ import { FUNCTION_TIMEOUT_SECONDS, SCHEDULE_MS } from "../../engine/schedule/cad
 import { DEFAULT_SETTINGS_FILE } from "../../settings/file.ts";
 import { TICK_STALE_SECONDS } from "../lambda/ticks.ts";
 import type { Configuration, Connections, Files } from "./configuration.ts";
-import type { Scope } from "./scope.ts";
-import { type LinkValues, linkForFunction } from "./scope.ts";
+import { type LinkValues, linkForFunction, type Scope } from "./scope.ts";
 import type { Storage } from "./storage.ts";
 
 /** SST bundles this file into `.sst`, so `import.meta` says nothing of where the package is. A checkout finds itself. */

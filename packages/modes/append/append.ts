@@ -6,17 +6,18 @@ import { Inserter } from "../../engine/apply/inserter.ts";
 import { RowMap } from "../../engine/apply/row-map.ts";
 import type { Obstacle, TableSnapshot } from "../../engine/catalog/catalog.ts";
 import type { ChangesToWrite, Mode, TableWork, Written } from "../../engine/extensions.ts";
-import type { Position } from "../../engine/stream/position.ts";
-import { positionOfVersion } from "../../engine/stream/position.ts";
-import type { Section } from "../../engine/stream/segment.ts";
-import { ChangeReader } from "../../engine/stream/segment.ts";
+import { type Position, positionOfVersion } from "../../engine/stream/position.ts";
+import { ChangeReader, type Section } from "../../engine/stream/segment.ts";
 import { INSERT, OVERSIZE, TRUNCATE } from "../../engine/stream/tuple.ts";
-import type { Candidate, Route } from "../../postgres/catalog/route.ts";
-import { canUnpublish } from "../../postgres/catalog/route.ts";
+import { type Candidate, canUnpublish, type Route } from "../../postgres/catalog/route.ts";
 import { rowTooLarge } from "../../postgres/connection/copy-frames.ts";
 import type { LockBudget } from "../../postgres/connection/source.ts";
-import type { Publications } from "../../postgres/replication/publication.ts";
-import { alterPublicationSql, isSound, operationsSql } from "../../postgres/replication/publication.ts";
+import {
+  alterPublicationSql,
+  isSound,
+  operationsSql,
+  type Publications,
+} from "../../postgres/replication/publication.ts";
 import { firstRows, probe } from "../../postgres/scan/probes.ts";
 import type { Settings } from "../../settings/schema.ts";
 import { countersMoved, readCounters } from "../reload/counters.ts";

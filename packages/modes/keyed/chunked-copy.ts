@@ -2,29 +2,26 @@
 
 import * as z from "zod/mini";
 import { concurrently } from "../../common/concurrently.ts";
-import type { Problem } from "../../common/errors.ts";
-import { hasCode, toProblem, WalhouseError } from "../../common/errors.ts";
+import { hasCode, type Problem, toProblem, WalhouseError } from "../../common/errors.ts";
 import { validate } from "../../common/stored.ts";
 import { resize } from "../../common/throttle.ts";
 import { copiedRows } from "../../engine/backfill/copied-rows.ts";
 import type { CopyWork, TimeSlice } from "../../engine/extensions.ts";
 import { versionBytes } from "../../engine/stream/position.ts";
 import type { UnfitCounts } from "../../engine/table/backfill.ts";
-import type { ColumnNeeds } from "../../engine/table/widening.ts";
-import { ColumnsTooNarrow } from "../../engine/table/widening.ts";
+import { type ColumnNeeds, ColumnsTooNarrow } from "../../engine/table/widening.ts";
 import { tookTooLong } from "../../postgres/connection/errors.ts";
-import type { Chunk } from "../../postgres/scan/scans.ts";
-import { scanPages } from "../../postgres/scan/scans.ts";
-import type { PartitionSize } from "../../postgres/scan/tables.ts";
-import { partitionSizes } from "../../postgres/scan/tables.ts";
-import type { PartitionScan, Scan } from "./scan.ts";
+import { type Chunk, scanPages } from "../../postgres/scan/scans.ts";
+import { type PartitionSize, partitionSizes } from "../../postgres/scan/tables.ts";
 import {
   chunkBytesFor,
   largestChunk,
   markDone,
   nextChunk,
+  type PartitionScan,
   pagesIn,
   resumeScan,
+  type Scan,
   storedScan,
   takeUp,
   withChunkSize,

@@ -3,12 +3,9 @@
 
 import { validate } from "../../common/stored.ts";
 import type { Mode } from "../../engine/extensions.ts";
-import type { Position } from "../../engine/stream/position.ts";
-import { justAfter, ORIGIN, storedPosition } from "../../engine/stream/position.ts";
-import type { BackfillIn } from "../../engine/table/backfill.ts";
-import { isWhole } from "../../engine/table/backfill.ts";
-import type { Draft } from "../../engine/table/hooks.ts";
-import { ownRowsOf } from "../../engine/table/hooks.ts";
+import { justAfter, ORIGIN, type Position, storedPosition } from "../../engine/stream/position.ts";
+import { type BackfillIn, isWhole } from "../../engine/table/backfill.ts";
+import { type Draft, ownRowsOf } from "../../engine/table/hooks.ts";
 import { rowsCanMove } from "../../engine/table/layout.ts";
 import { queuePartitionBackfill } from "../../engine/table/lifecycle/backfills.ts";
 import { pendingOf, withFencedOperation } from "../../engine/table/target-table.ts";

@@ -2,13 +2,10 @@
 // and any change reloads it. The append mode builds on this one.
 
 import { toProblem } from "../../common/errors.ts";
-import type { Finding } from "../../common/finding.ts";
-import { someNames, tableProblem } from "../../common/finding.ts";
-import type { SourceTable } from "../../engine/catalog/catalog.ts";
-import { hasKey } from "../../engine/catalog/catalog.ts";
+import { type Finding, someNames, tableProblem } from "../../common/finding.ts";
+import { hasKey, type SourceTable } from "../../engine/catalog/catalog.ts";
 import type { Mode } from "../../engine/extensions.ts";
-import type { Resources } from "../../engine/resources.ts";
-import { TUNING } from "../../engine/resources.ts";
+import { type Resources, TUNING } from "../../engine/resources.ts";
 import { tooLargeForSnapshot } from "../../postgres/scan/scans.ts";
 import { tableBytes } from "../../postgres/scan/tables.ts";
 import { qualified } from "../../settings/table-names.ts";

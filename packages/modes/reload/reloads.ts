@@ -5,15 +5,12 @@ import * as z from "zod/mini";
 import { validate } from "../../common/stored.ts";
 import { throttleAfterRepeating } from "../../common/throttle.ts";
 import { because } from "../../engine/catalog/reasons.ts";
-import type { Position } from "../../engine/stream/position.ts";
-import { latest, ORIGIN, storedPosition } from "../../engine/stream/position.ts";
+import { latest, ORIGIN, type Position, storedPosition } from "../../engine/stream/position.ts";
 import type { BackfillIn, BackfillProgress } from "../../engine/table/backfill.ts";
 import { blockersOf } from "../../engine/table/blockers.ts";
-import type { Draft, TableHooks, TableMode } from "../../engine/table/hooks.ts";
-import { extensionState, modeOf } from "../../engine/table/hooks.ts";
+import { type Draft, extensionState, modeOf, type TableHooks, type TableMode } from "../../engine/table/hooks.ts";
 import { restartUnfinished, wantBackfill } from "../../engine/table/lifecycle/backfills.ts";
-import type { TableState } from "../../engine/table/table-state.ts";
-import { isCopyingAll, wholeBackfillOf } from "../../engine/table/table-state.ts";
+import { isCopyingAll, type TableState, wholeBackfillOf } from "../../engine/table/table-state.ts";
 import { withOperation } from "../../engine/table/target-table.ts";
 
 /** A backfill that has ended: its version, and the source's clock at its snapshot. */

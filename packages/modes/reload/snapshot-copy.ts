@@ -16,8 +16,8 @@ import { nextXid } from "../../postgres/replication/slot.ts";
 import { copyCells, tooLargeForSnapshot, underOneSnapshot } from "../../postgres/scan/scans.ts";
 import { tableBytes } from "../../postgres/scan/tables.ts";
 import { qualified } from "../../settings/table-names.ts";
-import type { snapshotRead } from "./reloads.ts";
-import { duplicates } from "./reloads.ts";
+import { duplicates, type snapshotRead } from "./reloads.ts";
+
 /** The time that a table of the largest size is given. It is most of one invocation. */
 export const LONGEST_SNAPSHOT_MS = 600_000;
 

@@ -8,8 +8,7 @@ import { PostgresError } from "../connection/errors.ts";
 import { quoteName, quoteText, type Session } from "../connection/session.ts";
 import type { Source } from "../connection/source.ts";
 import { readBegin } from "./pgoutput.ts";
-import type { PublicationKind } from "./publication.ts";
-import { publicationNames } from "./publication.ts";
+import { type PublicationKind, publicationNames } from "./publication.ts";
 import { slotName } from "./slot.ts";
 
 const CELL_LENGTH_BYTES = 4;

@@ -1,18 +1,13 @@
-import type { SourceTable } from "../../engine/catalog/catalog.ts";
-import { hasKey } from "../../engine/catalog/catalog.ts";
-import type { WireColumn } from "../../engine/catalog/column-mapping.ts";
-import { mapColumns } from "../../engine/catalog/column-mapping.ts";
+import { hasKey, type SourceTable } from "../../engine/catalog/catalog.ts";
+import { mapColumns, type WireColumn } from "../../engine/catalog/column-mapping.ts";
 import type { Commit } from "../../engine/stream/checkpoints.ts";
-import type { Position } from "../../engine/stream/position.ts";
-import { epochOf, latest, lsnOf, positionAt, STEP, stepOf } from "../../engine/stream/position.ts";
-import type { ColumnMapping, Section } from "../../engine/stream/segment.ts";
-import { SectionBuilder } from "../../engine/stream/segment.ts";
-import type { TransactionSnapshot } from "../../engine/stream/transactions.ts";
-import { fullXid, sees } from "../../engine/stream/transactions.ts";
+import { epochOf, latest, lsnOf, type Position, positionAt, STEP, stepOf } from "../../engine/stream/position.ts";
+import { type ColumnMapping, type Section, SectionBuilder } from "../../engine/stream/segment.ts";
+import { fullXid, sees, type TransactionSnapshot } from "../../engine/stream/transactions.ts";
 import { ChangeTuples, DELETE, damaged, INSERT, OVERSIZE, TRUNCATE, UPDATE } from "../../engine/stream/tuple.ts";
-import type { Begin } from "./pgoutput.ts";
 import {
   BEGIN,
+  type Begin,
   COMMIT,
   checkSkipped,
   ORIGIN_MESSAGE,

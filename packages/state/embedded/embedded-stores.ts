@@ -6,8 +6,7 @@ import { hostname } from "node:os";
 import { join, resolve } from "node:path";
 import { newId } from "../../common/ids.ts";
 import type { BlobStore, Claim, Message, Queue, StateStore, StoredDocument, Stores } from "../stores.ts";
-import type { Sql } from "./folder.ts";
-import { Folder, fileIdIn } from "./folder.ts";
+import { Folder, fileIdIn, type Sql } from "./folder.ts";
 
 const pipesFolder = (env: NodeJS.ProcessEnv): string => resolve(env.WALHOUSE_STATE_DIR || ".walhouse", "pipes");
 

@@ -9,6 +9,7 @@ import { Bodies } from "../bodies.ts";
 import type { StateStore } from "../stores.ts";
 import { catalogTo2, copiesTo2, tablesTo2 } from "./format-1.ts";
 import { pollerHeadTo3, progressTo3, sourceTableTo3, tableSummaryTo3, tableTo3 } from "./format-2.ts";
+
 /** The version of the state that this release writes. */
 export const STATE_FORMAT = 3;
 

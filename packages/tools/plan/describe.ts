@@ -1,12 +1,10 @@
 // Puts the prediction for one table into the words of a plan.
 
 import { moveSql } from "../../clickhouse/ddl/tables.ts";
-import type { Reason, ReasonKind } from "../../engine/catalog/reasons.ts";
-import { because, describeReasons } from "../../engine/catalog/reasons.ts";
+import { because, describeReasons, type Reason, type ReasonKind } from "../../engine/catalog/reasons.ts";
 import { liveColumns } from "../../engine/table/layout.ts";
 import { storedName, storedNameOf } from "../../engine/table/placement.ts";
-import type { TableState } from "../../engine/table/table-state.ts";
-import { wholeBackfillOf } from "../../engine/table/table-state.ts";
+import { type TableState, wholeBackfillOf } from "../../engine/table/table-state.ts";
 import { retentionState, rowsAtRisk } from "../../features/retention/ranges.ts";
 import { isStale } from "../../modes/reload/reloads.ts";
 import type { Settings } from "../../settings/schema.ts";

@@ -1,7 +1,6 @@
 // What ClickHouse would refuse. Statements are tried on empty twins, never on a replicated table.
 
-import type { TableDefinition } from "../../clickhouse/ddl/definition.ts";
-import { readDefinition } from "../../clickhouse/ddl/definition.ts";
+import { readDefinition, type TableDefinition } from "../../clickhouse/ddl/definition.ts";
 import { forbidsRetype } from "../../clickhouse/ddl/fence.ts";
 import { namesIn } from "../../clickhouse/ddl/sql-text.ts";
 import type { Clause } from "../../clickhouse/ddl/statements.ts";
@@ -13,13 +12,10 @@ import type { Target } from "../../clickhouse/target.ts";
 import { tryLayouts, whyAltersRefused } from "../../clickhouse/trial.ts";
 import { WalhouseError } from "../../common/errors.ts";
 import { hasKey } from "../../engine/catalog/catalog.ts";
-import type { Layout } from "../../engine/table/layout.ts";
-import { metadataColumns, renamesBetween, storedColumns } from "../../engine/table/layout.ts";
-import type { Placement } from "../../engine/table/placement.ts";
-import { foreignTable } from "../../engine/table/placement.ts";
+import { type Layout, metadataColumns, renamesBetween, storedColumns } from "../../engine/table/layout.ts";
+import { foreignTable, type Placement } from "../../engine/table/placement.ts";
 import type { TableState } from "../../engine/table/table-state.ts";
-import type { TargetTable } from "../../engine/table/target-table.ts";
-import { isOwed, pendingOf } from "../../engine/table/target-table.ts";
+import { isOwed, pendingOf, type TargetTable } from "../../engine/table/target-table.ts";
 import {
   adapt,
   additionsOf,
@@ -29,8 +25,7 @@ import {
 } from "../../features/additions/additions.ts";
 import { planCarry, requireDistinctKeys } from "../../features/retention/carry.ts";
 import { retentionState } from "../../features/retention/ranges.ts";
-import type { BrokenView } from "../../features/views/dependents.ts";
-import { viewsBrokenBy } from "../../features/views/dependents.ts";
+import { type BrokenView, viewsBrokenBy } from "../../features/views/dependents.ts";
 import { listWithColumns } from "../../features/views/views.ts";
 import type { Prediction } from "./predict.ts";
 

@@ -3,13 +3,15 @@ import type { SourceTable } from "../../engine/catalog/catalog.ts";
 import { describeReasons } from "../../engine/catalog/reasons.ts";
 import type { Services } from "../../engine/extensions.ts";
 import type { StreamTime } from "../../engine/stream/checkpoints.ts";
-import type { BackfillProgress, ProgressById } from "../../engine/table/backfill.ts";
-import { addUnfit } from "../../engine/table/backfill.ts";
+import { addUnfit, type BackfillProgress, type ProgressById } from "../../engine/table/backfill.ts";
 import { conditionOf, syncedToMs } from "../../engine/table/blockers.ts";
-import type { StateName } from "../../engine/table/hooks.ts";
-import { modeOf } from "../../engine/table/hooks.ts";
-import type { HistoryEntry, TableState } from "../../engine/table/table-state.ts";
-import { backfillsUnderWay, wantedBackfillOf } from "../../engine/table/table-state.ts";
+import { modeOf, type StateName } from "../../engine/table/hooks.ts";
+import {
+  backfillsUnderWay,
+  type HistoryEntry,
+  type TableState,
+  wantedBackfillOf,
+} from "../../engine/table/table-state.ts";
 import { repairState } from "../../features/audit/repair.ts";
 import { auditNotes } from "../../features/audit/schedule.ts";
 import type { Result } from "../../features/audit/state.ts";

@@ -3,16 +3,12 @@
 import { isDeepStrictEqual } from "node:util";
 import { someNames } from "../../../common/finding.ts";
 import type { Partition, SourceTable } from "../../catalog/catalog.ts";
-import type { Reason } from "../../catalog/reasons.ts";
-import { because, describeReasons } from "../../catalog/reasons.ts";
-import type { Position } from "../../stream/position.ts";
-import { justAfter, latest, ORIGIN } from "../../stream/position.ts";
-import type { Backfill, BackfillProgress } from "../backfill.ts";
-import { addUnfit, isWhole } from "../backfill.ts";
+import { because, describeReasons, type Reason } from "../../catalog/reasons.ts";
+import { justAfter, latest, ORIGIN, type Position } from "../../stream/position.ts";
+import { addUnfit, type Backfill, type BackfillProgress, isWhole } from "../backfill.ts";
 import type { Draft } from "../hooks.ts";
 import { storedNameOf } from "../placement.ts";
-import type { TableState } from "../table-state.ts";
-import { backfillsIn, changeTargetOf, isCopyingAll, wantedBackfillOf } from "../table-state.ts";
+import { backfillsIn, changeTargetOf, isCopyingAll, type TableState, wantedBackfillOf } from "../table-state.ts";
 import { pendingOf, withFencedOperation, withOperation } from "../target-table.ts";
 
 const MOST_REASONS = 5;

@@ -2,25 +2,22 @@
 
 import type { TableRules } from "../../../settings/overrides.ts";
 import { testable } from "../../catalog/bounds.ts";
-import type { Partition, SourceTable } from "../../catalog/catalog.ts";
-import { excludedAttnums } from "../../catalog/catalog.ts";
+import { excludedAttnums, type Partition, type SourceTable } from "../../catalog/catalog.ts";
 import { because, describeReasons } from "../../catalog/reasons.ts";
 import { latest, ORIGIN } from "../../stream/position.ts";
-import type { AlterPlan, ConvertedDefault } from "../alter-plan.ts";
-import { planAlter, resizedLater, whyRebuild } from "../alter-plan.ts";
+import { type AlterPlan, type ConvertedDefault, planAlter, resizedLater, whyRebuild } from "../alter-plan.ts";
 import { addUnfit } from "../backfill.ts";
 import { isDueForBackfill } from "../blockers.ts";
 import type { Draft } from "../hooks.ts";
 import type { Layout, LayoutColumn } from "../layout.ts";
 import { storedNameOf } from "../placement.ts";
-import type { TableState } from "../table-state.ts";
-import { backfillsIn, changeTargetOf, isCopyingAll, wantedBackfillOf } from "../table-state.ts";
+import { backfillsIn, changeTargetOf, isCopyingAll, type TableState, wantedBackfillOf } from "../table-state.ts";
 import { isOwed, withAlter, withRename } from "../target-table.ts";
-import type { TypeRules } from "../wanted-layout.ts";
-import { wantedLayout } from "../wanted-layout.ts";
+import { type TypeRules, wantedLayout } from "../wanted-layout.ts";
 import { meetNeeds, needsIn, withNeeds } from "../widening.ts";
 import { queueWholeBackfill, restartUnfinished, wantBackfill } from "./backfills.ts";
 import { abandonRebuild, newTarget } from "./rebuild.ts";
+
 /** By attnum, what became of each of `defaultsToConvert`. */
 export type Defaults = ReadonlyMap<number, ConvertedDefault>;
 

@@ -2,21 +2,20 @@
 
 import type { SourceTable } from "../../catalog/catalog.ts";
 import { because } from "../../catalog/reasons.ts";
-import type { Position } from "../../stream/position.ts";
-import { latest } from "../../stream/position.ts";
+import { latest, type Position } from "../../stream/position.ts";
 import { columnsLeftBehind } from "../alter-plan.ts";
 import { isIn } from "../backfill.ts";
-import type { Draft } from "../hooks.ts";
-import { ownRowsOf } from "../hooks.ts";
+import { type Draft, ownRowsOf } from "../hooks.ts";
 import type { Layout } from "../layout.ts";
 import { bothNames, isScratch, scratchName, storedName } from "../placement.ts";
-import type { TableState } from "../table-state.ts";
-import { wantedBackfillOf, wholeBackfillOf } from "../table-state.ts";
-import type { Operation, Predecessor, TargetTable } from "../target-table.ts";
+import { type TableState, wantedBackfillOf, wholeBackfillOf } from "../table-state.ts";
 import {
   changesRows,
   isOwed,
+  type Operation,
+  type Predecessor,
   pendingOf,
+  type TargetTable,
   withOperation,
   withoutOperation,
   withPublish,

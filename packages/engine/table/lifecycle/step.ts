@@ -1,29 +1,32 @@
 // A table's lifecycle: all that can happen to it, and the pure function that decides what comes of each event.
 
-import type { Problem } from "../../../common/errors.ts";
-import { explain, scopeOf, toProblem, WalhouseError } from "../../../common/errors.ts";
+import { explain, type Problem, scopeOf, toProblem, WalhouseError } from "../../../common/errors.ts";
 import type { MetricName } from "../../../common/metrics.ts";
 import type { TableRules } from "../../../settings/overrides.ts";
 import type { SourceTable } from "../../catalog/catalog.ts";
-import type { Reason } from "../../catalog/reasons.ts";
-import { because } from "../../catalog/reasons.ts";
+import { because, type Reason } from "../../catalog/reasons.ts";
 import type { Position } from "../../stream/position.ts";
-import type { BackfillProgress, UnfitCounts } from "../backfill.ts";
-import { addUnfit, nextRetry, totalUnfit } from "../backfill.ts";
+import { addUnfit, type BackfillProgress, nextRetry, totalUnfit, type UnfitCounts } from "../backfill.ts";
 import { nextFreshness } from "../blockers.ts";
-import type { Draft, StepContext, TableHooks, TableMode } from "../hooks.ts";
-import { hooksFor, modeOf } from "../hooks.ts";
-import type { HistoryEntry, TableState } from "../table-state.ts";
-import { isCopyingAll, isPaused } from "../table-state.ts";
-import type { Operation, Predecessor, TargetTable } from "../target-table.ts";
-import { changesRows, pendingOf, withoutAlters, withoutOperation, withPublish } from "../target-table.ts";
+import { type Draft, hooksFor, modeOf, type StepContext, type TableHooks, type TableMode } from "../hooks.ts";
+import { type HistoryEntry, isCopyingAll, isPaused, type TableState } from "../table-state.ts";
+import {
+  changesRows,
+  type Operation,
+  type Predecessor,
+  pendingOf,
+  type TargetTable,
+  withoutAlters,
+  withoutOperation,
+  withPublish,
+} from "../target-table.ts";
 import type { ColumnNeeds } from "../widening.ts";
 import { noteProgress, restartUnfinished, startBackfills, truncate, wantBackfill } from "./backfills.ts";
-import type { Defaults } from "./follow-source.ts";
-import { followSource, stop } from "./follow-source.ts";
+import { type Defaults, followSource, stop } from "./follow-source.ts";
 import { distrustTarget, noteFilled, noteName } from "./rebuild.ts";
 import { replaceSource } from "./replace-source.ts";
 import { widen } from "./widen.ts";
+
 export type TableEvent =
   // From the catalog.
   | { kind: "source-read"; source: SourceTable; defaults: Defaults }

@@ -5,8 +5,7 @@ import type { Draft } from "../hooks.ts";
 import type { LayoutColumn } from "../layout.ts";
 import { changeTargetOf } from "../table-state.ts";
 import { withAlter } from "../target-table.ts";
-import type { ColumnNeeds } from "../widening.ts";
-import { describeWidening, meetNeeds, withNeeds } from "../widening.ts";
+import { type ColumnNeeds, describeWidening, meetNeeds, withNeeds } from "../widening.ts";
 import { wantBackfill } from "./backfills.ts";
 import { queueAlters } from "./follow-source.ts";
 

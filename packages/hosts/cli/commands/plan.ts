@@ -1,11 +1,8 @@
 import { WalhouseError } from "../../../common/errors.ts";
-import type { Migration } from "../../../tools/plan/migration-files.ts";
-import { readMigration, readMigrationFiles } from "../../../tools/plan/migration-files.ts";
-import type { Plan, TablePlan } from "../../../tools/plan/report.ts";
-import { planFails } from "../../../tools/plan/report.ts";
+import { type Migration, readMigration, readMigrationFiles } from "../../../tools/plan/migration-files.ts";
+import { type Plan, planFails, type TablePlan } from "../../../tools/plan/report.ts";
 import type { Pipe } from "../../process/pipe.ts";
-import type { Colour } from "../terminal.ts";
-import { count, say, sayJson, stopSignal } from "../terminal.ts";
+import { type Colour, count, say, sayJson, stopSignal } from "../terminal.ts";
 
 export type Line = [text: string, colour?: Colour];
 

@@ -2,8 +2,7 @@
 // so it is seen in other ways: by a trigger for each statement, by the tables' files, and by the count of scans.
 
 import type pg from "pg";
-import type { TableSnapshot } from "../../../engine/catalog/catalog.ts";
-import { hasKey } from "../../../engine/catalog/catalog.ts";
+import { hasKey, type TableSnapshot } from "../../../engine/catalog/catalog.ts";
 import type { Statement } from "../statements.ts";
 import type { Refusal } from "./gaps.ts";
 import type { Shadow } from "./prepare.ts";
