@@ -81,7 +81,7 @@ export class RowMap {
     return this.labelsAreCurrent(tuple, bytes);
   }
 
-  /** It looks at the key's columns, or at all where there is no key. */
+  /** Whether a tuple's enum labels all still exist. It looks at the key's columns, or at all where there is no key. */
   labelsAreCurrent({ starts, ends }: Tuple, bytes: Buffer): boolean {
     for (const { cell, labels } of this.#labels)
       if (starts[cell] !== NULL && !labels.has(bytes.toString("utf8", starts[cell], ends[cell]))) return false;

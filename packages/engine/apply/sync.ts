@@ -79,7 +79,10 @@ const STAGES: LoopStage[] = [
   writeBatch,
 ];
 
-/** The rows of a refresh would lose to those. The poller's position is read last, as the stream may be moving. */
+/**
+ * Whether ClickHouse holds versions beyond the stream, as after a restore of the state. The rows of a refresh would lose
+ * to those. The poller's position is read last, as the stream may be moving.
+ */
 async function isAheadOfStream({ services }: SyncRun, target: TargetTable): Promise<boolean> {
   return (await highestVersion(services.target, target)) > ((await services.state.poller.head())?.position ?? END);
 }

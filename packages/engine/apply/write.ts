@@ -42,7 +42,7 @@ async function writeOrWiden(run: SyncRun, work: TableWork, sections: Section[], 
   }
 }
 
-/** Parked changes chain like any segments. */
+/** Each parked segment starts where the last one ended, as on the queue, so that a lost one shows. */
 async function park(run: SyncRun, oid: number, sections: Section[], to: Position): Promise<void> {
   const { cursor, timeMs } = run.checkpoint;
   const { revision } = run.followed;
@@ -95,7 +95,7 @@ export async function writeBatch(run: SyncRun, { changes, to, timeMs }: Batch): 
   Object.assign(run.checkpoint, { cursor: to, timeMs });
 }
 
-/** Queues what gives a table's columns their needs, as far as the server can. The next round carries that out. */
+/** Queues the ALTERs that make room for values that did not fit, as far as the server can. The next round runs them. */
 export async function widenColumns(
   run: SyncRun,
   oid: number,

@@ -14,7 +14,7 @@ interface CopiedRows {
   writeCells: (row: Buffer, cells: Tuple) => void;
 }
 
-/** The way of a copy's rows into a table. */
+/** What a copy reads from Postgres, and how those rows are inserted into a table. */
 export function copiedRows(
   services: Inserting,
   table: TargetTable,

@@ -120,7 +120,7 @@ async function reportStalest({ state, telemetry }: Gauged): Promise<void> {
   );
 }
 
-/** These matter most when passes fail, so they are measured whatever became of them. */
+/** The slot's size and the stalest table matter most when passes fail, so they are reported even then. */
 async function reportRisks(services: Gauged): Promise<void> {
   await Promise.allSettled([reportSlot(services), reportStalest(services)]);
 }

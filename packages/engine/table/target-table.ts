@@ -71,7 +71,7 @@ export type TargetTable = z.infer<typeof targetTable>;
 
 const ORDER: Operation["kind"][] = ["create", "rename", "alter", "publish", "take-over", "task", "sweep"];
 
-/** These come after the others, and a table is not full before they are done. */
+/** Operations on rows run after the others, and a table is not full before they are done. */
 export const changesRows = ({ kind }: Operation): boolean => ORDER.indexOf(kind) > ORDER.indexOf("publish");
 
 /** The list has at most one operation of each id. */

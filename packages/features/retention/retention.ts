@@ -141,7 +141,7 @@ export const retention: Feature = {
     const atRisk = rowsAtRisk(table);
     return atRisk && `it will delete retained rows: ${atRisk.note}`;
   },
-  // Those may be the last changes to rows that Postgres no longer has.
+  // Changes from before a backfill may be the last ones to retained rows, which it cannot read from Postgres.
   needsEarlierChanges({ table, context }) {
     const { retained, releasing } = retentionState.of(table);
     return (

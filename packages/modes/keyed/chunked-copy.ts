@@ -62,7 +62,7 @@ async function readAndInsert(work: CopyWork, chunk: Chunk): Promise<ChunkReport>
 
 export const copyChunk = (work: CopyWork, chunk: Chunk): Promise<ChunkReport> =>
   readAndInsert(work, chunk).catch((error: unknown) => {
-    // That is no fault of the chunk, and is for whoever shares out the connections.
+    // A connection limit is no fault of the chunk, so it is left to whoever shares out the connections.
     if (hasCode(error, "POSTGRES_FULL")) throw error;
     if (error instanceof ColumnsTooNarrow) return { outcome: "too-narrow", needs: error.needs };
     return { outcome: "failed", problem: toProblem(error), tookTooLong: tookTooLong(error) };

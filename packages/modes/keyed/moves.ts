@@ -1,5 +1,5 @@
-// A row replaces only those in its own place. So when its sort or partition values change, its old place needs a
-// tombstone. Postgres does not send the old values, but ClickHouse has them.
+// In ClickHouse, a row replaces only those in its own place: with the same sort key, in the same partition. So when an
+// update changes those values, the old place needs a tombstone. Postgres does not send them, but ClickHouse has them.
 
 import { fenceSetting, olderThan } from "../../clickhouse/ddl/statements.ts";
 import { nameList, quoteName, safeAlias } from "../../clickhouse/quote.ts";

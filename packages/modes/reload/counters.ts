@@ -8,7 +8,7 @@ import type { Session } from "../../postgres/connection/session.ts";
 
 /**
  * A crash discards all statistics, and so gives the archiver's a new time of reset. Resetting one table's counters
- * gives the database's one. Without `track_counts`, nothing is counted, and no two readings are alike.
+ * gives the database's one. Without `track_counts`, nothing is counted, and no two snapshots get the same value.
  */
 const COUNTED_SINCE = `
   SELECT CASE WHEN current_setting('track_counts')::bool

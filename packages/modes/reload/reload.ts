@@ -61,7 +61,8 @@ export const reloadMode: Mode = {
     return countersMoved(before, now) || now.partitions.some(({ oid, filenode }) => filenode !== files.get(oid));
   },
 
-  // Changes can only be from a time when it was published. Its leaving the publication has it copied again anyway.
+  // The stream can hold changes from when the table was still published. They are dropped, since leaving the
+  // publication has the table copied again anyway.
   write: async () => ({ unfit: {} }),
   checkSource: checkReloads,
 };

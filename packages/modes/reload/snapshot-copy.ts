@@ -57,7 +57,7 @@ async function tryToCopy(slice: TimeSlice): Promise<"done" | "later"> {
   const name = qualified(slice.table.source);
   const bytes = await source.session((session) => tableBytes(session, slice.table.oid));
   if (bytes > tuning.snapshotBytes) throw tooLargeForSnapshot(name, bytes, tuning.snapshotBytes);
-  // It needs a fresh invocation.
+  // A copy that is cut off must start over, so one that may not fit the time left waits for a fresh invocation.
   if (slice.timeLeftMs() < (LONGEST_SNAPSHOT_MS * bytes) / tuning.snapshotBytes) return "later";
   const startMs = Date.now();
   try {

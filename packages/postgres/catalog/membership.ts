@@ -8,7 +8,7 @@ import { alterPublicationSql, PUBLICATION_KINDS, publicationNames } from "../rep
 import { namesOf, type PublishedCatalog, type Unpublished } from "./read-catalog.ts";
 import { canUnpublish } from "./route.ts";
 
-/** What the publications have shown, beside the last reading. */
+/** What the publications have shown, beside the last snapshot. */
 export interface PublicationPast {
   /** As in `CatalogOverview`. */
   filtered: string[];

@@ -38,7 +38,7 @@ const NO_TUPLES = new Uint8Array();
 
 /** Sorts the messages of one slot call into sections by table, without reading their values. */
 export class SegmentBuilder {
-  /** Set on meeting a transaction that the catalog reading did not see. It and all after it wait for the next. */
+  /** Set on meeting a transaction that the catalog's snapshot did not see. It and all after it wait for the next. */
   blocked = false;
   bytes = 0;
   changes = 0;
