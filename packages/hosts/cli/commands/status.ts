@@ -33,8 +33,13 @@ function howReplicated({ replication, keyless, state }: TableStatus): string[] {
   ];
 }
 
+const howVerified = ({ verifiedAt }: TableStatus): string =>
+  verifiedAt
+    ? `found equal ${duration(Math.max(0, Math.round((Date.now() - Date.parse(verifiedAt)) / 1000)))} ago`
+    : "not yet compared";
+
 function details(status: TableStatus): string[] {
-  const { table, syncedTo, waitsFor, problem, copy, refreshNeeded, unfitValues, notes } = status;
+  const { table, syncedTo, waitsFor, problem, copy, refreshNeeded, unfitValues, repairedRows, notes } = status;
   return [
     ...howReplicated(status),
     ...(waitsFor ? [`${syncedTo ? `complete up to ${syncedTo}` : "not complete yet"}; waits for ${waitsFor}`] : []),
@@ -44,6 +49,7 @@ function details(status: TableStatus): string[] {
     ...Object.entries(unfitValues).map(
       ([column, values]) => `column ${column}: ${count(values)} values did not fit; its __exact column has their text`,
     ),
+    ...(repairedRows > 0 ? [`${count(repairedRows)} rows have differed from Postgres, and were repaired`] : []),
     ...notes,
   ];
 }
@@ -84,7 +90,13 @@ export async function status(pipe: Pipe, { json }: { json?: boolean }): Promise<
       "yellow",
     );
   const lines = alignRows(
-    state.tables.map((table) => [table.state, table.table, `→ ${table.target}`, table.syncedTo ?? ""]),
+    state.tables.map((table) => [
+      table.state,
+      table.table,
+      `→ ${table.target}`,
+      table.syncedTo ?? "",
+      howVerified(table),
+    ]),
   );
   for (const [index, table] of state.tables.entries()) {
     say(lines[index]?.trimEnd(), table.state === "streaming" ? undefined : table.problem ? "red" : "yellow");
