@@ -65,6 +65,7 @@ export interface OpenBackfill {
   target: TargetTable;
   backfill: BackfillIn<"running">;
   published: Published;
+  ownRows: RowRange[];
 }
 
 /** The copy function's work on one backfill. */

@@ -7,6 +7,7 @@ import {
   untilFree,
 } from "../engine/capture/release.ts";
 import type { Services } from "../engine/extensions.ts";
+import { auditDocument } from "../features/audit/state.ts";
 import type { Queue } from "../state/stores.ts";
 
 const AFTER_EVERY_KEY = "~";
@@ -43,7 +44,12 @@ async function clearStores(services: Services, dropSource: () => Promise<unknown
   await untilFree(() =>
     state.poller.lock(async () => {
       await dropSource();
-      await untilFree(() => state.sync.lock(() => untilFree(() => state.copy.lock(() => state.clear()))));
+      // The audit comes first, as it may wait for batch-sync's lease while it has its own.
+      const documents = [auditDocument(services), state.sync, state.copy];
+      await documents.reduceRight<() => Promise<void>>(
+        (inner, document) => () => untilFree(() => document.lock(inner)),
+        () => state.clear(),
+      )();
     }),
   );
   await emptyQueue(stores.queue);

@@ -83,7 +83,7 @@ test.for([
   ).toBe(work);
 });
 
-test("tables in doubt go first, then those that have waited longest, and none waits for ever", () => {
+test("tables in doubt go first unless they just had a turn, then those that have waited longest", () => {
   const table = (oid, changedAt, result) => ({
     oid,
     changedAt,
@@ -92,13 +92,14 @@ test("tables in doubt go first, then those that have waited longest, and none wa
   const tables = [
     table(1, "1", { turnAtMs: DAY_MS }),
     table(2, "1", { turnAtMs: DAY_MS - 1 }),
-    table(3, "9", { turnAtMs: DAY_MS + 1 }),
+    table(3, "9", { turnAtMs: DAY_MS / 2 }),
     table(4, "1", undefined),
-    table(5, "1", { turnAtMs: DAY_MS + 2, verifiedAtMs: 1 }),
+    table(5, "1", { turnAtMs: DAY_MS / 3, verifiedAtMs: 1 }),
     table(6, "1", { turnAtMs: 1 }),
     table(7, "9", { turnAtMs: 1, notBeforeMs: 2 * DAY_MS }),
+    table(8, "9", { turnAtMs: DAY_MS - 2 }),
   ];
-  expect(inTurn(tables, 100, DAY_MS).map(({ oid }) => oid)).toEqual([4, 6, 3, 5, 2, 1]);
+  expect(inTurn(tables, 100, DAY_MS).map(({ oid }) => oid)).toEqual([4, 5, 3, 6, 8, 2, 1]);
 });
 
 test("copies that do not help come ever more rarely, and an equal pass ends that", () => {
@@ -114,4 +115,18 @@ test("copies that do not help come ever more rarely, and an equal pass ends that
     turnAtMs: 9,
     verifiedAtMs: 7,
   });
+});
+
+test("an error that should pass and does not is said, and tried less often", () => {
+  let result;
+  const tries = [1, 2, 3, 4, 5].map(() => {
+    result = resultAfter(result, { kind: "failed", problem: "timeout", isPassing: true }, 0);
+    return [result.problem, result.notBeforeMs / 60_000];
+  });
+  expect(tries.slice(2)).toEqual([
+    [undefined, 0],
+    ["timeout", 4],
+    ["timeout", 5],
+  ]);
+  expect(resultAfter(result, undefined, 1)).toMatchObject({ failures: undefined, problem: undefined });
 });

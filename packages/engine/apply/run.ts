@@ -247,8 +247,8 @@ export class SyncRun implements Invocation {
  */
 export async function applyEvent(invocation: Invocation, oids: number[], event: TableEvent): Promise<void> {
   const { state } = invocation.services;
-  const polled = await state.poller.head();
   await untilFree(async () => {
+    const polled = await state.poller.head();
     if (!polled || invocation.timeLeftMs() < 0) return undefined;
     return state.sync.hold(async (lease) => {
       const run = new SyncRun(invocation, lease, polled);

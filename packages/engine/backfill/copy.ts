@@ -14,8 +14,9 @@ import {
   type Services,
 } from "../extensions.ts";
 import { keepingLastError, untilNoNewDemand } from "../schedule/invocation.ts";
+
 import { type BackfillProgress, NO_PROGRESS } from "../table/backfill.ts";
-import { modeOf } from "../table/hooks.ts";
+import { modeOf, ownRowsOf } from "../table/hooks.ts";
 import { backfillsIn, withActivity } from "../table/table-state.ts";
 import { isOwed } from "../table/target-table.ts";
 import { type PartOrder, runTimeSlice } from "./time-slice.ts";
@@ -41,7 +42,8 @@ async function openAmong(services: Services, pick: Chooser<SyncParts>): Promise<
     const { target } = table;
     if (!target || isOwed(target, "alter")) return [];
     const published = publishedOf(services, table, overview?.identity);
-    return backfillsIn(table, "running").map((backfill) => ({ table, target, backfill, published }));
+    const ownRows = ownRowsOf(table, services);
+    return backfillsIn(table, "running").map((backfill) => ({ table, target, backfill, published, ownRows }));
   });
 }
 

@@ -91,12 +91,15 @@ function hasNameWithin(table: string, original: string): boolean {
   return part.length >= SHORT_NAME ? name.includes(part) : name.split(/[^\p{L}]+/u).includes(part) || name === part;
 }
 
+/** One that is gone has only its name. */
+export type Original = Pick<TableSnapshot, "name"> & Partial<Pick<TableSnapshot, "oid" | "columns">>;
+
 /**
  * Whether a table may well hold another's rows, as `users_new`, a backup, or a table that inherits from it does: it has
  * the other's name within its own, or all of its columns.
  */
-export function isTwin(table: TableSnapshot, original: TableSnapshot): boolean {
+export function isTwin(table: TableSnapshot, original: Original): boolean {
   if (table.oid === original.oid) return false;
   const has = (wanted: string): boolean => table.columns.some(({ name }) => name === wanted);
-  return hasNameWithin(table.name, original.name) || original.columns.every(({ name }) => has(name));
+  return hasNameWithin(table.name, original.name) || (original.columns?.every(({ name }) => has(name)) ?? false);
 }

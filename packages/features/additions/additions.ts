@@ -15,6 +15,7 @@ import { because } from "../../engine/catalog/reasons.ts";
 import type { Feature } from "../../engine/extensions.ts";
 import type { Resources } from "../../engine/resources.ts";
 import { justAfter, storedPosition } from "../../engine/stream/position.ts";
+import { isWhole } from "../../engine/table/backfill.ts";
 import { extensionState } from "../../engine/table/hooks.ts";
 import { type Layout, metadataColumns, renamesBetween, storedColumns } from "../../engine/table/layout.ts";
 import { wantBackfill } from "../../engine/table/lifecycle/backfills.ts";
@@ -168,17 +169,18 @@ const CHECK_COPIES = "delete-exposed-copies";
 export const additions: Feature = {
   beforeExchange: addHoldersAdditions,
 
-  backfillEnded(draft, { stage }) {
+  backfillEnded(draft, backfill) {
     if (!draft.mode.replacesRows) return;
+    // Unless a sweep deletes the older versions, a copied row may expire before them too.
+    const since = isWhole(backfill) ? justAfter(backfill.stage.version) : backfill.stage.version;
     const owed = pendingOf(draft.table.target, "task").find(({ name }) => name === CHECK_COPIES);
-    const [input] = [stage.version, ...(owed ? [validate(storedPosition, owed.input)] : [])].sort();
+    const [input] = [since, ...(owed ? [validate(storedPosition, owed.input)] : [])].sort();
     draft.changeTarget((target) => withOperation(target, { kind: "task", name: CHECK_COPIES, input }));
   },
   tasks: {
     async [CHECK_COPIES]({ resources, target, listed }, { input }) {
       const expiry = expirySql(listed?.ttl ?? "");
-      if (expiry)
-        await deleteExposedCopies(resources.target, target, expiry, justAfter(validate(storedPosition, input)));
+      if (expiry) await deleteExposedCopies(resources.target, target, expiry, validate(storedPosition, input));
       return true;
     },
   },

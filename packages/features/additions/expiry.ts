@@ -15,6 +15,9 @@ const NEVER = "toDateTime64('9999-12-31 23:59:59', 6, 'UTC')";
 const SOON = "now64(6) + INTERVAL 1 DAY";
 const KEYS_PER_QUERY = 10_000;
 
+/** Whether a TTL clause replaces expired rows by their sums, which only ClickHouse then holds. */
+export const rollsUp = (ttl: string): boolean => splitList(ttl).some((rule) => splitAt(rule, ["GROUP"]).length > 1);
+
 /** When a row expires under a TTL clause. It is undefined if the clause only moves or recompresses rows. */
 export function expirySql(ttl: string): string | undefined {
   const times: string[] = [];
@@ -88,7 +91,7 @@ export async function deleteExposedByKey(
   }
 }
 
-/** For a backfill, whose rows may have arrived after the changes that replace them. `since` is just above its version. */
+/** For a backfill, whose rows may have arrived after the changes that replace them. */
 export function deleteExposedCopies(
   target: Target,
   table: TargetTable,

@@ -11,13 +11,29 @@ import type { Lease } from "../../state/document.ts";
 import { markNow } from "./compare/comparison.ts";
 import { canAdvance } from "./compare/pass.ts";
 import type { Mark } from "./compare/sides.ts";
-import { basisOf, repairCopies } from "./repair.ts";
-import type { Terms } from "./schedule.ts";
-import { budgetMs, charge, inTurn, isInDoubt, nextWork, resultAfter, termsOf } from "./schedule.ts";
-import type { AuditHead, AuditParts, AuditSummary, Result, Results, TableAudit } from "./state.ts";
-import { AUDIT, auditDocument } from "./state.ts";
-import type { TurnResult } from "./turn.ts";
-import { takeTurn } from "./turn.ts";
+import { repairCopies } from "./repair.ts";
+import {
+  budgetMs,
+  charge,
+  inTurn,
+  isInDoubt,
+  mayHaveTurn,
+  nextWork,
+  resultAfter,
+  type Terms,
+  termsOf,
+} from "./schedule.ts";
+import {
+  AUDIT,
+  type AuditHead,
+  type AuditParts,
+  type AuditResult,
+  type AuditResults,
+  type AuditSummary,
+  auditDocument,
+  type TableAudit,
+} from "./state.ts";
+import { basisFor, type TurnResult, takeTurn } from "./turn.ts";
 
 const TURN_MS = 1000;
 
@@ -29,9 +45,14 @@ async function clickhouseStartMs({ target }: Services): Promise<number> {
   return Date.now() - 1000 * ((row?.seconds ?? 0) + 1);
 }
 
-function logOutcome({ telemetry }: Services, table: TableState, before: Result | undefined, after: Result): void {
+function logOutcome(
+  { telemetry }: Services,
+  table: TableState,
+  before: AuditResult | undefined,
+  after: AuditResult,
+): void {
   const fields = { table: qualified(table.source) };
-  const period = (result: Result | undefined): number => Math.floor((result?.verifiedAtMs ?? 0) / LOG_EVERY_MS);
+  const period = (result: AuditResult | undefined): number => Math.floor((result?.verifiedAtMs ?? 0) / LOG_EVERY_MS);
   if (after.problem && after.problem !== before?.problem)
     telemetry.log("warn", `The audit cannot compare it: ${after.problem}`, fields);
   else if (after.verifiedAtMs && period(after) !== period(before))
@@ -43,10 +64,10 @@ class Slice {
   readonly #invocation: Invocation;
   readonly #lease: Lease<AuditParts>;
   readonly #terms: Terms;
-  readonly #results: Results;
+  readonly #results: AuditResults;
   readonly #changed = new Map<number, TableAudit | undefined>();
-  /** The time that it has used, with routine passes at their higher price. */
-  #costMs = 0;
+  /** What routine passes cost beyond their time. */
+  #surchargeMs = 0;
 
   constructor(invocation: Invocation, lease: Lease<AuditParts>, terms: Terms) {
     this.#invocation = invocation;
@@ -56,19 +77,21 @@ class Slice {
   }
 
   async run(work: "read" | "settle"): Promise<void> {
-    const [{ services }, startMs] = [this.#invocation, Date.now()];
+    const { services } = this.#invocation;
+    const startMs = Date.now();
     const { spentUntilMs = 0, mark } = this.#lease.head ?? {};
     const { summaries, head: stream } = await services.state.sync.read();
     this.#forgetAllBut(summaries);
     try {
       const isDue = ({ waitsForMs = Infinity }: AuditSummary): boolean => waitsForMs <= (stream?.timeMs ?? 0);
       for (const [oid, summary] of this.#lease.summaries)
-        if (isDue(summary) && summaries.get(oid)?.activity === "streaming") await this.#giveTurn(oid, undefined, 0, 1);
+        if (isDue(summary) && summaries.get(oid)?.activity === "streaming" && mayHaveTurn(this.#results[oid], startMs))
+          await this.#giveTurn(oid, undefined, 0, 1);
       if (work === "read") await this.#read(summaries, mark, startMs + budgetMs(this.#terms, spentUntilMs, startMs));
     } finally {
       const waits = [...this.#summaries().values()].flatMap(({ waitsForMs }) => waitsForMs ?? []);
       const head = {
-        spentUntilMs: charge(this.#terms, spentUntilMs, startMs, this.#costMs),
+        spentUntilMs: charge(this.#terms, spentUntilMs, startMs, Date.now() - startMs + this.#surchargeMs),
         mark: work === "read" ? undefined : mark,
         // One that is due and could not be settled, as its table is behind, is tried again when the stream has moved on.
         waitsForMs: waits.length > 0 ? Math.max(Math.min(...waits), (stream?.timeMs ?? 0) + 1) : undefined,
@@ -118,39 +141,47 @@ class Slice {
 
   /** Given a mark, it may start a pass. Returns whether another turn at once could get further. */
   async #giveTurn(oid: number, mark: Mark | undefined, endMs: number, price: number): Promise<boolean> {
-    const [invocation, startMs] = [this.#invocation, Date.now()];
+    const invocation = this.#invocation;
+    const startMs = Date.now();
     const { services } = invocation;
     try {
       const { head: stream, overview, entries } = await services.state.sync.read(() => [oid]);
       const table = entries.get(oid);
       if (!stream || !table || !isCurrent(table, services)) return false;
       const saved = this.#changed.has(oid) ? this.#changed.get(oid) : (await this.#lease.load([oid])).entries.get(oid);
-      const basis = basisOf(table);
-      const begun = saved?.basis === basis ? saved : mark && { oid, basis, mark, repaired: 0 };
       const turn = { invocation, table, stream, identity: overview?.identity, endMs };
+      const basis = basisFor(turn);
+      const begun = saved?.basis === basis ? saved : mark && { oid, basis, mark, repaired: 0 };
       const { audit, outcome }: TurnResult = begun ? await takeTurn(turn, begun) : {};
       if (audit !== saved || this.#lease.summaries.has(oid) !== Boolean(audit)) this.#changed.set(oid, audit);
       const before = this.#results[oid];
-      const after = outcome ? resultAfter(before, outcome, Date.now()) : { ...before, turnAtMs: Date.now() };
-      if (begun) this.#results[oid] = after;
+      const after = resultAfter(before, outcome, Date.now());
+      if (!begun) return false;
+      this.#results[oid] = after;
       logOutcome(services, table, before, after);
       return audit?.pass !== undefined && audit !== saved && canAdvance(audit.pass);
     } finally {
-      this.#costMs += price * (Date.now() - startMs);
+      this.#surchargeMs += (price - 1) * (Date.now() - startMs);
     }
   }
 }
 
 async function runAudit(invocation: Invocation, stream: SyncCheckpoint): Promise<void> {
   const { services } = invocation;
-  const [document, terms] = [auditDocument(services), termsOf(services.settings, services.driver.pace)];
+  const document = auditDocument(services);
+  const terms = termsOf(services.settings, services.driver.pace);
   const workAt = (head: AuditHead = { spentUntilMs: 0 }): ReturnType<typeof nextWork> =>
     nextWork(terms, head, stream, Date.now());
   // An idle pipe is known without reading any more of the state.
   if (!workAt() || !workAt(await document.head())) return;
-  const { paused, tornDown } = await services.readControl();
-  if (paused || tornDown) return;
+  const isStopped = async (): Promise<boolean> => {
+    const { paused = false, tornDown = false } = await services.readControl();
+    return paused || tornDown;
+  };
+  if (await isStopped()) return;
   await document.hold(async (lease) => {
+    // A teardown takes this lease too, and may just have let go of it.
+    if (await isStopped()) return;
     const work = workAt(lease.head);
     if (work === "mark")
       await lease.save(

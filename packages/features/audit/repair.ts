@@ -8,28 +8,34 @@ import { fenceSetting, olderThan } from "../../clickhouse/ddl/statements.ts";
 import { wireType } from "../../clickhouse/encode/column.ts";
 import { rowPolicyFindings } from "../../clickhouse/preflight.ts";
 import { nameList, quoteName, quoteText } from "../../clickhouse/quote.ts";
+import { inRanges } from "../../clickhouse/rows/conditions.ts";
+import type { Target } from "../../clickhouse/target.ts";
 import { WalhouseError } from "../../common/errors.ts";
 import { strings, validate } from "../../common/stored.ts";
 import { applyEvent } from "../../engine/apply/run.ts";
 import { copiedRows } from "../../engine/backfill/copied-rows.ts";
 import { because } from "../../engine/catalog/reasons.ts";
 import type { Feature, Invocation, TimeSlice } from "../../engine/extensions.ts";
-import type { Position } from "../../engine/stream/position.ts";
-import { justAfter, storedPosition, versionBytes } from "../../engine/stream/position.ts";
+import { justAfter, type Position, storedPosition, versionBytes } from "../../engine/stream/position.ts";
 import { isCurrent } from "../../engine/table/blockers.ts";
-import type { Draft } from "../../engine/table/hooks.ts";
-import { extensionState } from "../../engine/table/hooks.ts";
-import type { LayoutColumn } from "../../engine/table/layout.ts";
-import { keyColumns, metadataNames, placeColumns, storedColumns, timeColumns } from "../../engine/table/layout.ts";
+import { type Draft, extensionState, ownRowsOf, type TableContext } from "../../engine/table/hooks.ts";
+import {
+  keyColumns,
+  type LayoutColumn,
+  metadataNames,
+  placeColumns,
+  storedColumns,
+  timeColumns,
+} from "../../engine/table/layout.ts";
 import { queueBackfill, wantBackfill } from "../../engine/table/lifecycle/backfills.ts";
 import type { TableState } from "../../engine/table/table-state.ts";
 import type { TargetTable } from "../../engine/table/target-table.ts";
 import { readByKey } from "../../postgres/scan/scans.ts";
+import { rollsUp } from "../additions/expiry.ts";
 import { keyIn } from "./compare/clickhouse-side.ts";
-import type { Comparison } from "./compare/comparison.ts";
+import { type Comparison, definitionOf } from "./compare/comparison.ts";
 import type { Pass } from "./compare/pass.ts";
-import type { Difference, Sighting } from "./compare/settle.ts";
-import { describeWrong } from "./compare/settle.ts";
+import { type Difference, describeWrong, type Sighting } from "./compare/settle.ts";
 import { idOf, inGroups, keyOf } from "./compare/sides.ts";
 
 const REPAIR = "repair";
@@ -64,9 +70,27 @@ export function summaryOf(differences: Difference[]): string {
   return `${counts.join(", ")}${columns.size > 0 ? `, in columns ${[...columns].join(", ")}` : ""}`;
 }
 
-/** All that a comparison relies on. If it changes, what was seen before says nothing. */
+const digestOf = (...parts: unknown[]): string => hash("sha1", JSON.stringify(parts), "base64");
+
+/** All that a pass relies on from its start to its end. If it changes, what was seen before says nothing. */
 export const basisOf = ({ target, minVersion, source }: TableState): string =>
-  hash("sha1", JSON.stringify([target?.uuid, target?.layout, minVersion, source.schema, source.name]), "base64");
+  digestOf(target?.uuid, target?.layout, minVersion, source.schema, source.name);
+
+/** That, and which rows only ClickHouse is meant to hold. A verdict relies on this, though the way to it need not. */
+export const fullBasisOf = (table: TableState, context: TableContext): string =>
+  digestOf(
+    basisOf(table),
+    ownRowsOf(table, context),
+    table.partitions.map(({ oid }) => oid),
+  );
+
+/** What differs from Postgres on purpose must not be mended, and what is only hidden cannot be. */
+async function requireMendable(target: Target, table: TargetTable): Promise<void> {
+  const [hidden] = await rowPolicyFindings(target, [table.currentName]);
+  if (hidden) throw new WalhouseError("CLICKHOUSE_REJECTED", hidden.message);
+  if (rollsUp((await definitionOf(target, table)).ttl ?? ""))
+    throw new WalhouseError("CLICKHOUSE_REJECTED", "Rows differ, and a TTL with GROUP BY may have made them so");
+}
 
 /** Counts and logs what was found, and has `remedy` mend it. Returns false if the table is no longer as it was seen. */
 async function report(
@@ -75,13 +99,13 @@ async function report(
   differences: Difference[],
   remedy: (draft: Draft) => void,
 ): Promise<boolean> {
-  // To a user whose rows a policy hides, they are missing after every repair.
-  const [hidden] = await rowPolicyFindings(invocation.services.target, [(table.target as TargetTable).currentName]);
-  if (hidden) throw new WalhouseError("CLICKHOUSE_REJECTED", hidden.message);
+  const { services } = invocation;
+  await requireMendable(services.target, table.target as TargetTable);
   const count = differences.reduce((sum, { rows = 1 }) => sum + rows, 0);
   let isReported = false;
   function decide(draft: Draft): void {
-    if (basisOf(draft.table) !== basisOf(table) || !isCurrent(draft.table, draft.context)) return;
+    if (fullBasisOf(draft.table, services) !== fullBasisOf(table, services) || !isCurrent(draft.table, services))
+      return;
     isReported = true;
     repairState.set(draft, { rows: repairState.of(draft.table).rows + count });
     draft.count("RepairedRows", count);
@@ -137,20 +161,23 @@ export const withRepaired = (pass: Pass, wrong: Sighting[]): Pass => ({
 });
 
 /** Each tombstone is just above the row that it hides, so a key that has come back since `upTo` is left alone. */
-function tombstonesSql({ currentName, layout, fence }: TargetTable, keys: string[][], upTo: Position): string {
+function tombstonesSql({ target, ownRows }: TimeSlice, keys: string[][], upTo: Position): string {
+  const { currentName, layout, fence } = target;
   const { version, isDeleted } = metadataNames(layout.metadataPrefix);
   const place = placeColumns(layout);
   const times = timeColumns(layout).filter((column) => !place.includes(column));
   return `INSERT INTO ${quoteName(currentName)} (${nameList([...place, ...times])}, ${quoteName(version)}, ${quoteName(isDeleted)})
     SETTINGS ${fenceSetting(fence)}
     SELECT ${[nameList(place), ...times.map(() => "now64(6)")].join(", ")}, ${quoteName(version)} + 1, 1
-    FROM ${quoteName(currentName)} FINAL WHERE ${keyIn(layout, keys)} AND ${olderThan(layout, justAfter(upTo))}`;
+    FROM ${quoteName(currentName)} FINAL WHERE ${keyIn(layout, keys)} AND ${olderThan(layout, justAfter(upTo))}
+      AND NOT ${inRanges(ownRows, layout)}`;
 }
 
 /** Takes the values of dropped columns from the rows that are replaced, in the statement that replaces them. */
 function insertKeepingDropped(table: TargetTable, keys: string[][]): string | undefined {
   const { currentName, layout, fence } = table;
-  const [stored, key] = [storedColumns(layout), keyColumns(layout)];
+  const stored = storedColumns(layout);
+  const key = keyColumns(layout);
   const dropped = stored.filter((column) => column.dropped);
   if (dropped.length === 0) return undefined;
   const { version, isDeleted } = metadataNames(layout.metadataPrefix);
@@ -176,7 +203,8 @@ const KEYS_PER_READ = 200;
 async function copyKeys(slice: TimeSlice, input: unknown): Promise<"done"> {
   const { resources, published, target, backfill } = slice;
   const { reread, extra, extraAt } = validate(repairOrder, input);
-  const [version, key] = [versionBytes(backfill.stage.version), keyColumns(target.layout)];
+  const version = versionBytes(backfill.stage.version);
+  const key = keyColumns(target.layout);
   for (let first = 0; first < reread.length; first += KEYS_PER_READ) {
     const keys = reread.slice(first, first + KEYS_PER_READ);
     const { inserter, columns, writeCells } = copiedRows(resources, target, {
@@ -195,7 +223,7 @@ async function copyKeys(slice: TimeSlice, input: unknown): Promise<"done"> {
     await slice.save({}, { rows: inserter.rows, unfit: {} });
   }
   for (const keys of inGroups(extra, (texts) => idOf(texts).length))
-    await resources.target.command(tombstonesSql(target, keys, extraAt));
+    await resources.target.command(tombstonesSql(slice, keys, extraAt));
   return "done";
 }
 

@@ -5,13 +5,13 @@ import type { SyncCheckpoint } from "../../engine/stream/checkpoints.ts";
 import type { Position } from "../../engine/stream/position.ts";
 import type { Settings } from "../../settings/schema.ts";
 import type { Mark } from "./compare/sides.ts";
-import type { AuditHead, Result } from "./state.ts";
+import type { AuditHead, AuditResult } from "./state.ts";
 
 /**
- * Where nothing is paid for, it reads whenever it has any budget. On Lambda it saves up for a whole slice, since each
+ * Where nothing is paid for, it reads whenever it has a little budget. On Lambda it saves up for a whole slice, since each
  * costs writes to the state, and a table that is not in doubt may use only a quarter of the share.
  */
-const FREE = { sliceMs: 2000, leastMs: 1, routineCost: 1, awakeMs: 60_000 };
+const FREE = { sliceMs: 2000, leastMs: 100, routineCost: 1, awakeMs: 60_000 };
 const PAID = { sliceMs: 5000, leastMs: 5000, routineCost: 4, awakeMs: 180_000 };
 export type Terms = typeof FREE & { share: number };
 
@@ -45,45 +45,62 @@ export function nextWork(
   return stream.timeMs >= waitsForMs ? "settle" : undefined;
 }
 
-export interface Candidate {
+export interface AuditedTable {
   oid: number;
   /** Of its last DDL or copy. */
   changedAt: Position;
-  result: Result | undefined;
+  result: AuditResult | undefined;
 }
 
 /** `sinceMs` is when ClickHouse was last started. */
-export const isInDoubt = ({ changedAt, result }: Candidate, sinceMs: number): boolean =>
+export const isInDoubt = ({ changedAt, result }: AuditedTable, sinceMs: number): boolean =>
   !result?.markAt || result.markAt < changedAt || (result.verifiedAtMs ?? 0) < sinceMs;
 
-/** Tables in doubt come first. Within each kind they take turns, so a small one does not wait for a large one to end. */
-export function inTurn(candidates: Candidate[], sinceMs: number, nowMs: number): Candidate[] {
-  const rank = (candidate: Candidate): number => (isInDoubt(candidate, sinceMs) ? 0 : 1);
-  const lastTurn = ({ result }: Candidate): number => result?.turnAtMs ?? 0;
-  const due = candidates.filter(({ result }) => (result?.notBeforeMs ?? 0) <= nowMs);
-  // One that has waited for long goes before both, or a table that is always in doubt would starve the rest.
-  const priority = (candidate: Candidate): number => lastTurn(candidate) + rank(candidate) * HEAD_START_MS;
-  return due.sort((a, b) => priority(a) - priority(b) || a.oid - b.oid);
+const MINUTE_MS = 60_000;
+const HOUR_MS = 60 * MINUTE_MS;
+const WEEK_MS = 7 * 24 * HOUR_MS;
+
+/** A table goes to the front no more often than this, or one that is always in doubt would starve the rest. */
+const FRONT_EVERY_MS = 10 * MINUTE_MS;
+
+export const mayHaveTurn = (result: AuditResult | undefined, nowMs: number): boolean =>
+  (result?.notBeforeMs ?? 0) <= nowMs;
+
+/** Tables take turns, so a small one does not wait for a large one to end. Those in doubt go first. */
+export function inTurn(candidates: AuditedTable[], sinceMs: number, nowMs: number): AuditedTable[] {
+  const lastTurn = ({ result }: AuditedTable): number => result?.turnAtMs ?? 0;
+  const rank = (candidate: AuditedTable): number =>
+    isInDoubt(candidate, sinceMs) && lastTurn(candidate) < nowMs - FRONT_EVERY_MS ? 0 : 1;
+  return candidates
+    .filter(({ result }) => mayHaveTurn(result, nowMs))
+    .sort((a, b) => rank(a) - rank(b) || lastTurn(a) - lastTurn(b) || a.oid - b.oid);
 }
 
-const HOUR_MS = 3_600_000;
-const HEAD_START_MS = 6 * HOUR_MS;
-const WEEK_MS = 7 * 24 * HOUR_MS;
-const RETRY_MS = 10 * 60_000;
-
-export type Outcome =
+export type TurnOutcome =
   | { kind: "equal"; mark: Mark; repaired: number }
   | { kind: "copied"; mark: Mark }
-  | { kind: "failed"; problem: string };
+  | { kind: "failed"; problem: string; isPassing: boolean };
+
+/** An error that usually passes, as when a read gives way to a migration, gets this many tries before it is said. */
+const QUIET_FAILURES = 3;
 
 /** Repairs in this many passes within a week are a pattern. */
 const TOO_OFTEN = 3;
 
 /** If two copies in a row have not helped, more will not soon. So from the third on, the rest after each doubles. */
-export function resultAfter(before: Result | undefined, outcome: Outcome, nowMs: number): Result {
+export function resultAfter(
+  before: AuditResult | undefined,
+  outcome: TurnOutcome | undefined,
+  nowMs: number,
+): AuditResult {
   const { verifiedAtMs, mendedAtMs, copied = 0 } = before ?? {};
-  if (outcome.kind === "failed")
-    return { ...before, turnAtMs: nowMs, notBeforeMs: nowMs + RETRY_MS, problem: outcome.problem };
+  if (!outcome) return { ...before, turnAtMs: nowMs, failures: undefined, problem: undefined };
+  if (outcome.kind === "failed") {
+    const failures = (before?.failures ?? 0) + 1;
+    const isSaid = !outcome.isPassing || failures > QUIET_FAILURES;
+    const notBeforeMs = nowMs + (isSaid ? Math.min(failures * MINUTE_MS, HOUR_MS) : 0);
+    return { ...before, turnAtMs: nowMs, failures, notBeforeMs, problem: isSaid ? outcome.problem : undefined };
+  }
   if (outcome.kind === "equal" && outcome.repaired === 0)
     return { turnAtMs: nowMs, markAt: outcome.mark.at, verifiedAtMs: outcome.mark.timeMs, mendedAtMs };
   const mended = { turnAtMs: nowMs, mendedAtMs: [...(mendedAtMs ?? []), nowMs].slice(-TOO_OFTEN) };
@@ -93,7 +110,7 @@ export function resultAfter(before: Result | undefined, outcome: Outcome, nowMs:
 }
 
 /** What `status` says of a table. */
-export function auditNotes(result: Result | undefined, nowMs: number): string[] {
+export function auditNotes(result: AuditResult | undefined, nowMs: number): string[] {
   const { mendedAtMs = [], problem } = result ?? {};
   const isPattern = mendedAtMs.filter((atMs) => atMs > nowMs - WEEK_MS).length >= TOO_OFTEN;
   return [

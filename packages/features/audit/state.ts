@@ -8,8 +8,7 @@ import type { DocumentFormat } from "../../state/contents.ts";
 import { Document } from "../../state/document.ts";
 import { storedCensus } from "./compare/keyless.ts";
 import { canAdvance, storedPass } from "./compare/pass.ts";
-import type { Mark } from "./compare/sides.ts";
-import { storedMark } from "./compare/sides.ts";
+import { type Mark, storedMark } from "./compare/sides.ts";
 
 const result = z.object({
   /** The mark of the last pass, if that found nothing to mend, and the time of the last that ended equal. */
@@ -23,11 +22,12 @@ const result = z.object({
   copied: z.optional(z.number()),
   /** It gets no turn before then. */
   notBeforeMs: z.optional(z.number()),
-  /** Why the last try could not compare it. */
+  /** How many turns in a row have failed, and why, unless that may pass by itself. */
+  failures: z.optional(z.number()),
   problem: z.optional(z.string()),
 });
-export type Result = z.infer<typeof result>;
-export type Results = Record<number, Result>;
+export type AuditResult = z.infer<typeof result>;
+export type AuditResults = Record<number, AuditResult>;
 
 const tableAudit = z.object({
   oid: z.number(),
@@ -57,7 +57,12 @@ const head = z.object({
 });
 export type AuditHead = z.infer<typeof head>;
 
-export type AuditParts = { head: AuditHead; overview: { results: Results }; entry: TableAudit; summary: AuditSummary };
+export type AuditParts = {
+  head: AuditHead;
+  overview: { results: AuditResults };
+  entry: TableAudit;
+  summary: AuditSummary;
+};
 
 export const AUDIT: DocumentFormat<AuditParts> = {
   id: "audit",
@@ -76,7 +81,7 @@ type Storing = Pick<Resources, "stores" | "tuning">;
 export const auditDocument = ({ stores, tuning }: Storing): Document<AuditParts> =>
   new Document(stores.state, AUDIT, tuning.leaseMs);
 
-export const readResults = async (resources: Storing): Promise<Results> =>
+export const readResults = async (resources: Storing): Promise<AuditResults> =>
   (await auditDocument(resources).read()).overview?.results ?? {};
 
 /** For `verify`, which has found these tables equal as of their marks. An audit that is running is not waited for. */

@@ -9,8 +9,8 @@ import type { TableState } from "../../engine/table/table-state.ts";
 import { openComparison } from "./compare/comparison.ts";
 import { compareCensus, differenceIn, takeCensus, whyNoCensus } from "./compare/keyless.ts";
 import { advance, canAdvance, hasEnded, newPass, settle } from "./compare/pass.ts";
-import { basisOf, mend, reloadWrongTable, withRepaired } from "./repair.ts";
-import type { Outcome } from "./schedule.ts";
+import { basisOf, fullBasisOf, mend, reloadWrongTable, withRepaired } from "./repair.ts";
+import type { TurnOutcome } from "./schedule.ts";
 import type { TableAudit } from "./state.ts";
 
 /** A table with no key is read under one snapshot, which the audit holds for no longer than this. */
@@ -29,7 +29,7 @@ export interface Turn {
 /** With neither, the pass is given up, as the table has changed. */
 export interface TurnResult {
   audit?: TableAudit;
-  outcome?: Outcome;
+  outcome?: TurnOutcome;
 }
 
 const hasReached = ({ invocation, table, stream }: Turn, timeMs: number): boolean =>
@@ -58,11 +58,12 @@ async function keyedTurn(turn: Turn, audit: TableAudit): Promise<TurnResult> {
  * the census: by then that update would have led to a reload.
  */
 async function keylessTurn(turn: Turn, audit: TableAudit): Promise<TurnResult> {
-  const [{ invocation, table }, { census, mark }] = [turn, audit];
+  const { invocation, table } = turn;
+  const { census, mark } = audit;
   const { services } = invocation;
   if (!census) {
     const problem = await whyNoCensus(services, table, CENSUS.mostBytes);
-    if (problem) return { outcome: { kind: "failed", problem } };
+    if (problem) return { outcome: { kind: "failed", problem, isPassing: false } };
     const taken = await takeCensus(services, table, { byColumn: false, timeoutMs: CENSUS.timeoutMs });
     return { audit: taken && { ...audit, census: taken } };
   }
@@ -76,18 +77,25 @@ async function keylessTurn(turn: Turn, audit: TableAudit): Promise<TurnResult> {
   return (await reloadWrongTable(invocation, table, differenceIn(found))) ? { outcome: { kind: "copied", mark } } : {};
 }
 
-/** An error that passes by itself, as when the read gave way to a migration, only ends the turn. */
+const hasKeys = ({ invocation, table }: Turn): boolean => modeOf(invocation.services.extensions, table).replacesRows;
+
+/** A census counts every partition, so it is void once one has left. */
+export const basisFor = (turn: Turn): string =>
+  hasKeys(turn) ? basisOf(turn.table) : fullBasisOf(turn.table, turn.invocation.services);
+
+/** After an error, the pass goes on later from where it was. */
 export async function takeTurn(turn: Turn, audit: TableAudit): Promise<TurnResult> {
-  const hasKeys = modeOf(turn.invocation.services.extensions, turn.table).replacesRows;
   try {
-    return await (hasKeys ? keyedTurn(turn, audit) : keylessTurn(turn, audit));
+    return await (hasKeys(turn) ? keyedTurn(turn, audit) : keylessTurn(turn, audit));
   } catch (error) {
-    const problem = toProblem(error);
-    if (scopeOf(problem.code) !== "table") throw error;
-    const { entries } = await turn.invocation.services.state.sync.read(() => [turn.table.oid]);
-    const now = entries.get(turn.table.oid);
-    if (!now || now.target?.fence !== turn.table.target?.fence || basisOf(now) !== audit.basis) return {};
-    if (policyOf(problem.code) === "retry") return { audit: audit.pass || audit.census ? audit : undefined };
-    return { outcome: { kind: "failed", problem: problem.message } };
+    const { code, message } = toProblem(error);
+    if (scopeOf(code) !== "table") throw error;
+    const table = (await turn.invocation.services.state.sync.read(() => [turn.table.oid])).entries.get(turn.table.oid);
+    if (!table || basisFor({ ...turn, table }) !== audit.basis) return {};
+    const isPassing = policyOf(code) === "retry" || table.target?.fence !== turn.table.target?.fence;
+    return {
+      audit: audit.pass || audit.census ? audit : undefined,
+      outcome: { kind: "failed", problem: message, isPassing },
+    };
   }
 }

@@ -7,15 +7,17 @@ import type {
   SourceTableSummary,
   TableSnapshot,
 } from "../../engine/catalog/catalog.ts";
-import { type ColumnPast, isTwin } from "../../engine/catalog/lineage.ts";
+
+import { type ColumnPast, isTwin, type Original } from "../../engine/catalog/lineage.ts";
 import type { ColumnPolicy } from "../../engine/catalog/observe-table.ts";
 import type { Feature } from "../../engine/extensions.ts";
 import { type Alteration, sourceNameOf } from "../../engine/table/alter-plan.ts";
 import type { Draft } from "../../engine/table/hooks.ts";
 import { placeColumns, storedColumns } from "../../engine/table/layout.ts";
 import { queueAlters } from "../../engine/table/lifecycle/follow-source.ts";
+
 import { isNearMiss, type Overrides, type TableRules, withholdsColumns } from "../../settings/overrides.ts";
-import { matchesName, qualified, type TableName } from "../../settings/table-names.ts";
+import { isPattern, matchesName, parseTableName, qualified, type TableName } from "../../settings/table-names.ts";
 
 type Withholding = Pick<TableRules, "exclude" | "include">;
 
@@ -76,31 +78,57 @@ function rulesOf(
 export const stillHolds = ({ tables: [table, ...formerNames], names }: BorrowedRule, overrides: Overrides): boolean =>
   table !== undefined && names.some((name) => withholds(overrides.rulesFor(table, formerNames), name));
 
+/** A rule that keeps a column's name out of a table, for any twin of that table. */
+interface Lent {
+  original: Original;
+  column: string;
+  rule: BorrowedRule;
+}
+
+/** The names that a column has had count too, and those in the settings: a backup is often made just before a drop. */
+function rulesLentBy(table: TableSnapshot, known: SourceTableSummary | undefined, overrides: Overrides): Lent[] {
+  const { formerNames = [], knownAs = {} } = known?.excluded ?? {};
+  const rules = overrides.rulesFor(table, formerNames);
+  if (!withholdsColumns(rules)) return [];
+  const namesOf = ({ attnum, name }: ColumnSnapshot): string[] => [...new Set([...(knownAs[attnum] ?? []), name])];
+  const original = { ...table, columns: table.columns.filter((column) => namesOf(column).length === 1) };
+  const tables = [{ schema: table.schema, name: table.name }, ...formerNames];
+  // A key cannot be withheld, so such a rule pauses its own table and no other.
+  const key = new Set(table.columns.flatMap(({ attnum, name }) => (table.key.includes(attnum) ? name : [])));
+  return [...table.columns.map(namesOf), ...Object.values(knownAs), ...rules.exclude.map((name) => [name])].flatMap(
+    (all) => {
+      const names = all.filter((name) => withholds(rules, name) && !key.has(name));
+      return names.length > 0 ? all.map((column) => ({ original, column, rule: { tables, names } })) : [];
+    },
+  );
+}
+
+/** Of a table that the settings name and Postgres lacks, only the name is left to go by. */
+function rulesOfGone(tables: TableSnapshot[], overrides: Overrides): Lent[] {
+  const gone = overrides.unused(tables).flatMap((key) => (isPattern(key) ? [] : parseTableName(key)));
+  return gone.flatMap((original) =>
+    overrides
+      .rulesFor(original)
+      .exclude.map((column) => ({ original, column, rule: { tables: [original], names: [column] } })),
+  );
+}
+
 /** A migration often makes a twin of a table and fills it, before anyone thinks of the settings. */
 function borrowRules(
   tables: TableSnapshot[],
   known: ReadonlyMap<number, SourceTableSummary>,
   overrides: Overrides,
 ): TableSnapshot[] {
-  const originals = tables.flatMap((original) => {
-    const { formerNames = [], knownAs = {} } = known.get(original.oid)?.excluded ?? {};
-    const rules = overrides.rulesFor(original, formerNames);
-    if (!withholdsColumns(rules)) return [];
-    const names = [{ schema: original.schema, name: original.name }, ...formerNames];
-    const withheld = original.columns.flatMap(({ attnum, name }): [string, BorrowedRule][] => {
-      const listed = [...new Set([...(knownAs[attnum] ?? []), name])].filter((each) => withholds(rules, each));
-      // A key cannot be withheld, so such a rule pauses its own table and no other.
-      return listed.length > 0 && !original.key.includes(attnum) ? [[name, { tables: names, names: listed }]] : [];
-    });
-    return withheld.length > 0 ? [{ original, withheld }] : [];
-  });
+  const lent = [
+    ...tables.flatMap((table) => rulesLentBy(table, known.get(table.oid), overrides)),
+    ...rulesOfGone(tables, overrides),
+  ];
+  const byColumn = Map.groupBy(lent, ({ column }) => column);
   return tables.map((table) => {
-    const own = overrides.rulesFor(table);
-    const lacksRule = (wanted: string): boolean =>
-      table.columns.some(({ name }) => name === wanted) && !withholds(own, wanted);
-    const borrowed = originals.flatMap(({ original, withheld }) => {
-      const unruled = withheld.filter(([name]) => lacksRule(name));
-      return unruled.length > 0 && isTwin(table, original) ? unruled : [];
+    const borrowed = table.columns.flatMap(({ name }): [string, BorrowedRule][] => {
+      if (!byColumn.has(name) || withholds(overrides.rulesFor(table), name)) return [];
+      const found = byColumn.get(name)?.find(({ original }) => isTwin(table, original));
+      return found ? [[name, found.rule]] : [];
     });
     return borrowed.length > 0 ? { ...table, borrowed } : table;
   });

@@ -14,7 +14,7 @@ import {
 } from "../../engine/table/table-state.ts";
 import { repairState } from "../../features/audit/repair.ts";
 import { auditNotes } from "../../features/audit/schedule.ts";
-import type { Result } from "../../features/audit/state.ts";
+import type { AuditResult } from "../../features/audit/state.ts";
 import { qualified } from "../../settings/table-names.ts";
 
 /** Part of what `walhouse status --json` prints. Fields may be added; none is renamed or removed. */
@@ -95,7 +95,7 @@ export function tableStatus(
     progress,
     streamTime,
     audited,
-  }: { source?: SourceTable; progress: ProgressById; streamTime: StreamTime; audited?: Result },
+  }: { source?: SourceTable; progress: ProgressById; streamTime: StreamTime; audited?: AuditResult },
 ): TableStatus {
   const { stopped } = table;
   const mode = modeOf(context.extensions, source ?? table);

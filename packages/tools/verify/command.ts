@@ -6,22 +6,19 @@ import { epochOf, ORIGIN } from "../../engine/stream/position.ts";
 import { conditionOf } from "../../engine/table/blockers.ts";
 import { modeOf } from "../../engine/table/hooks.ts";
 import { shownName } from "../../engine/table/placement.ts";
-import type { TableState } from "../../engine/table/table-state.ts";
-import { wantedBackfillOf } from "../../engine/table/table-state.ts";
+import { type TableState, wantedBackfillOf } from "../../engine/table/table-state.ts";
 import { markNow, openComparison } from "../../features/audit/compare/comparison.ts";
 import type { Difference, Sighting } from "../../features/audit/compare/settle.ts";
 import type { Mark } from "../../features/audit/compare/sides.ts";
-import { basisOf, mend, repairState } from "../../features/audit/repair.ts";
+import { fullBasisOf, mend, repairState } from "../../features/audit/repair.ts";
 import { recordVerified } from "../../features/audit/state.ts";
 import { qualified } from "../../settings/table-names.ts";
 import { allEntries } from "../../state/document.ts";
 import { catchUp, oneTable } from "../catch-up.ts";
-import type { LocalHost } from "../local-host.ts";
-import { commandOf } from "../local-host.ts";
+import { commandOf, type LocalHost } from "../local-host.ts";
 import { findTables, nameMatcher, notSetUp, staleNames } from "../saved-state.ts";
 import { verifyKeyless } from "./prove-keyless.ts";
-import type { Verification } from "./verify.ts";
-import { verifyTable } from "./verify.ts";
+import { type Verification, verifyTable } from "./verify.ts";
 
 export type { Difference };
 
@@ -45,7 +42,8 @@ export interface VerifyOptions {
 }
 
 function whyNotComparable(table: TableState, services: Services): string | undefined {
-  const [{ health, missingRows, targetName }, wanted] = [table, wantedBackfillOf(table)];
+  const { health, missingRows, targetName } = table;
+  const wanted = wantedBackfillOf(table);
   if (health.kind !== "ok") return health.retry.problem.message;
   if (wanted?.stage.rebuild) return `it needs a refresh: ${describeReasons(wanted.reasons)}`;
   const { state, waitsFor } = conditionOf(table, services);
@@ -60,7 +58,8 @@ const latestOf = async ({ state }: Services, { oid }: TableState): Promise<Table
 async function verifyKeyed(host: LocalHost, table: TableState, options: VerifyOptions): Promise<Verification> {
   const { services } = host;
   const comparison = await openComparison(services, table);
-  let [cursor, earlier] = [ORIGIN, 0];
+  let cursor = ORIGIN;
+  let earlier = 0;
   async function repair(wrong: Sighting[]): Promise<boolean> {
     const remedy = await mend(commandOf(host), { table, comparison, cursor, wrong, earlier });
     earlier += wrong.length;
@@ -77,12 +76,12 @@ async function verifyKeyed(host: LocalHost, table: TableState, options: VerifyOp
   });
 }
 
-/** After a migration, a widening or a copy, what was read was read by the wrong rules, so it starts over. */
+/** After a migration, a widening, a copy or a dropped partition, what was read was read by the wrong rules, so it starts over. */
 const MOST_TRIES = 3;
 
 async function compare(host: LocalHost, first: TableState, options: VerifyOptions): Promise<Verification | string> {
   const { services } = host;
-  for (let [table, tries] = [first, 1]; ; tries++) {
+  for (let table = (await latestOf(services, first)) ?? first, tries = 1; ; tries++) {
     const reason = whyNotComparable(table, services);
     if (reason || !table.target) return reason ?? "it has not been copied yet";
     const found = await (hasKey(table.target.layout)
@@ -95,13 +94,14 @@ async function compare(host: LocalHost, first: TableState, options: VerifyOption
     if (typeof found !== "string" && found.differences.length === 0) return found;
     await catchUp(host, oneTable(table.oid));
     const now = await latestOf(services, table);
-    if (!now || basisOf(now) === basisOf(table) || tries === MOST_TRIES) return found;
+    if (!now || fullBasisOf(now, services) === fullBasisOf(table, services) || tries === MOST_TRIES) return found;
     table = now;
   }
 }
 
 async function verdictOn(host: LocalHost, each: TableState, options: VerifyOptions): Promise<TableVerdict> {
-  const [table, found] = [qualified(each.source), await compare(host, each, options)];
+  const table = qualified(each.source);
+  const found = await compare(host, each, options);
   if (typeof found === "string") return { table, outcome: "unproven", reason: found };
   const now = options.repair ? await latestOf(host.services, each) : undefined;
   return {

@@ -8,15 +8,19 @@ import type { Services } from "../../engine/extensions.ts";
 import { isCurrent } from "../../engine/table/blockers.ts";
 import { modeOf, ownRowsOf } from "../../engine/table/hooks.ts";
 import type { TableState } from "../../engine/table/table-state.ts";
-import type { KeylessComparison } from "../../features/audit/compare/keyless.ts";
-import { compareCensus, differenceIn, takeCensus, whyNoCensus } from "../../features/audit/compare/keyless.ts";
+import {
+  compareCensus,
+  differenceIn,
+  type KeylessComparison,
+  takeCensus,
+  whyNoCensus,
+} from "../../features/audit/compare/keyless.ts";
 import { reloadWrongTable } from "../../features/audit/repair.ts";
 import { isLoadedSince } from "../../modes/reload/reloads.ts";
 import { LONGEST_SNAPSHOT_MS } from "../../modes/reload/snapshot-copy.ts";
 import { qualified } from "../../settings/table-names.ts";
 import { type CatchUpOptions, type CaughtUp, catchUp, oneTable } from "../catch-up.ts";
-import type { LocalHost } from "../local-host.ts";
-import { commandOf } from "../local-host.ts";
+import { commandOf, type LocalHost } from "../local-host.ts";
 import type { Verification } from "./verify.ts";
 
 const whyUnprovable = (services: Services, table: TableState): Promise<string | undefined> =>
@@ -59,7 +63,8 @@ export async function catchUpExactly(
   const { entries } = await services.state.sync.read((all) =>
     [...all].flatMap(([oid, summary]) => (modeOf(services.extensions, summary).replacesRows ? [] : [oid])),
   );
-  const [differing, unproven] = [[] as number[], [] as string[]];
+  const differing: number[] = [];
+  const unproven: string[] = [];
   for (const state of entries.values()) {
     if (isLoadedSince(state, goal) || state.health.kind !== "ok" || state.stopped) continue;
     const reason = isCurrent(state, services) ? await whyUnprovable(host.services, state) : undefined;
@@ -72,7 +77,8 @@ export async function catchUpExactly(
 const ROUNDS = 3;
 
 async function describe({ services }: LocalHost, state: TableState, found: KeylessComparison): Promise<Verification> {
-  const [{ equal, rows, expired, uncompared }, table] = [found, state.target];
+  const { equal, rows, expired, uncompared } = found;
+  const table = state.target;
   const ownRows = ownRowsOf(state, services);
   return {
     rows: rows.postgres + expired,

@@ -2,7 +2,6 @@
 
 import { concurrently } from "../../common/concurrently.ts";
 import type { Comparison } from "../../features/audit/compare/comparison.ts";
-import type { Pass, Tally } from "../../features/audit/compare/pass.ts";
 import {
   addTallies,
   advance,
@@ -10,12 +9,12 @@ import {
   hasEnded,
   newPass,
   PASS_LIMITS,
+  type Pass,
   settle,
+  type Tally,
 } from "../../features/audit/compare/pass.ts";
-import type { Difference, Sighting } from "../../features/audit/compare/settle.ts";
-import { describeWrong } from "../../features/audit/compare/settle.ts";
-import type { KeyId, Region } from "../../features/audit/compare/sides.ts";
-import { hasRanges } from "../../features/audit/compare/sides.ts";
+import { type Difference, describeWrong, type Sighting } from "../../features/audit/compare/settle.ts";
+import { hasRanges, type KeyId, type Region } from "../../features/audit/compare/sides.ts";
 import { withRepaired } from "../../features/audit/repair.ts";
 
 const LIMITS = { ...PASS_LIMITS, listed: 100 };

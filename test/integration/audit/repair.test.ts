@@ -1,9 +1,11 @@
 import { expect, test } from "vitest";
+import { auditDocument } from "../../../packages/features/audit/state.ts";
 import { interceptCalls } from "../../faults/support/outside-calls.ts";
 import { damagedPipe, mutate, scheduledUntil, untilVerified } from "../../support/audit.ts";
 import { walhouse } from "../../support/cli.ts";
 import { begin, expectSame, lines, migrate, withoutCopying } from "../../support/expectations.ts";
 import { batch } from "../../support/keyless.ts";
+import { newPipe } from "../../support/new-pipe.ts";
 
 const TABLE = `CREATE TABLE t (id int PRIMARY KEY, v text, n int);
   INSERT INTO t SELECT g, 'private ' || g, 0 FROM generate_series(1, 3000) g`;
@@ -143,4 +145,50 @@ test("a table that needs repairs again and again is reported as such", async () 
     notes.push((await pipe.table("public.t")).notes);
   }
   expect(notes).toEqual([[], [], [expect.stringContaining("again and again")]]);
+});
+
+const PARTS = (
+  key,
+) => `CREATE TABLE p (id int ${key}) PARTITION BY RANGE (id); CREATE TABLE p1 PARTITION OF p FOR VALUES FROM (0) TO (10);
+  CREATE TABLE p2 PARTITION OF p FOR VALUES FROM (10) TO (20); INSERT INTO p VALUES (1), (11)`;
+
+test("a partition that is dropped while verify --repair runs keeps its rows", async () => {
+  const pipe = await newPipe();
+  await begin(pipe, PARTS("PRIMARY KEY"));
+  let dropped;
+  interceptCalls(async ({ text }, proceed) => {
+    if (text.includes("OFFSET")) await (dropped ??= pipe.postgres("DROP TABLE p1"));
+    return proceed();
+  });
+  expect(await pipe.api.verify([], { repair: true })).toMatchObject([{ differences: [], repaired: 0, retained: 1 }]);
+  expect(await lines(pipe, "SELECT id FROM p ORDER BY id")).toEqual(["1", "11"]);
+});
+
+test("a partition that is dropped between the two reads of a table with no key is no difference", async () => {
+  const pipe = await newPipe({ audit: 0.5 });
+  await begin(pipe, PARTS(""));
+  await batch(pipe, ["copy", "poller", "batch-sync"]);
+  const passes = async () => (await auditDocument(pipe.host.services).read((all) => all.keys())).entries;
+  await scheduledUntil(pipe, async () => expect((await passes()).size).toBe(1));
+  await pipe.postgres("DROP TABLE p1");
+  await untilVerified(pipe);
+  expect(await pipe.table("public.p")).toMatchObject({ repairedRows: 0, keyless: { reloads: 0 } });
+});
+
+test("an older version that a TTL has uncovered goes for good, and a TTL's sums are never overwritten", async () => {
+  const pipe = await damagedPipe();
+  await begin(
+    pipe,
+    `CREATE TABLE t (id int PRIMARY KEY, ends date NOT NULL); INSERT INTO t VALUES (1, '2001-01-01');
+     CREATE TABLE sums (id int PRIMARY KEY, day date NOT NULL, n int NOT NULL); INSERT INTO sums VALUES (1, '2001-01-01', 1)`,
+  );
+  await mutate(pipe, "t", "UPDATE ends = '2200-01-01' WHERE true");
+  await mutate(pipe, "t", "MODIFY TTL ends");
+  await mutate(pipe, "sums", "MODIFY TTL day GROUP BY id SET n = sum(n) + 1");
+  expect(await pipe.api.verify([], { repair: true })).toMatchObject([
+    { table: "public.sums", outcome: "unproven", reason: expect.stringContaining("GROUP BY") },
+    { table: "public.t", differences: [], repaired: 1 },
+  ]);
+  await mutate(pipe, "t", "MATERIALIZE TTL");
+  expect([await lines(pipe, "SELECT count() FROM t"), pipe.metrics.Refreshes]).toEqual([["0"], 0]);
 });

@@ -194,3 +194,14 @@ test("an exclusion of a column that orders a table that is gone is reported unti
   await pipe.sync();
   expect(await holdersOf(pipe, "ssn")).toEqual([]);
 });
+
+test.for([
+  "CREATE TABLE saved AS TABLE users; ALTER TABLE users DROP ssn",
+  "CREATE TABLE saved AS TABLE users; ALTER TABLE users RENAME ssn TO tax_id",
+  "CREATE TABLE users_2026 AS TABLE users; DROP TABLE users",
+])("a backup withholds the column too after %s", async (migration) => {
+  const pipe = await newPipe({ overrides: { users: { exclude: ["ssn"] } } });
+  await begin(pipe, USERS);
+  await migrate(pipe, migration);
+  expect([(await tablesOf(pipe)).length, await holdersOf(pipe, "ssn")]).toEqual([2, []]);
+});

@@ -1,15 +1,32 @@
 import { olderThan } from "../../../clickhouse/ddl/statements.ts";
 import { nameList, quoteName, quoteText, selectSql } from "../../../clickhouse/quote.ts";
 import { inRanges } from "../../../clickhouse/rows/conditions.ts";
-import type { KeyRange } from "../../../clickhouse/rows/key-ranges.ts";
-import { keyRanges } from "../../../clickhouse/rows/key-ranges.ts";
+import { type KeyRange, keyRanges } from "../../../clickhouse/rows/key-ranges.ts";
 import type { RowRange } from "../../../engine/catalog/bounds.ts";
-import type { Layout, LayoutColumn } from "../../../engine/table/layout.ts";
-import { keyColumns, liveColumns, metadataNames, storedColumns } from "../../../engine/table/layout.ts";
+import {
+  keyColumns,
+  type Layout,
+  type LayoutColumn,
+  liveColumns,
+  metadataNames,
+  storedColumns,
+} from "../../../engine/table/layout.ts";
 import { array, digest as digestOf, field, keyText, keyValue, leadingBytes, md5 } from "./clickhouse-text.ts";
 import { clickhouseRegionDigest } from "./region-digest.ts";
-import type { Query, Region, RegionDigest, RowState, Scanned, Scope, Side } from "./sides.ts";
-import { BUCKET_BITS, hasIntegerKey, inRegion, isSeekable, RANGE_BITS } from "./sides.ts";
+import {
+  BUCKET_BITS,
+  hasIntegerKey,
+  inRegion,
+  isSeekable,
+  type Query,
+  RANGE_BITS,
+  type Region,
+  type RegionDigest,
+  type RowState,
+  type Scanned,
+  type ScanScope,
+  type Side,
+} from "./sides.ts";
 
 const nameOf = (column: LayoutColumn): string => quoteName(column.name);
 const spelledKey = (column: LayoutColumn): string => keyText(nameOf(column), column);
@@ -35,7 +52,8 @@ export function clickhouseSide(
   const table = quoteName(name);
   const exact = retained.filter((range) => range.exact);
   const apart = inRanges(exact, layout);
-  const [keys, columns] = [keyColumns(layout), liveColumns(layout)];
+  const keys = keyColumns(layout);
+  const columns = liveColumns(layout);
   const first = nameOf(keys[0] as LayoutColumn);
   const version = quoteName(metadataNames(layout.metadataPrefix).version);
   const fields = columns.map((column) => field(nameOf(column), column));
@@ -46,16 +64,16 @@ export function clickhouseSide(
     : `bitShiftRight(reinterpretAsUInt16(${leadingBytes(md5(keys.map(spelledKey)), 2)}), ${16 - BUCKET_BITS})`;
 
   // A version from beyond the stream is no recent change, so it stays in scope.
-  const isRecent = ({ mark, now }: Scope): string =>
+  const isRecent = ({ mark, now }: ScanScope): string =>
     `(NOT ${olderThan(layout, mark.at)} AND ${olderThan(layout, now.at)})`;
   const rowsIn = (region: Region): string => `${table} FINAL WHERE ${inRegion(first, region)} AND NOT ${apart}`;
-  const countsOf = (scope: Scope): Record<string, string> => ({
+  const countsOf = (scope: ScanScope): Record<string, string> => ({
     rows: "toUInt32(count())",
     recent: `toUInt32(countIf(${isRecent(scope)}))`,
   });
 
   async function scan<Row>(
-    { region, piece }: Scope,
+    { region, piece }: ScanScope,
     select: Record<string, string>,
     rest: string,
   ): Promise<Scanned<Row>> {

@@ -1,28 +1,21 @@
 // A table with a key, as both databases have it, ready to be compared.
 
-import type { TableDefinition } from "../../../clickhouse/ddl/definition.ts";
-import { readDefinition } from "../../../clickhouse/ddl/definition.ts";
+import { readDefinition, type TableDefinition } from "../../../clickhouse/ddl/definition.ts";
 import type { Target } from "../../../clickhouse/target.ts";
 import { WalhouseError } from "../../../common/errors.ts";
 import type { RowRange } from "../../../engine/catalog/bounds.ts";
-import type { Services } from "../../../engine/extensions.ts";
-import { publishedOf } from "../../../engine/extensions.ts";
+import { publishedOf, type Services } from "../../../engine/extensions.ts";
 import { epochOf, parseLsn, positionAt } from "../../../engine/stream/position.ts";
 import { ownRowsOf } from "../../../engine/table/hooks.ts";
-import type { Layout } from "../../../engine/table/layout.ts";
-import { liveColumns } from "../../../engine/table/layout.ts";
+import { type Layout, liveColumns } from "../../../engine/table/layout.ts";
 import type { TableState } from "../../../engine/table/table-state.ts";
 import type { TargetTable } from "../../../engine/table/target-table.ts";
 import type { Source } from "../../../postgres/connection/source.ts";
-import type { Published } from "../../../postgres/replication/row-filter.ts";
-import { rowFilterOf } from "../../../postgres/replication/row-filter.ts";
+import { type Published, rowFilterOf } from "../../../postgres/replication/row-filter.ts";
 import { lockTable } from "../../../postgres/scan/lock-table.ts";
-import type { ClickhouseSide } from "./clickhouse-side.ts";
-import { clickhouseSide } from "./clickhouse-side.ts";
-import type { FindExpired } from "./expiry.ts";
-import { expiringColumns, expiryTest } from "./expiry.ts";
-import type { PostgresSide, ReadTable } from "./postgres-side.ts";
-import { postgresSide } from "./postgres-side.ts";
+import { type ClickhouseSide, clickhouseSide } from "./clickhouse-side.ts";
+import { expiringColumns, expiryTest, type FindExpired } from "./expiry.ts";
+import { type PostgresSide, postgresSide, type ReadTable } from "./postgres-side.ts";
 import type { Mark, Query } from "./sides.ts";
 export interface Comparison {
   /** Without the columns that are not compared. */
@@ -103,7 +96,8 @@ export async function definitionOf(target: Target, { currentName, uuid }: Target
 
 /** `identity` is that of the database in which the table's OID means it. */
 export async function openComparison(services: Services, table: TableState, identity?: string): Promise<Comparison> {
-  const [{ source, target }, stored] = [services, table.target as TargetTable];
+  const { source, target } = services;
+  const stored = table.target as TargetTable;
   return comparisonOf({
     postgres: lockedReads(source, publishedOf(services, table, identity), stored.layout),
     clickhouse: (sql) => target.query(sql),

@@ -5,12 +5,10 @@ import type { TableDefinition } from "../../../clickhouse/ddl/definition.ts";
 import { namesIn } from "../../../clickhouse/ddl/sql-text.ts";
 import { wireType } from "../../../clickhouse/encode/column.ts";
 import { quoteName, quoteText, safeAlias } from "../../../clickhouse/quote.ts";
-import type { Layout, LayoutColumn } from "../../../engine/table/layout.ts";
-import { liveColumns } from "../../../engine/table/layout.ts";
+import { type Layout, type LayoutColumn, liveColumns } from "../../../engine/table/layout.ts";
 import { expirySql } from "../../additions/expiry.ts";
 import type { PostgresSide } from "./postgres-side.ts";
-import type { KeyId, Query } from "./sides.ts";
-import { idOf, inGroups, keyOf } from "./sides.ts";
+import { idOf, inGroups, type KeyId, keyOf, type Query } from "./sides.ts";
 
 export type FindExpired = (ids: KeyId[]) => Promise<Set<KeyId>>;
 
@@ -20,7 +18,8 @@ function inputsOf(
   table: TableDefinition,
   layout: Layout,
 ): { read: LayoutColumn[]; derived: string[] } {
-  const [read, derived] = [[] as LayoutColumn[], [] as string[]];
+  const read: LayoutColumn[] = [];
+  const derived: string[] = [];
   const names = namesIn(expression);
   // The set grows while it is walked.
   for (const name of names) {
@@ -46,6 +45,8 @@ export interface Expiry {
   inputs: LayoutColumn[];
   /** What a row in ClickHouse meets once it has expired. */
   condition: string;
+  /** Whether Postgres's values cannot tell, as under a TTL on `_synced_at`. Any row may then have expired. */
+  isOpaque: boolean;
   /** Takes rows of `inputs`, as Postgres prints them. Returns the places of those that have expired. */
   find(rows: (string | null)[][]): Promise<Set<number>>;
 }
@@ -56,8 +57,8 @@ export function expiryOf(clickhouse: Query, table: TableDefinition, layout: Layo
   if (!expiry) return undefined;
   const { read, derived } = inputsOf(expiry, table, layout);
   const place = safeAlias("place");
-  // What a TTL on `_synced_at` has removed, Postgres's values cannot tell. So any row may have expired.
-  const condition = derived.some((sql) => READS_THE_CLOCK.test(sql)) ? "1" : `(${expiry} <= ${time})`;
+  const isOpaque = derived.some((sql) => READS_THE_CLOCK.test(sql));
+  const condition = isOpaque ? "1" : `(${expiry} <= ${time})`;
   const structure = [`${place} UInt32`, ...read.map((column) => `${quoteName(column.name)} ${wireType(column)}`)];
   async function find(rows: (string | null)[][]): Promise<Set<number>> {
     // Brackets around one value make no tuple, and with one column ClickHouse wants none.
@@ -74,7 +75,7 @@ export function expiryOf(clickhouse: Query, table: TableDefinition, layout: Layo
     }
     return expired;
   }
-  return { inputs: read, condition, find };
+  return { inputs: read, condition, isOpaque, find };
 }
 
 export function expiryTest(

@@ -7,15 +7,12 @@ import { inRanges, seenBy } from "../../../clickhouse/rows/conditions.ts";
 import { keyRanges } from "../../../clickhouse/rows/key-ranges.ts";
 import type { Target } from "../../../clickhouse/target.ts";
 import { strings } from "../../../common/stored.ts";
-import type { Services } from "../../../engine/extensions.ts";
-import { publishedOf } from "../../../engine/extensions.ts";
+import { publishedOf, type Services } from "../../../engine/extensions.ts";
 import { ownRowsOf } from "../../../engine/table/hooks.ts";
-import type { Layout, LayoutColumn } from "../../../engine/table/layout.ts";
-import { liveColumns } from "../../../engine/table/layout.ts";
+import { type Layout, type LayoutColumn, liveColumns } from "../../../engine/table/layout.ts";
 import type { TableState } from "../../../engine/table/table-state.ts";
 import type { TargetTable } from "../../../engine/table/target-table.ts";
-import type { SnapshotView } from "../../../postgres/scan/scans.ts";
-import { tooLargeForSnapshot, underOneSnapshot } from "../../../postgres/scan/scans.ts";
+import { type SnapshotView, tooLargeForSnapshot, underOneSnapshot } from "../../../postgres/scan/scans.ts";
 import { tableBytes } from "../../../postgres/scan/tables.ts";
 import * as clickhouse from "./clickhouse-text.ts";
 import { definitionOf, markNow } from "./comparison.ts";
@@ -108,7 +105,8 @@ async function planFor(
   { untilMs, byColumn }: Pick<Census, "untilMs" | "byColumn">,
 ): Promise<KeylessPlan> {
   const stored = table.target as TargetTable;
-  const [{ layout }, definition] = [stored, await definitionOf(target, stored)];
+  const { layout } = stored;
+  const definition = await definitionOf(target, stored);
   const expiring = expiringColumns(definition);
   const compared = liveColumns(layout).filter(({ name }) => !expiring.includes(name));
   return {
@@ -145,6 +143,8 @@ export async function whyNoCensus(
   mostBytes: number,
 ): Promise<string | undefined> {
   if (ownRowsOf(table, services).some(({ exact }) => !exact)) return "its retained rows cannot be told from the others";
+  const { expiry } = await planFor(services, table, { untilMs: 0, byColumn: false });
+  if (expiry?.isOpaque) return "its TTL depends on when rows arrived, so nothing tells which should be left";
   const bytes = await services.source.session((session) => tableBytes(session, table.oid));
   return bytes > mostBytes ? tooLargeForSnapshot("it", bytes, mostBytes).message : undefined;
 }
@@ -157,7 +157,8 @@ export async function takeCensus(
 ): Promise<Census | undefined> {
   const untilMs = Date.now() + EXPIRY_MARGIN_MS;
   const { layout, groups, expiry } = await planFor(services, table, { untilMs, byColumn });
-  const [columns, published] = [liveColumns(layout), publishedOf(services, table)];
+  const columns = liveColumns(layout);
+  const published = publishedOf(services, table);
   const read = await underOneSnapshot(services.source, { published, columns, timeoutMs }, async (view) => ({
     snapshot: view.snapshot,
     ...(await addUpPostgres(view, columns, groups, expiry)),

@@ -11,15 +11,35 @@
 // each side reads piece by piece in its own order. Keys that do not match become suspects, until `settle` has them.
 
 import * as z from "zod/mini";
+import { hasCode } from "../../../common/errors.ts";
 import { flag } from "../../../common/stored.ts";
 import { resize } from "../../../common/throttle.ts";
 import type { Layout } from "../../../engine/table/layout.ts";
 import { tookTooLong } from "../../../postgres/connection/errors.ts";
 import type { Comparison } from "./comparison.ts";
-import type { Sighting } from "./settle.ts";
-import { agrees, excuse, findRows, isWrittenBetween, look, storedSighting, verdictOnKey } from "./settle.ts";
-import type { Mark, Place, Region, Scope, Side } from "./sides.ts";
-import { hasRanges, idOf, inGroups, storedMark, storedPlace, storedRegion } from "./sides.ts";
+import {
+  agrees,
+  excuse,
+  findRows,
+  isWrittenBetween,
+  look,
+  type Sighting,
+  storedSighting,
+  verdictOnKey,
+} from "./settle.ts";
+import {
+  hasRanges,
+  idOf,
+  inGroups,
+  type Mark,
+  type Place,
+  type Region,
+  type ScanScope,
+  type Side,
+  storedMark,
+  storedPlace,
+  storedRegion,
+} from "./sides.ts";
 
 const STAGES = ["digest", "add-target", "add-source", "list-target", "list-source", "ended"] as const;
 
@@ -127,7 +147,7 @@ function smallerAgain(pass: Pass): Pass {
   return pass.large ? { ...pass, size } : { ...pass, size, stage: "digest", imbalance: {}, doing: NOTHING };
 }
 
-const scopeIn = ({ region, mark, large, size }: Pass, now: Mark): Scope => ({
+const scopeIn = ({ region, mark, large, size }: Pass, now: Mark): ScanScope => ({
   region,
   mark,
   now,
@@ -145,7 +165,8 @@ const inOrder = (...values: (string | undefined)[]): string[] =>
 
 /** ClickHouse finds a cut at little cost. Postgres is asked for one only if it has far more rows there. */
 async function digestRegion({ source, target }: Comparison, pass: Pass, now: Mark): Promise<Pass> {
-  const [{ after }, mostRows] = [pass.region, OVERSIZE * pass.size];
+  const { after } = pass.region;
+  const mostRows = OVERSIZE * pass.size;
   let { end } = pass;
   let upTo = end;
   for (const side of [target, source]) {
@@ -232,7 +253,7 @@ export async function advance(comparison: Comparison, pass: Pass, limits = PASS_
     const size = resize(pass.size, 2 * (performance.now() - startMs), limits.mostRows);
     return { ...next, size: next.full || !(next.large || next.stage === "digest") ? Math.min(size, next.size) : size };
   } catch (error) {
-    if (pass.size === 1 || !tookTooLong(error)) throw error;
+    if (pass.size === 1 || !(tookTooLong(error) || hasCode(error, "CLICKHOUSE_BUSY"))) throw error;
     return smallerAgain(pass);
   }
 }

@@ -1,12 +1,21 @@
 import pg from "pg";
-import type { Layout, LayoutColumn } from "../../../engine/table/layout.ts";
-import { keyColumns, liveColumns } from "../../../engine/table/layout.ts";
-import type { KeyMatch } from "../../../postgres/scan/key-match.ts";
-import { keyMatches } from "../../../postgres/scan/key-match.ts";
+import { keyColumns, type Layout, type LayoutColumn, liveColumns } from "../../../engine/table/layout.ts";
+import { type KeyMatch, keyMatches } from "../../../postgres/scan/key-match.ts";
 import { array, digest as digestOf, field, keyText, leadingBits, md5, printedOrNull } from "./postgres-text.ts";
 import { postgresRegionDigest } from "./region-digest.ts";
-import type { Query, Region, RegionDigest, Scanned, Scope, Side } from "./sides.ts";
-import { BUCKET_BITS, hasIntegerKey, inRegion, isSeekable, RANGE_BITS } from "./sides.ts";
+import {
+  BUCKET_BITS,
+  hasIntegerKey,
+  inRegion,
+  isSeekable,
+  type Query,
+  RANGE_BITS,
+  type Region,
+  type RegionDigest,
+  type Scanned,
+  type ScanScope,
+  type Side,
+} from "./sides.ts";
 
 /** The table as one transaction has it locked. */
 export interface PostgresTable {
@@ -48,7 +57,7 @@ const LEAF_PAGES = `
  */
 async function nextPages(
   { query, oid }: PostgresTable,
-  { piece }: Scope,
+  { piece }: ScanScope,
 ): Promise<{ condition: string; next?: number }> {
   if (!piece) return { condition: "true" };
   const first = typeof piece.from === "number" ? piece.from : 0;
@@ -63,7 +72,8 @@ async function nextPages(
 }
 
 /** A very old id has wrapped round, and may have a negative age. */
-const isRecent = ({ mark }: Scope): string => `(age(t.xmin) BETWEEN 0 AND (SELECT age('${mark.xid % 2 ** 32}'::xid)))`;
+const isRecent = ({ mark }: ScanScope): string =>
+  `(age(t.xmin) BETWEEN 0 AND (SELECT age('${mark.xid % 2 ** 32}'::xid)))`;
 
 export interface PostgresSide extends Side {
   /** Some columns of the rows with these keys, as Postgres prints them. */
@@ -71,7 +81,8 @@ export interface PostgresSide extends Side {
 }
 
 export function postgresSide(read: ReadTable, layout: Layout): PostgresSide {
-  const [keys, columns] = [keyColumns(layout), liveColumns(layout)];
+  const keys = keyColumns(layout);
+  const columns = liveColumns(layout);
   const first = valueOf(keys[0] as LayoutColumn);
   const fields = columns.map(fieldOf);
   const digest = digestOf(fields);
@@ -82,7 +93,7 @@ export function postgresSide(read: ReadTable, layout: Layout): PostgresSide {
   const rowsIn = ({ from, filter }: PostgresTable, region: Region): string =>
     `${from} t WHERE ${filter} AND ${inRegion(first, region)}`;
 
-  const scan = <Row>(scope: Scope, select: string, rest: string): Promise<Scanned<Row>> =>
+  const scan = <Row>(scope: ScanScope, select: string, rest: string): Promise<Scanned<Row>> =>
     read(async (table) => {
       const { condition, next } = await nextPages(table, scope);
       const sql = `SELECT ${select} FROM ${rowsIn(table, scope.region)} AND ${condition} ${rest}`;

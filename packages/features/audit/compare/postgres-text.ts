@@ -118,7 +118,8 @@ function isUnfit(value: string, format: ColumnFormat): string | undefined {
  * column for it.
  */
 export function field(value: string, format: ColumnFormat): string {
-  const [typed, unfit] = [typedField(value, format), isUnfit(value, format)];
+  const typed = typedField(value, format);
+  const unfit = isUnfit(value, format);
   if (!unfit) return typed;
   const exact = quoted(`coalesce(${printedOrNull(value)}, 'NULL')`);
   return `coalesce(${typed}, 'N') || CASE WHEN ${unfit} THEN '=' || ${exact} ELSE '' END`;

@@ -6,11 +6,9 @@
 
 import * as z from "zod/mini";
 import { flag } from "../../../common/stored.ts";
-import type { Layout } from "../../../engine/table/layout.ts";
-import { keyColumns, liveColumns } from "../../../engine/table/layout.ts";
+import { keyColumns, type Layout, liveColumns } from "../../../engine/table/layout.ts";
 import type { Comparison } from "./comparison.ts";
-import type { KeyId, Mark, RowState, Side } from "./sides.ts";
-import { idOf, inGroups, keyOf } from "./sides.ts";
+import { idOf, inGroups, type KeyId, keyOf, type Mark, type RowState, type Side } from "./sides.ts";
 
 const MOST_LOOKS = 4;
 
@@ -34,13 +32,11 @@ export async function findRows(side: Side, ids: KeyId[], withColumns = false): P
   for (const some of inGroups(ids, (id) => id.length)) {
     const rows = await side.find(some.map(keyOf), withColumns);
     for (const [id, all] of Map.groupBy(rows, (row) => idOf(row.key))) {
-      const [first, stamp] = [
-        all[0] as RowState,
-        all
-          .map((row) => row.stamp)
-          .sort()
-          .join(),
-      ];
+      const first = all[0] as RowState;
+      const stamp = all
+        .map((row) => row.stamp)
+        .sort()
+        .join();
       found.set(id, all.length === 1 ? first : { ...first, digest: DUPLICATE, stamp, retained: false });
     }
   }
@@ -102,14 +98,16 @@ const readableKey = (id: KeyId, layout: Layout): string[] =>
 
 export async function describeWrong({ source, target, layout }: Comparison, wrong: Sighting[]): Promise<Difference[]> {
   const ids = wrong.flatMap((each) => (each.source && each.target ? each.id : []));
-  const [inTarget, inSource] = [await findRows(target, ids, true), await findRows(source, ids, true)];
+  const inTarget = await findRows(target, ids, true);
+  const inSource = await findRows(source, ids, true);
   const names = liveColumns(layout).map((column) => column.name);
   return wrong.map((sighting): Difference => {
     const key = readableKey(sighting.id, layout);
     if (!sighting.target) return { key, kind: "missing" };
     if (!sighting.source) return { key, kind: "extra" };
     if (sighting.target.digest === DUPLICATE) return { key, kind: "duplicate" };
-    const [ours, theirs] = [inSource.get(sighting.id), inTarget.get(sighting.id)];
+    const ours = inSource.get(sighting.id);
+    const theirs = inTarget.get(sighting.id);
     if (ours?.stamp !== sighting.source.stamp || theirs?.stamp !== sighting.target.stamp)
       return { key, kind: "different" };
     return { key, kind: "different", columns: names.filter((_, c) => ours.columns[c] !== theirs.columns[c]) };

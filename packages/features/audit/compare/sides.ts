@@ -2,8 +2,13 @@
 
 import * as z from "zod/mini";
 import { storedPosition } from "../../../engine/stream/position.ts";
-import type { ColumnFormat, Layout } from "../../../engine/table/layout.ts";
-import { isComparable, keyColumns, orderColumns } from "../../../engine/table/layout.ts";
+import {
+  type ColumnFormat,
+  isComparable,
+  keyColumns,
+  type Layout,
+  orderColumns,
+} from "../../../engine/table/layout.ts";
 
 /**
  * A moment in Postgres: the first transaction id that had not ended, the end of the WAL as a position, and the clock. A
@@ -21,7 +26,7 @@ export const storedPlace = z.union([z.number(), z.array(z.nullable(z.string()))]
 export type Place = z.infer<typeof storedPlace>;
 
 /** The rows of a region that were not written between `mark` and `now`. With a `piece`, only that many of them. */
-export interface Scope {
+export interface ScanScope {
   region: Region;
   mark: Mark;
   now: Mark;
@@ -80,9 +85,9 @@ export interface Side {
   /** The first column of the key that comes so many rows after `after`, or of the last key. Only for ranges. */
   cut(after: string | undefined, rows: number | "last"): Promise<string | undefined>;
   /** Of the region's first rows, in the order of the key. Equal digests show equal rows, and others show nothing. */
-  digest(scope: Scope, mostRows: number): Promise<RegionDigest>;
-  sums(scope: Scope): Promise<Scanned<BucketSum>>;
-  list(scope: Scope, buckets: number[]): Promise<Scanned<RowDigest>>;
+  digest(scope: ScanScope, mostRows: number): Promise<RegionDigest>;
+  sums(scope: ScanScope): Promise<Scanned<BucketSum>>;
+  list(scope: ScanScope, buckets: number[]): Promise<Scanned<RowDigest>>;
   /** May also return rows whose keys are equal to the given ones but spelled differently. */
   find(keys: string[][], withColumns: boolean): Promise<RowState[]>;
 }
