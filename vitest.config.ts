@@ -3,8 +3,8 @@ import { defineConfig } from "vitest/config";
 export default defineConfig({
   test: {
     include: ["test/**/*.test.ts"],
-    // These are long, and have scripts of their own: `test:package` and `test:every-call`.
-    exclude: ["test/package/**", "test/faults/every-call/**"],
+    // These are long, and have scripts of their own.
+    exclude: ["test/package/**", "test/faults/**", "test/infra/**"],
     globalSetup: "test/support/global-setup.ts",
     maxWorkers: 2,
     testTimeout: 180_000,

@@ -1,4 +1,4 @@
-import { runDamage } from "../test/integration/audit/damage.ts";
+import { runDamage } from "../test/faults/support/damage.ts";
 import { runSeeds } from "./seeds.ts";
 
 await runSeeds("damage", runDamage, (count, played) => played < count);

@@ -186,8 +186,8 @@ test("an older version that a TTL has uncovered goes for good, and a TTL's sums 
   await mutate(pipe, "t", "MODIFY TTL ends");
   await mutate(pipe, "sums", "MODIFY TTL day GROUP BY id SET n = sum(n) + 1");
   expect(await pipe.api.verify([], { repair: true })).toMatchObject([
-    { table: "public.sums", outcome: "unproven", reason: expect.stringContaining("GROUP BY") },
     { table: "public.t", differences: [], repaired: 1 },
+    { table: "public.sums", outcome: "unproven", reason: expect.stringContaining("GROUP BY") },
   ]);
   await mutate(pipe, "t", "MATERIALIZE TTL");
   expect([await lines(pipe, "SELECT count() FROM t"), pipe.metrics.Refreshes]).toEqual([["0"], 0]);

@@ -1,5 +1,5 @@
 import { expect, inject, test } from "vitest";
-import { runHistory } from "./history.ts";
+import { runHistory } from "../integration/differential/history.ts";
 
 test.each([1, 2, 3, 4, 5, 6, 7, 8])("random history %i leaves ClickHouse equal to Postgres", async (seed) => {
   await expect(runHistory(inject("stackEnv"), seed)).resolves.toBeUndefined();

@@ -1,10 +1,10 @@
 // Damages ClickHouse at random while writes and migrations go on. With no command given, it must end equal.
 import assert from "node:assert/strict";
-import { expectEqual } from "../../faults/support/compare.ts";
 import { AUDITING, mutate, scheduledUntil } from "../../support/audit.ts";
 import { batch } from "../../support/keyless.ts";
 import { onEmbeddedStore, openPipe } from "../../support/pipe.ts";
 import { Random } from "../../support/random.ts";
+import { expectEqual } from "./compare.ts";
 
 const COLUMNS = "(id int NOT NULL, code text NOT NULL, n int NOT NULL, v text";
 const TABLES = {
