@@ -82,11 +82,14 @@ test("it spares retained rows, expired rows and the values of dropped columns", 
     `CREATE TABLE p (id int PRIMARY KEY, old text, v int, day date NOT NULL) PARTITION BY RANGE (id);
      CREATE TABLE p1 PARTITION OF p FOR VALUES FROM (0) TO (10); CREATE TABLE p2 PARTITION OF p FOR VALUES FROM (10) TO (20);
      INSERT INTO p SELECT g, 'kept', g, CASE g WHEN 19 THEN '2001-01-01' ELSE current_date END FROM unnest('{1, 11, 12, 19}'::int[]) g;
-     CREATE TABLE brief (id int PRIMARY KEY); INSERT INTO brief VALUES (1)`,
+     CREATE TABLE brief (id int PRIMARY KEY); INSERT INTO brief VALUES (1);
+     CREATE TABLE young (id int PRIMARY KEY); INSERT INTO young VALUES (1)`,
   );
   await migrate(pipe, "DROP TABLE p1; ALTER TABLE p DROP old");
   await mutate(pipe, "p", "MODIFY TTL day + INTERVAL 1 YEAR");
   await mutate(pipe, "brief", "MODIFY TTL toDateTime(_synced_at) - INTERVAL 1 DAY");
+  await mutate(pipe, "young", "MODIFY TTL toDateTime(_synced_at) + INTERVAL 1 DAY");
+  await mutate(pipe, "young", "DELETE WHERE true");
   await mutate(pipe, "p", "UPDATE v = 0 WHERE id IN (1, 11)");
   await mutate(pipe, "p", "DELETE WHERE id = 12");
   await untilVerified(pipe);
@@ -95,7 +98,8 @@ test("it spares retained rows, expired rows and the values of dropped columns", 
     "11 | kept | 11",
     "12 | NULL | 12",
   ]);
-  expect([await lines(pipe, "SELECT count() FROM brief"), pipe.metrics.RepairedRows]).toEqual([["0"], 2]);
+  expect([await lines(pipe, "SELECT count() FROM brief"), pipe.metrics.RepairedRows]).toEqual([["0"], 3]);
+  await expectSame(pipe, "SELECT id FROM young");
 });
 
 test.for([

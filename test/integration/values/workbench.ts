@@ -122,6 +122,7 @@ class Workbench {
         name: table,
         layout,
         retained: [],
+        epoch: 0,
       }),
       catchUp: async () => {},
       progress: () => {},

@@ -37,6 +37,8 @@ export interface ComparisonInput {
   definition?: TableDefinition;
   layout: Layout;
   retained: RowRange[];
+  /** Of the stream. */
+  epoch: number;
 }
 
 export function comparisonOf(input: ComparisonInput): Comparison {
@@ -49,7 +51,7 @@ export function comparisonOf(input: ComparisonInput): Comparison {
     layout,
     source,
     target: clickhouseSide(clickhouse, { name, layout, retained }),
-    findExpired: expiryTest(clickhouse, source, definition, input.layout),
+    findExpired: expiryTest(clickhouse, source, definition, input.layout, input.epoch),
     now: () => input.now(),
     uncompared: uncompared.map((column) => column.name),
   };
@@ -105,6 +107,7 @@ export async function openComparison(services: Services, table: TableState, iden
     name: stored.currentName,
     definition: await definitionOf(target, stored),
     layout: stored.layout,
+    epoch: epochOf(table.minVersion),
     retained: ownRowsOf(table, services),
   });
 }

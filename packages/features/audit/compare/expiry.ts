@@ -1,5 +1,6 @@
 // A row that a TTL has removed is no difference. ClickHouse is asked whether the TTL has passed for Postgres's values.
 
+import { isDeepStrictEqual } from "node:util";
 import { literalOf } from "../../../clickhouse/ddl/default-literal.ts";
 import type { TableDefinition } from "../../../clickhouse/ddl/definition.ts";
 import { namesIn } from "../../../clickhouse/ddl/sql-text.ts";
@@ -35,7 +36,7 @@ function inputsOf(
   return { read, derived };
 }
 
-const READS_THE_CLOCK = /\b(now|now64|today|yesterday)\(/i;
+const CLOCK = /\b(now|now64|today)\([^()]*\)/gi;
 
 const cellSql = (column: LayoutColumn, text: string | null): string =>
   text !== null ? literalOf(column, text) : column.target.startsWith("Array") ? "[]" : "NULL";
@@ -45,20 +46,33 @@ export interface Expiry {
   inputs: LayoutColumn[];
   /** What a row in ClickHouse meets once it has expired. */
   condition: string;
-  /** Whether Postgres's values cannot tell, as under a TTL on `_synced_at`. Any row may then have expired. */
+  /** Whether it depends on when a row arrived, as under a TTL on `_synced_at`. `find` then gives those that may have expired. */
   isOpaque: boolean;
   /** Takes rows of `inputs`, as Postgres prints them. Returns the places of those that have expired. */
   find(rows: (string | null)[][]): Promise<Set<number>>;
 }
 
-/** `time` is an expression for the time as of which rows count as expired. It is undefined if there is no TTL. */
-export function expiryOf(clickhouse: Query, table: TableDefinition, layout: Layout, time: string): Expiry | undefined {
+interface ExpiryTimes {
+  /** An expression for the time as of which rows count as expired. */
+  asOf: string;
+  /** In seconds, a time before any of the rows arrived. The stream's epoch is one, as each new one copies them all. */
+  firstWrite: number;
+}
+
+/** It is undefined if there is no TTL. */
+export function expiryOf(
+  clickhouse: Query,
+  table: TableDefinition,
+  layout: Layout,
+  times: ExpiryTimes,
+): Expiry | undefined {
   const expiry = expirySql(table.ttl ?? "");
   if (!expiry) return undefined;
-  const { read, derived } = inputsOf(expiry, table, layout);
+  const { read, derived: inputs } = inputsOf(expiry, table, layout);
   const place = safeAlias("place");
-  const isOpaque = derived.some((sql) => READS_THE_CLOCK.test(sql));
-  const condition = isOpaque ? "1" : `(${expiry} <= ${time})`;
+  const derived = inputs.map((sql) => sql.replace(CLOCK, `toDateTime64(${times.firstWrite}, 6, 'UTC')`));
+  const isOpaque = !isDeepStrictEqual(derived, inputs);
+  const condition = `(${expiry} <= ${times.asOf})`;
   const structure = [`${place} UInt32`, ...read.map((column) => `${quoteName(column.name)} ${wireType(column)}`)];
   async function find(rows: (string | null)[][]): Promise<Set<number>> {
     // Brackets around one value make no tuple, and with one column ClickHouse wants none.
@@ -83,8 +97,9 @@ export function expiryTest(
   source: PostgresSide,
   table: TableDefinition | undefined,
   layout: Layout,
+  firstWrite: number,
 ): FindExpired {
-  const expiry = table && expiryOf(clickhouse, table, layout, "now64(6)");
+  const expiry = table && expiryOf(clickhouse, table, layout, { asOf: "now64(6)", firstWrite });
   return async (ids) => {
     if (!expiry || ids.length === 0) return new Set();
     const rows = await source.texts(ids.map(keyOf), expiry.inputs);

@@ -8,6 +8,7 @@ import { keyRanges } from "../../../clickhouse/rows/key-ranges.ts";
 import type { Target } from "../../../clickhouse/target.ts";
 import { strings } from "../../../common/stored.ts";
 import { publishedOf, type Services } from "../../../engine/extensions.ts";
+import { epochOf } from "../../../engine/stream/position.ts";
 import { ownRowsOf } from "../../../engine/table/hooks.ts";
 import { type Layout, type LayoutColumn, liveColumns } from "../../../engine/table/layout.ts";
 import type { TableState } from "../../../engine/table/table-state.ts";
@@ -114,7 +115,10 @@ async function planFor(
     name: definition.name,
     compared,
     groups: [compared, ...(byColumn ? compared.map((column) => [column]) : [])],
-    expiry: expiryOf((sql) => target.query(sql), definition, layout, `fromUnixTimestamp64Milli(${untilMs}, 'UTC')`),
+    expiry: expiryOf((sql) => target.query(sql), definition, layout, {
+      asOf: `fromUnixTimestamp64Milli(${untilMs}, 'UTC')`,
+      firstWrite: epochOf(table.minVersion),
+    }),
   };
 }
 
@@ -143,8 +147,9 @@ export async function whyNoCensus(
   mostBytes: number,
 ): Promise<string | undefined> {
   if (ownRowsOf(table, services).some(({ exact }) => !exact)) return "its retained rows cannot be told from the others";
-  const { expiry } = await planFor(services, table, { untilMs: 0, byColumn: false });
-  if (expiry?.isOpaque) return "its TTL depends on when rows arrived, so nothing tells which should be left";
+  const { expiry } = await planFor(services, table, { untilMs: Date.now() + EXPIRY_MARGIN_MS, byColumn: false });
+  if (expiry?.isOpaque && (expiry.inputs.length > 0 || (await expiry.find([[]])).size > 0))
+    return "its TTL depends on when rows arrived, so nothing tells which should be left";
   const bytes = await services.source.session((session) => tableBytes(session, table.oid));
   return bytes > mostBytes ? tooLargeForSnapshot("it", bytes, mostBytes).message : undefined;
 }
