@@ -66,6 +66,13 @@ function matchingColumns(old: Layout, layout: Layout): Pair[] {
   ];
 }
 
+/** It goes by way of text, since ClickHouse refuses many casts outright, as from a UUID to a number. */
+function convertedSql(was: LayoutColumn, { target }: LayoutColumn): string {
+  if (was.target === target) return quoteName(was.name);
+  const text = `toString(${quoteName(was.name)})`;
+  return target.includes("String") ? text : `accurateCastOrNull(${text}, ${quoteText(target)})`;
+}
+
 /**
  * Writes the copied rows in a range once more, at the same version, with the old table's values. Of two rows with one
  * version, ClickHouse keeps the later. Rows that match alike, as equal rows do, are paired off in order.
@@ -91,10 +98,7 @@ function refillSql(
     `(SELECT *, toString(tuple(${nameList(matching.map(({ column }) => column))})) AS ${id},
        row_number() OVER (PARTITION BY ${id} ORDER BY ${order}) AS ${nth} FROM (${rows}) WHERE ${range})`;
   const converted = matching.map(({ column, was }, place) => {
-    const value =
-      was.target === column.target
-        ? quoteName(was.name)
-        : `accurateCastOrNull(${quoteName(was.name)}, ${quoteText(column.target)})`;
+    const value = convertedSql(was, column);
     return {
       inner: `${value} AS ${safeAlias(`match${place}`)}`,
       outer: `${safeAlias(`match${place}`)} AS ${quoteName(column.name)}`,

@@ -150,3 +150,10 @@ test("with no key, a reload keeps them for the rows that are as they were", asyn
   await migrate(pipe, "UPDATE log SET n = 3 WHERE n = 2");
   expect(await lines(pipe, "SELECT n, line FROM log ORDER BY ALL")).toEqual(["1 | a", "1 | b", "3 | NULL"]);
 });
+
+test("a key of a type that the old one does not convert to leaves dropped columns empty, and holds up nothing", async () => {
+  const pipe = await shop();
+  await migrate(pipe, "ALTER TABLE orders DROP note");
+  await migrate(pipe, "ALTER TABLE orders ALTER id TYPE uuid USING md5(id::text)::uuid");
+  expect(await lines(pipe, "SELECT count(), count(note) FROM orders")).toEqual(["100 | 0"]);
+});
