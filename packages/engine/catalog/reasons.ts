@@ -52,7 +52,6 @@ const WORDS = {
   "values-lost": (column: string) => `a merge ran while column ${column} was renamed in ClickHouse`,
 
   // Some rows must go and others stay, and no deletion can tell them apart.
-  truncated: () => "it was truncated",
   "state-lost": () => "walhouse has lost its state",
   "range-unknown": (event: string) => `${event}, and its rows cannot be told by their values`,
   "partition-not-alone": (name: string) => `partition ${name} cannot be copied alone`,

@@ -39,16 +39,6 @@ function truncated(draft: Draft, version: Position): "keep" | undefined {
     retentionState.set(draft, { retained: [...departures(retained), all], discards: departures(discards) });
     return "keep";
   }
-  // Its sweep could not spare the rows of a partition that is not known by its bounds, so someone must ask for that.
-  if (
-    changeTargetOf(draft.table) &&
-    departures(retained).some(({ exact }) => !exact) &&
-    version > draft.table.minVersion &&
-    rowsAtRisk(draft.table)
-  ) {
-    wantBackfill(draft, because("truncated"));
-    return "keep";
-  }
   if (changeTargetOf(draft.table))
     retentionState.set(draft, {
       retained: retained.filter((range) => (range.exact ? range.cause === "departure" : isLater(range))),

@@ -144,10 +144,7 @@ export function describe(prediction: Prediction, settings: Settings): TablePlan 
     ddl: [...ddl, ...rename],
     newColumns: newColumnsOf(prediction),
     atStake: [
-      ...new Set([
-        ...(isEmptied && !(copiesAll && rowsAtRisk(after)) ? truncationStakes(before, after) : []),
-        ...stakesOf(after, before, copiesAll),
-      ]),
+      ...new Set([...(isEmptied ? truncationStakes(before, after) : []), ...stakesOf(after, before, copiesAll)]),
     ],
   };
   if (problem) return { ...common, effect: "pause", problem };

@@ -159,12 +159,18 @@ const BY_RANGE = partitioned("RANGE", "FROM (1) TO (41)", "FROM (41) TO (101)");
 const BY_HASH = partitioned("HASH", "WITH (MODULUS 2, REMAINDER 0)", "WITH (MODULUS 2, REMAINDER 1)");
 
 test.for([
-  ["kept", BY_RANGE, ["its rows in ClickHouse are deleted", expect.stringContaining("retained rows are kept")], "40"],
-  ["at risk, so it waits", BY_HASH, [expect.stringMatching(/waits for `walhouse refresh`, which deletes/)], "100"],
-])("a partitioned table is truncated, and its retained rows are %s", async ([, schema, atStake, left]) => {
+  { fate: "kept", schema: BY_RANGE, left: "40" },
+  { fate: "deleted", schema: BY_HASH, left: "0" },
+])("a truncated partitioned table loses its rows, and the retained ones are $fate", async ({ fate, schema, left }) => {
   const { pipe, plan } = await shop({}, schema);
   await migrate(pipe, "DROP TABLE one");
-  expect((await plan("TRUNCATE h")).tables).toMatchObject([{ changes: ["table truncated"], rows: 0, atStake }]);
+  expect((await plan("TRUNCATE h")).tables).toMatchObject([
+    {
+      changes: ["table truncated"],
+      rows: 0,
+      atStake: ["its rows in ClickHouse are deleted", expect.stringContaining(`retained rows are ${fate}`)],
+    },
+  ]);
   await migrate(pipe, "TRUNCATE h");
   expect(await pipe.clickhouse("SELECT toString(count()) FROM h")).toEqual([[left]]);
 });
