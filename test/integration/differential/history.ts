@@ -50,7 +50,8 @@ class History {
     const kind = random.pick(losesPartition ? Object.keys(KEEPING_ROWS) : this.kinds);
     const scenes = random.list(4, 4, () => ({
       ...scene(tables, random, this.columnNames),
-      keepsSecretApart: this.keepsSecretApart,
+      // Another table may pass for its twin, and would then withhold a column of the same name.
+      keepsSecretApart: this.keepsSecretApart || tables.length > 1,
     }));
     const where = scenes.find((each) => MIGRATIONS[kind](each));
     const sql = where && MIGRATIONS[kind](where);
