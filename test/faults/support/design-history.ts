@@ -15,7 +15,7 @@ export const DESIGN = {
   /** What a user does in ClickHouse before a step. Under this TTL, a tombstone expires at once. */
   before: {
     "rows move":
-      "ALTER TABLE events MODIFY COMMENT 'mine', MODIFY TTL _synced_at WHERE _is_deleted = 1 SETTINGS mutations_sync = 2",
+      "ALTER TABLE events__versions MODIFY COMMENT 'mine', MODIFY TTL _synced_at WHERE _is_deleted = 1 SETTINGS mutations_sync = 2",
   },
   /** The rows that only ClickHouse holds after a step. */
   retained: {
@@ -27,6 +27,6 @@ export const DESIGN = {
     },
   },
   refreshes: [/^public.events: orderBy/],
-  /** What each table's statement must match at the end. */
-  tables: { events: /TTL _synced_at.*mine/s, freshness: /synced_to/ },
+  /** What each stored table's statement must match at the end. */
+  tables: { events__versions: /TTL _synced_at.*mine/s, freshness: /synced_to/ },
 };

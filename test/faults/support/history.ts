@@ -43,5 +43,10 @@ export const MIGRATIONS = {
   settings: { batchSize: 2 },
   steps: STEPS,
   refreshes: [/^public.docs: .*key/],
-  tables: { a: /ORDER BY \(?id/, b: /ORDER BY \(?id/, c: /ORDER BY \(?id/, docs: /ORDER BY \(?n/ },
+  tables: {
+    a__versions: /ORDER BY \(?id/,
+    b__versions: /ORDER BY \(?id/,
+    c__versions: /ORDER BY \(?id/,
+    docs__versions: /ORDER BY \(?n/,
+  },
 };

@@ -12,5 +12,5 @@ export const KEYLESS = {
   /** A writer races with every try of a copy. */
   beforeCopy: "INSERT INTO log (n, line) VALUES (1, 'same')",
   refreshes: [/^public.log: .*coin/],
-  tables: { log: /ORDER BY \(_version, _row_id/ },
+  tables: { log__versions: /ORDER BY \(_version, _row_id/ },
 };

@@ -1,15 +1,15 @@
 import pg from "pg";
 import { expect, onTestFinished, vi } from "vitest";
 import { policyOf, toProblem } from "../../../packages/common/errors.ts";
+import { batchSync } from "../../../packages/engine/apply/sync.ts";
 import { copy } from "../../../packages/engine/backfill/copy.ts";
 import { poll } from "../../../packages/engine/schedule/poll.ts";
-import { sync } from "../../../packages/hosts/cli/commands/run.ts";
 import { newAwsPipe } from "../../support/new-pipe.ts";
 import { expectEqual, refreshesOf } from "./compare.ts";
 import { lapseLeases } from "./outside-calls.ts";
 import { Saboteur } from "./saboteur.ts";
 
-const FUNCTIONS = { poller: poll, "batch-sync": sync, copy };
+const FUNCTIONS = { poller: poll, "batch-sync": batchSync, copy };
 
 /** Leases lapse only when the test says so. */
 const TUNING = { leaseMs: 3_600_000, chunkBytes: 16_384 };
@@ -81,7 +81,8 @@ class Player {
       const polled = await this.#run("poller", { trigger: "request" });
       if (polled.outcome === "reached") target ??= polled.position;
       await this.#run("batch-sync");
-      await this.#run("copy");
+      // A scheduled run would start the audit, whose calls depend on the clock, and whose repairs would hide a fault.
+      await this.#run("copy", { trigger: "request" });
       const { cursor, busy, copying, pausedTables } = await this.#pipe.host.services.state.sync.head();
       if (cursor >= target && !busy && !copying && pausedTables === 0) return;
     }
@@ -132,7 +133,12 @@ export async function play({ settings, steps, before = {}, beforeCopy, retained 
   const found = await pipe.clickhouse(
     "SELECT name, create_table_query FROM system.tables WHERE database = currentDatabase() ORDER BY 1",
   );
-  expect(found).toEqual(Object.entries(tables).map(([name, design]) => [name, expect.stringMatching(design)]));
+  expect(found).toEqual(
+    Object.entries(tables).flatMap(([name, design]) => [
+      ...(name.endsWith("__versions") ? [[name.replace("__versions", ""), expect.stringMatching(/^CREATE VIEW/)]] : []),
+      [name, expect.stringMatching(design)],
+    ]),
+  );
   saboteur.stop();
   return saboteur;
 }
