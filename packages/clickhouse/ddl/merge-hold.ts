@@ -17,6 +17,7 @@ const HOLD = /^CONSTRAINT (walhouse_hold_[0-9a-f]+_(\w*)) /;
 
 /** A merge loses the values of whole parts, so the first rows of each part are enough to show it. */
 const SAMPLE_ROWS = 1000;
+const SAMPLED_BY = ["_part", "_part_offset"];
 
 const isOurSetting = (setting: string): boolean => setting.startsWith(`${SETTING} = `);
 
@@ -87,11 +88,13 @@ export async function renameWithMergesHeld(
   await target.command(whileFenceIs(name, alter.from, [addMarker, `MODIFY SETTING ${SETTING} = 0`]));
   await awaitBackgroundWork(target, name);
 
-  const before = await sampleColumn(target, name, column.from);
+  // A column of the same name hides the virtual one that a sample needs. The hold alone must then do.
+  const canSample = [...table.columns.map((each) => each.name), column.to].every((each) => !SAMPLED_BY.includes(each));
+  const before = canSample ? await sampleColumn(target, name, column.from) : new Map<string, string>();
   // It names the marker, so that it fails if it arrives after another run has ended the hold.
   const commands = [`DROP CONSTRAINT ${marker}`, `ADD CONSTRAINT ${marker} CHECK 1`, ...alter.commands];
   await target.command(fencedSql(name, { ...alter, commands }));
-  const after = await sampleColumn(target, name, column.to);
+  const after = canSample ? await sampleColumn(target, name, column.to) : before;
 
   await target.command(releaseSql(name, alter.to, { marker, usersValue }));
   return before.entries().every(([part, digest]) => after.get(part) === digest);

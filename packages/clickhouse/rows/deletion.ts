@@ -1,4 +1,4 @@
-import { hasCode } from "../../common/errors.ts";
+import { hasCode, WalhouseError } from "../../common/errors.ts";
 import type { TargetTable } from "../../engine/table/target-table.ts";
 import { alterSql } from "../ddl/statements.ts";
 import { quoteName, quoteText } from "../quote.ts";
@@ -13,12 +13,25 @@ export async function hasRows(target: Target, table: TargetTable, condition: str
   return (await target.count(`${quoteName(table.currentName)} WHERE ${guarded(table, condition)}`, 1)) > 0;
 }
 
+/** No mutation can read a column that is named like one of ClickHouse's virtual columns. */
+const VIRTUAL = /`(_part(?:_\w+)?|_partition_(?:id|value)|_table|_database|_sample_factor)`/;
+
 /** Starts a mutation. The first setting has the table's identity checked now, and not when the mutation runs. */
-export const deleteRows = (target: Target, table: TargetTable, condition: string, wait?: "wait"): Promise<void> =>
-  target.command(
-    `${alterSql(table.currentName, [`DELETE WHERE ${guarded(table, condition)}`])}
-     SETTINGS mutations_execute_subqueries_on_initiator = 1, mutations_sync = ${wait ? 1 : 0}`,
-  );
+export async function deleteRows(target: Target, table: TargetTable, condition: string, wait?: "wait"): Promise<void> {
+  try {
+    await target.command(
+      `${alterSql(table.currentName, [`DELETE WHERE ${guarded(table, condition)}`])}
+       SETTINGS mutations_execute_subqueries_on_initiator = 1, mutations_sync = ${wait ? 1 : 0}`,
+    );
+  } catch (error) {
+    const column = VIRTUAL.exec(condition)?.[1];
+    if (!column || !hasCode(error, "TARGET_CHANGED") || !error.message.includes("NOT_FOUND_COLUMN")) throw error;
+    throw new WalhouseError(
+      "CLICKHOUSE_REJECTED",
+      `ClickHouse cannot delete rows by column ${column}, since it has a virtual column of that name. Rename it in Postgres`,
+    );
+  }
+}
 
 /** Why an unfinished mutation of the table keeps failing, by ClickHouse's name for the error, if we may know. */
 export async function mutationFailure(target: Target, { currentName }: TargetTable): Promise<string | undefined> {

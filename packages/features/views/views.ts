@@ -32,14 +32,18 @@ export interface Listed {
   columns: ViewColumn[];
 }
 
-/** By name, all that the database has, with the columns of the tables in `withColumns`. */
-export async function listWithColumns(target: Target, withColumns: string[]): Promise<Map<string, Listed>> {
+/** By name, all that the database has, or `only` some of it, with the columns of the tables in `withColumns`. */
+export async function listWithColumns(
+  target: Target,
+  withColumns: string[],
+  only?: string[],
+): Promise<Map<string, Listed>> {
   const rows = await target.query<Omit<Listed, "columns"> & { found: [number, string, string][] }>(
     `SELECT name, comment, dependencies_table AS feeds, found FROM system.tables LEFT JOIN (
        SELECT table, arraySort(groupArray((toUInt32(position), name, type))) AS found FROM system.columns
        WHERE database = currentDatabase() AND table IN (${["", ...withColumns].map(quoteText).join()}) AND default_kind != 'EPHEMERAL'
        GROUP BY table) listed ON listed.table = tables.name
-     WHERE database = currentDatabase()`,
+     WHERE database = currentDatabase() ${only ? `AND tables.name IN (${only.map(quoteText).join()})` : ""}`,
   );
   return new Map(
     rows.map(({ found, ...row }) => [row.name, { ...row, columns: found.map(([, name, type]) => ({ name, type })) }]),
@@ -88,7 +92,7 @@ async function beforeAlter(
 ): Promise<void> {
   const name = viewNameOf(table);
   if (name === undefined || alters.at(-1)?.commands.every((command) => command.startsWith("ADD "))) return;
-  const existing = await listWithColumns(target, [stored.currentName]);
+  const existing = await listWithColumns(target, [stored.currentName], [name, stored.currentName]);
   const [view, columns = []] = [existing.get(name), existing.get(stored.currentName)?.columns];
   if (view && isOurView(view, owner))
     await target.command(bridgeSql(name, owner, bridgeOverAlter(columns, alters, stored.layout)));

@@ -200,7 +200,11 @@ class History {
     for (const { name, columns } of await database.tables())
       if (columns.some((column) => column.name === RESERVED_NAME))
         await database.run(`ALTER TABLE ${name} RENAME ${RESERVED_NAME} TO was_reserved_too`);
-    const statuses = await this.sync();
+    let statuses = await this.sync();
+    for (const { table } of statuses.filter(({ problem }) => problem?.message.includes("virtual column"))) {
+      await database.run(`ALTER TABLE ${table} RENAME _part TO was_virtual`);
+      statuses = await this.sync();
+    }
     const blocked = statuses.filter(({ problem }) => problem?.code === "RETAINED_ROWS_BLOCK").map(({ table }) => table);
     for (const { oid, name } of await database.tables())
       if (blocked.includes(`public.${name}`)) this.retention.forget(oid);

@@ -118,3 +118,20 @@ test("verify asks about a TTL on long text in pieces", async () => {
   await pipe.clickhouse("ALTER TABLE log__versions MODIFY TTL made + INTERVAL 7 DAY DELETE WHERE line LIKE 'debug%'");
   expect(await pipe.differences()).toEqual([]);
 });
+
+test("a column that is named like a virtual one lets others be renamed, and in the key gets a clear error under a TTL", async () => {
+  const pipe = await newPipe();
+  await begin(
+    pipe,
+    "CREATE TABLE t (_part int PRIMARY KEY, a int, ends date NOT NULL); INSERT INTO t VALUES (1, 1, '2100-01-01')",
+  );
+  await migrate(pipe, "ALTER TABLE t RENAME a TO b");
+  expect(await lines(pipe, "SELECT _part, b FROM t")).toEqual(["1 | 1"]);
+  await pipe.clickhouse("ALTER TABLE t__versions MODIFY SETTING max_bytes_to_merge_at_max_space_in_pool = 1");
+  await pipe.clickhouse("ALTER TABLE t__versions MODIFY TTL ends SETTINGS materialize_ttl_after_modify = 0");
+  await expect(migrate(pipe, "UPDATE t SET ends = '2020-01-01'")).rejects.toThrow(
+    /column _part.*Rename it in Postgres/,
+  );
+  await migrate(pipe, "ALTER TABLE t RENAME _part TO part");
+  expect(await pipe.differences()).toEqual([]);
+});
