@@ -34,9 +34,15 @@ export function settingsWithoutHold(table: TableDefinition): string[] {
   return table.settings.flatMap((setting) => (isOurSetting(setting) ? restored : setting));
 }
 
-/** A mutation reaches a part only after the merges and mutations before it, so waiting for an empty one waits for them. */
-const awaitBackgroundWork = (target: Target, name: string): Promise<void> =>
-  target.command(`${alterSql(name, ["DELETE WHERE 0"])} SETTINGS mutations_sync = 1`);
+/**
+ * A mutation reaches a part only after the merges and mutations before it, so waiting for an empty one waits for them.
+ * It names a small column. ClickHouse would otherwise pick one, and fails on any that is named like a virtual column.
+ */
+function awaitBackgroundWork(target: Target, { name, columns }: TableDefinition): Promise<void> {
+  const flag = columns.findLast((column) => column.name.endsWith("_is_deleted") && column.type === "UInt8");
+  const never = flag ? `${quoteName(flag.name)} != ${quoteName(flag.name)}` : "0";
+  return target.command(`${alterSql(name, [`DELETE WHERE ${never}`])} SETTINGS mutations_sync = 1`);
+}
 
 /** These run only while the table's fence is `fence`, and leave it as it is. */
 const whileFenceIs = (name: string, fence: string, commands: string[]): string =>
@@ -53,7 +59,7 @@ function releaseSql(name: string, fence: string, hold: { marker: string; usersVa
 export async function releaseMerges(target: Target, table: TableDefinition, fence: string): Promise<void> {
   const hold = findHold(table);
   if (!hold) return;
-  await awaitBackgroundWork(target, table.name);
+  await awaitBackgroundWork(target, table);
   await target.command(releaseSql(table.name, fence, hold));
 }
 
@@ -86,7 +92,7 @@ export async function renameWithMergesHeld(
   const marker = `walhouse_hold_${alter.from}_${usersValue}`;
   const addMarker = `ADD CONSTRAINT IF NOT EXISTS ${marker} CHECK 1`;
   await target.command(whileFenceIs(name, alter.from, [addMarker, `MODIFY SETTING ${SETTING} = 0`]));
-  await awaitBackgroundWork(target, name);
+  await awaitBackgroundWork(target, table);
 
   // A column of the same name hides the virtual one that a sample needs. The hold alone must then do.
   const canSample = [...table.columns.map((each) => each.name), column.to].every((each) => !SAMPLED_BY.includes(each));
