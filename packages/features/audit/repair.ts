@@ -9,6 +9,7 @@ import { wireType } from "../../clickhouse/encode/column.ts";
 import { rowPolicyFindings } from "../../clickhouse/preflight.ts";
 import { nameList, quoteName, quoteText } from "../../clickhouse/quote.ts";
 import { inRanges } from "../../clickhouse/rows/conditions.ts";
+import { deleteRows } from "../../clickhouse/rows/deletion.ts";
 import type { Target } from "../../clickhouse/target.ts";
 import { WalhouseError } from "../../common/errors.ts";
 import { strings, validate } from "../../common/stored.ts";
@@ -16,7 +17,7 @@ import { applyEvent } from "../../engine/apply/run.ts";
 import { copiedRows } from "../../engine/backfill/copied-rows.ts";
 import { because } from "../../engine/catalog/reasons.ts";
 import type { Feature, Invocation, TimeSlice } from "../../engine/extensions.ts";
-import { justAfter, type Position, storedPosition, versionBytes } from "../../engine/stream/position.ts";
+import { type Position, storedPosition, versionBytes } from "../../engine/stream/position.ts";
 import { isCurrent } from "../../engine/table/blockers.ts";
 import { type Draft, extensionState, ownRowsOf, type TableContext } from "../../engine/table/hooks.ts";
 import {
@@ -43,9 +44,12 @@ const REPAIR = "repair";
 export const repairOrder = z.object({
   /** The keys to read again, as Postgres prints them. One that has gone meanwhile is the stream's to delete. */
   reread: z.array(strings),
-  /** The keys that only ClickHouse has, in their shared spelling, and the cursor at which that was so. */
+  /** The keys that only ClickHouse has, in their shared spelling. */
   extra: z.array(strings),
-  extraAt: storedPosition,
+  /** In that spelling, the keys whose wrong versions are deleted outright, since a TTL may remove what hides them. */
+  purge: z.array(strings),
+  /** The cursor at which they were wrong. Their versions are below it, and the repair's is not. */
+  wrongAt: storedPosition,
 });
 
 export const repairState = extensionState("repairs", z.object({ rows: z.number() }), { rows: 0 });
@@ -144,7 +148,8 @@ export async function mend(invocation: Invocation, found: Found): Promise<Remedy
   const input: z.infer<typeof repairOrder> = {
     reread: rows.map(({ texts }) => texts as string[]),
     extra: absent.map(({ id }) => keyOf(id)),
-    extraAt: found.cursor,
+    purge: comparison.hasTtl ? wrong.map(({ id }) => keyOf(id)) : [],
+    wrongAt: found.cursor,
   };
   const isReported = await report(invocation, table, await describeWrong(comparison, wrong), (draft) =>
     remedy === "repair"
@@ -160,17 +165,15 @@ export const withRepaired = (pass: Pass, wrong: Sighting[]): Pass => ({
   suspects: [...pass.suspects, ...wrong.map((each) => ({ ...each, looks: 1, repaired: true as const }))],
 });
 
-/** Each tombstone is just above the row that it hides, so a key that has come back since `upTo` is left alone. */
-function tombstonesSql({ target, ownRows }: TimeSlice, keys: string[][], upTo: Position): string {
-  const { currentName, layout, fence } = target;
+/** Each tombstone is just above the row that it hides, and so below any later change of its key. */
+function tombstonesSql({ currentName, layout, fence }: TargetTable, condition: string): string {
   const { version, isDeleted } = metadataNames(layout.metadataPrefix);
   const place = placeColumns(layout);
   const times = timeColumns(layout).filter((column) => !place.includes(column));
   return `INSERT INTO ${quoteName(currentName)} (${nameList([...place, ...times])}, ${quoteName(version)}, ${quoteName(isDeleted)})
     SETTINGS ${fenceSetting(fence)}
     SELECT ${[nameList(place), ...times.map(() => "now64(6)")].join(", ")}, ${quoteName(version)} + 1, 1
-    FROM ${quoteName(currentName)} FINAL WHERE ${keyIn(layout, keys)} AND ${olderThan(layout, justAfter(upTo))}
-      AND NOT ${inRanges(ownRows, layout)}`;
+    FROM ${quoteName(currentName)} FINAL WHERE ${condition}`;
 }
 
 /** Takes the values of dropped columns from the rows that are replaced, in the statement that replaces them. */
@@ -202,7 +205,7 @@ const KEYS_PER_READ = 200;
 
 async function copyKeys(slice: TimeSlice, input: unknown): Promise<"done"> {
   const { resources, published, target, backfill } = slice;
-  const { reread, extra, extraAt } = validate(repairOrder, input);
+  const { reread, extra, purge, wrongAt } = validate(repairOrder, input);
   const version = versionBytes(backfill.stage.version);
   const key = keyColumns(target.layout);
   for (let first = 0; first < reread.length; first += KEYS_PER_READ) {
@@ -222,8 +225,11 @@ async function copyKeys(slice: TimeSlice, input: unknown): Promise<"done"> {
     );
     await slice.save({}, { rows: inserter.rows, unfit: {} });
   }
-  for (const keys of inGroups(extra, (texts) => idOf(texts).length))
-    await resources.target.command(tombstonesSql(slice, keys, extraAt));
+  const wrongRows = (keys: string[][]): string =>
+    `${keyIn(target.layout, keys)} AND ${olderThan(target.layout, wrongAt)} AND NOT ${inRanges(slice.ownRows, target.layout)}`;
+  const charsOf = (texts: string[]): number => idOf(texts).length;
+  for (const keys of inGroups(extra, charsOf)) await resources.target.command(tombstonesSql(target, wrongRows(keys)));
+  for (const keys of inGroups(purge, charsOf)) await deleteRows(resources.target, target, wrongRows(keys), "wait");
   return "done";
 }
 

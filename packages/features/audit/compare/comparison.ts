@@ -23,6 +23,7 @@ export interface Comparison {
   source: PostgresSide;
   target: ClickhouseSide;
   findExpired: FindExpired;
+  hasTtl: boolean;
   now(): Promise<Mark>;
   /** The columns that have a TTL of their own, which empties them. */
   uncompared: string[];
@@ -52,6 +53,7 @@ export function comparisonOf(input: ComparisonInput): Comparison {
     source,
     target: clickhouseSide(clickhouse, { name, layout, retained }),
     findExpired: expiryTest(clickhouse, source, definition, input.layout, input.epoch),
+    hasTtl: definition?.ttl !== undefined,
     now: () => input.now(),
     uncompared: uncompared.map((column) => column.name),
   };
