@@ -125,6 +125,8 @@ export interface Feature extends TableHooks {
   /** What `status` says of a table, and what it and `check` say of a table's entry in the catalog. */
   notes?(table: TableState): string[];
   sourceNotes?(source: SourceTable): string[];
+  /** What `plan` lists among a table's changes, given its state on either side of a migration. It is pure. */
+  predicts?(before: TableState | undefined, after: TableState): string[];
   /** What `check` finds, given the tables that can be replicated. */
   checkSource?(resources: Resources, tables: SourceTable[]): Promise<Finding[]>;
   checkTarget?(resources: Resources, tables: SourceTable[]): Promise<Finding[]>;

@@ -2,12 +2,13 @@
 
 import { moveSql } from "../../clickhouse/ddl/tables.ts";
 import { because, describeReasons, type Reason, type ReasonKind } from "../../engine/catalog/reasons.ts";
+import type { Services } from "../../engine/extensions.ts";
+import { hooksFor } from "../../engine/table/hooks.ts";
 import { liveColumns } from "../../engine/table/layout.ts";
 import { storedName, storedNameOf } from "../../engine/table/placement.ts";
 import { type TableState, wholeBackfillOf } from "../../engine/table/table-state.ts";
 import { retentionState, rowsAtRisk } from "../../features/retention/ranges.ts";
 import { isStale } from "../../modes/reload/reloads.ts";
-import type { Settings } from "../../settings/schema.ts";
 import { qualified } from "../../settings/table-names.ts";
 import type { Prediction } from "./predict.ts";
 import type { TablePlan } from "./report.ts";
@@ -99,7 +100,10 @@ function truncationStakes(before: TableState, after: TableState): string[] {
 }
 
 /** All that the lifecycle says of one table. It is undefined if the table is not affected. */
-export function describe(prediction: Prediction, settings: Settings): TablePlan | undefined {
+export function describe(
+  prediction: Prediction,
+  { settings, extensions }: Pick<Services, "settings" | "extensions">,
+): TablePlan | undefined {
   const { before, after, gone } = prediction;
   if (gone) {
     const { table, reason, fix = null, leftOut } = gone;
@@ -126,6 +130,7 @@ export function describe(prediction: Prediction, settings: Settings): TablePlan 
     ...(before ? prediction.changes : ["table created, or selected"]),
     ...(truncated ? [isEmptied ? "table truncated" : "table truncated in Postgres; ClickHouse retains its rows"] : []),
     ...leftOutColumns.map((name) => `generated column ${name} is left out, since the server does not publish it`),
+    ...hooksFor(extensions, after).flatMap((hooks) => hooks.predicts?.(before, after) ?? []),
   ];
   const wasPaused = before && before.health.kind !== "ok" && before.health.retry.problem.code === problem?.code;
   if ((!problem && !copy && changes.length === 0) || wasPaused) return undefined;

@@ -123,13 +123,13 @@ function sourcePartitionsOf(
 
 /** Says what the migrations would do to the pipe. It only reads the source, and changes no replicated table. */
 export async function planMigrations(input: PlanInput, migrations: Migration[]): Promise<Plan> {
-  const { settings, source, saved, owner, snapshotBytes, signal } = input;
+  const { source, saved, owner, snapshotBytes, signal } = input;
   const { rehearsal, inSource, outcome } = await rehearse(input, migrations).finally(() => signal?.throwIfAborted());
   if (!rehearsal) return { ...outcome, brokenViews: [], tables: [] };
 
   const planned: Planned[] = [];
   for (const prediction of predict(saved, rehearsal, input, clickhouseDialect(owner))) {
-    const described = describe(prediction, settings);
+    const described = describe(prediction, input);
     if (!described) continue;
     const partitions = sourcePartitionsOf(prediction, rehearsal, inSource, migrations);
     const sizes = partitions.length > 0 ? await source.session((session) => tableStatistics(session, partitions)) : [];
