@@ -8,10 +8,14 @@ export default $config({
   async run() {
     const { Walhouse } = await import("./packages/hosts/sst/walhouse.ts");
     const { loadSettingsFile } = await import("./packages/hosts/sst/configuration.ts");
+    const { hashesColumns } = await import("./packages/settings/overrides.ts");
+    const settings = loadSettingsFile();
     const { dashboard, alarmTopic } = new Walhouse("Walhouse", {
-      ...loadSettingsFile(),
+      ...settings,
       postgresUrl: new sst.Secret("PostgresUrl"),
       clickhouseUrl: new sst.Secret("ClickhouseUrl"),
+      // A secret that is declared must be set.
+      hashKey: hashesColumns(settings) ? new sst.Secret("HashKey") : undefined,
       standalone: true,
     });
     return { dashboard, alarmTopic };

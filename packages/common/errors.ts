@@ -32,6 +32,12 @@ export const ERRORS = {
     "run",
     "Use the pipe's own settings, or none. To let that in, run `walhouse setup` with these, or deploy them.",
   ],
+  HASH_KEY_UNFIT: ["stop", "run", "Set it to the pipe's key. For a new pipe, `openssl rand -hex 32` makes one."],
+  HASH_KEY_CHANGED: [
+    "stop",
+    "table",
+    "Put the earlier key back. Or run `walhouse setup` with the new one, which copies those tables again.",
+  ],
   DATABASE_MISMATCH: [
     "stop",
     "run",

@@ -1,6 +1,7 @@
 // What a host gives the engine to work with. A function names the parts that it uses, with `Pick`.
 
 import type { Target } from "../clickhouse/target.ts";
+import type { HashKey } from "../common/hash-key.ts";
 import type { Telemetry } from "../common/metrics.ts";
 import { SILENCE_MS, type Source } from "../postgres/connection/source.ts";
 import type { Settings } from "../settings/schema.ts";
@@ -65,6 +66,8 @@ export interface Resources {
   readonly tuning: typeof TUNING;
   /** Marks this pipe's ClickHouse tables. With the stage in it, two stages cannot take each other's. */
   readonly owner: string;
+  /** Undefined if the settings hash no column, or if the environment has no key. */
+  readonly hashKey: HashKey | undefined;
   readonly source: Source;
   readonly target: Target;
   readonly stores: Stores;

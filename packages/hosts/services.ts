@@ -1,5 +1,6 @@
 import { Target } from "../clickhouse/target.ts";
 import { WalhouseError } from "../common/errors.ts";
+import { HashKey } from "../common/hash-key.ts";
 import type { Telemetry } from "../common/metrics.ts";
 import type { Services } from "../engine/extensions.ts";
 import { type Driver, TUNING } from "../engine/resources.ts";
@@ -7,6 +8,7 @@ import type { Control, PipeConfig } from "../engine/stream/checkpoints.ts";
 import { Source } from "../postgres/connection/source.ts";
 import { findSettings } from "../settings/file.ts";
 import { deployed } from "../settings/linked-pipe.ts";
+import { hashesColumns } from "../settings/overrides.ts";
 import { parseSettings, type Settings } from "../settings/schema.ts";
 import { type DatabaseSide, urlVariable } from "../settings/urls.ts";
 import { PipeState } from "../state/pipe-state.ts";
@@ -22,6 +24,7 @@ export interface ServicesOptions {
   settings?: Settings;
   postgresUrl?: string;
   clickhouseUrl?: string;
+  hashKey?: string;
   tuning?: Partial<typeof TUNING>;
 }
 
@@ -36,6 +39,7 @@ export class PipeServices implements Services {
   /** Gets what the state says of the pipe, whenever a function reads that. */
   onConfig: ((config: PipeConfig) => void) | undefined;
   readonly #options: ServicesOptions;
+  #hashKey: HashKey | undefined;
   #source: Source | undefined;
   #target: Target | undefined;
   #stores: Stores | undefined;
@@ -53,6 +57,18 @@ export class PipeServices implements Services {
 
   get owner(): string {
     return [this.settings.name, deployed("service", this.env)].filter(Boolean).join(" of ");
+  }
+
+  get hashKey(): HashKey | undefined {
+    return this.hashKeyFor(this.settings);
+  }
+
+  /** A key that no setting needs is not looked at. */
+  hashKeyFor(settings: Settings): HashKey | undefined {
+    if (!hashesColumns(settings)) return undefined;
+    const key = this.#options.hashKey ?? deployed("hashKey", this.env) ?? this.env.WALHOUSE_HASH_KEY;
+    if (key) this.#hashKey ??= new HashKey(key);
+    return this.#hashKey;
   }
 
   get source(): Source {

@@ -46,6 +46,7 @@ export interface LinkedPipe<Text = string> {
   service?: Text;
   postgresUrl?: Text;
   clickhouseUrl?: Text;
+  hashKey?: Text;
   queueUrl?: Text;
   tickQueueUrl?: Text;
   stateTable?: Text;

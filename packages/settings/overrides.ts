@@ -9,6 +9,7 @@ export const tableRules = z.object({
   target: z.optional(z.string()),
   exclude: strings,
   include: z.optional(strings),
+  hash: z.optional(strings),
   types: z.record(z.string(), z.string()),
   orderBy: z.optional(strings),
   partitionBy: z.optional(z.string()),
@@ -25,7 +26,11 @@ interface Entry {
   rank: number;
 }
 
-export const withholdsColumns = ({ exclude, include }: Override): boolean => Boolean(exclude?.length || include);
+export const withholdsColumns = ({ exclude, include, hash }: Override): boolean =>
+  Boolean(exclude?.length || include || hash?.length);
+
+export const hashesColumns = ({ overrides }: Pick<Settings, "overrides">): boolean =>
+  Object.values(overrides).some(({ hash }) => hash?.length);
 
 export const hasColumnRules = (rules: TableRules): boolean =>
   withholdsColumns(rules) || Object.keys(rules.types).length > 0;
@@ -57,7 +62,7 @@ export class Overrides {
   }
 
   /**
-   * Every matching entry applies. Exclusions add up; otherwise a full name beats a pattern. The entries for a table's
+   * Every matching entry applies. Exclusions and hashes add up; otherwise a full name beats a pattern. The entries for a table's
    * former names still say what happens to its columns, and rank last.
    */
   rulesFor(table: TableName, formerNames: TableName[] = []): TableRules {
@@ -82,10 +87,12 @@ export class Overrides {
     const typed = new Set(all.flatMap(({ override }) => Object.keys(override.types ?? {})));
     const typeOf = (name: string): string | undefined =>
       choose(all, `the type of ${name}`, ({ types = {} }) => (Object.hasOwn(types, name) ? types[name] : undefined));
+    const hash = [...new Set(all.flatMap(({ override }) => override.hash ?? []))];
     const rules = {
       target: choose(current, "target", ({ target }) => target),
       exclude: [...new Set(all.flatMap(({ override }) => override.exclude ?? []))],
       include: choose(all, "include", ({ include }) => include?.toSorted(), []),
+      ...(hash.length > 0 && { hash }),
       types: Object.fromEntries([...typed].map((name) => [name, typeOf(name) as string])),
       orderBy: choose(current, "orderBy", ({ orderBy }) => orderBy),
       partitionBy: choose(current, "partitionBy", ({ partitionBy }) => partitionBy),

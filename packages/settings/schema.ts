@@ -17,6 +17,7 @@ const overrideSchema = z.strictObject({
   target: described(z.optional(text), "The table's name in ClickHouse."),
   exclude: described(z.optional(list), "Columns that reach neither the queue nor ClickHouse."),
   include: described(z.optional(list), "If given, only these columns are replicated."),
+  hash: described(z.optional(list), "Columns to replace with their HMAC-SHA256 under WALHOUSE_HASH_KEY."),
   types: described(z.optional(z.record(text, text)), "ClickHouse types by column name."),
   orderBy: described(z.optional(list), "The sort key. Key columns that it lacks are appended."),
   partitionBy: described(z.optional(text), "A ClickHouse expression over the table's columns."),

@@ -11,7 +11,9 @@ import type { BlobStore } from "./stores.ts";
 
 /** The stored names differ from the code's: a mapping is a "shape", and its uncertain columns are "unproven". */
 const storedMapping = z.object({
-  cells: z.array(z.object({ attnum: z.number(), typeOid: z.number(), identity: z.boolean() })),
+  cells: z.array(
+    z.object({ attnum: z.number(), typeOid: z.number(), identity: z.boolean(), hashedWith: z.optional(z.string()) }),
+  ),
   unproven: numbers,
   labels: z.optional(z.record(z.string(), strings)),
 });

@@ -9,7 +9,7 @@ import { preflight } from "./check/check.ts";
 import type { LocalHost } from "./local-host.ts";
 import { savedCatalog } from "./saved-state.ts";
 
-/** What only `setup` may change: it lets in what was withheld, or takes over the database on one `side`. */
+/** What only `setup` may change: it lets in what was withheld, takes a new hash key, or takes over the database on one `side`. */
 export interface SetupChange extends Problem {
   side?: DatabaseSide;
 }
@@ -24,7 +24,8 @@ export interface SetupReport {
 /** Makes one pass of the poller, which creates what is missing. Nothing is copied yet. */
 export async function provision(host: LocalHost): Promise<void> {
   await host.provide("setup");
-  await changeControl(host.services, (wanted) => ({ ...wanted, tornDown: undefined }));
+  const hashedWith = host.services.hashKey?.fingerprint;
+  await changeControl(host.services, (wanted) => ({ ...wanted, hashedWith, tornDown: undefined }));
   host.triggers = false;
   try {
     await untilFree(async () => (await host.call<PollResult>("poller", { trigger: "request" })).outcome);
@@ -33,7 +34,9 @@ export async function provision(host: LocalHost): Promise<void> {
   }
 }
 
-function reportChange({ message, side }: SetupChange, pipe: string): Finding {
+function reportChange({ code, message, side }: SetupChange, pipe: string): Finding {
+  if (code === "HASH_KEY_CHANGED")
+    return { level: "warning", message: "The pipe has taken the new hash key, and copies its hashed tables again" };
   if (!side) return { level: "warning", message: `${message}. That is replicated from now on` };
   const fixes = {
     postgres: `If the earlier server still runs, drop slot ${slotName(pipe)} there, or it fills the disk.`,

@@ -98,7 +98,7 @@ test("observing only the affected tables gives the same catalog as observing all
       for (const [step, tables] of history.entries()) {
         const moment = { revision: at(step + 1), position: at(step), xid: step, replaced: new Set() };
         const summaries = new Map(entries.map((entry) => [entry.oid, summarizeSourceTable(entry)]));
-        const affected = affectedTables(summaries, tables, context.settings);
+        const affected = affectedTables(summaries, tables, context);
         const isAffected = ({ oid }) => affected.has(oid);
         const some = observe(
           entries.filter(isAffected),

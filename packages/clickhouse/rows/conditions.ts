@@ -52,14 +52,16 @@ function isBelow(columns: LayoutColumn[], limit: RangeBound["from"]): string {
   }, "0");
 }
 
-/** Undefined if the layout lacks a column, as it does when the table was replaced by one with other columns. */
+/** Undefined if the layout lacks a column, as it does when the table was replaced by one with other columns, or has only its hashes. */
 function boundSql(bound: Bound, layout: Layout): string | undefined {
   if (bound.kind === "default") {
     const siblings = bound.siblings.flatMap((sibling) => boundSql(sibling, layout) ?? []);
     return siblings.length === bound.siblings.length ? `NOT ${anyOf(siblings)}` : undefined;
   }
   const attnums = bound.kind === "range" ? bound.columns : [bound.column];
-  const columns = attnums.flatMap((attnum) => layout.columns.filter((column) => column.attnum === attnum));
+  const columns = attnums.flatMap((attnum) =>
+    layout.columns.filter((column) => column.attnum === attnum && !column.hashedWith),
+  );
   const [first] = columns;
   if (!first || columns.length < attnums.length) return undefined;
   // With no key, these columns may hold NULL, which is in no range, and which the condition must not give back.

@@ -27,6 +27,13 @@ export class RowMap {
   constructor(mapping: ColumnMapping, layout: Layout) {
     const cellOf = new Map(mapping.cells.map((cell, index) => [cell.attnum, index]));
     const uncertain = new Set(mapping.uncertain);
+    // A change may have been queued before its column was hashed, or under another key.
+    for (const { attnum, hashedWith } of layout.columns) {
+      const cell = mapping.cells[cellOf.get(attnum) ?? ABSENT];
+      if (!cell || cell.hashedWith === hashedWith) continue;
+      cellOf.delete(attnum);
+      uncertain.add(attnum);
+    }
     this.change = new ChangeTuples(mapping.cells.length);
     this.#layout = layout;
     this.#keyCells = layout.key.map((attnum) => cellOf.get(attnum) ?? ABSENT);

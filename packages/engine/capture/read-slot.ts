@@ -49,8 +49,11 @@ function windowBytes({ services, progress, marker }: PollerPass, reread: number)
 /** Queues every transaction that commits before `uptoLsn`. Returns false if it had to stop short. */
 async function readWindow(pass: PollerPass, uptoLsn: bigint, unconverted = false): Promise<boolean> {
   const { services, progress, publisher, marker } = pass;
-  const { settings, tuning } = services;
-  const builder = new SegmentBuilder(pass.tableOf, pass.snapshot, progress.checkpoint.position, unconverted);
+  const { settings, tuning, hashKey } = services;
+  const builder = new SegmentBuilder(pass.tableOf, pass.snapshot, progress.checkpoint.position, {
+    unconverted,
+    hashKey,
+  });
   let late = false;
   try {
     await peek(

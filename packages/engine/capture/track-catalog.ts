@@ -174,7 +174,7 @@ export async function trackCatalog(
   const seen = await takeSnapshot(tracking);
   const affected = isForeign(progress)
     ? new Set([...summaries.keys(), ...seen.tables.map(({ oid }) => oid)])
-    : affectedTables(summaries, seen.tables, services.settings);
+    : affectedTables(summaries, seen.tables, services);
   if (thorough || overview?.damaged)
     for (const oid of (await progress.lease.load(summaries.keys())).lost) affected.add(oid);
   if (affected.size > 0 || !isDeepStrictEqual(overview, { ...seen.overview, revision: overview?.revision }))

@@ -141,9 +141,11 @@ const columnDecision = z.object({
   knownAs: strings,
   /** Set if its values must not leave Postgres. */
   excluded: flag,
+  /** Set if its values leave Postgres only as hashes: the fingerprint of their key. */
+  hashedWith: z.optional(z.string()),
   /** The name under which it was kept out for not being listed. */
   unlistedAs: z.optional(z.string()),
-  /** Set if it is kept out by the rule for a table like this one. */
+  /** Set if it is kept out or hashed by the rule for a table like this one. */
   borrowed: z.optional(borrowedRule),
 });
 export type ColumnDecision = z.infer<typeof columnDecision>;
@@ -151,7 +153,7 @@ export type ColumnDecision = z.infer<typeof columnDecision>;
 const sourceColumn = z.extend(columnSnapshot, {
   ...columnDecision.shape,
   typeOverride: z.optional(z.string()),
-  /** What the rows that are older than the column hold in it. Postgres keeps this in `attmissingval`. */
+  /** What the rows that are older than the column hold in it. Postgres keeps this in `attmissingval`. It is hashed if they are. */
   missingValue: z.discriminatedUnion("kind", [
     z.object({ kind: z.literal("null") }),
     z.object({ kind: z.literal("stored"), text: z.string() }),
@@ -203,8 +205,11 @@ export const sourceTable = z.extend(tableFacts, {
 });
 export type SourceTable = z.infer<typeof sourceTable>;
 
-export const excludedAttnums = ({ columns }: SourceTable): number[] =>
-  columns.flatMap(({ attnum, excluded }) => (excluded ? [attnum] : []));
+/** Whether a column's own values stay out of all that walhouse stores. */
+export const isWithheld = ({ excluded, hashedWith }: ColumnDecision): boolean => Boolean(excluded ?? hashedWith);
+
+export const withheldAttnums = ({ columns }: Pick<SourceTable, "columns">): number[] =>
+  columns.filter(isWithheld).map(({ attnum }) => attnum);
 
 /** What holds for the catalog as a whole. */
 export const catalogOverview = z.object({
@@ -227,7 +232,7 @@ export const sourceTableSummary = z.object({
   revision: storedPosition,
   targetName: z.string(),
   absent: z.boolean(),
-  /** For a table with excluded columns: its earlier names, and by attnum theirs. Tables like it go by them. */
+  /** For a table with withheld columns: its earlier names, and by attnum theirs. Tables like it go by them. */
   excluded: z.optional(z.object({ formerNames: z.array(tableName), knownAs: z.record(z.number(), strings) })),
 });
 export type SourceTableSummary = z.infer<typeof sourceTableSummary>;
@@ -235,7 +240,7 @@ export type SourceTableSummary = z.infer<typeof sourceTableSummary>;
 export function summarizeSourceTable(table: SourceTable): SourceTableSummary {
   const { digest, revision, targetName, absent, formerNames, columns } = table;
   const knownAs = columns.flatMap((column) =>
-    column.excluded ? [[column.attnum, [...column.knownAs, ...(column.unlistedAs ? [column.unlistedAs] : [])]]] : [],
+    isWithheld(column) ? [[column.attnum, [...column.knownAs, ...(column.unlistedAs ? [column.unlistedAs] : [])]]] : [],
   );
   return {
     digest,

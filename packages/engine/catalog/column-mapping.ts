@@ -72,8 +72,14 @@ function candidates(wire: WireColumn[], histories: ColumnHistory[]): ColumnHisto
   return viable.reverse();
 }
 
+/** A cell that could be an excluded column must be blanked. So must one that could be a hashed column, or another. */
+function mustBeBlanked(histories: ColumnHistory[]): boolean {
+  const columns = histories.map(({ now, before }) => now ?? before);
+  return columns.some((column) => column?.excluded ?? (column?.hashedWith && columns.length > 1));
+}
+
 function attnumFor(wire: WireColumn, histories: ColumnHistory[]): number {
-  if (histories.some((history) => (history.now ?? history.before)?.excluded)) return 0;
+  if (mustBeBlanked(histories)) return 0;
   if (histories.length === 1) return histories[0]?.now || histories[0]?.before ? histories[0].attnum : 0;
   // A dropped column is compared with nothing, so its name is evidence enough.
   const [named, ...others] = histories.filter((history) => (history.now ?? history.before)?.name === wire.name);

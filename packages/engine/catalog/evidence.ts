@@ -110,6 +110,7 @@ export function whyInvalidated(
     const was = old.get(column.attnum);
     if (!was || column.excluded) continue;
     if (was.excluded) return because("column-let-in", column.name);
+    if (was.hashedWith !== column.hashedWith) return because("hashing-changed", column.name);
     if (rewritten && was.xmin !== column.xmin) return because("column-rewritten", column.name);
     if (!printsAsBefore(was.typeFingerprints, column.typeFingerprints)) return because("type-changed", column.name);
   }

@@ -2,7 +2,7 @@
 // also outlive those numbers, as when a table is restored from a dump or a partition is detached.
 
 import { qualified, type TableName } from "../../settings/table-names.ts";
-import type { ColumnDecision, SourceTable, TableSnapshot } from "./catalog.ts";
+import { type ColumnDecision, isWithheld, type SourceTable, type TableSnapshot } from "./catalog.ts";
 
 /** What was decided about a column before, and the name that it had then. */
 export type ColumnPast = ColumnDecision & { name: string };
@@ -19,15 +19,15 @@ const nameOf = ({ schema, name }: TableName): TableName => ({ schema, name });
 export const hasPast = ({ formerNames, columns }: SourceTable): boolean =>
   formerNames.length > 0 || columns.some(({ name, knownAs }) => knownAs.some((known) => known !== name));
 
-const excludesAny = ({ columns }: SourceTable): boolean => columns.some(({ excluded }) => excluded);
+const withholdsAny = ({ columns }: SourceTable): boolean => columns.some(isWithheld);
 
-/** Whether an entry excludes columns of rows that may be replicated again: those of the `untracked` relations. */
+/** Whether an entry withholds columns of rows that may be replicated again: those of the `untracked` relations. */
 export const guardsAny = (table: SourceTable, untracked: ReadonlySet<number>): boolean =>
-  excludesAny(table) && table.partitions.some(({ oid }) => untracked.has(oid));
+  withholdsAny(table) && table.partitions.some(({ oid }) => untracked.has(oid));
 
 /** A detached partition may be published long after. Until then, an absent entry keeps its parent's rules for it. */
 export function keepersOf(parent: SourceTable, now: SourceTable, untracked: ReadonlySet<number>): SourceTable[] {
-  if (!parent.partitioned || !excludesAny(parent)) return [];
+  if (!parent.partitioned || !withholdsAny(parent)) return [];
   const attached = new Set(now.partitions.map(({ oid }) => oid));
   return parent.partitions
     .filter(({ oid }) => !attached.has(oid) && untracked.has(oid))

@@ -1,7 +1,6 @@
 // Folds a new snapshot of the catalog into the entries of the tables that it concerns.
 
 import { Overrides } from "../../settings/overrides.ts";
-import type { Settings } from "../../settings/schema.ts";
 import { qualified } from "../../settings/table-names.ts";
 import {
   type CatalogSnapshot,
@@ -21,9 +20,9 @@ import type { Reason } from "./reasons.ts";
 export function affectedTables(
   known: ReadonlyMap<number, SourceTableSummary>,
   tables: TableSnapshot[],
-  settings: Settings,
+  { settings, hashKey }: Omit<CatalogContext, "extensions">,
 ): Set<number> {
-  const rules = new CatalogSettings(settings);
+  const rules = new CatalogSettings(settings, hashKey);
   const present = new Set(tables.map((table) => table.oid));
   const changed = tables.filter((table) => {
     const summary = known.get(table.oid);
@@ -60,7 +59,7 @@ function markClashes(tables: SourceTable[], before: Map<number, SourceTable>, { 
 }
 
 /**
- * A departed table stays while its changes may still come, or it may return with excluded columns. It stays for good
+ * A departed table stays while its changes may still come, or it may return with withheld columns. It stays for good
  * if it has rules that have followed a rename.
  */
 function departed(table: SourceTable, snapshot: CatalogSnapshot, { revision, position }: Moment): SourceTable[] {
@@ -78,11 +77,11 @@ function departed(table: SourceTable, snapshot: CatalogSnapshot, { revision, pos
 export function observe(
   previous: SourceTable[],
   snapshot: CatalogSnapshot,
-  { settings, extensions }: CatalogContext,
+  { settings, hashKey, extensions }: CatalogContext,
   moment: Moment,
 ): SourceTable[] {
   const before = new Map(previous.map((table) => [table.oid, table]));
-  const context = { settings: new CatalogSettings(settings), extensions };
+  const context = { settings: new CatalogSettings(settings, hashKey), extensions };
   const lineageOf = lineageAmong(previous, snapshot.tables);
   const present = snapshot.tables.map((table) =>
     observeTable(before.get(table.oid), table, lineageOf(table), context, moment),

@@ -31,6 +31,7 @@ const WORDS = {
   "column-rewritten": (name: string) => `column ${name} was altered and the table rewritten`,
   "column-retyped": (name: string) => `column ${name} changed type`,
   "column-let-in": (name: string) => `column ${name} was withheld for a time`,
+  "hashing-changed": (name: string) => `column ${name} is newly hashed, is no longer hashed, or has a new key`,
   "type-changed": (column: string) => `a label or field of the type of column ${column} changed`,
   "default-omitted": (column: string, why: string) => `the default of column ${column} was omitted: ${why}`,
   "default-unknown": (column: string) => `Postgres has no stored value for column ${column} in earlier rows`,

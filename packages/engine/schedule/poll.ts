@@ -2,12 +2,15 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 import { isTransient } from "../../common/errors.ts";
+import { requireKey } from "../../common/hash-key.ts";
 import { refusedWrites } from "../../postgres/catalog/refused-writes.ts";
 import { readSlot } from "../../postgres/replication/slot.ts";
+import { hashesColumns } from "../../settings/overrides.ts";
 import { pass, quietAtMs } from "../capture/pass.ts";
+import { changeControl } from "../capture/release.ts";
 import type { Invocation } from "../extensions.ts";
 import type { Resources } from "../resources.ts";
-import type { PollerCheckpoint, SyncCheckpoint } from "../stream/checkpoints.ts";
+import type { Control, PollerCheckpoint, SyncCheckpoint } from "../stream/checkpoints.ts";
 import { epochOf, type Position } from "../stream/position.ts";
 import { batchMs, isBatchDue, pollMs, pollsInOneInvocation, remainingTicks, SCHEDULE_MS } from "./cadence.ts";
 import { keepingLastError } from "./invocation.ts";
@@ -26,13 +29,23 @@ export interface PollResult {
   position?: Position;
 }
 
+/** The first key that a pipe hashes with becomes its own. */
+async function requireOwnKey(services: Resources, { hashedWith }: Control): Promise<void> {
+  if (!hashesColumns(services.settings)) return;
+  const { fingerprint } = requireKey(services.hashKey, hashedWith);
+  if (hashedWith === undefined)
+    await changeControl(services, (wanted) => ({ ...wanted, hashedWith: wanted.hashedWith ?? fingerprint }));
+}
+
 function leasedPass(invocation: Invocation, ending: "when-due" | "now" | "requested"): Promise<PollResult> {
   const { services } = invocation;
   const endsBatch = (releasedAtMs: number): boolean =>
     ending !== "when-due" || isBatchDue(services.settings, services.driver.pace, Date.now() - releasedAtMs);
   return keepingLastError(services, "poller", async () => {
     const result = await services.state.poller.hold(async (lease): Promise<PollResult> => {
-      if ((await services.readControl()).tornDown) return { outcome: "torn-down" };
+      const wanted = await services.readControl();
+      if (wanted.tornDown) return { outcome: "torn-down" };
+      await requireOwnKey(services, wanted);
       return pass(invocation, lease, { requested: ending === "requested", endsBatch });
     });
     return result === "busy" ? { outcome: "busy" } : result;

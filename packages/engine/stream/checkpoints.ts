@@ -19,6 +19,8 @@ export type PipeConfig = z.infer<typeof pipeConfig>;
 export const control = z.object({
   /** A deployed stage has none, since its settings and addresses come with the deploy. */
   config: z.optional(pipeConfig),
+  /** The fingerprint of the key that columns are hashed with. Only `setup` replaces it. */
+  hashedWith: z.optional(z.string()),
   paused: z.optional(z.boolean()),
   /** Keeps a poller that is still scheduled from making the slot again. */
   tornDown: z.optional(z.boolean()),

@@ -26,7 +26,7 @@ export const freeSegment = (segment: Pick<Segment, "sections">): void => free(re
 /** Says which column each cell of a tuple belongs to. */
 export interface ColumnMapping {
   /** By cell. An attnum of 0 marks a cell that was blanked. */
-  cells: { attnum: number; typeOid: number; identity: boolean }[];
+  cells: { attnum: number; typeOid: number; identity: boolean; hashedWith?: string }[];
   /** Columns whose value the tuples may hold but do not prove. Those values are read from Postgres again. */
   uncertain: number[];
   /** By attnum, for enums whose labels may have been renamed since: the labels that they have now. */

@@ -9,6 +9,7 @@ import {
   type Need,
   NULL_ARRAY,
   placeColumns,
+  sharedColumns,
   sortColumns,
   storedColumns,
 } from "./layout.ts";
@@ -41,7 +42,7 @@ export interface AlterPlan {
 export function whyRebuild(current: Layout, wanted: Layout, types: TypeRules): Reason | undefined {
   const differ = (columnsOf: (layout: Layout) => LayoutColumn[]): boolean => {
     const [was, now] = [current, wanted].map((layout) =>
-      columnsOf(layout).map(({ attnum, name, target }) => [attnum, name, target]),
+      columnsOf(layout).map(({ attnum, name, target, hashedWith }) => [attnum, name, target, hashedWith]),
     );
     return !isDeepStrictEqual(was, now);
   };
@@ -51,7 +52,7 @@ export function whyRebuild(current: Layout, wanted: Layout, types: TypeRules): R
   if (current.partitionBy !== wanted.partitionBy || differ(placeColumns))
     return because("order-changed", "partitionBy");
   if (current.metadataPrefix !== wanted.metadataPrefix) return because("prefix-changed");
-  const before = new Map(current.columns.map((column) => [column.attnum, column]));
+  const before = sharedColumns(current.columns, wanted.columns);
   const relaxed = placeColumns(wanted).find(({ attnum, nullable }) => nullable && !before.get(attnum)?.nullable);
   if (relaxed) return because("order-nullable", relaxed.name);
   const retyped = wanted.columns.find((column) => !types.widens(before.get(column.attnum) ?? column, column));
@@ -75,7 +76,8 @@ export function columnsLeftBehind(
   const present = new Set(table.columns.map((column) => column.attnum));
   const taken = new Set(wanted.columns.map((column) => column.name));
   return current.columns
-    .filter((column) => !present.has(column.attnum) && !policy.keepsOut(table.rules, sourceNameOf(column)))
+    .filter((column) => !present.has(column.attnum))
+    .filter((column) => !policy.keepsOut(table.rules, sourceNameOf(column), column.hashedWith !== undefined))
     .map((column) => {
       const name = taken.has(column.name) ? `${column.name}__dropped_${column.attnum}` : column.name;
       return { ...column, name, dropped: true, nullable: true };
@@ -88,9 +90,13 @@ const ALIKE = [
   ["bit", "varbit"],
 ];
 
+/** The OIDs of text and varchar. Of a hashed column's type, the layout has only the OID. */
+const TEXT_TYPES = [25, 1043];
+
 function printsAlike(was: LayoutColumn, now: LayoutColumn): boolean {
   const bases = [was.source.base, now.source.base];
   if (was.typeOid === now.typeOid) return true;
+  if (now.hashedWith) return [was, now].every(({ typeOid }) => TEXT_TYPES.includes(typeOid));
   // Nothing is known about how two types of an extension or of the user print.
   if (was.source.delimiter !== now.source.delimiter || bases.includes("other") || bases.includes("vector"))
     return false;
@@ -139,11 +145,12 @@ function added(
 /** The ALTERs that take a table from one layout to the other. Columns are matched by attnum. */
 export function stepsBetween(current: Layout, next: Layout): Alteration[][] {
   const remaining = new Map(storedColumns(current).map((column) => [column.attnum, column]));
+  const shared = sharedColumns(storedColumns(current), storedColumns(next));
   const updates: Alteration[] = [];
   const renames = new Map<string, string>();
   for (const column of storedColumns(next)) {
-    const was = remaining.get(column.attnum);
-    remaining.delete(column.attnum);
+    const was = shared.get(column.attnum);
+    if (was) remaining.delete(column.attnum);
     if (!was) updates.push({ kind: "add", column });
     else if (was.target !== column.target || was.nullable !== column.nullable) updates.push({ kind: "modify", column });
     if (was && was.name !== column.name) renames.set(was.name, column.name);
@@ -152,7 +159,16 @@ export function stepsBetween(current: Layout, next: Layout): Alteration[][] {
   return [removals, ...renameSteps(renames), updates].filter((step) => step.length > 0);
 }
 
+/** It is removed and added again, so that its old values go at once. Rows hold NULL in it until they are copied. */
+function rehashed(was: LayoutColumn, now: LayoutColumn, plan: Findings): LayoutColumn {
+  const how = !now.hashedWith ? "is no longer hashed" : was.hashedWith ? "has a new hash key" : "is now hashed";
+  plan.changes.push(`column ${now.name} ${how}, and its earlier values were removed`);
+  plan.refresh.push(because("hashing-changed", now.name));
+  return { ...now, nullable: true };
+}
+
 function altered(was: LayoutColumn, now: LayoutColumn, plan: Findings): LayoutColumn {
+  if (was.hashedWith !== now.hashedWith) return rehashed(was, now, plan);
   const { missingValue, missingExact } = was;
   const column = { ...now, nullable: now.nullable || was.nullable, missingValue, missingExact };
   const retyped = was.target !== now.target;

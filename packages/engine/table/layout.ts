@@ -34,6 +34,8 @@ const layoutColumn = z.extend(columnFormat, {
   /** The declared type in Postgres. */
   typeOid: z.number(),
   dropped: z.boolean(),
+  /** Set if it holds the hashes of the values, as text: the fingerprint of their key. */
+  hashedWith: z.optional(z.string()),
   /** What rows older than the column read: as Postgres prints it, and as a ClickHouse literal unless that is the text. */
   missingValue: z.optional(z.object({ text: z.string(), literal: z.optional(z.string()) })),
   /** What those rows read in its exact column. */
@@ -124,12 +126,24 @@ export const timeColumns = ({ columns }: Layout): LayoutColumn[] =>
 
 export const liveColumns = (layout: Layout): LayoutColumn[] => layout.columns.filter((column) => !column.dropped);
 
+/**
+ * By attnum, the columns of `from` that `to` has too. One that is hashed otherwise than before counts as another column,
+ * to which nothing of the old one may pass.
+ */
+export function sharedColumns(from: LayoutColumn[], to: LayoutColumn[]): Map<number, LayoutColumn> {
+  const later = new Map(to.map((column) => [column.attnum, column]));
+  const isShared = (was: LayoutColumn): boolean =>
+    later.has(was.attnum) && later.get(was.attnum)?.hashedWith === was.hashedWith;
+  return new Map(from.filter(isShared).map((was) => [was.attnum, was]));
+}
+
 /** The new name of each column that two layouts share, metadata columns included, by its old name. */
 export function renamesBetween(from: Layout, to: Layout): Map<string, string> {
   const names = new Map(storedColumns(to).map(({ attnum, name }) => [attnum, name]));
+  const shared = [...sharedColumns(from.columns, to.columns).values()];
   const metadata = metadataColumns(to);
   return new Map([
-    ...storedColumns(from).flatMap(({ attnum, name }) =>
+    ...storedColumns({ columns: shared }).flatMap(({ attnum, name }) =>
       names.has(attnum) ? [[name, names.get(attnum) as string] as const] : [],
     ),
     ...metadataColumns(from).flatMap((name, place) => (metadata[place] ? [[name, metadata[place]] as const] : [])),

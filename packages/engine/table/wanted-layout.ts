@@ -24,16 +24,25 @@ function targetTypeOf(
   }
 }
 
+const HASH_TYPE: ValueType = { base: "text", typmod: -1 };
+
+/** Rows are looked up in Postgres by their keys, which a hash cannot give back. */
+export const hashedKeyColumn = (table: SourceTable, name: string): WalhouseError =>
+  new WalhouseError("OVERRIDE_INVALID", `${qualified(table)}: ${name} is a key column, and cannot be hashed`);
+
 /** The layout that a new ClickHouse table would get. It throws if the table or its overrides cannot work. */
 export function wantedLayout(table: SourceTable, types: TypeRules): Layout {
   if (table.clash) throw new WalhouseError(table.clash.code, table.clash.message);
   if (table.doubt) refuseOverride(table, table.doubt);
   const reserved = metadataColumns(table);
   const columns: LayoutColumn[] = [];
-  for (const { attnum, name, typeOid, type, notNull, excluded, typeOverride } of table.columns) {
+  for (const column of table.columns) {
+    const { attnum, name, typeOid, notNull, excluded, hashedWith, typeOverride } = column;
+    const type = hashedWith ? HASH_TYPE : column.type;
     if (excluded && table.key.includes(attnum))
       refuseOverride(table, `${name} is a key column, and cannot be excluded or left out of \`include\``);
     if (excluded) continue;
+    if (hashedWith && table.key.includes(attnum)) throw hashedKeyColumn(table, name);
     if (reserved.includes(name)) {
       const message = `Column ${name} of ${qualified(table)} has the name of a metadata column (see metadataPrefix)`;
       throw new WalhouseError("NAME_CLASH", message);
@@ -44,7 +53,16 @@ export function wantedLayout(table: SourceTable, types: TypeRules): Layout {
         `Column ${name} of ${qualified(table)} has a name that ClickHouse reserves`,
       );
     const target = targetTypeOf(table, { name, type, typeOverride }, types);
-    columns.push({ attnum, name, typeOid, source: type, target, nullable: !notNull, dropped: false });
+    columns.push({
+      attnum,
+      name,
+      typeOid,
+      source: type,
+      target,
+      nullable: !notNull,
+      dropped: false,
+      ...(hashedWith && { hashedWith }),
+    });
   }
   return { columns, ...rowOrderOf(table), metadataPrefix: table.metadataPrefix };
 }

@@ -42,7 +42,8 @@ export function widenFormat<Format extends ColumnFormat>(format: Format, needs: 
 export function withNeeds(layout: Layout, added: ColumnNeeds): Layout {
   const columns = layout.columns.map((column) => {
     const needs = [...new Set([...(column.needs ?? []), ...(added[column.attnum] ?? [])])].sort();
-    return needs.length > 0 ? { ...column, needs } : column;
+    // Every hash fits, whatever the values needed before they were hashed.
+    return needs.length > 0 && !column.hashedWith ? { ...column, needs } : column;
   });
   return { ...layout, columns };
 }

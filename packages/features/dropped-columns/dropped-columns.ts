@@ -20,6 +20,7 @@ import {
   metadataColumns,
   orderColumns,
   renamesBetween,
+  sharedColumns,
   storedColumns,
 } from "../../engine/table/layout.ts";
 import type { TableState } from "../../engine/table/table-state.ts";
@@ -50,7 +51,7 @@ type Pair = { column: LayoutColumn; was: LayoutColumn };
  * type may have given a key other values, so then all the columns that were left alone must agree too.
  */
 function matchingColumns(old: Layout, layout: Layout): Pair[] {
-  const before = new Map(old.columns.map((column) => [column.attnum, column]));
+  const before = sharedColumns(old.columns, layout.columns);
   const shared = liveColumns(layout).flatMap((column): Pair[] => {
     const was = before.get(column.attnum);
     return was && !was.dropped ? [{ column, was }] : [];

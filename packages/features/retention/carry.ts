@@ -21,6 +21,7 @@ import {
   type Need,
   orderColumns,
   renamesBetween,
+  sharedColumns,
   storedColumns,
 } from "../../engine/table/layout.ts";
 import { widen } from "../../engine/table/lifecycle/widen.ts";
@@ -48,6 +49,10 @@ function conversion(value: string, from: string, to: LayoutColumn): { value: str
   return { value: cast, isLost: `${nulls(cast, to.target)} > ${nulls(value, from)}` };
 }
 
+/** After a loss of state, nothing says whether the old table's column was hashed. */
+const onlyHashes = (value: string, { nullable }: LayoutColumn): string =>
+  `if(match(ifNull(toString(${value}), ''), '^[0-9a-f]{64}$'), toString(${value}), ${nullable ? "NULL" : "''"})`;
+
 export function planCarry(
   old: TableDefinition,
   oldLayout: Layout,
@@ -68,6 +73,7 @@ export function planCarry(
     const column = stored.find(({ name }) => name === to);
     const value = quoteName(from);
     if (type === undefined) return [];
+    if (column?.hashedWith) return [{ to, value: onlyHashes(value, column), isLost: undefined }];
     const same = !column || type === columnType(column);
     return [{ to, ...(same ? { value, isLost: undefined } : conversion(value, type, column)) }];
   });
@@ -188,9 +194,9 @@ function nearestDecimals(value: string, from: string, to: string): string | unde
 /** `value` and `exact` are quoted names. */
 type FormerColumn = { value: string; type: string; exact?: string };
 
-/** The column of the old table that has a new column's values. */
-function formerColumn(old: TableDefinition, { columns }: Layout, { attnum }: LayoutColumn): FormerColumn | undefined {
-  const was = columns.find((column) => column.attnum === attnum);
+/** The column of the old table that has a new column's values, unless those are hashes, which always fit. */
+function formerColumn(old: TableDefinition, { columns }: Layout, column: LayoutColumn): FormerColumn | undefined {
+  const was = column.hashedWith ? undefined : sharedColumns(columns, [column]).get(column.attnum);
   const type = old.columns.find(({ name }) => name === was?.name)?.type;
   if (!was || type === undefined) return undefined;
   const exact = was.exact ?? exactName(was.name, columns);

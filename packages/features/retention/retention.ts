@@ -5,7 +5,7 @@
 import { inRanges } from "../../clickhouse/rows/conditions.ts";
 import { deleteUntilGone } from "../../engine/apply/operations.ts";
 import { isDefault, renumberAll, testable } from "../../engine/catalog/bounds.ts";
-import { excludedAttnums } from "../../engine/catalog/catalog.ts";
+import { withheldAttnums } from "../../engine/catalog/catalog.ts";
 import { because } from "../../engine/catalog/reasons.ts";
 import type { Feature, TableWork } from "../../engine/extensions.ts";
 import { latest, type Position } from "../../engine/stream/position.ts";
@@ -104,9 +104,9 @@ function presumeRetained(draft: Draft): void {
 export const retention: Feature = {
   ownRows: (table) => retentionState.of(table).retained,
   following(draft, source) {
-    const excluded = excludedAttnums(source);
+    const withheld = withheldAttnums(source);
     retentionState.set(draft, {
-      retained: retentionState.of(draft.table).retained.map((range) => testable(range, excluded)),
+      retained: retentionState.of(draft.table).retained.map((range) => testable(range, withheld)),
     });
   },
   partitionsChanged: followPartitions,

@@ -5,7 +5,7 @@ import type { SourceColumn, SourceTable } from "../../engine/catalog/catalog.ts"
 import { isNearMiss, Overrides, seemsMeantFor } from "../../settings/overrides.ts";
 import type { Settings } from "../../settings/schema.ts";
 import { isNegated, matcher, parseTableName, qualified } from "../../settings/table-names.ts";
-import { stillHolds, withholds } from "./policy.ts";
+import { borrowedLevel, highestLevel, LEVEL, levelOf } from "./policy.ts";
 
 type Selection = Pick<Settings, "tables" | "overrides">;
 
@@ -21,11 +21,14 @@ function liftedColumns(before: Selection, after: Selection): string[] {
       .filter((other) => seemsMeantFor(text.replace(/^public\./, ""), other));
     const old = was.rulesFor(table);
     const rules = now.rulesFor(table, respelled);
-    const names = new Set([...old.exclude, ...(rules.include ?? ["*"])]);
+    const names = new Set([...old.exclude, ...(old.hash ?? []), ...(rules.include ?? ["*"])]);
     // Correcting the spelling of a name lifts nothing: the column that nearly had it was kept out, and stays out.
-    const isRespelled = (name: string): boolean => rules.exclude.some((other) => isNearMiss(name, other));
+    const spellingsOf = (name: string): string[] => [
+      name,
+      ...[...rules.exclude, ...(rules.hash ?? [])].filter((other) => isNearMiss(name, other)),
+    ];
     return [...names]
-      .filter((name) => withholds(old, name) && !withholds(rules, name) && !isRespelled(name))
+      .filter((name) => levelOf(old, name) > highestLevel(rules, spellingsOf(name)))
       .map((name) => (name === "*" ? `the unlisted columns of ${text}` : `column ${name} of ${text}`));
   });
 }
@@ -38,17 +41,22 @@ function liftedTables(before: Selection, after: Selection): string[] {
   return exceptionsOf(before).flatMap((entry) => (staysOut(entry) ? [] : `table ${qualified(parseTableName(entry))}`));
 }
 
-/** The columns that the catalog shows to be withheld, and that `after` has no rule for. */
+const levelNow = ({ excluded, hashedWith }: SourceColumn): number =>
+  excluded ? LEVEL.excluded : hashedWith ? LEVEL.hashed : LEVEL.plain;
+
+/** The columns that the catalog shows to be withheld, and that `after` has no rule for, or a weaker one. */
 function liftedNow(entries: SourceTable[], after: Selection): string[] {
   const overrides = new Overrides(after.overrides);
   return entries.flatMap((table) => {
     if (table.absent || table.doubt) return [];
     const rules = overrides.rulesFor(table, table.formerNames);
-    const staysOut = ({ name, knownAs, borrowed, unlistedAs = name }: SourceColumn): boolean =>
-      (borrowed !== undefined && !rules.include && stillHolds(borrowed, overrides)) ||
-      [...knownAs, unlistedAs].some((each) => withholds(rules, each));
+    const levelAfter = ({ name, knownAs, borrowed, unlistedAs = name }: SourceColumn): number =>
+      Math.max(
+        borrowed && !rules.include ? borrowedLevel(borrowed, overrides) : LEVEL.plain,
+        highestLevel(rules, [...knownAs, unlistedAs]),
+      );
     return table.columns
-      .filter((column) => column.excluded && !column.unpublished && !staysOut(column))
+      .filter((column) => !column.unpublished && levelNow(column) > levelAfter(column))
       .map(({ name }) => `column ${name} of ${qualified(table)}`);
   });
 }

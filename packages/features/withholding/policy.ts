@@ -1,15 +1,16 @@
-// What `exclude` and `include` mean for each column. In doubt, a column stays out and its table waits.
+// What `exclude`, `include` and `hash` mean for each column. In doubt, a column stays out and its table waits.
 
-import type {
-  BorrowedRule,
-  ColumnDecision,
-  ColumnSnapshot,
-  SourceTableSummary,
-  TableSnapshot,
+import {
+  type BorrowedRule,
+  type ColumnSnapshot,
+  type SourceTable,
+  type SourceTableSummary,
+  type TableSnapshot,
+  withheldAttnums,
 } from "../../engine/catalog/catalog.ts";
 
 import { type ColumnPast, isTwin, type Original } from "../../engine/catalog/lineage.ts";
-import type { ColumnPolicy } from "../../engine/catalog/observe-table.ts";
+import type { ColumnPolicy, PolicyDecision } from "../../engine/catalog/observe-table.ts";
 import type { Feature } from "../../engine/extensions.ts";
 import { type Alteration, sourceNameOf } from "../../engine/table/alter-plan.ts";
 import type { Draft } from "../../engine/table/hooks.ts";
@@ -18,15 +19,28 @@ import { queueAlters } from "../../engine/table/lifecycle/follow-source.ts";
 
 import { isNearMiss, type Overrides, type TableRules, withholdsColumns } from "../../settings/overrides.ts";
 import { isPattern, matchesName, parseTableName, qualified, type TableName } from "../../settings/table-names.ts";
+import { checkHashing } from "./hashing.ts";
 
-type Withholding = Pick<TableRules, "exclude" | "include">;
+type Withholding = Pick<TableRules, "exclude" | "include" | "hash">;
 
 const lists = (patterns: string[] | undefined, name: string): boolean =>
   patterns?.some((pattern) => matchesName(pattern, name)) ?? false;
 
+/** How much of a column is withheld. Where several rules apply, the highest wins. */
+export const LEVEL = { plain: 0, hashed: 1, excluded: 2 };
+
 /** For a column with no past. */
-export const withholds = ({ exclude, include }: Withholding, name: string): boolean =>
-  lists(exclude, name) || (include !== undefined && !lists(include, name));
+export function levelOf({ exclude, include, hash }: Withholding, name: string): number {
+  if (lists(exclude, name) || (include !== undefined && !lists(include, name))) return LEVEL.excluded;
+  return lists(hash, name) ? LEVEL.hashed : LEVEL.plain;
+}
+
+export const highestLevel = (rules: Withholding, names: string[]): number =>
+  Math.max(LEVEL.plain, ...names.map((name) => levelOf(rules, name)));
+
+/** Text that was stored before it was to be hashed cannot be hashed afterwards, as the key never goes to ClickHouse. */
+const keepsOut = (rules: Withholding, name: string, isHashed: boolean): boolean =>
+  levelOf(rules, name) > (isHashed ? LEVEL.hashed : LEVEL.plain);
 
 /** The names in a list that no column has, or had while the settings named it. Patterns are not counted. */
 const namesOfNoColumn = (listed: string[], known: ReadonlySet<string>): string[] =>
@@ -39,12 +53,12 @@ const namesOfNoColumn = (listed: string[], known: ReadonlySet<string>): string[]
 function decideColumn(
   column: ColumnSnapshot,
   pasts: ColumnPast[],
-  { exclude, include }: Withholding,
-  unmatchedExclusions: string[],
-): ColumnDecision & { doubt?: string } {
+  { exclude, include, hash }: Withholding,
+  unmatched: Record<"exclude" | "hash", string[]>,
+): PolicyDecision & { doubt?: string } {
   const unlistedAs = pasts.find((past) => past.unlistedAs)?.unlistedAs;
   const names = [...new Set([...pasts.flatMap((past) => past.knownAs), unlistedAs ?? column.name, column.name])];
-  const knownAs = names.filter((name) => lists(exclude, name) || lists(include, name));
+  const knownAs = names.filter((name) => lists(exclude, name) || lists(include, name) || lists(hash, name));
   const out = { knownAs, excluded: true } as const;
 
   if (names.some((name) => lists(exclude, name))) return out;
@@ -54,8 +68,12 @@ function decideColumn(
     return { knownAs: [], excluded: true, unlistedAs, doubt };
   }
   if (column.unpublished) return out;
-  const meant = unmatchedExclusions.find((name) => isNearMiss(name, column.name));
-  return meant ? { ...out, doubt: `\`exclude\` names ${meant}, and the table has only ${column.name}` } : { knownAs };
+  const hashed = names.some((name) => lists(hash, name));
+  for (const setting of hashed ? (["exclude"] as const) : (["exclude", "hash"] as const)) {
+    const meant = unmatched[setting].find((name) => isNearMiss(name, column.name));
+    if (meant) return { ...out, doubt: `\`${setting}\` names ${meant}, and the table has only ${column.name}` };
+  }
+  return { knownAs, hashed };
 }
 
 /** An entry in `overrides` that seems meant for the table applies to it already, so that nothing leaks while it waits. */
@@ -66,7 +84,7 @@ function rulesOf(
 ): { rules: TableRules; doubt?: string } {
   const rules = overrides.rulesFor(table, formerNames);
   const wouldLeak = (name: TableName): boolean =>
-    table.columns.some((column) => withholds(overrides.rulesFor(name), column.name) && !withholds(rules, column.name));
+    table.columns.some((column) => levelOf(overrides.rulesFor(name), column.name) > levelOf(rules, column.name));
   const meant = table.misnamedAs.find(wouldLeak);
   if (!meant) return { rules };
   return {
@@ -75,15 +93,21 @@ function rulesOf(
   };
 }
 
-export const stillHolds = ({ tables: [table, ...formerNames], names }: BorrowedRule, overrides: Overrides): boolean =>
-  table !== undefined && names.some((name) => withholds(overrides.rulesFor(table, formerNames), name));
+/** Under the settings of now. */
+export const borrowedLevel = (
+  { tables: [table, ...formerNames], names }: BorrowedRule,
+  overrides: Overrides,
+): number => (table ? highestLevel(overrides.rulesFor(table, formerNames), names) : LEVEL.plain);
 
-/** A rule that keeps a column's name out of a table, for any twin of that table. */
+/** A rule that withholds a column of a table by its name, for any twin of that table. */
 interface Lent {
   original: Original;
   column: string;
   rule: BorrowedRule;
+  level: number;
 }
+
+const listedIn = ({ exclude, hash = [] }: Withholding): string[] => [...exclude, ...hash];
 
 /** The names that a column has had count too, and those in the settings: a backup is often made just before a drop. */
 function rulesLentBy(table: TableSnapshot, known: SourceTableSummary | undefined, overrides: Overrides): Lent[] {
@@ -95,10 +119,11 @@ function rulesLentBy(table: TableSnapshot, known: SourceTableSummary | undefined
   const tables = [{ schema: table.schema, name: table.name }, ...formerNames];
   // A key cannot be withheld, so such a rule pauses its own table and no other.
   const key = new Set(table.columns.flatMap(({ attnum, name }) => (table.key.includes(attnum) ? name : [])));
-  return [...table.columns.map(namesOf), ...Object.values(knownAs), ...rules.exclude.map((name) => [name])].flatMap(
+  return [...table.columns.map(namesOf), ...Object.values(knownAs), ...listedIn(rules).map((name) => [name])].flatMap(
     (all) => {
-      const names = all.filter((name) => withholds(rules, name) && !key.has(name));
-      return names.length > 0 ? all.map((column) => ({ original, column, rule: { tables, names } })) : [];
+      const names = all.filter((name) => levelOf(rules, name) > LEVEL.plain && !key.has(name));
+      const level = highestLevel(rules, names);
+      return names.length > 0 ? all.map((column) => ({ original, column, rule: { tables, names }, level })) : [];
     },
   );
 }
@@ -106,11 +131,15 @@ function rulesLentBy(table: TableSnapshot, known: SourceTableSummary | undefined
 /** Of a table that the settings name and Postgres lacks, only the name is left to go by. */
 function rulesOfGone(tables: TableSnapshot[], overrides: Overrides): Lent[] {
   const gone = overrides.unused(tables).flatMap((key) => (isPattern(key) ? [] : parseTableName(key)));
-  return gone.flatMap((original) =>
-    overrides
-      .rulesFor(original)
-      .exclude.map((column) => ({ original, column, rule: { tables: [original], names: [column] } })),
-  );
+  return gone.flatMap((original) => {
+    const rules = overrides.rulesFor(original);
+    return listedIn(rules).map((column) => ({
+      original,
+      column,
+      rule: { tables: [original], names: [column] },
+      level: levelOf(rules, column),
+    }));
+  });
 }
 
 /** A migration often makes a twin of a table and fills it, before anyone thinks of the settings. */
@@ -123,11 +152,18 @@ function borrowRules(
     ...tables.flatMap((table) => rulesLentBy(table, known.get(table.oid), overrides)),
     ...rulesOfGone(tables, overrides),
   ];
-  const byColumn = Map.groupBy(lent, ({ column }) => column);
+  const [hashes, exclusions] = [LEVEL.hashed, LEVEL.excluded].map((wanted) =>
+    Map.groupBy(
+      lent.filter(({ level }) => level === wanted),
+      ({ column }) => column,
+    ),
+  );
   return tables.map((table) => {
     const borrowed = table.columns.flatMap(({ name }): [string, BorrowedRule][] => {
-      if (!byColumn.has(name) || withholds(overrides.rulesFor(table), name)) return [];
-      const found = byColumn.get(name)?.find(({ original }) => isTwin(table, original));
+      const found = [exclusions?.get(name), hashes?.get(name)]
+        .filter((all) => all?.[0] && all[0].level > levelOf(overrides.rulesFor(table), name))
+        .map((all) => all?.find(({ original }) => isTwin(table, original)))
+        .find(Boolean);
       return found ? [[name, found.rule]] : [];
     });
     return borrowed.length > 0 ? { ...table, borrowed } : table;
@@ -135,65 +171,83 @@ function borrowRules(
 }
 
 export const withholdingPolicy: ColumnPolicy = {
-  keepsOut: withholds,
+  keepsOut,
   compare: borrowRules,
   decide(table, { overrides, formerNames, pastsOf }) {
     const { rules, doubt } = rulesOf(table, formerNames, overrides);
     const known = table.columns.flatMap((column) => [column.name, ...pastsOf(column).flatMap((past) => past.knownAs)]);
-    const unmatched = namesOfNoColumn(rules.exclude, new Set(known));
+    const unmatched = {
+      exclude: namesOfNoColumn(rules.exclude, new Set(known)),
+      hash: namesOfNoColumn(rules.hash ?? [], new Set(known)),
+    };
     const decisions = table.columns.map((column): ReturnType<typeof decideColumn> => {
       const decision = decideColumn(column, pastsOf(column), rules, unmatched);
       // A rule that was borrowed once still holds when the other table has gone, or the column has another name.
       const offered = (table.borrowed ?? []).flatMap(([name, rule]) => (name === column.name ? rule : []));
-      const borrowed = [...pastsOf(column).flatMap((past) => past.borrowed ?? []), ...offered].find((rule) =>
-        stillHolds(rule, overrides),
+      if (decision.excluded || rules.include) return decision;
+      const all = [...pastsOf(column).flatMap((past) => past.borrowed ?? []), ...offered];
+      const [excluding, hashing] = [LEVEL.excluded, LEVEL.hashed].map((level) =>
+        all.find((rule) => borrowedLevel(rule, overrides) === level),
       );
-      return decision.excluded || rules.include || !borrowed ? decision : { ...decision, excluded: true, borrowed };
+      if (excluding) return { ...decision, excluded: true, borrowed: excluding };
+      return hashing && !decision.hashed ? { ...decision, hashed: true, borrowed: hashing } : decision;
     });
     return {
       rules,
-      columns: decisions.map(({ knownAs, excluded, unlistedAs, borrowed }) => ({
-        knownAs,
-        excluded,
-        unlistedAs,
-        borrowed,
-      })),
+      columns: decisions.map(({ doubt: _, ...decision }) => decision),
       doubt: doubt ?? decisions.find((decision) => decision.doubt)?.doubt,
     };
   },
 };
 
-/** For a ClickHouse table that is not altered to follow its source. An exclusion reaches it all the same, by name. */
-function removeExcluded(draft: Draft, { exclude }: TableRules): void {
+/** `status` lists the table's past DDL, in which a default is the value of all the rows that are older than its column. */
+function forgetDefaults(draft: Draft): void {
+  const hasDefault = (sql: string): boolean => sql.startsWith("ALTER ") && sql.includes(" DEFAULT ");
+  draft.set({ log: draft.table.log.map((entry) => ({ ...entry, ddl: entry.ddl.filter((sql) => !hasDefault(sql)) })) });
+}
+
+function withholdsMore({ table }: Draft, source: SourceTable): boolean {
+  const withheld = new Set(withheldAttnums(source));
+  return table.target?.layout.columns.some(({ attnum, hashedWith }) => !hashedWith && withheld.has(attnum)) ?? false;
+}
+
+/** For a ClickHouse table that is not altered to follow its source. `exclude` and `hash` reach it all the same, by name. */
+function removeWithheld(draft: Draft, { exclude, hash }: TableRules): void {
   const layout = draft.table.target?.layout;
   if (!layout) return;
   // A column that orders the table goes with the rebuild. With none to come, ClickHouse's refusal tells the user.
   const waits = draft.table.stopped ? [] : placeColumns(layout);
   const excluded = layout.columns.filter(
-    (column) => !waits.includes(column) && withholds({ exclude }, sourceNameOf(column)),
+    (column) =>
+      !waits.includes(column) && keepsOut({ exclude, hash }, sourceNameOf(column), column.hashedWith !== undefined),
   );
   const removals = storedColumns({ columns: excluded }).map(({ name }): Alteration => ({ kind: "remove", name }));
   if (removals.length === 0 || draft.context.dialect.whyUnalterable(layout, removals)) return;
+  forgetDefaults(draft);
   queueAlters(draft, {
     layout: { ...layout, columns: layout.columns.filter((column) => !excluded.includes(column)) },
     steps: [removals],
-    changes: excluded.map(({ name }) => `column ${name} is excluded, and was removed`),
+    changes: excluded.map(({ name }) => `column ${name} is withheld, and was removed`),
   });
 }
 
 export const withholding: Feature = {
-  unfollowed: removeExcluded,
+  following(draft, source) {
+    if (withholdsMore(draft, source)) forgetDefaults(draft);
+  },
+  unfollowed: removeWithheld,
+  checkSource: checkHashing,
   sourceNotes({ rules, columns }) {
     const known = new Set(columns.flatMap((column) => [column.name, ...column.knownAs]));
-    const unmatched = (["exclude", "include"] as const).flatMap((setting) =>
+    const unmatched = (["exclude", "include", "hash"] as const).flatMap((setting) =>
       namesOfNoColumn(rules[setting] ?? [], known).map(
         (name) => `\`${setting}\` names ${name}, and the table has no such column`,
       ),
     );
-    const borrowed = columns.flatMap(({ name, borrowed }) => {
+    const borrowed = columns.flatMap(({ name, borrowed, excluded }) => {
       const original = borrowed?.tables[0];
       return original
-        ? `column ${name} is withheld, as it is from ${qualified(original)}, which this table resembles; \`include\` lets it in`
+        ? `column ${name} is ${excluded ? "withheld, as it is from" : "hashed, as it is in"} ${qualified(original)}, which this table resembles; \`include\` lets it in`
         : [];
     });
     return [...unmatched, ...borrowed];

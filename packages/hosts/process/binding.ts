@@ -1,13 +1,16 @@
 // A command may be run from any folder, with any settings file or none, and with any URLs. The pipe's own settings and
 // databases are stored in its state. This holds the one against the other before a command does anything.
 
-import { hasCode, WalhouseError } from "../../common/errors.ts";
+import { hasCode, toProblem, WalhouseError } from "../../common/errors.ts";
+import { changedKey, requireKey } from "../../common/hash-key.ts";
 import { changeControl, refuseOthersSlot } from "../../engine/capture/release.ts";
 import type { PipeConfig, PollerCheckpoint } from "../../engine/stream/checkpoints.ts";
+import { refuseHashedKeys } from "../../features/withholding/hashing.ts";
 import { liftedBy } from "../../features/withholding/lifting.ts";
 import { slotName } from "../../postgres/replication/slot.ts";
 import { linkedSettings } from "../../settings/file.ts";
 import { deployed } from "../../settings/linked-pipe.ts";
+import { hashesColumns } from "../../settings/overrides.ts";
 import { parseSettings, type Settings } from "../../settings/schema.ts";
 import { addressOf, type DatabaseSide, SIDES, urlVariable } from "../../settings/urls.ts";
 import { embeddedPipes } from "../../state/embedded/embedded-stores.ts";
@@ -36,6 +39,7 @@ interface Known {
   /** Whether the pipe has anything to lose. Before its first poll and after a teardown, any URLs will do. */
   isLive: boolean;
   isTornDown?: boolean;
+  hashedWith?: string;
 }
 
 const SIDE_NAMES = { postgres: "Postgres", clickhouse: "ClickHouse" };
@@ -89,9 +93,10 @@ export class Binding {
     const mayChange = intent === "preview" || (intent === "setup" && !this.#deployed);
     const problems = [
       ...(known.isLive ? await this.#moves(known, intent === "read" || mayChange) : []),
-      ...(given && intent !== "control" && !known.isTornDown ? await this.#lifts(stored, given) : []),
+      ...(given && intent !== "control" && !known.isTornDown ? await this.#lifts(stored, given, runs) : []),
     ];
     if (problems[0] && !mayChange) throw new WalhouseError(problems[0].code, problems[0].message);
+    if (runs || intent === "preview") problems.push(...this.#keyChanges(known, given ?? services.settings, intent));
     if (intent === "run" && !known.checkpoint)
       await refuseOthersSlot(services).catch((error: unknown) =>
         hasCode(error, "SLOT_TAKEN") ? Promise.reject(error) : undefined,
@@ -147,6 +152,7 @@ export class Binding {
       checkpoint,
       isLive: hasRun || isDamaged || this.#deployed !== undefined,
       isTornDown: wanted?.tornDown,
+      hashedWith: wanted?.hashedWith,
     };
   }
 
@@ -169,9 +175,18 @@ export class Binding {
     return url && addressOf(url, side);
   }
 
-  async #lifts(stored: Settings | undefined, given: Settings): Promise<SetupChange[]> {
+  /** A preview needs no key. A stage's secret can change with no deploy, so there too `setup` must take a new one. */
+  #keyChanges({ hashedWith, isLive }: Known, settings: Settings, intent: Intent): SetupChange[] {
+    const key = this.#services.hashKeyFor(settings);
+    if (intent !== "preview" && hashesColumns(settings)) requireKey(key, intent === "run" ? hashedWith : undefined);
+    return isLive && key && hashedWith && key.fingerprint !== hashedWith ? [toProblem(changedKey())] : [];
+  }
+
+  async #lifts(stored: Settings | undefined, given: Settings, runs: boolean): Promise<SetupChange[]> {
     if (JSON.stringify(stored) === JSON.stringify(given)) return [];
-    const lifted = liftedBy(stored, given, (await savedCatalog(this.#services)).entries);
+    const { entries } = await savedCatalog(this.#services);
+    if (runs) refuseHashedKeys(given, entries);
+    const lifted = liftedBy(stored, given, entries);
     return lifted.length > 0
       ? [{ code: "EXCLUSION_LIFTED", message: `These settings let in what the pipe withholds: ${lifted.join(", ")}` }]
       : [];

@@ -142,6 +142,8 @@ export class Pipe {
 export interface PipeOptions {
   postgresUrl?: string;
   clickhouseUrl?: string;
+  /** The key of the `hash` setting. */
+  hashKey?: string;
   /** What `walhouse.json` would hold, or the path of such a file. */
   settings?: SettingsInput | string;
   /** The folder of the embedded store, which is then used whatever the environment names. */
@@ -153,9 +155,9 @@ export interface PipeOptions {
 }
 
 /** It connects to nothing until a method is called. Every method fails with a `WalhouseError`. */
-export function createPipe({ settings, stateDir, telemetry, env = process.env, ...urls }: PipeOptions = {}): Pipe {
+export function createPipe({ settings, stateDir, telemetry, env = process.env, ...secrets }: PipeOptions = {}): Pipe {
   const host = new Host({
-    ...urls,
+    ...secrets,
     settings: typeof settings === "string" ? loadSettings(settings) : settings && parseSettings(settings),
     ...(stateDir ? { env: { ...env, WALHOUSE_STATE_DIR: stateDir }, embedded: true } : { env }),
     telemetry: { log: (...line) => telemetry?.log?.(...line), metric: (...point) => telemetry?.metric?.(...point) },

@@ -4,6 +4,7 @@
 import { X509Certificate } from "node:crypto";
 import { relative } from "node:path";
 import { explain, WalhouseError } from "../../common/errors.ts";
+import { SHORTEST_KEY } from "../../common/hash-key.ts";
 import { DEFAULT_SETTINGS_FILE, isPem, loadSettings, readCa, withCas, withCasFrom } from "../../settings/file.ts";
 import { parseSettings, type Settings, type SettingsInput } from "../../settings/schema.ts";
 
@@ -26,6 +27,8 @@ export interface WalhouseArgs extends SettingsArgs {
   postgresUrl: $util.Input<string> | sst.Secret;
   /** Such as `https://user:password@host:8443/database`. It is kept secret, however it is given. */
   clickhouseUrl: $util.Input<string> | sst.Secret;
+  /** The key of the `hash` setting, of at least 32 characters. It is kept secret, however it is given. */
+  hashKey?: $util.Input<string> | sst.Secret;
   /** Where the functions that reach a database run. It is short for `aws.vpc`. */
   vpc?: VpcArgs;
   aws?: { alarmEmail?: $util.Input<string>; memoryMb?: $util.Input<number>; vpc?: VpcArgs };
@@ -116,6 +119,8 @@ export const loadSettingsFile = (): Settings =>
 export interface Connections {
   postgresUrl: $util.Output<string>;
   clickhouseUrl: $util.Output<string>;
+  /** Empty for a pipe that is given no key. */
+  hashing: { hashKey?: $util.Output<string> };
   vpc: sst.aws.FunctionArgs["vpc"];
 }
 
@@ -126,6 +131,15 @@ function secretUrl(component: string, args: WalhouseArgs, key: "postgresUrl" | "
     .apply((url) =>
       typeof url === "string" && url ? url : refuse(component, `"${key}" must be a URL, an output or an sst.Secret`),
     );
+}
+
+function secretKey(component: string, { hashKey }: WalhouseArgs): Connections["hashing"] {
+  if (hashKey === undefined) return {};
+  const checked = (key: unknown): string =>
+    typeof key === "string" && key.length >= SHORTEST_KEY
+      ? key
+      : refuse(component, `"hashKey" must have at least ${SHORTEST_KEY} characters`);
+  return { hashKey: $util.secret(hashKey instanceof sst.Secret ? hashKey.value : hashKey).apply(checked) };
 }
 
 const isIdList = (ids: unknown): boolean =>
@@ -149,5 +163,6 @@ function functionVpc(component: string, args: WalhouseArgs): Connections["vpc"] 
 export const connectionsOf = (component: string, args: WalhouseArgs): Connections => ({
   postgresUrl: secretUrl(component, args, "postgresUrl"),
   clickhouseUrl: secretUrl(component, args, "clickhouseUrl"),
+  hashing: secretKey(component, args),
   vpc: functionVpc(component, args),
 });

@@ -136,11 +136,11 @@ export const storageValues = ({ service }: Scope, { queue, state, bucket }: Stor
 });
 
 export function createFunctions(scope: Scope, context: Context): Functions {
-  const { storage, ticks, configuration, vpc, postgresUrl, clickhouseUrl } = context;
+  const { storage, ticks, configuration, vpc, postgresUrl, clickhouseUrl, hashing } = context;
   const memory = (standardMb: number): $util.Output<`${number} MB`> =>
     configuration.apply(({ settings }) => `${settings.aws.memoryMb ?? standardMb} MB` as const);
   const worker = (name: FunctionName, values: LinkValues, own: Partial<sst.aws.FunctionArgs>): sst.aws.Function => {
-    const linked = { self: name, ...storageValues(scope, storage), postgresUrl, ...values };
+    const linked = { self: name, ...storageValues(scope, storage), postgresUrl, ...hashing, ...values };
     const link = [linkForFunction(scope, `${FUNCTION_IDS[name]}Link`, linked)];
     return createFunction(scope, name, {
       ...shipping(name, configuration.files),

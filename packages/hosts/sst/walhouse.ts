@@ -1,4 +1,5 @@
 // What `import("walhouse/sst")` gives. It works only inside `run()` of an sst.config.ts, which supplies SST's globals.
+import { hashesColumns } from "../../settings/overrides.ts";
 import { createAlarms, createAlarmTopic } from "./alarms.ts";
 import {
   type Configuration,
@@ -18,9 +19,22 @@ export type { VpcArgs, WalhouseArgs } from "./configuration.ts";
 
 /** Every argument that is not the component's own is a setting, so a mistyped one is refused as in the file. */
 function configurationOf(name: string, args: WalhouseArgs): $util.Output<Configuration> {
-  const { postgresUrl: _pg, clickhouseUrl: _ch, vpc: _vpc, enabled: _on, standalone: _alone, ...settings } = args;
+  const {
+    postgresUrl: _pg,
+    clickhouseUrl: _ch,
+    hashKey,
+    vpc: _vpc,
+    enabled: _on,
+    standalone: _alone,
+    ...settings
+  } = args;
   const given: object = { ...settings, aws: { ...settings.aws, vpc: undefined } };
-  return $output(given).apply((known) => configure(name, known));
+  return $output(given).apply((known) => {
+    const configuration = configure(name, known);
+    if (hashKey === undefined && hashesColumns(configuration.settings))
+      refuse(name, 'the settings hash columns, so "hashKey" must be given');
+    return configuration;
+  });
 }
 
 /** One pipe from PostgreSQL to ClickHouse: its functions, triggers, stores, alarms and dashboard. */
@@ -53,6 +67,7 @@ export class Walhouse extends $util.ComponentResource {
       tickQueueUrl: ticks.url,
       postgresUrl: connections.postgresUrl,
       clickhouseUrl: connections.clickhouseUrl,
+      ...connections.hashing,
       settings: configuration.apply(({ settings }) => settingsToLink(name, settings)),
     });
 

@@ -3,8 +3,10 @@ import type { ColumnWriter } from "../../clickhouse/encode/block.ts";
 import { resize } from "../../common/throttle.ts";
 import { Inserter } from "../../engine/apply/inserter.ts";
 import { RowMap } from "../../engine/apply/row-map.ts";
+import { type CellWriter, hashingWriter } from "../../engine/backfill/copied-rows.ts";
 import { because } from "../../engine/catalog/reasons.ts";
 import type { ChangesToWrite, TableWork, Written } from "../../engine/extensions.ts";
+import type { Resources } from "../../engine/resources.ts";
 import { justAfter, type Position, STEP } from "../../engine/stream/position.ts";
 import { ChangeReader, type Section } from "../../engine/stream/segment.ts";
 import { DELETE, INSERT, OVERSIZE, TRUNCATE } from "../../engine/stream/tuple.ts";
@@ -15,7 +17,6 @@ import { backfillsIn } from "../../engine/table/table-state.ts";
 import type { TargetTable } from "../../engine/table/target-table.ts";
 import { rowTooLarge } from "../../postgres/connection/copy-frames.ts";
 import { tookTooLong } from "../../postgres/connection/errors.ts";
-import type { Source } from "../../postgres/connection/source.ts";
 import type { Published } from "../../postgres/replication/row-filter.ts";
 import { readByKey } from "../../postgres/scan/scans.ts";
 import { markMoves } from "./moves.ts";
@@ -104,7 +105,7 @@ export async function writeByKey(work: TableWork, changes: ChangesToWrite): Prom
   await inserter.run(async () => {
     for (const section of changes.sections) await writer.write(section);
     if (writer.partial.size === 0 || isCovered) return;
-    await reread(resources.source, published, target.layout, [...writer.partial.values()], inserter);
+    await reread(resources, published, target.layout, [...writer.partial.values()], inserter);
     for (const key of writer.partial.keys()) writer.changedKeys?.add(key);
   });
   resources.telemetry.metric("Rows", inserter.rows);
@@ -143,7 +144,7 @@ const KEYS_PER_QUERY = { first: 100, most: 2000 };
  * For the same reason, a change whose row is gone can be skipped.
  */
 export async function reread(
-  source: Source,
+  { source, hashKey }: Pick<Resources, "source" | "hashKey">,
   published: Published,
   layout: Layout,
   changes: PartialChange[],
@@ -153,6 +154,9 @@ export async function reread(
   const lookUp = (some: PartialChange[], lacking: number[]): Promise<void> => {
     const columns = lacking.map((index) => layout.columns[index] as LayoutColumn);
     const cellOf = layout.columns.map((_, index) => lacking.indexOf(index));
+    const writers = columns.map((column, cell) =>
+      hashingWriter(block.writers[lacking[cell] as number] as ColumnWriter, column, hashKey),
+    );
     const request = { key: keyColumns(layout), keys: some.map((change) => change.key), columns };
     return source.yielding((session) =>
       readByKey(session, published, request, (row, { starts, ends }) => {
@@ -164,7 +168,7 @@ export async function reread(
           const cell = cellOf[index] as number;
           if (cell < 0) map.writeColumn(writer, index, bytes);
           else if ((starts[cell] as number) < 0) writer.writeNull();
-          else writer.write(row, starts[cell] as number, ends[cell] as number);
+          else (writers[cell] as CellWriter).write(row, starts[cell] as number, ends[cell] as number);
         }
         block.endRow(version, false);
         return inserter.flushIfFull();

@@ -1,10 +1,20 @@
+import type { HashKey } from "../../common/hash-key.ts";
 import { hasKey, type SourceTable } from "../../engine/catalog/catalog.ts";
 import { mapColumns, type WireColumn } from "../../engine/catalog/column-mapping.ts";
 import type { Commit } from "../../engine/stream/checkpoints.ts";
 import { epochOf, latest, lsnOf, type Position, positionAt, STEP, stepOf } from "../../engine/stream/position.ts";
 import { type ColumnMapping, type Section, SectionBuilder } from "../../engine/stream/segment.ts";
 import { fullXid, sees, type TransactionSnapshot } from "../../engine/stream/transactions.ts";
-import { ChangeTuples, DELETE, damaged, INSERT, OVERSIZE, TRUNCATE, UPDATE } from "../../engine/stream/tuple.ts";
+import {
+  type CellRule,
+  ChangeTuples,
+  DELETE,
+  damaged,
+  INSERT,
+  OVERSIZE,
+  TRUNCATE,
+  UPDATE,
+} from "../../engine/stream/tuple.ts";
 import {
   BEGIN,
   type Begin,
@@ -60,10 +70,17 @@ export class SegmentBuilder {
   #begun: Begin | undefined;
   #ended: Begin | undefined;
   readonly #unconverted: boolean;
+  readonly #hashKey: HashKey | undefined;
 
   /** If text comes `unconverted`, all but ASCII is left out, and so is read from Postgres again by key. */
-  constructor(tableOf: TableLookup, snapshot: TransactionSnapshot, start: Position, unconverted = false) {
+  constructor(
+    tableOf: TableLookup,
+    snapshot: TransactionSnapshot,
+    start: Position,
+    { unconverted = false, hashKey }: { unconverted?: boolean; hashKey?: HashKey } = {},
+  ) {
     this.#unconverted = unconverted;
+    this.#hashKey = hashKey;
     this.#tableOf = tableOf;
     this.#snapshot = snapshot;
     this.#start = start;
@@ -140,7 +157,7 @@ export class SegmentBuilder {
     const oid = relationOf(message);
     const columns = readRelation(message);
     const note = (table: SourceTable | undefined): undefined =>
-      void this.#relations.set(oid, table ? new StreamedTable(columns, table, this.#epoch) : null);
+      void this.#relations.set(oid, table ? new StreamedTable(columns, table, this.#epoch, this.#hashKey) : null);
     const table = this.#tableOf(oid);
     return table instanceof Promise ? table.then(note) : note(table);
   }
@@ -166,8 +183,8 @@ export class SegmentBuilder {
     if (!relation || !placed) return;
     relation.change.read(op, bytes, start + TUPLES_AT, end);
     const tuples =
-      placed.keep || this.#unconverted
-        ? relation.change.blanked(op, bytes, placed.keep, this.#unconverted)
+      placed.rules || this.#unconverted
+        ? relation.change.withheld(op, bytes, placed.rules, this.#unconverted)
         : new Uint8Array(bytes.buffer, bytes.byteOffset + start + TUPLES_AT, end - start - TUPLES_AT);
     const builder = this.#builder(oid);
     // With no key, a row is known by its transaction.
@@ -195,10 +212,10 @@ export class SegmentBuilder {
   }
 }
 
-/** How to read one transaction's tuples. `keep` says which cells may leave Postgres, and is absent if all may. */
+/** How to read one transaction's tuples. `rules` is absent if all cells may leave Postgres as they are. */
 export interface Placed {
   mapping: ColumnMapping;
-  keep?: boolean[];
+  rules?: CellRule[];
 }
 
 /** The last Relation message for a table that the catalog knows. */
@@ -207,16 +224,18 @@ class StreamedTable {
   readonly hasKey: boolean;
   readonly #wire: WireColumn[];
   readonly #table: SourceTable;
+  readonly #hashKey: HashKey | undefined;
   readonly #trackedLsn: bigint;
   readonly #revisionLsn: bigint;
   readonly #placed: (Placed | undefined)[] = [];
 
-  constructor(wire: WireColumn[], table: SourceTable, epoch: number) {
+  constructor(wire: WireColumn[], table: SourceTable, epoch: number, hashKey: HashKey | undefined) {
     const lsnIn = (position: string): bigint => (epochOf(position) < epoch ? 0n : lsnOf(position));
     this.change = new ChangeTuples(wire.length);
     this.hasKey = hasKey(table);
     this.#wire = wire;
     this.#table = table;
+    this.#hashKey = hashKey;
     this.#trackedLsn = lsnIn(table.trackedFrom);
     this.#revisionLsn = lsnIn(table.revision);
   }
@@ -234,7 +253,8 @@ class StreamedTable {
 
   #resolve(early: boolean, staleTypes: boolean): Placed {
     const table = this.#table;
-    const mapping = mapColumns(this.#wire, (early && table.base) || table, table);
+    const base = (early && table.base) || table;
+    const mapping = mapColumns(this.#wire, base, table);
     if (staleTypes && !table.absent) {
       const sent = new Set(mapping.cells.map((cell) => cell.attnum));
       const affected = table.columns.filter(
@@ -244,7 +264,15 @@ class StreamedTable {
       mapping.uncertain.push(...affected.flatMap(({ attnum, labels }) => (!this.hasKey && labels ? [] : attnum)));
       mapping.labels = Object.fromEntries(affected.flatMap(({ attnum, labels }) => (labels ? [[attnum, labels]] : [])));
     }
-    const keep = mapping.cells.map((cell) => cell.attnum !== 0);
-    return { mapping, keep: keep.includes(false) ? keep : undefined };
+    const columns = new Map([...base.columns, ...table.columns].map((column) => [column.attnum, column]));
+    const rules = mapping.cells.map((cell): CellRule => {
+      if (cell.attnum === 0) return "blank";
+      const { hashedWith } = columns.get(cell.attnum) ?? {};
+      if (!hashedWith) return "keep";
+      cell.hashedWith = hashedWith;
+      // A column or a table that is gone may have had an earlier key.
+      return this.#hashKey?.fingerprint === hashedWith ? this.#hashKey : "blank";
+    });
+    return { mapping, rules: rules.every((rule) => rule === "keep") ? undefined : rules };
   }
 }

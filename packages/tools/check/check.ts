@@ -80,6 +80,7 @@ async function tableFindings(services: Services, session: Session, planned: Plan
   const leftOut = leftOutOf(read, settings.name, { filtered });
   const isForgotten = entries.length === 0 && !read.publications.main && (await readSlot(session, settings.name));
   const layouts = tables.flatMap((table) => layoutFindings(services, table, planned));
+  const found = await extensionFindings(services, "checkSource", tables);
   return [
     countFinding(planned, leftOut),
     ...read.unmatched.map(unmatchedFinding),
@@ -91,8 +92,8 @@ async function tableFindings(services: Services, session: Session, planned: Plan
       : [...(await ownerFindings(session, settings.name, read, filtered)), ...leftOutFindings(leftOut)]),
     ...(await writeFindings(session, settings.name, read)),
     ...(await accessFindings(session, snapshot.tables, settings.tables)),
-    ...(await extensionFindings(services, "checkSource", tables)),
-    ...layouts,
+    ...found,
+    ...layouts.filter(({ message }) => !found.some((other) => other.message === message)),
   ];
 }
 

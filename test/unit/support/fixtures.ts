@@ -66,17 +66,22 @@ export function snapshot(columns = [column(2, "v")], more = {}) {
 }
 
 /** Returns a function that takes the next snapshot of all tables, 100 LSNs after the last, and gives their entries. */
-export function catalog(firstSettings = {}) {
+export function catalog(firstSettings = {}, hashKey?) {
   let [entries, lsn] = [[], 0];
   return (tables, { replaced = [], settings = firstSettings, ...moment } = {}) => {
     lsn += 100;
-    entries = observeAll(entries, { tables, leftOut: [] }, contextOf(settings), {
-      revision: at(lsn),
-      position: at(lsn - 1),
-      xid: lsn,
-      replaced: new Set(replaced),
-      ...moment,
-    });
+    entries = observeAll(
+      entries,
+      { tables, leftOut: [] },
+      { ...contextOf(settings), hashKey },
+      {
+        revision: at(lsn),
+        position: at(lsn - 1),
+        xid: lsn,
+        replaced: new Set(replaced),
+        ...moment,
+      },
+    );
     return entries;
   };
 }

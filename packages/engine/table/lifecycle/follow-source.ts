@@ -2,7 +2,7 @@
 
 import type { TableRules } from "../../../settings/overrides.ts";
 import { testable } from "../../catalog/bounds.ts";
-import { excludedAttnums, type Partition, type SourceTable } from "../../catalog/catalog.ts";
+import { type Partition, type SourceTable, withheldAttnums } from "../../catalog/catalog.ts";
 import { because, describeReasons } from "../../catalog/reasons.ts";
 import { latest, ORIGIN } from "../../stream/position.ts";
 import { type AlterPlan, type ConvertedDefault, planAlter, resizedLater, whyRebuild } from "../alter-plan.ts";
@@ -79,8 +79,8 @@ function alter(draft: Draft, current: Layout, final: Layout, source: SourceTable
 }
 
 export function partitionsOf(source: SourceTable): Partition[] {
-  const excluded = excludedAttnums(source);
-  return source.partitions.map(({ oid, name, bounds, exact }) => testable({ oid, name, bounds, exact }, excluded));
+  const withheld = withheldAttnums(source);
+  return source.partitions.map(({ oid, name, bounds, exact }) => testable({ oid, name, bounds, exact }, withheld));
 }
 
 export function withoutPartitions(partitions: Partition[], others: Partition[]): Partition[] {

@@ -6,7 +6,7 @@ import { latest, type Position } from "../../stream/position.ts";
 import { columnsLeftBehind } from "../alter-plan.ts";
 import { isIn } from "../backfill.ts";
 import { type Draft, ownRowsOf } from "../hooks.ts";
-import type { Layout } from "../layout.ts";
+import { type Layout, sharedColumns } from "../layout.ts";
 import { bothNames, isScratch, scratchName, storedName } from "../placement.ts";
 import { type TableState, wantedBackfillOf, wholeBackfillOf } from "../table-state.ts";
 import {
@@ -53,6 +53,10 @@ export function newTarget({ table, context }: Draft, wanted: Layout, source: Sou
   // Rows that only ClickHouse holds may be older than a NOT NULL.
   const earlier = ownRowsOf(table, context).length > 0 ? (old?.layout.columns ?? []) : [];
   const hadNulls = new Set(earlier.flatMap(({ attnum, nullable }) => (nullable ? attnum : [])));
+  // And they have no value for a column that is hashed otherwise than it was.
+  const carried = sharedColumns(earlier, wanted.columns);
+  for (const { attnum, hashedWith } of [...earlier, ...wanted.columns])
+    if (hashedWith && earlier.length > 0 && !carried.has(attnum)) hadNulls.add(attnum);
   const dropped = old ? columnsLeftBehind(old.layout, wanted, source, context.extensions.columns) : [];
   const columns = [...wanted.columns, ...dropped]
     .map((column) => ({

@@ -11,10 +11,11 @@ import {
   metadataNames,
   storedColumns,
 } from "../../../engine/table/layout.ts";
-import { array, digest as digestOf, field, keyText, keyValue, leadingBytes, md5 } from "./clickhouse-text.ts";
+import { array, field, keyText, keyValue, leadingBytes, md5, rowDigest } from "./clickhouse-text.ts";
 import { clickhouseRegionDigest } from "./region-digest.ts";
 import {
   BUCKET_BITS,
+  hasHashed,
   hasIntegerKey,
   inRegion,
   isSeekable,
@@ -57,7 +58,7 @@ export function clickhouseSide(
   const first = nameOf(keys[0] as LayoutColumn);
   const version = quoteName(metadataNames(layout.metadataPrefix).version);
   const fields = columns.map((column) => field(nameOf(column), column));
-  const digest = digestOf(fields);
+  const digest = rowDigest(columns);
   const keyAndDigest = { key: array(keys.map(spelledKey)), digest: `toString(${digest})` };
   const bucket = hasIntegerKey(layout)
     ? `toUInt16(bitAnd(bitShiftRight(toInt64(${first}), ${RANGE_BITS}), ${2 ** BUCKET_BITS - 1}))`
@@ -67,6 +68,7 @@ export function clickhouseSide(
   const isRecent = ({ mark, now }: ScanScope): string =>
     `(NOT ${olderThan(layout, mark.at)} AND ${olderThan(layout, now.at)})`;
   const rowsIn = (region: Region): string => `${table} FINAL WHERE ${inRegion(first, region)} AND NOT ${apart}`;
+  const sumOf = (scope: ScanScope): string => `toString(sumIf(toInt128(${digest}), NOT ${isRecent(scope)}))`;
   const countsOf = (scope: ScanScope): Record<string, string> => ({
     rows: "toUInt32(count())",
     recent: `toUInt32(countIf(${isRecent(scope)}))`,
@@ -92,15 +94,11 @@ export function clickhouseSide(
     async digest(scope, mostRows) {
       const ordered = `(SELECT ${nameList(storedColumns({ ...layout, columns }))}, ${version} FROM ${rowsIn(scope.region)}
         ORDER BY ${nameList(keys)} LIMIT ${mostRows})`;
-      const select = { ...countsOf(scope), digest: clickhouseRegionDigest(columns, `NOT ${isRecent(scope)}`) };
+      const whole = hasHashed(columns) ? sumOf(scope) : clickhouseRegionDigest(columns, `NOT ${isRecent(scope)}`);
+      const select = { ...countsOf(scope), digest: whole };
       return (await query<RegionDigest>(selectSql(select, ordered)))[0] as RegionDigest;
     },
-    sums: (scope) =>
-      scan(
-        scope,
-        { bucket, ...countsOf(scope), sum: `toString(sumIf(toInt128(${digest}), NOT ${isRecent(scope)}))` },
-        `GROUP BY ${bucket}`,
-      ),
+    sums: (scope) => scan(scope, { bucket, ...countsOf(scope), sum: sumOf(scope) }, `GROUP BY ${bucket}`),
     list: (scope, buckets) =>
       scan(scope, keyAndDigest, `AND NOT ${isRecent(scope)} AND ${bucket} IN (${buckets.join()})`),
     find(values, withColumns) {

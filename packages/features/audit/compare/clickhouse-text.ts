@@ -1,6 +1,6 @@
 import { quoteName, quoteText } from "../../../clickhouse/quote.ts";
-import type { ColumnFormat } from "../../../engine/table/layout.ts";
-import { isSeekable } from "./sides.ts";
+import type { ColumnFormat, LayoutColumn } from "../../../engine/table/layout.ts";
+import { byHashing, isSeekable } from "./sides.ts";
 
 // These expressions give the same text as postgres-text.ts does for a correctly replicated value.
 
@@ -50,4 +50,12 @@ export const md5 = (texts: string[]): string => `MD5(${joinFields(array(texts))}
 export const leadingBytes = (hash: string, bytes: number): string => `reverse(substring(${hash}, 1, ${bytes}))`;
 
 /** 64 bits of the hash of some fields. */
-export const digest = (fields: string[]): string => `reinterpretAsInt64(${leadingBytes(md5(fields), 8)})`;
+const digest = (fields: string[]): string => `reinterpretAsInt64(${leadingBytes(md5(fields), 8)})`;
+
+/** Beside hashed columns, the others are digested first, since Postgres can get no further than that (see hashed.ts). */
+export function rowDigest(columns: LayoutColumn[]): string {
+  const fieldsOf = (some: LayoutColumn[]): string[] => some.map((column) => field(quoteName(column.name), column));
+  const { plain, hashed } = byHashing(columns);
+  if (hashed.length === 0) return digest(fieldsOf(plain));
+  return digest([`lower(hex(${md5(fieldsOf(plain))}))`, ...fieldsOf(hashed)]);
+}

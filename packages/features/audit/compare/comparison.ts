@@ -3,6 +3,7 @@
 import { readDefinition, type TableDefinition } from "../../../clickhouse/ddl/definition.ts";
 import type { Target } from "../../../clickhouse/target.ts";
 import { WalhouseError } from "../../../common/errors.ts";
+import type { HashKey } from "../../../common/hash-key.ts";
 import type { RowRange } from "../../../engine/catalog/bounds.ts";
 import { publishedOf, type Services } from "../../../engine/extensions.ts";
 import { epochOf, parseLsn, positionAt } from "../../../engine/stream/position.ts";
@@ -32,6 +33,7 @@ export interface Comparison {
 export interface ComparisonInput {
   postgres: ReadTable;
   clickhouse: Query;
+  hashKey?: HashKey;
   now(): Promise<Mark>;
   /** Its name in ClickHouse, and its definition there, for the TTLs. */
   name: string;
@@ -47,7 +49,7 @@ export function comparisonOf(input: ComparisonInput): Comparison {
   const expiring = expiringColumns(definition);
   const uncompared = liveColumns(input.layout).filter((column) => expiring.includes(column.name));
   const layout = { ...input.layout, columns: input.layout.columns.filter((column) => !uncompared.includes(column)) };
-  const source = postgresSide(input.postgres, layout);
+  const source = postgresSide(input.postgres, layout, input.hashKey);
   return {
     layout,
     source,
@@ -105,6 +107,7 @@ export async function openComparison(services: Services, table: TableState, iden
   return comparisonOf({
     postgres: lockedReads(source, publishedOf(services, table, identity), stored.layout),
     clickhouse: (sql) => target.query(sql),
+    hashKey: services.hashKey,
     now: () => markNow(source, epochOf(table.minVersion)),
     name: stored.currentName,
     definition: await definitionOf(target, stored),

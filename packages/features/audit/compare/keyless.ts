@@ -6,6 +6,7 @@ import { quoteName, selectSql } from "../../../clickhouse/quote.ts";
 import { inRanges, seenBy } from "../../../clickhouse/rows/conditions.ts";
 import { keyRanges } from "../../../clickhouse/rows/key-ranges.ts";
 import type { Target } from "../../../clickhouse/target.ts";
+import type { HashKey } from "../../../common/hash-key.ts";
 import { strings } from "../../../common/stored.ts";
 import { publishedOf, type Services } from "../../../engine/extensions.ts";
 import { epochOf } from "../../../engine/stream/position.ts";
@@ -18,10 +19,11 @@ import { tableBytes } from "../../../postgres/scan/tables.ts";
 import * as clickhouse from "./clickhouse-text.ts";
 import { definitionOf, markNow } from "./comparison.ts";
 import { type Expiry, expiringColumns, expiryOf } from "./expiry.ts";
+import { hasherOf, inBatches, splitDigest, type Texts } from "./hashed.ts";
 import * as postgres from "./postgres-text.ts";
 import type { Difference } from "./settle.ts";
+import { hasHashed } from "./sides.ts";
 
-const ROWS_PER_FETCH = 10_000;
 const ROWS_PER_RANGE = 2_000_000;
 /** Rows that expire before the comparison ends are left out on both sides. This is how long it may take. */
 const EXPIRY_MARGIN_MS = 30 * 60_000;
@@ -62,33 +64,39 @@ class Totals {
   }
 }
 
-type Sums = { rows: string | number; sums: (string | null)[] };
+type Sums = { rows: string | number; sums: (string | bigint | null)[] };
 
 async function addUpPostgres(
   { session, from, cells }: SnapshotView,
   columns: LayoutColumn[],
-  groups: LayoutColumn[][],
-  expiry: Expiry | undefined,
+  { groups, expiry }: KeylessPlan,
+  hashKey: HashKey | undefined,
 ): Promise<{ totals: Totals; expired: number }> {
   const nameOf = (column: LayoutColumn): string => cells[columns.indexOf(column)]?.sql as string;
-  const digests = groups.map((group) => postgres.digest(group.map((column) => postgres.field(nameOf(column), column))));
+  const digestOf = (group: LayoutColumn[]): string =>
+    postgres.digest(group.map((column) => postgres.field(nameOf(column), column)));
   const result = { totals: new Totals(), expired: 0 };
-  if (!expiry) {
-    const sums = postgres.array(digests.map((digest) => `sum(${digest})`));
+  if (!expiry && !groups.some(hasHashed)) {
+    const sums = postgres.array(groups.map((group) => `sum(${digestOf(group)})`));
     result.totals.add(await session.one<Sums>(`SELECT count(*) AS rows, ${sums} AS sums FROM ${from}`));
     return result;
   }
-  const texts = postgres.array(expiry.inputs.map(nameOf).map(postgres.printedOrNull));
-  await session.query(
-    `DECLARE rows CURSOR FOR SELECT 1 AS rows, ${postgres.array(digests)} AS sums, ${texts} AS texts FROM ${from}`,
+  const splits = groups.map((group) => (hasHashed(group) ? splitDigest(group, nameOf, hashKey) : undefined));
+  const select = groups.map(
+    (group, place) => `${splits[place]?.sql ?? postgres.array([digestOf(group)])} AS "${place}"`,
   );
-  for (;;) {
-    const rows = await session.query<Sums & { texts: (string | null)[] }>(`FETCH ${ROWS_PER_FETCH} FROM rows`);
-    if (rows.length === 0) return result;
-    const expired = await expiry.find(rows.map((row) => row.texts));
+  const inputs = expiry?.inputs ?? [];
+  const hashInputs = hasherOf(inputs, hashKey);
+  const sql = `SELECT ${select.join()}, ${postgres.array(inputs.map(nameOf).map(postgres.printedOrNull))} AS texts FROM ${from}`;
+  for await (const rows of inBatches<Record<number | "texts", Texts>>((...args) => session.query(...args), sql)) {
+    const expired = (await expiry?.find(rows.map(({ texts }) => hashInputs(texts)))) ?? new Set();
     result.expired += expired.size;
-    for (const [place, row] of rows.entries()) if (!expired.has(place)) result.totals.add(row);
+    for (const row of rows.filter((_, place) => !expired.has(place))) {
+      const sums = splits.map((split, group) => split?.finish(row[group] as Texts) ?? row[group]?.[0] ?? null);
+      result.totals.add({ rows: 1, sums });
+    }
   }
+  return result;
 }
 
 interface KeylessPlan {
@@ -128,10 +136,7 @@ async function addUpClickHouse(
   condition: string,
 ): Promise<Totals> {
   const totals = new Totals();
-  const sums = groups.map((group) => {
-    const digest = clickhouse.digest(group.map((column) => clickhouse.field(quoteName(column.name), column)));
-    return `toString(sum(toInt128(${digest})))`;
-  });
+  const sums = groups.map((group) => `toString(sum(toInt128(${clickhouse.rowDigest(group)})))`);
   const select = { rows: "toString(count())", sums: clickhouse.array(sums) };
   for await (const range of keyRanges((sql) => target.query(sql), { name, layout }, ROWS_PER_RANGE)) {
     const from = `${quoteName(name)} FINAL WHERE ${range.condition} AND ${condition}`;
@@ -161,12 +166,12 @@ export async function takeCensus(
   { byColumn, timeoutMs }: { byColumn: boolean; timeoutMs: number },
 ): Promise<Census | undefined> {
   const untilMs = Date.now() + EXPIRY_MARGIN_MS;
-  const { layout, groups, expiry } = await planFor(services, table, { untilMs, byColumn });
-  const columns = liveColumns(layout);
+  const plan = await planFor(services, table, { untilMs, byColumn });
+  const columns = liveColumns(plan.layout);
   const published = publishedOf(services, table);
   const read = await underOneSnapshot(services.source, { published, columns, timeoutMs }, async (view) => ({
     snapshot: view.snapshot,
-    ...(await addUpPostgres(view, columns, groups, expiry)),
+    ...(await addUpPostgres(view, columns, plan, services.hashKey)),
   }));
   if (!read) return undefined;
   const { timeMs: seenAtMs } = await markNow(services.source, 0);

@@ -1,10 +1,14 @@
 import pg from "pg";
+import type { HashKey } from "../../../common/hash-key.ts";
 import { keyColumns, type Layout, type LayoutColumn, liveColumns } from "../../../engine/table/layout.ts";
 import { type KeyMatch, keyMatches } from "../../../postgres/scan/key-match.ts";
+import { hasherOf, inBatches, splitDigest, type Texts } from "./hashed.ts";
 import { array, digest as digestOf, field, keyText, leadingBits, md5, printedOrNull } from "./postgres-text.ts";
 import { postgresRegionDigest } from "./region-digest.ts";
 import {
   BUCKET_BITS,
+  type BucketSum,
+  hasHashed,
   hasIntegerKey,
   inRegion,
   isSeekable,
@@ -12,6 +16,8 @@ import {
   RANGE_BITS,
   type Region,
   type RegionDigest,
+  type RowDigest,
+  type RowState,
   type Scanned,
   type ScanScope,
   type Side,
@@ -76,11 +82,11 @@ const isRecent = ({ mark }: ScanScope): string =>
   `(age(t.xmin) BETWEEN 0 AND (SELECT age('${mark.xid % 2 ** 32}'::xid)))`;
 
 export interface PostgresSide extends Side {
-  /** Some columns of the rows with these keys, as Postgres prints them. */
-  texts(keys: string[][], columns: LayoutColumn[]): Promise<{ key: string[]; texts: (string | null)[] }[]>;
+  /** Some columns of the rows with these keys, as Postgres prints them, or else as their hashes. */
+  texts(keys: string[][], columns: LayoutColumn[]): Promise<{ key: string[]; texts: Texts }[]>;
 }
 
-export function postgresSide(read: ReadTable, layout: Layout): PostgresSide {
+export function postgresSide(read: ReadTable, layout: Layout, hashKey?: HashKey): PostgresSide {
   const keys = keyColumns(layout);
   const columns = liveColumns(layout);
   const first = valueOf(keys[0] as LayoutColumn);
@@ -92,6 +98,8 @@ export function postgresSide(read: ReadTable, layout: Layout): PostgresSide {
     : `${leadingBits(md5(keys.map(spelledKey)), BUCKET_BITS)}::int`;
   const rowsIn = ({ from, filter }: PostgresTable, region: Region): string =>
     `${from} t WHERE ${filter} AND ${inRegion(first, region)}`;
+  const inBuckets = (scope: ScanScope, buckets: number[]): string =>
+    `AND NOT ${isRecent(scope)} AND ${bucket} = ANY('{${buckets.join()}}')`;
 
   const scan = <Row>(scope: ScanScope, select: string, rest: string): Promise<Scanned<Row>> =>
     read(async (table) => {
@@ -101,7 +109,8 @@ export function postgresSide(read: ReadTable, layout: Layout): PostgresSide {
     });
 
   let matches: Map<string, KeyMatch> | undefined;
-  const lookUp = <Row>(select: string, values: string[][]): Promise<Row[]> =>
+  /** `finish` keeps what is wanted of each row, so that the values of hashed columns do not pile up. */
+  const lookUp = <Row, Kept = Row>(select: string, values: string[][], finish?: (row: Row) => Kept): Promise<Kept[]> =>
     read(async ({ query, oid, from, filter }) => {
       matches ??= await keyMatches(
         query,
@@ -112,13 +121,15 @@ export function postgresSide(read: ReadTable, layout: Layout): PostgresSide {
       const wanted = `unnest(${keys.map((_, i) => `$${i + 1}::text[]`).join()}) wanted(${keys.map((_, i) => `"key ${i}"`).join()})`;
       // Postgres refuses a NUL in text, so no row has such a key.
       const possible = values.filter((key) => !key.some((text) => text.includes("\0")));
-      return query<Row>(
-        `SELECT ${select} FROM ${wanted} JOIN ${from} t ON ${on.join(" AND ")} WHERE ${filter}`,
-        keys.map((_, i) => possible.map((key) => key[i])),
-      );
+      const sql = `SELECT ${select} FROM ${wanted} JOIN ${from} t ON ${on.join(" AND ")} WHERE ${filter}`;
+      const lists = keys.map((_, i) => possible.map((key) => key[i]));
+      if (!finish) return query<Kept>(sql, lists);
+      const found: Kept[] = [];
+      for await (const rows of inBatches<Row>(query, sql, lists)) found.push(...rows.map(finish));
+      return found;
     });
 
-  return {
+  const side: PostgresSide = {
     cut: (after, rows) =>
       read(async (table) => {
         const order = rows === "last" ? "DESC" : `OFFSET ${rows - 1}`;
@@ -142,16 +153,72 @@ export function postgresSide(read: ReadTable, layout: Layout): PostgresSide {
          coalesce(sum(${digest}) FILTER (WHERE NOT ${isRecent(scope)}), 0)::text AS sum`,
         `GROUP BY ${bucket}`,
       ),
-    list: (scope, buckets) =>
-      scan(scope, keyAndDigest, `AND NOT ${isRecent(scope)} AND ${bucket} = ANY('{${buckets.join()}}')`),
+    list: (scope, buckets) => scan(scope, keyAndDigest, inBuckets(scope, buckets)),
     find(values, withColumns) {
       const digests = array(withColumns ? fields.map((text) => md5([text])) : []);
       return lookUp(`${keyAndDigest}, t.xmin::text AS stamp, ${digests} AS columns`, values);
     },
-    texts: (values, wanted) =>
-      lookUp(
-        `${array(keys.map(spelledKey))} AS key, ${array(wanted.map(valueOf).map(printedOrNull))} AS texts`,
-        values,
-      ),
+    texts(values, wanted) {
+      const select = `${array(keys.map(spelledKey))} AS key, ${array(wanted.map(valueOf).map(printedOrNull))} AS texts`;
+      const hashAll = hasherOf(wanted, hashKey);
+      const hashed = (row: { key: string[]; texts: Texts }): typeof row => ({ ...row, texts: hashAll(row.texts) });
+      return lookUp(select, values, hasHashed(wanted) ? hashed : undefined);
+    },
+  };
+  if (!hasHashed(columns)) return side;
+
+  // With hashed columns, each row's digest is finished here, and so they are added up here too.
+  const split = splitDigest(columns, valueOf, hashKey);
+  const keyAndParts = `${array(keys.map(spelledKey))} AS key, ${split.sql} AS parts`;
+  type Unfinished = { key: string[]; parts: Texts };
+  const finished = ({ key, parts }: Unfinished): RowDigest => ({ key, digest: String(split.finish(parts)) });
+
+  async function addUp(table: PostgresTable, scope: ScanScope, group: string, rest: string): Promise<BucketSum[]> {
+    const sql = `SELECT ${group} AS bucket, CASE WHEN NOT ${isRecent(scope)} THEN ${split.sql} END AS parts
+      FROM ${rowsIn(table, scope.region)} ${rest}`;
+    const totals = new Map<number, { rows: number; recent: number; sum: bigint }>();
+    for await (const rows of inBatches<{ bucket: number; parts: Texts | null }>(table.query, sql))
+      for (const row of rows) {
+        const total = totals.get(row.bucket) ?? { rows: 0, recent: 0, sum: 0n };
+        total.rows++;
+        if (row.parts) total.sum += split.finish(row.parts);
+        else total.recent++;
+        totals.set(row.bucket, total);
+      }
+    return [...totals].map(([each, total]) => ({ ...total, bucket: each, sum: String(total.sum) }));
+  }
+
+  return {
+    ...side,
+    digest: (scope, mostRows) =>
+      read(async (table) => {
+        const [total] = await addUp(table, scope, "0", `ORDER BY ${keys.map(valueOf).join()} LIMIT ${mostRows}`);
+        return { rows: total?.rows ?? 0, recent: total?.recent ?? 0, digest: total?.sum ?? "0" };
+      }),
+    sums: (scope) =>
+      read(async (table) => {
+        const { condition, next } = await nextPages(table, scope);
+        return { found: await addUp(table, scope, bucket, `AND ${condition}`), next };
+      }),
+    list: (scope, buckets) =>
+      read(async (table) => {
+        const { condition, next } = await nextPages(table, scope);
+        const sql = `SELECT ${keyAndParts} FROM ${rowsIn(table, scope.region)} AND ${condition} ${inBuckets(scope, buckets)}`;
+        const found: RowDigest[] = [];
+        for await (const rows of inBatches<Unfinished>(table.query, sql)) found.push(...rows.map(finished));
+        return { found, next };
+      }),
+    find(values, withColumns) {
+      const digests = withColumns ? columns.map((column) => (column.hashedWith ? "NULL" : md5([fieldOf(column)]))) : [];
+      const select = `${keyAndParts}, t.xmin::text AS stamp, ${array(digests)} AS columns`;
+      return lookUp(select, values, (row: Unfinished & { stamp: string; columns: Texts }): RowState => {
+        const hashed = withColumns ? split.ofColumns(row.parts) : [];
+        return {
+          ...finished(row),
+          stamp: row.stamp,
+          columns: row.columns.map((each) => each ?? (hashed.shift() as string)),
+        };
+      });
+    },
   };
 }

@@ -7,6 +7,7 @@ import {
   isComparable,
   keyColumns,
   type Layout,
+  type LayoutColumn,
   orderColumns,
 } from "../../../engine/table/layout.ts";
 
@@ -99,6 +100,13 @@ export const idOf = (key: string[]): KeyId => JSON.stringify(key);
 export const keyOf = (id: KeyId): string[] => JSON.parse(id) as string[];
 
 export type Query = <Row>(sql: string, values?: unknown[]) => Promise<Row[]>;
+
+export const byHashing = (columns: LayoutColumn[]): Record<"plain" | "hashed", LayoutColumn[]> => ({
+  plain: columns.filter(({ hashedWith }) => !hashedWith),
+  hashed: columns.filter(({ hashedWith }) => hashedWith),
+});
+
+export const hasHashed = (columns: LayoutColumn[]): boolean => columns.some(({ hashedWith }) => hashedWith);
 
 const isInteger = (column: ColumnFormat | undefined): boolean =>
   /^int[248]$/.test(column?.source.base ?? "") && /^U?Int/.test(column?.target ?? "");
