@@ -9,6 +9,7 @@ import { grantsTo } from "./support/stack.ts";
 
 const PIPES = ["Analytics", "SalesEu"];
 const URLS = 'postgresUrl: "postgres://app:plain-secret@db/shop", clickhouseUrl: "https://app:plain-secret@ch/shop"';
+const HASH_KEY = "plain-secret".repeat(3);
 
 const TWO_PIPES = `
   const vpc = new sst.aws.Vpc("Network");
@@ -23,6 +24,8 @@ const TWO_PIPES = `
   });
   new Walhouse("SalesEu", {
     ${URLS},
+    hashKey: "${HASH_KEY}",
+    overrides: { "*.*": { hash: ["email"] } },
     vpc: { subnets: later(["subnet-a"]), securityGroups: [later("sg-a")] },
     aws: { alarmEmail: later("ops@example.com"), memoryMb: later(4096) },
   });
@@ -103,7 +106,11 @@ describe.skipIf(cannotGoOffline("the component's tests"))("the Walhouse componen
     expect(stack.one("sns/topicSubscription").endpoint).toBe("ops@example.com");
   });
 
-  test("keeps URLs secret, even those given as plain text", () => {
+  test("keeps URLs and the hash key secret, even those given as plain text", () => {
+    const keysOf = (pipe) =>
+      ["poller", "batch-sync", "copy"].map((name) => linkedToFunction(stack.functionsOf(pipe)[name]).hashKey);
+    expect(PIPES.map(keysOf)).toEqual([Array(3).fill(undefined), Array(3).fill(HASH_KEY)]);
+    expect(linkedIn({ ...stack.shellEnv, WALHOUSE_PIPE: "SalesEu" }).hashKey).toBe(HASH_KEY);
     expect(linkedToFunction(stack.functionsOf("SalesEu").poller).postgresUrl).toContain("plain-secret");
     const visible = [stack.output, ...stack.resources.map(({ inTheClear }) => inTheClear)];
     expect(visible.filter((text) => /(plain|pg|ch)-secret/.test(text))).toEqual([]);
@@ -132,6 +139,8 @@ describe.skipIf(cannotGoOffline("the component's tests"))("the Walhouse componen
     ['"A", { postgresUrl: "postgres://db" }', '"clickhouseUrl" must be a URL'],
     [`"A", { ${URLS}, aws: { vpc: { subnets: [], securityGroups: ["sg-a"] } } }`, "at least one subnet"],
     [`"A", { ${URLS}, vpc: { subnets: ["subnet-a"], securityGroups: [] } }`, "one security group"],
+    [`"A", { ${URLS}, overrides: { t: { hash: ["email"] } } }`, '"hashKey" must be given'],
+    [`"A", { ${URLS}, hashKey: "short" }`, "at least 32 characters"],
     [`"my pipe", { ${URLS} }`, "letters and digits"],
   ])("stops the deploy at a bad argument: %#", async (args, message) => {
     await expect(evaluate(`new Walhouse(${args})`)).rejects.toThrow(message);

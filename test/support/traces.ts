@@ -93,5 +93,5 @@ export async function tracesOf(pipe, marker, traffic = []) {
     ["the log", Buffer.from(JSON.stringify(pipe.logs))],
     ["status", Buffer.from(JSON.stringify(await pipe.status()))],
   ];
-  return [...new Set(places.flatMap(([place, bytes]) => (holds(bytes, marker) ? place : [])))].sort();
+  return [...new Set(places.flatMap(([place, bytes]) => (holds(bytes, marker) ? String(place) : [])))].sort();
 }

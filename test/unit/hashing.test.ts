@@ -18,9 +18,9 @@ const email = column(2, "email", "text");
 const on = (override, table = "t") => ({ overrides: { [table]: override } });
 const HASHED = on({ hash: ["email"] });
 
-test("a hash is the HMAC-SHA256, for keys and values of any length", () => {
+test("a hash is the HMAC-SHA256, for keys and values of any length", async () => {
   const bytes = fc.uint8Array({ minLength: 300, maxLength: 300 });
-  fc.assert(
+  await fc.assert(
     fc.property(fc.string({ minLength: 32, maxLength: 90, unit: "grapheme" }), bytes, (key, values) => {
       const ours = new HashKey(key);
       for (let end = 3; end <= values.length; end++)

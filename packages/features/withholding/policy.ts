@@ -194,7 +194,7 @@ export const withholdingPolicy: ColumnPolicy = {
     });
     return {
       rules,
-      columns: decisions.map(({ doubt: _, ...decision }) => decision),
+      columns: decisions.map(({ doubt: _doubt, ...decision }) => decision),
       doubt: doubt ?? decisions.find((decision) => decision.doubt)?.doubt,
     };
   },
