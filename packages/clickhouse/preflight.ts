@@ -17,7 +17,7 @@ export interface Grant {
   without?: string;
 }
 
-/** Every grant that walhouse uses. `tables` is SQL for the tables of its database, such as `shop.*`. */
+/** Every grant that all pipes use. `tables` is SQL for the tables of its database, such as `shop.*`. */
 export const grantsOn = (tables: string): Grant[] => [
   { privileges: `SELECT, INSERT, ALTER, CREATE TABLE, DROP TABLE ON ${tables}` },
   // Every user has this one, unless the server sets `table_engines_require_grant`.
@@ -25,6 +25,9 @@ export const grantsOn = (tables: string): Grant[] => [
   { privileges: `OPTIMIZE ON ${tables}`, without: 'a "statusTable" holds repeated rows' },
   { privileges: "SELECT ON system.mutations", without: "a delete that keeps failing is not reported" },
 ];
+
+/** Only a pipe with a `union` needs it, and only where the server sets `table_engines_require_grant`. */
+export const UNION_GRANT = "TABLE ENGINE ON Merge";
 
 const NO_CLUSTERS = "Replicated databases and self-hosted clusters are not supported";
 
@@ -79,7 +82,7 @@ export async function requireUsableTarget(target: Target): Promise<void> {
 }
 
 /** Nothing, if the user has the grant. */
-async function missingGrant(target: Target, { privileges, without }: Grant): Promise<Finding | undefined> {
+export async function missingGrant(target: Target, { privileges, without }: Grant): Promise<Finding | undefined> {
   const fix = sqlFix(`GRANT ${privileges} TO ${quoteName(target.user)};`);
   try {
     if ((await target.text(`CHECK GRANT ${privileges}`)).trim() === "1") return undefined;

@@ -129,6 +129,7 @@ export const ERRORS = {
   NAME_TOO_LONG: ["pause", "table", "Set a shorter `target` for it in `overrides`."],
   OVERRIDE_INVALID: ["pause", "table", "Correct the table's entry in `overrides`."],
   TARGET_FOREIGN: ["pause", "table", "Rename or drop that ClickHouse table, or set another `target` in `overrides`."],
+  UNION_NAME_TAKEN: ["pause", "table", "Give the `union` another name, or rename what has this one."],
   TARGET_CHANGED: ["pause", "table", "Undo the change in ClickHouse, or run `walhouse refresh` to rebuild the table."],
   ADDITION_BLOCKS: [
     "pause",

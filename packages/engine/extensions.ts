@@ -19,7 +19,7 @@ import type { BackfillIn, BackfillProgress, UnfitCounts } from "./table/backfill
 import type { Condition } from "./table/blockers.ts";
 import { type Draft, modeOf, type TableHooks, type TableMode } from "./table/hooks.ts";
 import type { NameChange } from "./table/placement.ts";
-import type { TableState } from "./table/table-state.ts";
+import type { Membership, TableState } from "./table/table-state.ts";
 import type { FencedAlter, OperationOf, Predecessor, TargetTable } from "./table/target-table.ts";
 
 /** Batch-sync's work on one table that exists in ClickHouse. Whatever is done with it must be safe to repeat. */
@@ -91,6 +91,18 @@ export interface TimeSlice extends CopyWork {
   throttle(ms: number): void;
 }
 
+export interface GroupMember extends Membership {
+  oid: number;
+  /** Its state, unless it is full, under its name and owed no ALTER. */
+  changing?: TableState;
+}
+
+/** The tables that have this name among their `groups`. There may be none left. */
+export interface Group {
+  name: string;
+  members: GroupMember[];
+}
+
 /** Every hook is optional. */
 export interface Feature extends TableHooks {
   /** By name, what runs its pending operations of the kind "task". Each returns whether it is done. */
@@ -115,6 +127,8 @@ export interface Feature extends TableHooks {
   ): Promise<void>;
   /** Looks at ClickHouse once, and returns what shows readers one of these tables as it is now. */
   publisherFor?(resources: Resources, tables: TableState[]): Promise<(work: TableWork) => Promise<void>>;
+  /** Shows readers a group in a way that fits its members both now and once they have what they are owed. */
+  showGroup?(resources: Resources, group: Group, confirmLease: () => Promise<void>): Promise<void>;
   /** What must follow a write to a table, if anything must. `since` is the lowest version that it may have written. */
   followUpFor?(work: TableWork): ((written: Written, since: Position) => Promise<void>) | undefined;
   /** A run of batch-sync has saved all its work. `report` loads every table. */
@@ -123,7 +137,7 @@ export interface Feature extends TableHooks {
   afterCopy?(invocation: Invocation, stream: SyncCheckpoint): Promise<void>;
 
   /** What `status` says of a table, and what it and `check` say of a table's entry in the catalog. */
-  notes?(table: TableState): string[];
+  notes?(table: TableState, all: readonly TableState[]): string[];
   sourceNotes?(source: SourceTable): string[];
   /** What `plan` lists among a table's changes, given its state on either side of a migration. It is pure. */
   predicts?(before: TableState | undefined, after: TableState): string[];

@@ -4,6 +4,7 @@ import { audit } from "../features/audit/audit.ts";
 import { droppedColumns } from "../features/dropped-columns/dropped-columns.ts";
 import { retention } from "../features/retention/retention.ts";
 import { statusTable } from "../features/status-table/status-table.ts";
+import { unions } from "../features/unions/unions.ts";
 import { views } from "../features/views/views.ts";
 import { withholding, withholdingPolicy } from "../features/withholding/policy.ts";
 import { appendMode } from "../modes/append/append.ts";
@@ -14,6 +15,6 @@ import { reloadMode } from "../modes/reload/reload.ts";
 export const EXTENSIONS: Extensions = {
   modes: [reloadMode, appendMode, keyedMode],
   // Additions come first, so that no rows are carried into a table that must be built again.
-  features: [withholding, additions, droppedColumns, retention, views, audit, statusTable],
+  features: [withholding, additions, droppedColumns, retention, views, unions, audit, statusTable],
   columns: withholdingPolicy,
 };

@@ -2,11 +2,13 @@ import { isDeepStrictEqual } from "node:util";
 import * as z from "zod/mini";
 import { strings } from "../common/stored.ts";
 import type { Override, Settings } from "./schema.ts";
-import { isPattern, matcher, parseTableName, qualified, type TableName } from "./table-names.ts";
+import { fillName, isPattern, matcher, parseTableName, qualified, type TableName } from "./table-names.ts";
 
 /** All that `overrides` says about one table. */
 export const tableRules = z.object({
   target: z.optional(z.string()),
+  /** Unset if it is in none. */
+  unions: z.optional(strings),
   exclude: strings,
   include: z.optional(strings),
   hash: z.optional(strings),
@@ -62,8 +64,8 @@ export class Overrides {
   }
 
   /**
-   * Every matching entry applies. Exclusions and hashes add up; otherwise a full name beats a pattern. The entries for a table's
-   * former names still say what happens to its columns, and rank last.
+   * Every matching entry applies. Exclusions, hashes and unions add up; otherwise a full name beats a pattern. The
+   * entries for a table's former names still say what happens to its columns, and rank last.
    */
   rulesFor(table: TableName, formerNames: TableName[] = []): TableRules {
     const current = this.#entries(table, 0);
@@ -88,8 +90,10 @@ export class Overrides {
     const typeOf = (name: string): string | undefined =>
       choose(all, `the type of ${name}`, ({ types = {} }) => (Object.hasOwn(types, name) ? types[name] : undefined));
     const hash = [...new Set(all.flatMap(({ override }) => override.hash ?? []))];
+    const unions = new Set(current.flatMap(({ override: { union } }) => (union ? fillName(union, table) : [])));
     const rules = {
-      target: choose(current, "target", ({ target }) => target),
+      target: choose(current, "target", ({ target }) => target && fillName(target, table)),
+      ...(unions.size > 0 && { unions: [...unions] }),
       exclude: [...new Set(all.flatMap(({ override }) => override.exclude ?? []))],
       include: choose(all, "include", ({ include }) => include?.toSorted(), []),
       ...(hash.length > 0 && { hash }),
@@ -119,6 +123,10 @@ export class Overrides {
     ];
   }
 }
+
+/** Whether the settings ask for a union of this name, whatever tables there are. */
+export const namesUnion = (overrides: Settings["overrides"], name: string): boolean =>
+  Object.entries(overrides).some(([key, { union }]) => union && fillName(union, parseTableName(key)) === name);
 
 /** Whether a key that matches no table was likely meant for this one: it lacks the schema, or nearly has its name. */
 export function seemsMeantFor(key: string, table: TableName): boolean {

@@ -13,8 +13,24 @@ const whole = (max: number, standard: number) => z._default(wholeBetween(1, max)
 const SHARE = "must be a number from 0 to 0.5";
 const described = <T extends z.ZodMiniType>(schema: T, description: string): T => schema.check(z.describe(description));
 
+const template = (...placeholders: string[]) =>
+  text.check(
+    z.superRefine((value, context) => {
+      const unknown = value.match(/\{[^{}]*\}|[{}]/g)?.find((found) => !placeholders.includes(found));
+      const message = `has the unknown placeholder ${unknown}; it may hold ${placeholders.join(" and ")}`;
+      if (unknown) context.addIssue({ code: "custom", message, input: value });
+    }),
+  );
+
 const overrideSchema = z.strictObject({
-  target: described(z.optional(text), "The table's name in ClickHouse."),
+  target: described(
+    z.optional(template("{schema}", "{table}")),
+    "The table's name in ClickHouse. It may hold {schema} and {table}.",
+  ),
+  union: described(
+    z.optional(template("{table}")),
+    "The name of a view over all the tables that this entry matches. With {table}, each name of a table gets its own.",
+  ),
   exclude: described(z.optional(list), "Columns that reach neither the queue nor ClickHouse."),
   include: described(z.optional(list), "If given, only these columns are replicated."),
   hash: described(z.optional(list), "Columns to replace with their HMAC-SHA256 under WALHOUSE_HASH_KEY."),

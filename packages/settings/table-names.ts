@@ -38,5 +38,9 @@ export const matchesName = (pattern: string, name: string): boolean =>
 /** An entry of `tables` that starts with `!` leaves tables out. */
 export const isNegated = (entry: string): boolean => entry.trimStart().startsWith("!");
 
+/** `target` and `union` may hold `{schema}` and `{table}`. */
+export const fillName = (template: string, { schema, name }: TableName): string =>
+  template.replace(/\{(schema|table)\}/g, (_, part) => (part === "schema" ? schema : name));
+
 export const defaultTarget = ({ schema, name }: TableName): string =>
   schema === "public" ? name : `${schema}_${name}`;

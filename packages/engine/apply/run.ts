@@ -69,6 +69,8 @@ export class SyncRun implements Invocation {
   listed = new Map<string, ListedTable>();
   /** Set while replaced tables wait for a save before they can be dropped. */
   owesDrops = false;
+  /** Set until the groups have been looked at, and again whenever a member changes. */
+  groupsMayDiffer = true;
   /** The tables that are loaded. One that has been removed is undefined. */
   readonly #tables = new Map<number, TableState | undefined>();
   /** For each table that has changed since the last save, how it was then. */
@@ -237,6 +239,7 @@ export class SyncRun implements Invocation {
 
   #set(oid: number, table: TableState | undefined): void {
     if (!this.#unsaved.has(oid)) this.#unsaved.set(oid, this.get(oid));
+    if (table?.groups ?? this.get(oid)?.groups) this.groupsMayDiffer = true;
     this.#tables.set(oid, table);
   }
 }

@@ -21,6 +21,7 @@ import type { TargetTable } from "../table/target-table.ts";
 import { type Batch, queuedBatches } from "./batches.ts";
 import { createTables } from "./create-tables.ts";
 import { followCatalog } from "./follow-catalog.ts";
+import { showGroups } from "./groups.ts";
 import { publishTables, runOperations } from "./operations.ts";
 import { adoptRestored, placeTables, swapInFilledTables, watchForLateMoves } from "./place-tables.ts";
 import { SyncRun } from "./run.ts";
@@ -167,7 +168,10 @@ async function syncOnce(invocation: Invocation, event: SyncEvent): Promise<SyncR
     await begin(run, wanted, event);
     for await (const round of roundsOf(run, polled, due, retry)) {
       for (const stage of STAGES) {
-        for (let again = true; again; await run.save()) again = (await stage(run, round)) === "again";
+        for (let again = true; again; await run.save()) {
+          await showGroups(run, stage === STAGES.at(-1) && round.checksAll === true);
+          again = (await stage(run, round)) === "again";
+        }
       }
     }
     for (const feature of services.extensions.features) await feature.afterSync?.(services, () => reportTables(run));

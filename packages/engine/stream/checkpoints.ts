@@ -153,6 +153,8 @@ export const followedCatalog = z.object({
   doubtSettledAt: z.optional(storedPosition),
   /** The ClickHouse names of the tables that are selected but left out. */
   reserved: strings,
+  /** Each group of tables that there has been, with a digest of how it was last shown to readers. */
+  groups: z.optional(z.array(z.tuple([z.string(), z.string()]))),
 });
 export type FollowedCatalog = z.infer<typeof followedCatalog>;
 

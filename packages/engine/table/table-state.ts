@@ -34,6 +34,8 @@ export const tableState = z.object({
   source: z.object({ schema: z.string(), name: z.string(), partitioned: z.boolean() }),
   mode: z.string(),
   targetName: z.string(),
+  /** The names under which readers see it as one with other tables. A feature sets them. */
+  groups: z.optional(strings),
   /** Undefined until its first batch. */
   target: z.optional(targetTable),
   /** Set if it is replicated no more. `stillSelected` says that the settings ask for a table of its name all the same. */
@@ -112,6 +114,21 @@ export const changeTargetOf = (table: TableState): TargetTable | undefined =>
 export const staleSinceMs = ({ freshness: since, stopped }: TableState): number | undefined =>
   since.kind === "current" || stopped?.stillSelected === false ? undefined : since.sinceMs;
 
+/** All that a group needs to know of a member that is at rest. */
+const membership = z.object({
+  groups: strings,
+  schema: z.string(),
+  storedAs: z.optional(z.string()),
+  fence: z.optional(z.string()),
+});
+export type Membership = z.infer<typeof membership>;
+
+/** A table that nobody asks for any more has left its groups. One that is left out stays, as stale as its own view. */
+export const membershipOf = ({ groups, stopped, source, target }: TableState): Membership | undefined =>
+  groups && stopped?.stillSelected !== false
+    ? { groups, schema: source.schema, storedAs: target?.currentName, fence: target?.fence }
+    : undefined;
+
 /** Enough of a table's state to tell whether it must be loaded. */
 export const tableSummary = z.object({
   revision: storedPosition,
@@ -119,6 +136,8 @@ export const tableSummary = z.object({
   mode: z.string(),
   /** Every run loads the active tables. It loads the others only when a change or the catalog concerns them. */
   activity: z.enum(["active", "streaming", "stopped"]),
+  /** Only for a streaming table. */
+  membership: z.optional(membership),
 });
 export type TableSummary = z.infer<typeof tableSummary>;
 
@@ -128,11 +147,13 @@ export function summarizeTable(table: TableState): TableSummary {
   const isIdle = target?.pending.length === 0 && health.kind === "ok" && !parked && staleSinceMs(table) === undefined;
   if (table.staleLayout && !stopped) return { revision, minVersion, mode, activity: "active" };
   if (isIdle && stopped && !stopped.stillSelected) return { revision, minVersion, mode, activity: "stopped" };
+  if (!isIdle || stopped || backfills.length > 0) return { revision, minVersion, mode, activity: "active" };
   return {
     revision,
     minVersion,
     mode,
-    activity: isIdle && !stopped && backfills.length === 0 ? "streaming" : "active",
+    activity: "streaming",
+    ...(table.groups && { membership: membershipOf(table) }),
   };
 }
 

@@ -52,7 +52,8 @@ export const currentViewSql = (name: string, owner: string, columns: ViewColumn[
     currentComment(name, owner, columns),
   );
 
-const exactly = (names: string[]): string =>
+/** A regular expression for these names and no others, as a literal. */
+export const exactly = (names: string[]): string =>
   quoteText(
     `^(${names.map((name) => name.replace(/[^\w\u0080-\uffff]/g, (char) => `\\x{${char.charCodeAt(0).toString(16)}}`)).join("|")})$`,
   );

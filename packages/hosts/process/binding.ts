@@ -5,6 +5,7 @@ import { hasCode, toProblem, WalhouseError } from "../../common/errors.ts";
 import { changedKey, requireKey } from "../../common/hash-key.ts";
 import { changeControl, refuseOthersSlot } from "../../engine/capture/release.ts";
 import type { PipeConfig, PollerCheckpoint } from "../../engine/stream/checkpoints.ts";
+import { whyNamesRefused } from "../../features/unions/unions.ts";
 import { refuseHashedKeys } from "../../features/withholding/hashing.ts";
 import { liftedBy } from "../../features/withholding/lifting.ts";
 import { slotName } from "../../postgres/replication/slot.ts";
@@ -97,6 +98,7 @@ export class Binding {
     ];
     if (problems[0] && !mayChange) throw new WalhouseError(problems[0].code, problems[0].message);
     if (runs || intent === "preview") problems.push(...this.#keyChanges(known, given ?? services.settings, intent));
+    if (given && runs && (stored || !known.checkpoint)) await this.#requireNames(stored, given);
     if (intent === "run" && !known.checkpoint)
       await refuseOthersSlot(services).catch((error: unknown) =>
         hasCode(error, "SLOT_TAKEN") ? Promise.reject(error) : undefined,
@@ -190,6 +192,15 @@ export class Binding {
     return lifted.length > 0
       ? [{ code: "EXCLUSION_LIFTED", message: `These settings let in what the pipe withholds: ${lifted.join(", ")}` }]
       : [];
+  }
+
+  /** If a database cannot be asked, the command says so in its own way, and the tables that clash are paused later. */
+  async #requireNames(stored: Settings | undefined, given: Settings): Promise<void> {
+    if (JSON.stringify(stored) === JSON.stringify(given)) return;
+    const [problem] = await whyNamesRefused(this.#services, stored, given).catch((error: unknown) =>
+      error instanceof WalhouseError ? [] : Promise.reject(error),
+    );
+    if (problem) throw new WalhouseError(problem.code, problem.message);
   }
 
   /** Whatever is at the pipe's own address is its database. Another address may be another way to the same one. */

@@ -85,10 +85,9 @@ export async function readStatus(services: Services): Promise<Status> {
     queueDepth,
     ...fromSource,
     brokenViews: await Promise.try(() =>
-      brokenViews(
-        services.target,
-        tables.map(({ targetName }) => targetName),
-      ),
+      brokenViews(services.target, [
+        ...new Set(tables.flatMap(({ targetName, groups = [] }) => [targetName, ...groups])),
+      ]),
     ).catch(() => []),
     errors: [...errors].map(([name, { code, message, atMs }]) => ({
       function: name,
@@ -102,6 +101,7 @@ export async function readStatus(services: Services): Promise<Status> {
         tableStatus(table, services, {
           source: poller.entries.get(table.oid),
           progress,
+          all: tables,
           audited: audited[table.oid],
           streamTime: sync.head ?? { timeMs: 0 },
         }),

@@ -95,7 +95,14 @@ export function tableStatus(
     progress,
     streamTime,
     audited,
-  }: { source?: SourceTable; progress: ProgressById; streamTime: StreamTime; audited?: AuditResult },
+    all = [],
+  }: {
+    all?: readonly TableState[];
+    source?: SourceTable;
+    progress: ProgressById;
+    streamTime: StreamTime;
+    audited?: AuditResult;
+  },
 ): TableStatus {
   const { stopped } = table;
   const mode = modeOf(context.extensions, source ?? table);
@@ -132,7 +139,7 @@ export function tableStatus(
     ),
     notes: [
       ...(stopped ? [`its rows are kept, and it is replicated no more: ${stopped.reason}`] : []),
-      ...context.extensions.features.flatMap((feature) => feature.notes?.(table) ?? []),
+      ...context.extensions.features.flatMap((feature) => feature.notes?.(table, all) ?? []),
       ...auditNotes(audited, Date.now()),
       ...(source && !source.absent ? sourceNotes(source, context) : []),
     ],
