@@ -3,6 +3,7 @@ import { auditCost, auditPass } from "./audit.ts";
 import { bundles } from "./bundles.ts";
 import { fanOut } from "./fan-out.ts";
 import { fsync } from "./fsync.ts";
+import { historyCatchUp, historyRead } from "./history.ts";
 import { keyless } from "./keyless.ts";
 import { latency } from "./latency.ts";
 import { RUNS } from "./measure.ts";
@@ -29,6 +30,8 @@ const BENCHMARKS = {
   queries,
   "audit-pass": auditPass,
   "audit-cost": auditCost,
+  "history-catch-up": historyCatchUp,
+  "history-read": historyRead,
   fsync,
   plan,
   tables,

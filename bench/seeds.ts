@@ -12,7 +12,7 @@ const DRAWN = "--random-settings";
  */
 export async function runSeeds(script, play, goesOn) {
   const args = process.argv.slice(2);
-  const [count = 100, first = 1] = args.filter((arg) => arg !== DRAWN).map(Number);
+  const [count = 100, first = 1] = args.filter((arg) => !arg.startsWith("--")).map(Number);
   if (![count, first].every((number) => Number.isInteger(number) && number > 0)) {
     console.error(`Usage: npm run ${script} -- COUNT SEED [${DRAWN}]`);
     process.exit(2);

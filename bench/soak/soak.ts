@@ -7,7 +7,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { spawnTethered } from "../../packages/dev/tether.js";
 import { openStores } from "../../packages/state/open-stores.ts";
 import { PipeState } from "../../packages/state/pipe-state.ts";
-import { postgres } from "../../test/support/pipe.ts";
+import { clickhouse, postgres } from "../../test/support/pipe.ts";
 import { startTestStack } from "../../test/support/stack.ts";
 import { randomMigration, SIDE_TABLES, SIDE_WRITES } from "./migrations.ts";
 import { Workers } from "./workers.ts";
@@ -19,6 +19,10 @@ const KILLS_IN_A_ROW = 10;
 const MIGRATE_EVERY_MS = 4000;
 const LONGEST_MS = 30 * 60_000;
 const CLI = [process.execPath, path.join(import.meta.dirname, "../../packages/hosts/cli/main.ts")];
+
+const BALANCES = { pgbench_accounts: "abalance", pgbench_tellers: "tbalance", pgbench_branches: "bbalance" };
+const TIMES_ASKED = 200;
+const overrides = Object.fromEntries(Object.keys(BALANCES).map((table) => [table, { history: true }]));
 
 const dir = fs.mkdtempSync(path.join(os.tmpdir(), "walhouse-soak-"));
 process.once("exit", () => fs.rmSync(dir, { recursive: true, force: true, maxRetries: 5 }));
@@ -75,10 +79,37 @@ async function kill(workers) {
   }
 }
 
+/** Each transaction adds the same amount to the three tables. Half of the times are those of commits, and half just before. */
+async function checkBalances(statuses) {
+  const ask = (sql) => clickhouse(env.WALHOUSE_CLICKHOUSE_URL, sql);
+  const updates = (table) => `${table}__history WHERE _operation = 'update'`;
+  const [[transactions]] = await postgres(url, "SELECT count(*) FROM pgbench_history");
+  const [counts] = await ask(
+    `SELECT ${Object.keys(BALANCES)
+      .map((table) => `(SELECT count() FROM ${updates(table)})`)
+      .join()}`,
+  );
+  if (counts.some((count) => count !== transactions))
+    throw new Error(`${transactions} transactions left ${counts.join(", ")} updates`);
+  const starts = statuses.flatMap(({ notes }) => /history begins at (\S+)/.exec(notes.join(" "))?.[1] ?? []);
+  const covered = `_committed_at > parseDateTime64BestEffort('${starts.sort((a, b) => a.localeCompare(b)).at(-1)}') + 1`;
+  const times = await ask(
+    `SELECT _committed_at - toIntervalMicrosecond(rand() % 2) FROM ${updates("pgbench_branches")} AND ${covered} ORDER BY rand() LIMIT ${TIMES_ASKED}`,
+  );
+  for (const [time] of times) {
+    const sums = Object.entries(BALANCES).map(
+      ([table, column]) => `(SELECT sum(${column}) FROM ${table}__at(time = '${time}'))`,
+    );
+    const [found] = await ask(`SELECT ${sums.join()}`);
+    if (new Set(found).size > 1) throw new Error(`At ${time} the balances are ${found.join(", ")}`);
+  }
+  console.log(`Each history has ${transactions} updates, and their balances agree at ${times.length} times`);
+}
+
 try {
   const script = path.join(dir, "side.sql");
   fs.writeFileSync(script, SIDE_WRITES);
-  fs.writeFileSync(env.WALHOUSE_CONFIG, JSON.stringify({ syncInterval: 1, batchSize: 500, audit: 0.5 }));
+  fs.writeFileSync(env.WALHOUSE_CONFIG, JSON.stringify({ syncInterval: 1, batchSize: 500, audit: 0.5, overrides }));
   await execute(pgbench, "--initialize", "--scale=1", url);
   await postgres(url, SIDE_TABLES);
   await execute(...CLI, "setup");
@@ -99,6 +130,7 @@ ${said(/: Copied /).length} copies, ${said(/: Reloading/).length} of them reload
   );
   const verdicts = await execute(...CLI, "verify");
   console.log(verdicts);
+  await checkBalances(tables);
   workers.lines.push(...verdicts.split("\n"));
   // A refresh or a repair would make the tables equal whatever had been lost.
   const alarming = said(

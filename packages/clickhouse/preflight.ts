@@ -26,8 +26,9 @@ export const grantsOn = (tables: string): Grant[] => [
   { privileges: "SELECT ON system.mutations", without: "a delete that keeps failing is not reported" },
 ];
 
-/** Only a pipe with a `union` needs it, and only where the server sets `table_engines_require_grant`. */
+/** Only a pipe with a `union`, or with `history`, needs these, and only where the server sets `table_engines_require_grant`. */
 export const UNION_GRANT = "TABLE ENGINE ON Merge";
+export const HISTORY_GRANT = "TABLE ENGINE ON MergeTree";
 
 const NO_CLUSTERS = "Replicated databases and self-hosted clusters are not supported";
 

@@ -145,8 +145,9 @@ export class Target {
     }
   }
 
-  async command(sql: string): Promise<void> {
-    await this.#send(sql);
+  /** A server runs only one statement of each `exclusive` name at a time, and refuses another as if it were busy. */
+  async command(sql: string, exclusive?: string): Promise<void> {
+    await this.#send(sql, undefined, exclusive);
   }
 
   /** The number of rows in what follows FROM. It stops counting at `limit`. */
@@ -162,17 +163,17 @@ export class Target {
   }
 
   /** `sql` ends in `FORMAT Native`, and `data` is one block. If that is too large for a proxy, it goes in parts, in order. */
-  async insert(sql: string, data: Buffer[]): Promise<void> {
+  async insert(sql: string, data: Buffer[], exclusive?: string): Promise<void> {
     const bytes = data.reduce((sum, buffer) => sum + buffer.length, 0);
     let halves = bytes > this.#mostInsertBytes ? halveBlock(data) : undefined;
     try {
-      if (!halves) await this.#send(sql, data);
+      if (!halves) await this.#send(sql, data, exclusive);
     } catch (error) {
       halves = error instanceof RequestTooLarge ? halveBlock(data) : undefined;
       if (!halves) throw error;
       this.#mostInsertBytes = Math.max(Math.min(this.#mostInsertBytes, bytes / 2), USUAL_PROXY_LIMIT_BYTES / 2);
     }
-    for (const half of halves ?? []) await this.insert(sql, [half]);
+    for (const half of halves ?? []) await this.insert(sql, [half], exclusive);
   }
 
   /** It waits for nothing. Calls that are under way fail, and so do later ones. */
@@ -182,7 +183,7 @@ export class Target {
   }
 
   /** The client would put a statement that has data into the URL, whose length a proxy limits to a few kilobytes. */
-  async #send(sql: string, data?: Buffer[]): Promise<string> {
+  async #send(sql: string, data?: Buffer[], queryId?: string): Promise<string> {
     if (this.#closed) throw new WalhouseError("CLICKHOUSE_UNAVAILABLE", "The connections to ClickHouse are closed");
     const statement = Buffer.from(`${sql}\n`);
     try {
@@ -192,6 +193,7 @@ export class Target {
         http_status_code: status = 0,
       } = await (data ? this.#inserter : this.#client).exec({
         query: "",
+        query_id: queryId,
         values: Readable.from([statement, ...(data ?? [])], { objectMode: false }),
         // The server copies this much of the body aside before it parses any, rows included.
         clickhouse_settings: data && { max_query_size: String(statement.length + DEFAULT_QUERY_BYTES) },

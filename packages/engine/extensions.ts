@@ -18,6 +18,7 @@ import type { Section } from "./stream/segment.ts";
 import type { BackfillIn, BackfillProgress, UnfitCounts } from "./table/backfill.ts";
 import type { Condition } from "./table/blockers.ts";
 import { type Draft, modeOf, type TableHooks, type TableMode } from "./table/hooks.ts";
+import type { Layout } from "./table/layout.ts";
 import type { NameChange } from "./table/placement.ts";
 import type { Membership, TableState } from "./table/table-state.ts";
 import type { FencedAlter, OperationOf, Predecessor, TargetTable } from "./table/target-table.ts";
@@ -30,6 +31,8 @@ export interface TableWork {
   readonly table: TableState;
   readonly target: TargetTable;
   readonly ownRows: RowRange[];
+  /** Every change up to the cursor has been written or parked. */
+  readonly stream: Pick<SyncCheckpoint, "cursor" | "timeMs">;
   published: Published;
   /** Its ClickHouse table, when this run last listed them. */
   listed: ListedTable | undefined;
@@ -129,6 +132,22 @@ export interface Feature extends TableHooks {
   publisherFor?(resources: Resources, tables: TableState[]): Promise<(work: TableWork) => Promise<void>>;
   /** Shows readers a group in a way that fits its members both now and once they have what they are owed. */
   showGroup?(resources: Resources, group: Group, confirmLease: () => Promise<void>): Promise<void>;
+  /**
+   * Like `publisherFor`, but in every round, for tables of the feature's own. It gets all the tables that are loaded, and
+   * what ClickHouse had if this run has looked. Work that it does not finish, it must show as a blocker.
+   */
+  keeperFor?(
+    resources: Resources,
+    tables: TableState[],
+    listed: ListedTable[],
+  ): Promise<((work: TableWork) => Promise<void>) | undefined>;
+  /**
+   * Takes a table's changes after a position, beside its mode, and even those that a backfill covers. With false, they
+   * are parked, and come again.
+   */
+  record?(work: TableWork, sections: Section[], after: Position): Promise<boolean>;
+  /** The other ClickHouse tables that hold rows of this one. */
+  companionsOf?(table: TableState): { name: string; layout: Layout }[];
   /** What must follow a write to a table, if anything must. `since` is the lowest version that it may have written. */
   followUpFor?(work: TableWork): ((written: Written, since: Position) => Promise<void>) | undefined;
   /** A run of batch-sync has saved all its work. `report` loads every table. */

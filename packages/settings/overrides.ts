@@ -16,6 +16,7 @@ export const tableRules = z.object({
   orderBy: z.optional(strings),
   partitionBy: z.optional(z.string()),
   droppedPartitions: z.optional(z.enum(["keep", "delete"])),
+  history: z.optional(z.boolean()),
   /** Set if two entries of equal rank disagree. */
   conflict: z.optional(z.string()),
 });
@@ -35,7 +36,7 @@ export const hashesColumns = ({ overrides }: Pick<Settings, "overrides">): boole
   Object.values(overrides).some(({ hash }) => hash?.length);
 
 export const hasColumnRules = (rules: TableRules): boolean =>
-  withholdsColumns(rules) || Object.keys(rules.types).length > 0;
+  withholdsColumns(rules) || Object.keys(rules.types).length > 0 || rules.history === true;
 
 /** Names that differ only by case or separators, such as password_hash and passwordHash, are easily mixed up. */
 export function isNearMiss(a: string, b: string): boolean {
@@ -101,6 +102,7 @@ export class Overrides {
       orderBy: choose(current, "orderBy", ({ orderBy }) => orderBy),
       partitionBy: choose(current, "partitionBy", ({ partitionBy }) => partitionBy),
       droppedPartitions: choose(current, "droppedPartitions", ({ droppedPartitions }) => droppedPartitions, "keep"),
+      history: choose(all, "history", ({ history }) => history, true),
     };
     return { ...rules, conflict };
   }

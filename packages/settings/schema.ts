@@ -41,6 +41,10 @@ const overrideSchema = z.strictObject({
     z.optional(z.enum(["keep", "delete"], 'must be "keep" or "delete"')),
     "What becomes of the rows of a partition that is dropped, detached or truncated. They are kept by default.",
   ),
+  history: described(
+    z.optional(z.boolean("must be true or false")),
+    "Keep every change in NAME__history, and let NAME__at(time = …) read the table as it stood.",
+  ),
 });
 
 export const settingsSchema = z.strictObject(

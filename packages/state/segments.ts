@@ -12,7 +12,13 @@ import type { BlobStore } from "./stores.ts";
 /** The stored names differ from the code's: a mapping is a "shape", and its uncertain columns are "unproven". */
 const storedMapping = z.object({
   cells: z.array(
-    z.object({ attnum: z.number(), typeOid: z.number(), identity: z.boolean(), hashedWith: z.optional(z.string()) }),
+    z.object({
+      attnum: z.number(),
+      typeOid: z.number(),
+      identity: z.boolean(),
+      likely: z.optional(z.number()),
+      hashedWith: z.optional(z.string()),
+    }),
   ),
   unproven: numbers,
   labels: z.optional(z.record(z.string(), strings)),
@@ -45,9 +51,9 @@ const fromStored = ({ cells, unproven, labels }: StoredMapping): ColumnMapping =
 /**
  *     crc32 of the rest u32 | format u8 | header length u32 | body length u32 | zstd(JSON header, records)
  *
- * Format 1 is the same, but has no records of the kind `TRANSACTION`.
+ * Format 2 is the same, but has no records of the kind `COMMIT_TIME`, and format 1 none of the kind `TRANSACTION` either.
  */
-const SEGMENT_FORMAT = 2;
+const SEGMENT_FORMAT = 3;
 const PREFIX_BYTES = 13;
 const FAST = { params: { [constants.ZSTD_c_compressionLevel]: 1 }, chunkSize: 1 << 20 };
 
@@ -73,7 +79,7 @@ export async function encodeSegment(segment: Segment): Promise<Buffer> {
 export async function decodeSegment(bytes: Buffer): Promise<Segment> {
   if (bytes.length < PREFIX_BYTES || bytes.readUInt32LE(0) !== crc32(bytes.subarray(4)))
     throw new WalhouseError("SEGMENT_DAMAGED", "A segment fails its checksum");
-  if (bytes[4] !== SEGMENT_FORMAT && bytes[4] !== 1)
+  if (!bytes[4] || bytes[4] > SEGMENT_FORMAT)
     throw new WalhouseError("FORMAT_UNKNOWN", `A segment has format ${bytes[4]}`);
   // One output chunk that fits the whole body spares a second copy of it.
   const chunkSize = bytes.readUInt32LE(9) + constants.Z_MIN_CHUNK;

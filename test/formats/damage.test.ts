@@ -32,7 +32,7 @@ beforeAll(async () => {
     );
   });
   cut = (input) => {
-    const builder = new SegmentBuilder((oid) => entries.get(oid), EVERYTHING_VISIBLE, head.position);
+    const builder = new SegmentBuilder((oid) => entries.get(oid), EVERYTHING_VISIBLE, head);
     for (const message of input) void builder.accept(message);
     return builder.finish();
   };

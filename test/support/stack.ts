@@ -1,6 +1,6 @@
 // In the tests, walhouse connects to ClickHouse as a user who has only the grants that `check` prints, so each test
 // also shows that they are enough. A stack's own URL is the administrator's, for the tests' checks and sabotage.
-import { grantsOn, UNION_GRANT } from "../../packages/clickhouse/preflight.ts";
+import { grantsOn, HISTORY_GRANT, UNION_GRANT } from "../../packages/clickhouse/preflight.ts";
 import { startStack } from "../../packages/dev/stack.ts";
 
 /** The local ClickHouse reads its users once, on starting. So the grants are on every database whose name starts so. */
@@ -10,7 +10,10 @@ const TABLES = `${DATABASE_PREFIX}*.*`;
 const password = "s3cret@ClickHouse";
 
 const USERS = {
-  walhouse_pipe: { password, grants: [...grantsOn(TABLES).map(({ privileges }) => privileges), UNION_GRANT] },
+  walhouse_pipe: {
+    password,
+    grants: [...grantsOn(TABLES).map(({ privileges }) => privileges), UNION_GRANT, HISTORY_GRANT],
+  },
   walhouse_reader: { password, grants: [`SELECT ON ${TABLES}`] },
 };
 

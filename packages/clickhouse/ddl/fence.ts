@@ -9,7 +9,7 @@ import { FENCE_PREFIX, fencedSql, removeCommand } from "./statements.ts";
 
 const FENCE = new RegExp(`^CONSTRAINT ${FENCE_PREFIX}([0-9a-f]{16}) CHECK`);
 
-const fenceOf = (table: TableDefinition | undefined): string | undefined =>
+export const fenceOf = (table: Pick<TableDefinition, "elements"> | undefined): string | undefined =>
   table?.elements.map((element) => FENCE.exec(element)?.[1]).find(Boolean);
 
 const namesOfCommand = (command: string): string[] => topLevel(command).flatMap((token) => nameIn(token) ?? []);
@@ -69,7 +69,7 @@ export const forbidsRetype = (message: string, alters: FencedAlter[]): boolean =
  */
 export async function runFenced(
   target: Target,
-  { currentName, fence }: TargetTable,
+  { currentName, fence }: Pick<TargetTable, "currentName" | "fence">,
   alters: FencedAlter[],
   { before, onLoss }: { before: (upTo: FencedAlter[]) => Promise<void>; onLoss: (column: string) => void },
 ): Promise<void> {
@@ -83,7 +83,7 @@ export async function runFenced(
     for (const alter of alters.slice(next)) {
       await before(alters.slice(0, alters.indexOf(alter) + 1));
       // ClickHouse Cloud has an engine of its own, on which a setting cannot be counted on to hold merges.
-      const column = table.engine === "ReplacingMergeTree" ? renamedBy(alter) : undefined;
+      const column = /^(Replacing)?MergeTree$/.test(table.engine) ? renamedBy(alter) : undefined;
       if (!column) await target.command(fencedSql(currentName, alter));
       else if (!(await renameWithMergesHeld(target, table, alter, column))) onLoss(column.to);
     }

@@ -39,7 +39,9 @@ export function settingsWithoutHold(table: TableDefinition): string[] {
  * It names a small column. ClickHouse would otherwise pick one, and fails on any that is named like a virtual column.
  */
 function awaitBackgroundWork(target: Target, { name, columns }: TableDefinition): Promise<void> {
-  const flag = columns.findLast((column) => column.name.endsWith("_is_deleted") && column.type === "UInt8");
+  const flag = columns.findLast(({ name, type }) =>
+    /_is_deleted UInt8$|_operation LowCardinality/.test(`${name} ${type}`),
+  );
   const never = flag ? `${quoteName(flag.name)} != ${quoteName(flag.name)}` : "0";
   return target.command(`${alterSql(name, [`DELETE WHERE ${never}`])} SETTINGS mutations_sync = 1`);
 }

@@ -62,25 +62,37 @@ export type Clause =
   | { kind: "column"; column: string; sql: string }
   | { kind: "setting" | "element" | "sample" | "ttl" | "comment"; sql: string };
 
-export function createSql({ currentName, layout, fence }: TargetTable, owner: string, clauses: Clause[] = []): string {
-  const { version, isDeleted, syncedAt, rowId } = metadataNames(layout.metadataPrefix);
+/** What sets one kind of walhouse's tables apart. */
+export interface TableDesign {
+  /** The definitions of the columns beside the replicated ones, by name. One is the version. */
+  metadata: [name: string, sql: string][];
+  indexes: string[];
+  engine: string;
+  orderBy: { name: string }[];
+  /** The comment that says whose table it is. */
+  mark: string;
+}
+
+export function tableSql(
+  { currentName, layout, fence }: Pick<TargetTable, "currentName" | "layout" | "fence">,
+  design: TableDesign,
+  clauses: Clause[],
+): string {
+  const { version } = metadataNames(layout.metadataPrefix);
   const added = (kind: Clause["kind"]): string[] => clauses.flatMap((each) => (each.kind === kind ? each.sql : []));
   const options = Map.groupBy(clauses, (each) => each.kind === "option" && each.column);
-  const optionsOf = (name: string): string[] => options.get(name)?.map(({ sql }) => sql) ?? [];
-  // A user's own comment on the table moves our mark to the version column.
-  const mark = quoteText(ownerComment(owner));
+  const mark = quoteText(design.mark);
   const [comment] = added("comment");
-  const versionOptions = comment
-    ? [`COMMENT ${mark}`, ...optionsOf(version).filter((option) => !option.startsWith("COMMENT"))]
-    : optionsOf(version);
+  function optionsOf(name: string): string[] {
+    const own = options.get(name)?.map(({ sql }) => sql) ?? [];
+    // A user's own comment on the table moves our mark to the version column.
+    return comment && name === version ? [`COMMENT ${mark}`, ...own.filter((sql) => !sql.startsWith("COMMENT"))] : own;
+  }
   const elements = [
     ...storedColumns(layout).map((column) => [definition(column), ...optionsOf(column.name)].join(" ")),
-    [quoteName(version), "UInt128", ...versionOptions].join(" "),
-    [quoteName(isDeleted), "UInt8", ...optionsOf(isDeleted)].join(" "),
-    [quoteName(syncedAt), "DateTime64(6, 'UTC') DEFAULT now64(6)", ...optionsOf(syncedAt)].join(" "),
-    ...(!hasKey(layout) ? [[quoteName(rowId), "UInt128", ...optionsOf(rowId)].join(" ")] : []),
+    ...design.metadata.map(([name, sql]) => [quoteName(name), sql, ...optionsOf(name)].join(" ")),
     ...clauses.flatMap((each) => (each.kind === "column" ? `${quoteName(each.column)} ${each.sql}` : [])),
-    ...movesIndex(layout),
+    ...design.indexes,
     ...added("element"),
     fenceConstraint(fence),
   ];
@@ -92,14 +104,34 @@ export function createSql({ currentName, layout, fence }: TargetTable, owner: st
   ];
   return [
     `CREATE TABLE IF NOT EXISTS ${quoteName(currentName)} (${elements.join(", ")})`,
-    `ENGINE = ReplacingMergeTree(${quoteName(version)}, ${quoteName(isDeleted)})`,
+    `ENGINE = ${design.engine}`,
     ...(layout.partitionBy ? [`PARTITION BY (${layout.partitionBy})`] : []),
-    `ORDER BY (${nameList(orderColumns(layout))})`,
+    `ORDER BY (${nameList(design.orderBy)})`,
     ...added("sample").map((sql) => `SAMPLE BY ${sql}`),
     ...added("ttl").map((sql) => `TTL ${sql}`),
     ...(settings.length > 0 ? [`SETTINGS ${settings.join(", ")}`] : []),
     `COMMENT ${comment ?? mark}`,
   ].join(" ");
+}
+
+export function createSql(target: TargetTable, owner: string, clauses: Clause[] = []): string {
+  const { layout } = target;
+  const { version, isDeleted, syncedAt, rowId } = metadataNames(layout.metadataPrefix);
+  const metadata: TableDesign["metadata"] = [
+    [version, "UInt128"],
+    [isDeleted, "UInt8"],
+    [syncedAt, "DateTime64(6, 'UTC') DEFAULT now64(6)"],
+  ];
+  if (!hasKey(layout)) metadata.push([rowId, "UInt128"]);
+  const engine = `ReplacingMergeTree(${quoteName(version)}, ${quoteName(isDeleted)})`;
+  const design = {
+    metadata,
+    indexes: movesIndex(layout),
+    engine,
+    orderBy: orderColumns(layout),
+    mark: ownerComment(owner),
+  };
+  return tableSql(target, design, clauses);
 }
 
 export const removeCommand = (column: string): string => `DROP COLUMN IF EXISTS ${quoteName(column)}`;

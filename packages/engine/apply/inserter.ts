@@ -19,6 +19,8 @@ export interface InsertOptions {
   binary?: boolean;
   /** A statement that takes the block, in place of the plain INSERT. */
   sql?: string;
+  /** As in `Target.insert`. */
+  exclusive?: string;
 }
 
 /** Sends the rows written to `block`, in inserts of bounded size. One insert may run while the next is encoded. */
@@ -31,11 +33,13 @@ export class Inserter {
   readonly #services: Inserting;
   readonly #table: TargetTable;
   readonly #sql: string | undefined;
+  readonly #exclusive: string | undefined;
   #inserting: Promise<void> = Promise.resolve();
   /** The size of the block when other work last had a turn. */
   #yieldedAtBytes = 0;
 
-  constructor(services: Inserting, table: TargetTable, { binary = false, sql }: InsertOptions = {}) {
+  constructor(services: Inserting, table: TargetTable, { binary = false, sql, exclusive }: InsertOptions = {}) {
+    this.#exclusive = exclusive;
     this.#sql = sql;
     this.block = new Block(table.layout, binary);
     this.#services = services;
@@ -85,7 +89,9 @@ export class Inserter {
     const previous = this.#inserting;
     const sql = this.#sql ?? insertSql(this.#table, this.distinctKeys);
     const data = this.block.take();
-    this.#inserting = previous.then(() => this.#services.target.insert(sql, data)).then(() => free(data));
+    this.#inserting = previous
+      .then(() => this.#services.target.insert(sql, data, this.#exclusive))
+      .then(() => free(data));
     // A failure is met by whoever waits next.
     this.#inserting.catch(() => {});
     return previous;

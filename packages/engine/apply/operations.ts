@@ -132,3 +132,13 @@ export async function publishTables(run: SyncRun): Promise<void> {
     }),
   );
 }
+
+export async function keepFeatureTables(run: SyncRun): Promise<void> {
+  const { services } = run;
+  for (const feature of services.extensions.features) {
+    const keep = await feature.keeperFor?.(services, run.tables, [...run.listed.values()]);
+    if (!keep) continue;
+    await run.lease.confirm();
+    await concurrently(run.tables, services.tuning.parallelTables, ({ oid }) => run.attempt(oid, keep));
+  }
+}

@@ -178,7 +178,8 @@ export class SyncRun implements Invocation {
 
   /** Saves the checkpoint and the tables that have changed, all or none. With no change it writes nothing. */
   async save(): Promise<void> {
-    const head = { ...this.checkpoint, ...workloadOf(this.tables, this.services) };
+    const others = [...this.lease.summaries.keys()].flatMap((oid) => this.summaryOf(oid) ?? []);
+    const head = { ...this.checkpoint, ...workloadOf(this.tables, this.services, others) };
     const changes = [...this.#unsaved].map(([oid, before]) => ({ oid, before, now: this.get(oid) }));
     const text = printStored(syncCheckpoint, head);
     const effects = this.#effects.splice(0);
@@ -214,6 +215,7 @@ export class SyncRun implements Invocation {
       get ownRows() {
         return ownRowsOf(current(), services);
       },
+      stream: this.checkpoint,
       published: publishedOf(services, first, this.followed.identity),
       listed: this.listed.get(first.target?.uuid ?? ""),
       decide: (decide) => this.apply(first.oid, { kind: "decided", decide }),

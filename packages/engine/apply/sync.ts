@@ -22,7 +22,7 @@ import { type Batch, queuedBatches } from "./batches.ts";
 import { createTables } from "./create-tables.ts";
 import { followCatalog } from "./follow-catalog.ts";
 import { showGroups } from "./groups.ts";
-import { publishTables, runOperations } from "./operations.ts";
+import { keepFeatureTables, publishTables, runOperations } from "./operations.ts";
 import { adoptRestored, placeTables, swapInFilledTables, watchForLateMoves } from "./place-tables.ts";
 import { SyncRun } from "./run.ts";
 import { applyParked, widenColumns, writeBatch } from "./write.ts";
@@ -74,6 +74,7 @@ const STAGES: LoopStage[] = [
   runOperations,
   swapInFilledTables,
   publishTables,
+  keepFeatureTables,
   tellAll({ kind: "stream-reached" }),
   applyParked,
   tellAll({ kind: "work-done" }),
@@ -106,6 +107,7 @@ async function begin(run: SyncRun, wanted: Control, { retry }: SyncEvent): Promi
   const { lease } = run;
   if (lease.head && !lease.overview) reportGap(run.services, "the saved schemas were lost");
   await run.load(withActivity(lease.summaries, "active"));
+  await run.load(lease.summaries.keys().filter((oid) => (run.summaryOf(oid)?.wakeAtMs ?? Infinity) <= Date.now()));
   watchForLateMoves(run);
   if (retry || run.checkpoint.watchUntilMs) await run.loadAll();
   for (const { oid, health } of run.tables)

@@ -2,9 +2,10 @@
 // move on, and are written in order once it is well again. So are changes that must wait for a column to be widened.
 
 import { holdsFarYears } from "../../clickhouse/far-years.ts";
+import type { Target } from "../../clickhouse/target.ts";
 import { concurrently } from "../../common/concurrently.ts";
 import { ParkedSegments } from "../../state/segments.ts";
-import type { TableWork } from "../extensions.ts";
+import type { TableWork, Written } from "../extensions.ts";
 import { justAfter, latest, type Position } from "../stream/position.ts";
 import { lastTruncate, type Section } from "../stream/segment.ts";
 import { modeOf } from "../table/hooks.ts";
@@ -15,29 +16,36 @@ import type { Batch } from "./batches.ts";
 import { runAlters } from "./operations.ts";
 import { type SyncRun, TABLE_SLICE_MS } from "./run.ts";
 
-/** Writes a table's changes that come after `position`. */
-async function writeChanges(run: SyncRun, work: TableWork, sections: Section[], position: Position): Promise<void> {
+/** Has the mode write a table's changes that come after `position`. */
+async function writeRows(run: SyncRun, work: TableWork, sections: Section[], position: Position): Promise<Written> {
   const { table } = work;
   const { extensions } = run.services;
   const target = changeTargetOf(table);
   // Its rows will all be copied again, but a TRUNCATE may bear on those that only ClickHouse holds.
-  if (!target) return run.apply(table.oid, { kind: "changes-written", unfit: {}, truncatedAt: lastTruncate(sections) });
+  if (!target) return { unfit: {}, truncatedAt: lastTruncate(sections) };
   const after = latest(position, table.minVersion);
   const followUps = extensions.features.flatMap((feature) => feature.followUpFor?.(work) ?? []);
   const written = await modeOf(extensions, table).write(work, { sections, after, listsKeys: followUps.length > 0 });
   for (const followUp of followUps) await followUp(written, justAfter(after));
   run.checkpoint.wroteAtMs = Date.now();
-  run.apply(table.oid, { kind: "changes-written", unfit: written.unfit, truncatedAt: written.truncatedAt });
+  return written;
 }
 
-/** Returns false if they must be written again, once the table's columns have been widened. */
+/** Returns false if they must be written again, as once the table's columns have been widened. */
 async function writeOrWiden(run: SyncRun, work: TableWork, sections: Section[], position: Position): Promise<boolean> {
+  const { oid } = work.table;
+  const writing = writeRows(run, work, sections, position);
+  const recording = run.services.extensions.features.flatMap((each) => each.record?.(work, sections, position) ?? []);
+  // Even after a failure, nothing may be left running.
+  await Promise.allSettled([writing, ...recording]);
   try {
-    await writeChanges(run, work, sections, position);
+    const { unfit, truncatedAt } = await writing;
+    if ((await Promise.all(recording)).includes(false)) return false;
+    run.apply(oid, { kind: "changes-written", unfit, truncatedAt });
     return true;
   } catch (error) {
     if (!(error instanceof ColumnsTooNarrow)) throw error;
-    await widenColumns(run, work.table.oid, error.needs, "stream");
+    await widenColumns(run, oid, error.needs, "stream");
     return false;
   }
 }
@@ -95,14 +103,18 @@ export async function writeBatch(run: SyncRun, { changes, to, timeMs }: Batch): 
   Object.assign(run.checkpoint, { cursor: to, timeMs });
 }
 
-/** Queues the ALTERs that make room for values that did not fit, as far as the server can. The next round runs them. */
+/** What stands in for the needs that this server cannot meet. */
+export async function reachableNeeds(target: Target, asked: ColumnNeeds): Promise<ColumnNeeds> {
+  const farYears = Object.values(asked).flat().includes("far-years") && (await holdsFarYears(target));
+  return Object.fromEntries(Object.entries(asked).map(([attnum, each]) => [attnum, withinReach(each, farYears)]));
+}
+
+/** Queues the ALTERs that make room for values that did not fit. The next round runs them. */
 export async function widenColumns(
   run: SyncRun,
   oid: number,
   asked: ColumnNeeds,
   metBy: "stream" | "backfill",
 ): Promise<void> {
-  const farYears = Object.values(asked).flat().includes("far-years") && (await holdsFarYears(run.services.target));
-  const needs = Object.entries(asked).map(([attnum, each]) => [attnum, withinReach(each, farYears)] as const);
-  run.apply(oid, { kind: "columns-too-narrow", needs: Object.fromEntries(needs), metBy });
+  run.apply(oid, { kind: "columns-too-narrow", needs: await reachableNeeds(run.services.target, asked), metBy });
 }

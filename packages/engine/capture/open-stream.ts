@@ -162,6 +162,7 @@ export async function openStream(
     doubt: wasAhead ? { at: origin, certain: true } : old?.doubt,
     position: origin,
     timeMs: Date.now(),
+    committedAtUs: old?.committedAtUs,
     sent: origin,
     released: origin,
     releasedAtMs: 0,

@@ -30,9 +30,9 @@ export class PollerProgress {
   }
 
   /** Notes that all up to the end of a cut is on the queue. A replay may show transactions that are older than the last. */
-  reach({ to, timeMs, lastCommit }: Cut): void {
+  reach({ to, timeMs, committedAtUs, lastCommit }: Cut): void {
     const isNewer = lastCommit && lastCommit.at >= (this.#checkpoint.lastCommit?.at ?? "");
-    this.note({ position: to, timeMs, ...(isNewer && { lastCommit }) });
+    this.note({ position: to, timeMs, ...(committedAtUs && { committedAtUs }), ...(isNewer && { lastCommit }) });
   }
 
   save(fields: Partial<PollerCheckpoint>, catalog?: DocumentChanges<PollerParts>): Promise<void> {

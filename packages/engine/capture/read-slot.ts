@@ -50,7 +50,7 @@ function windowBytes({ services, progress, marker }: PollerPass, reread: number)
 async function readWindow(pass: PollerPass, uptoLsn: bigint, unconverted = false): Promise<boolean> {
   const { services, progress, publisher, marker } = pass;
   const { settings, tuning, hashKey } = services;
-  const builder = new SegmentBuilder(pass.tableOf, pass.snapshot, progress.checkpoint.position, {
+  const builder = new SegmentBuilder(pass.tableOf, pass.snapshot, progress.checkpoint, {
     unconverted,
     hashKey,
   });

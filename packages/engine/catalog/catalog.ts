@@ -205,6 +205,9 @@ export const sourceTable = z.extend(tableFacts, {
 });
 export type SourceTable = z.infer<typeof sourceTable>;
 
+/** Whether each of its changes counts, with its commit time, and not only the last one to each row. */
+export const keepsEveryChange = ({ rules }: Pick<SourceTable, "rules">): boolean => rules.history === true;
+
 /** Whether a column's own values stay out of all that walhouse stores. */
 export const isWithheld = ({ excluded, hashedWith }: ColumnDecision): boolean => Boolean(excluded ?? hashedWith);
 

@@ -86,6 +86,15 @@ function attnumFor(wire: WireColumn, histories: ColumnHistory[]): number {
   return named && !named.now && others.length === 0 ? named.attnum : 0;
 }
 
+/** The one column that had the cell's name and type in either snapshot, or else 0. */
+function likelyAttnum(wire: WireColumn, histories: ColumnHistory[]): number {
+  if (mustBeBlanked(histories)) return 0;
+  const [alike, ...others] = histories.filter(({ before, now }) =>
+    [before, now].some((column) => column?.name === wire.name && column.typeOid === wire.typeOid),
+  );
+  return alike && others.length === 0 ? alike.attnum : 0;
+}
+
 /** Places a Relation message that dates from between two snapshots. If none of it fits, every cell is blanked. */
 export function mapColumns(wire: WireColumn[], base: ColumnSet, current: ColumnSet): ColumnMapping {
   const options = candidates(wire, historiesBetween(base, current));
@@ -93,11 +102,15 @@ export function mapColumns(wire: WireColumn[], base: ColumnSet, current: ColumnS
     histories.length > 1 ? histories.filter((history) => history.now) : [],
   );
   return {
-    cells: wire.map((column, index) => ({
-      attnum: attnumFor(column, options[index] ?? []),
-      typeOid: column.typeOid,
-      identity: column.identity,
-    })),
+    cells: wire.map((column, index) => {
+      const histories = options[index] ?? [];
+      return {
+        attnum: attnumFor(column, histories),
+        typeOid: column.typeOid,
+        identity: column.identity,
+        ...(histories.length !== 1 && { likely: likelyAttnum(column, histories) }),
+      };
+    }),
     uncertain: [...new Set(uncertain.map((history) => history.attnum))],
   };
 }

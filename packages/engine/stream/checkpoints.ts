@@ -90,6 +90,8 @@ export const pollerCheckpoint = z.object({
   position: storedPosition,
   /** The source's clock at `position`. */
   timeMs: z.number(),
+  /** The commit time that was given to the last transaction, in Unix microseconds. */
+  committedAtUs: z.optional(z.number()),
   /** The end of the last segment. There is no change between it and `position`. */
   sent: storedPosition,
   /** The end of the last batch, when it ended, and the number of changes queued since. */

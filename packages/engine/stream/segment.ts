@@ -25,8 +25,11 @@ export const freeSegment = (segment: Pick<Segment, "sections">): void => free(re
 
 /** Says which column each cell of a tuple belongs to. */
 export interface ColumnMapping {
-  /** By cell. An attnum of 0 marks a cell that was blanked. */
-  cells: { attnum: number; typeOid: number; identity: boolean; hashedWith?: string }[];
+  /**
+   * By cell. An attnum of 0 marks a cell that was blanked. One that could be several columns has the `likely` one, or 0.
+   * A table that keeps every change cannot read such a value again, so there it is not blanked.
+   */
+  cells: { attnum: number; typeOid: number; identity: boolean; likely?: number; hashedWith?: string }[];
   /** Columns whose value the tuples may hold but do not prove. Those values are read from Postgres again. */
   uncertain: number[];
   /** By attnum, for enums whose labels may have been renamed since: the labels that they have now. */
@@ -47,8 +50,10 @@ export interface Section {
   records: Buffer[];
 }
 
-/** A record that is no change. It holds the u64 id of the transaction that the next changes belong to. */
+/** Records that are no changes. Each holds a u64 about the transaction that the next changes belong to. */
 export const TRANSACTION = "B".charCodeAt(0);
+/** In Unix microseconds. */
+export const COMMIT_TIME = "C".charCodeAt(0);
 
 export const HEADER_BYTES = 19;
 const FIRST_PAGE_BYTES = 4096;
@@ -61,7 +66,7 @@ export class SectionBuilder {
   #used = 0;
   #lastMapping: ColumnMapping | undefined;
   #lastMappingIndex = 0;
-  #lastXid = 0;
+  #lastMentioned = 0;
 
   constructor(oid: number, epoch: number) {
     this.#section = { oid, epoch, mappings: [], records: [] };
@@ -84,13 +89,13 @@ export class SectionBuilder {
     return length;
   }
 
-  /** Says which transaction the next record belongs to. Returns the bytes that this took. */
-  mention(lsn: bigint, step: number, xid: number): number {
-    if (xid === this.#lastXid) return 0;
-    this.#lastXid = xid;
-    const id = Buffer.allocUnsafe(8);
-    id.writeBigUInt64LE(BigInt(xid));
-    return this.add(lsn, step, TRANSACTION, undefined, id);
+  /** Gives the id or the commit time of the next record's transaction. Returns the bytes that this took. */
+  mention(lsn: bigint, step: number, op: number, value: number): number {
+    if (value === this.#lastMentioned) return 0;
+    this.#lastMentioned = value;
+    const bytes = Buffer.allocUnsafe(8);
+    bytes.writeBigUInt64LE(BigInt(value));
+    return this.add(lsn, step, op, undefined, bytes);
   }
 
   finish(): Section {
@@ -128,6 +133,8 @@ export class ChangeReader {
   readonly version: Buffer;
   /** The same for the row's id, in a table with no key. */
   readonly rowId: Buffer = Buffer.alloc(16);
+  /** When the change was committed, in Unix microseconds. It is 0 unless the table keeps every change. */
+  committedAtUs = 0;
   #view = viewOf(this.bytes);
   readonly #versionView: DataView;
   readonly #buffers: Iterator<Buffer>;
@@ -148,6 +155,7 @@ export class ChangeReader {
   next(): boolean {
     while (this.#nextRecord()) {
       if (this.op === TRANSACTION) this.bytes.copy(this.rowId, XID_AT, this.start, this.end);
+      else if (this.op === COMMIT_TIME) this.committedAtUs = Number(this.#view.getBigUint64(this.start, true));
       else if (this.#after === undefined || this.position >= this.#after) {
         this.#after = undefined;
         return true;

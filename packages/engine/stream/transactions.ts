@@ -32,3 +32,13 @@ export type OpenTransaction = z.infer<typeof openTransaction>;
 
 export const describeTransaction = ({ pid, gid, database }: OpenTransaction): string =>
   `${gid === null ? `the open transaction of process ${pid}` : `prepared transaction '${gid}'`} in database ${database}`;
+
+/**
+ * The commit time of the transaction after the one at `lastUs`. Postgres reads its clock before it writes a commit, so
+ * its own times can be out of order. These always rise. None is a whole millisecond, as the stream's times are, so each
+ * transaction is plainly before or after each of those.
+ */
+export function nextCommitTime(lastUs: number, ownUs: number): number {
+  const timeUs = Math.max(lastUs + 1, ownUs);
+  return timeUs % 1000 === 0 ? timeUs + 1 : timeUs;
+}

@@ -21,6 +21,7 @@ import {
   type Freshness,
   staleSinceMs,
   type TableState,
+  type TableSummary,
   wantedBackfillOf,
 } from "./table-state.ts";
 import type { Operation, TargetTable } from "./target-table.ts";
@@ -126,7 +127,7 @@ export interface Condition {
   needsRefresh: boolean;
 }
 
-const earliest = (times: (number | undefined)[]): number | undefined =>
+export const earliest = (times: (number | undefined)[]): number | undefined =>
   times.reduce((a, b) => (a === undefined || (b !== undefined && b < a) ? b : a), undefined);
 
 export function conditionOf(table: TableState, context: TableContext, progress?: ProgressById): Condition {
@@ -144,13 +145,16 @@ export function conditionOf(table: TableState, context: TableContext, progress?:
   };
 }
 
-/** Tables that are not active add nothing to it, so they may be left out. */
-export function workloadOf(tables: TableState[], context: TableContext): Workload {
+/** Of the tables that are not active, a summary is enough. */
+export function workloadOf(tables: TableState[], context: TableContext, others: TableSummary[] = []): Workload {
   const conditions = tables.map((table) => conditionOf(table, context));
   return {
     busy: conditions.some(({ busy }) => busy),
     copying: tables.some((table) => backfillsIn(table, "running").length > 0),
-    retryAtMs: earliest(conditions.map(({ dueAtMs }) => dueAtMs)),
+    retryAtMs: earliest([
+      ...conditions.map(({ dueAtMs }) => dueAtMs),
+      ...[...tables, ...others].map(({ wakeAtMs }) => wakeAtMs),
+    ]),
     staleSinceMs: earliest(tables.map(staleSinceMs)),
     pausedTables: conditions.filter(({ paused }) => paused).length,
     refreshesNeeded: conditions.filter(({ needsRefresh }) => needsRefresh).length,

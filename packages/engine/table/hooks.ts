@@ -66,6 +66,10 @@ export interface TableHooks {
   /** All changes up to the cursor have been applied or parked. */
   streamReached?(draft: Draft): void;
 
+  /** Some rows or all are to be copied again, since they may be wrong. */
+  rowsInDoubt?(draft: Draft, reason: Reason): void;
+  /** Every insert that is still on its way must be refused from now on. */
+  fencing?(draft: Draft): void;
   refreshAsked?(draft: Draft): void;
   /** Why a wanted backfill must wait for someone to ask for it, whatever the settings say. */
   holdsBackfill?(table: TableState): string | undefined;
@@ -73,6 +77,8 @@ export interface TableHooks {
   needsNewTable?(table: TableState): boolean;
   /** Whether a new ClickHouse table needs the changes from before its backfill. */
   needsEarlierChanges?(draft: Draft): boolean;
+  /** Whether its parked changes must be written even though a backfill of all rows is about to cover them. */
+  needsEveryChange?(table: TableState): boolean;
   backfillQueued?(draft: Draft, backfill: Backfill): void;
   backfillStarted?(draft: Draft, backfill: Backfill): void;
   /** `others` are the other tables that are loaded, which include all that have a backfill. */
@@ -85,6 +91,8 @@ export interface TableHooks {
   /** The rows that only ClickHouse holds, on purpose. Sweeps and comparisons spare them. */
   ownRows?(table: TableState): RowRange[];
   blockers?(table: TableState): Blocker[];
+  /** When batch-sync must look at the table, should nothing else have it do so. */
+  wakeAtMs?(table: TableState): number | undefined;
 }
 
 /** How a table's rows get to ClickHouse. Each table is in one mode, which the catalog decides. */

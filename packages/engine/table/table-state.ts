@@ -59,6 +59,8 @@ export const tableState = z.object({
   /** The last refresh request that was taken up. */
   request: z.optional(z.string()),
   freshness,
+  /** When a feature next has work for it. */
+  wakeAtMs: z.optional(z.number()),
   /** Why the table has rows that are not replicated. */
   missingRows: z.optional(z.string()),
   /** Since the last backfill of all rows was queued. */
@@ -138,22 +140,29 @@ export const tableSummary = z.object({
   activity: z.enum(["active", "streaming", "stopped"]),
   /** Only for a streaming table. */
   membership: z.optional(membership),
+  wakeAtMs: z.optional(z.number()),
 });
 export type TableSummary = z.infer<typeof tableSummary>;
 
-export function summarizeTable(table: TableState): TableSummary {
-  const { revision, minVersion, mode, target, stopped, health, parked, backfills } = table;
+function activityOf(table: TableState): TableSummary["activity"] {
+  const { target, stopped, health, parked, backfills } = table;
   // Whatever a mode or a feature makes a table wait for shows in its freshness.
   const isIdle = target?.pending.length === 0 && health.kind === "ok" && !parked && staleSinceMs(table) === undefined;
-  if (table.staleLayout && !stopped) return { revision, minVersion, mode, activity: "active" };
-  if (isIdle && stopped && !stopped.stillSelected) return { revision, minVersion, mode, activity: "stopped" };
-  if (!isIdle || stopped || backfills.length > 0) return { revision, minVersion, mode, activity: "active" };
+  if (table.staleLayout && !stopped) return "active";
+  if (isIdle && stopped && !stopped.stillSelected) return "stopped";
+  return isIdle && !stopped && backfills.length === 0 ? "streaming" : "active";
+}
+
+export function summarizeTable(table: TableState): TableSummary {
+  const { revision, minVersion, mode, wakeAtMs } = table;
+  const activity = activityOf(table);
   return {
     revision,
     minVersion,
     mode,
-    activity: "streaming",
-    ...(table.groups && { membership: membershipOf(table) }),
+    activity,
+    ...(activity === "streaming" && table.groups && { membership: membershipOf(table) }),
+    ...(wakeAtMs !== undefined && { wakeAtMs }),
   };
 }
 

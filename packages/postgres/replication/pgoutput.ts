@@ -16,13 +16,19 @@ function need(message: Buffer, length: number): void {
 export interface Begin {
   commitLsn: bigint;
   timeMs: number;
+  timeUs: number;
   xid: number;
 }
 
 export function readBegin(message: Buffer): Begin {
   if (message.length !== 21) throw damaged("a BEGIN has the wrong length");
-  const timeMs = POSTGRES_EPOCH_MS + Math.floor((message.readInt32BE(9) * 2 ** 32 + message.readUInt32BE(13)) / 1000);
-  return { commitLsn: message.readBigUInt64BE(1), timeMs, xid: message.readUInt32BE(17) };
+  const timeUs = POSTGRES_EPOCH_MS * 1000 + message.readInt32BE(9) * 2 ** 32 + message.readUInt32BE(13);
+  return {
+    commitLsn: message.readBigUInt64BE(1),
+    timeMs: Math.floor(timeUs / 1000),
+    timeUs,
+    xid: message.readUInt32BE(17),
+  };
 }
 
 export function readCommit(message: Buffer): { commitLsn: bigint; endLsn: bigint } {

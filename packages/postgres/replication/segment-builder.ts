@@ -1,10 +1,16 @@
 import type { HashKey } from "../../common/hash-key.ts";
-import { hasKey, type SourceTable } from "../../engine/catalog/catalog.ts";
+import { hasKey, keepsEveryChange, type SourceTable } from "../../engine/catalog/catalog.ts";
 import { mapColumns, type WireColumn } from "../../engine/catalog/column-mapping.ts";
-import type { Commit } from "../../engine/stream/checkpoints.ts";
+import type { Commit, PollerCheckpoint } from "../../engine/stream/checkpoints.ts";
 import { epochOf, latest, lsnOf, type Position, positionAt, STEP, stepOf } from "../../engine/stream/position.ts";
-import { type ColumnMapping, type Section, SectionBuilder } from "../../engine/stream/segment.ts";
-import { fullXid, sees, type TransactionSnapshot } from "../../engine/stream/transactions.ts";
+import {
+  COMMIT_TIME,
+  type ColumnMapping,
+  type Section,
+  SectionBuilder,
+  TRANSACTION,
+} from "../../engine/stream/segment.ts";
+import { fullXid, nextCommitTime, sees, type TransactionSnapshot } from "../../engine/stream/transactions.ts";
 import {
   type CellRule,
   ChangeTuples,
@@ -35,6 +41,7 @@ import {
 export interface Cut {
   to: Position;
   timeMs: number;
+  committedAtUs?: number;
   changes: number;
   /** The last transaction that `to` is within or after, if the call has shown one. */
   lastCommit?: Commit;
@@ -43,6 +50,8 @@ export interface Cut {
 
 /** A table's entry in the catalog, if it has one. It returns a promise when the entry must first be loaded. */
 export type TableLookup = (oid: number) => SourceTable | undefined | Promise<SourceTable | undefined>;
+
+type Start = Pick<PollerCheckpoint, "position" | "timeMs" | "committedAtUs">;
 
 const NO_TUPLES = new Uint8Array();
 
@@ -64,6 +73,9 @@ export class SegmentBuilder {
   #lsn = 0n;
   #step = 0;
   #xid = 0;
+  #committedAtUs: number;
+  /** Readers have been told that they have all changes up to this time, so no later one may be dated before it. */
+  readonly #startUs: number;
   /** Changes below this step are on the queue already: the slot may be behind our own position. */
   #firstStep = 0;
   /** The BEGIN of the last transaction that began, and of the last that ended. */
@@ -76,9 +88,12 @@ export class SegmentBuilder {
   constructor(
     tableOf: TableLookup,
     snapshot: TransactionSnapshot,
-    start: Position,
+    from: Start,
     { unconverted = false, hashKey }: { unconverted?: boolean; hashKey?: HashKey } = {},
   ) {
+    const start = from.position;
+    this.#committedAtUs = from.committedAtUs ?? 0;
+    this.#startUs = from.timeMs * 1000;
     this.#unconverted = unconverted;
     this.#hashKey = hashKey;
     this.#tableOf = tableOf;
@@ -114,6 +129,7 @@ export class SegmentBuilder {
     const cut = {
       to,
       timeMs: this.#begun?.timeMs ?? 0,
+      committedAtUs: this.#committedAtUs,
       changes: this.changes,
       lastCommit: last && { at: positionAt(this.#epoch, last.commitLsn), xid: last.xid, timeMs: last.timeMs },
       sections: [...this.#builders.values()].map((builder) => builder.finish()),
@@ -143,6 +159,9 @@ export class SegmentBuilder {
     this.#step = 0;
     this.#begun = begin;
     this.#firstStep = commitLsn > this.#startLsn ? 0 : commitLsn < this.#startLsn ? Infinity : stepOf(this.#start);
+    // A transaction that is partly on the queue has its time already.
+    if (this.#firstStep === 0)
+      this.#committedAtUs = nextCommitTime(Math.max(this.#committedAtUs, this.#startUs), begin.timeUs);
   }
 
   #commit(message: Buffer): void {
@@ -188,7 +207,8 @@ export class SegmentBuilder {
         : new Uint8Array(bytes.buffer, bytes.byteOffset + start + TUPLES_AT, end - start - TUPLES_AT);
     const builder = this.#builder(oid);
     // With no key, a row is known by its transaction.
-    if (!relation.hasKey) this.bytes += builder.mention(this.#lsn, step, this.#xid);
+    if (!relation.hasKey) this.bytes += builder.mention(this.#lsn, step, TRANSACTION, this.#xid);
+    if (relation.isTimed) this.bytes += builder.mention(this.#lsn, step, COMMIT_TIME, this.#committedAtUs);
     this.bytes += builder.add(this.#lsn, step, op, placed.mapping, tuples);
     this.changes++;
   }
@@ -196,8 +216,11 @@ export class SegmentBuilder {
   #mark(op: number, oids: number[]): void {
     const step = this.#nextStep();
     for (const oid of oids) {
-      if (step < this.#firstStep || !this.#relation(oid)?.place(this.#lsn, this.#xid)) continue;
-      this.bytes += this.#builder(oid).add(this.#lsn, step, op, undefined, NO_TUPLES);
+      const relation = step >= this.#firstStep && this.#relation(oid);
+      if (!relation || !relation.place(this.#lsn, this.#xid)) continue;
+      const builder = this.#builder(oid);
+      if (relation.isTimed) this.bytes += builder.mention(this.#lsn, step, COMMIT_TIME, this.#committedAtUs);
+      this.bytes += builder.add(this.#lsn, step, op, undefined, NO_TUPLES);
       this.changes++;
     }
   }
@@ -222,6 +245,7 @@ export interface Placed {
 class StreamedTable {
   readonly change: ChangeTuples;
   readonly hasKey: boolean;
+  readonly isTimed: boolean;
   readonly #wire: WireColumn[];
   readonly #table: SourceTable;
   readonly #hashKey: HashKey | undefined;
@@ -233,6 +257,7 @@ class StreamedTable {
     const lsnIn = (position: string): bigint => (epochOf(position) < epoch ? 0n : lsnOf(position));
     this.change = new ChangeTuples(wire.length);
     this.hasKey = hasKey(table);
+    this.isTimed = this.hasKey && keepsEveryChange(table);
     this.#wire = wire;
     this.#table = table;
     this.#hashKey = hashKey;
@@ -266,7 +291,7 @@ class StreamedTable {
     }
     const columns = new Map([...base.columns, ...table.columns].map((column) => [column.attnum, column]));
     const rules = mapping.cells.map((cell): CellRule => {
-      if (cell.attnum === 0) return "blank";
+      if (cell.attnum === 0) return this.isTimed && cell.likely ? "keep" : "blank";
       const { hashedWith } = columns.get(cell.attnum) ?? {};
       if (!hashedWith) return "keep";
       cell.hashedWith = hashedWith;

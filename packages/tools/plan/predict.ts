@@ -14,6 +14,7 @@ import { step, type TableEvent } from "../../engine/table/lifecycle/step.ts";
 import { storedName, storedNameOf } from "../../engine/table/placement.ts";
 import { newTableState, type TableState } from "../../engine/table/table-state.ts";
 import { isOwed, pendingOf, type TargetTable } from "../../engine/table/target-table.ts";
+import { historyAtRest } from "../../features/history/predict.ts";
 import { retentionState } from "../../features/retention/ranges.ts";
 import { qualified } from "../../settings/table-names.ts";
 import { likeSource } from "./shadow/catalog.ts";
@@ -155,10 +156,13 @@ class Lifecycle {
 function atRest(table: TableState, entry: SourceTable): TableState {
   const { oid, revision } = entry;
   const { target } = table;
-  const extensions = { retention: { ...retentionState.of(table), discards: [], discarding: [] } };
+  const typeOids = new Map(entry.columns.map(({ attnum, typeOid }) => [attnum, typeOid]));
+  const extensions = {
+    retention: { ...retentionState.of(table), discards: [], discarding: [] },
+    history: historyAtRest(table, typeOids),
+  };
   const moved = { ...table, oid, revision, minVersion: revision, partitions: partitionsOf(entry), log: [], extensions };
   if (!target) return moved;
-  const typeOids = new Map(entry.columns.map(({ attnum, typeOid }) => [attnum, typeOid]));
   const columns = target.layout.columns.map((column) => ({ ...column, typeOid: typeOids.get(column.attnum) ?? 0 }));
   const { uuid, fence, currentName, filled } = target;
   const layout = { ...target.layout, columns };

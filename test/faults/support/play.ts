@@ -4,6 +4,7 @@ import { policyOf, toProblem } from "../../../packages/common/errors.ts";
 import { batchSync } from "../../../packages/engine/apply/sync.ts";
 import { copy } from "../../../packages/engine/backfill/copy.ts";
 import { poll } from "../../../packages/engine/schedule/poll.ts";
+import { lines } from "../../support/expectations.ts";
 import { newAwsPipe } from "../../support/new-pipe.ts";
 import { expectEqual, refreshesOf } from "./compare.ts";
 import { lapseLeases } from "./outside-calls.ts";
@@ -104,7 +105,10 @@ class Player {
 }
 
 /** Plays a history under one kind of fault, or none, and checks the tables after each step. */
-export async function play({ settings, steps, before = {}, beforeCopy, retained = {}, refreshes, tables }, fault) {
+export async function play(
+  { settings, steps, before = {}, beforeCopy, retained = {}, refreshes, tables, answers = {} },
+  fault,
+) {
   const pipe = await newAwsPipe(settings, TUNING);
   await pipe.host.services.stores.provide();
   const saboteur = new Saboteur(fault);
@@ -133,12 +137,12 @@ export async function play({ settings, steps, before = {}, beforeCopy, retained 
   const found = await pipe.clickhouse(
     "SELECT name, create_table_query FROM system.tables WHERE database = currentDatabase() ORDER BY 1",
   );
-  expect(found).toEqual(
-    Object.entries(tables).flatMap(([name, design]) => [
-      ...(name.endsWith("__versions") ? [[name.replace("__versions", ""), expect.stringMatching(/^CREATE VIEW/)]] : []),
-      [name, expect.stringMatching(design)],
-    ]),
-  );
+  const wanted = Object.entries(tables).flatMap(([name, design]) => [
+    ...(name.endsWith("__versions") ? [[name.replace("__versions", ""), expect.stringMatching(/^CREATE VIEW/)]] : []),
+    [name, expect.stringMatching(design)],
+  ]);
+  expect(Object.fromEntries(found)).toEqual(Object.fromEntries(wanted));
+  for (const [sql, rows] of Object.entries(answers)) expect(await lines(pipe, sql)).toEqual(rows);
   saboteur.stop();
   return saboteur;
 }

@@ -31,7 +31,7 @@ const orExact = (printed, typed, stored) => [
   (name) => `CASE WHEN ${printed(name)} THEN concat('=', coalesce(${name}::text, 'NULL')) ELSE ${typed(name)} END`,
   (name, exact) => `coalesce(concat('=', ${exact}), ${stored(name)})`,
 ];
-const SPELLINGS = {
+export const SPELLINGS = {
   numeric: orExact((name) => `abs(${name}) >= 1e38 OR min_scale(${name}) > 20`, ...asDecimal),
   date: orExact(
     (name) => `${name} NOT BETWEEN '0001-01-01' AND '9999-12-31'`,
@@ -74,7 +74,7 @@ async function assertSameRows(pipe, { name, partitioned }, columns) {
   );
 }
 
-const replicated = ({ columns }, version) =>
+export const replicated = ({ columns }, version) =>
   columns.filter(({ type, generated }) => type !== "secret" && (!generated || version >= 180000));
 
 /** Every table that is called `streaming`, and has no rows that are called retained, must equal Postgres. */
@@ -110,6 +110,7 @@ export async function assertEqual(pipe, database) {
 
   for (const name of new Set<string>(present.map(([table]) => table))) {
     assert.doesNotMatch(name, /^_walhouse_/, "A scratch table is left over");
+    if (name.endsWith("__at")) continue;
     const everyVersion = await clickhouseText(pipe.clickhouseUrl, `SELECT * FROM ${name}`);
     assert.ok(!everyVersion.includes(MARKER), `An excluded value is in ${name}`);
   }

@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
+import { WalhouseError } from "../../../packages/common/errors.ts";
 import { audit } from "../../../packages/features/audit/audit.ts";
 import { catchUp } from "../../../packages/tools/catch-up.ts";
 import { commandOf } from "../../../packages/tools/local-host.ts";
@@ -12,6 +13,7 @@ import { Database } from "./database.ts";
 import { Additions, randomSettings } from "./design.ts";
 import { dumpAndRestore, filteredTable, OpenTransaction } from "./events.ts";
 import { DISRUPTIVE, HARMLESS, KEEPING_ROWS, scene } from "./migrations.ts";
+import { Moments } from "./moments.ts";
 import { Retention } from "./retention.ts";
 import { COLUMN_NAMES, createTable, ODD_NAMES, RESERVED_NAME, shuffled, TABLE_NAMES } from "./tables.ts";
 import { insert, randomWrite } from "./writes.ts";
@@ -164,6 +166,47 @@ class History {
     if (countdown <= 0) this.database.history.push("-- the copy ends");
   }
 
+  /** Batch-sync dies just before or after one of its statements to ClickHouse. */
+  async killedSync() {
+    const { pipe, random } = this;
+    const { target } = pipe.host.services;
+    const killed = new WalhouseError("CLICKHOUSE_UNAVAILABLE", "Killed");
+    let countdown = random.int(1, 8);
+    for (const method of ["insert", "command"]) {
+      const send = target[method].bind(target);
+      target[method] = async (...args) => {
+        const left = --countdown;
+        if (left > 0 || (left === 0 && random.chance(0.7))) await send(...args);
+        if (left <= 0) throw killed;
+      };
+    }
+    await this.call("poller");
+    await this.call("batch-sync").catch((error) => error === killed || Promise.reject(error));
+    for (const method of ["insert", "command"]) delete target[method];
+    if (countdown <= 0) this.database.history.push("-- it was killed");
+  }
+
+  /** A moment between two catch-ups must be answered for, if its table was streaming and had a history by then. */
+  async settledMoment() {
+    const before = await this.sync();
+    const moments = await this.moments.note();
+    await this.sync();
+    for (const { oid, name } of await this.database.tables()) {
+      const { state, notes = [] } =
+        before.find((each) => each.table === `public.${name}` && each.state !== "stopped") ?? {};
+      const isKept = state === "streaming" && !notes.some((note) => note.includes("history resumes"));
+      for (const moment of moments) if (moment.oid === oid) moment.settled = isKept;
+    }
+  }
+
+  async historyStep() {
+    const roll = this.random.int(1, 100);
+    await this.moments.follow();
+    if (roll <= 30) await this.moments.note();
+    else if (roll <= 40) await this.killedSync();
+    else if (roll <= 44) await this.settledMoment();
+  }
+
   step() {
     const roll = this.random.int(-5, 100);
     if (roll <= -4) return this.open.end(this.database);
@@ -238,7 +281,7 @@ class History {
     }
     for (let step = 0; step < STEPS; step++) {
       await this.step();
-      await this.audit();
+      await (this.moments ? this.historyStep() : this.audit());
       this.additions.noteTables(await database.tables());
     }
     await this.checkAppends();
@@ -257,16 +300,19 @@ class History {
     }
     await assertEqual(pipe, database);
     // One with no key would take as long as Postgres's counters can be late.
-    await untilVerified(pipe, ({ state, replication }) => state === "streaming" && replication === "key");
+    if (!this.moments)
+      await untilVerified(pipe, ({ state, replication }) => state === "streaming" && replication === "key");
     await this.audit();
     await this.additions.check(pipe, await database.tables());
+    if (this.moments) await this.settledMoment();
+    await this.moments?.check();
     assert.deepEqual(leaks, [], "A withheld value was queued");
     if (this.harmless) assert.equal(pipe.metrics.Refreshes, 0, "A harmless migration caused a refresh");
   }
 }
 
 /** Runs one random history. If ClickHouse does not end up equal to Postgres, the error holds the seed and all that ran. */
-export async function runHistory(stackEnv, seed, pipeLogin) {
+export async function runHistory(stackEnv, seed, { pipeLogin, keepsHistory } = {}) {
   const random = new Random(seed);
   const tuning = {
     segmentBytes: random.pick([2000, 30_000, 1e6]),
@@ -275,9 +321,11 @@ export async function runHistory(stackEnv, seed, pipeLogin) {
     insertBytes: random.pick([10_000, 1e6, 1e6]),
   };
   const settings = { ...randomSettings(random), copyConnections: 1, audit: 0.5 };
+  if (keepsHistory) settings.overrides["*.*"].history = true;
   const pipe = await openPipe(seed % 4 === 0 ? stackEnv : onEmbeddedStore(stackEnv), settings, tuning);
   const database = await Database.connect(pipe.env.WALHOUSE_POSTGRES_URL);
   const history = new History(pipe, database, random, isHarmless(seed));
+  if (keepsHistory) history.moments = new Moments(pipe, database);
   if (pipeLogin) {
     pipe.env.WALHOUSE_POSTGRES_URL = Object.assign(new URL(history.url), pipeLogin).href;
     pipe.configure(settings);

@@ -21,6 +21,7 @@ export function wantBackfill(
 ): void {
   const { table } = draft;
   if (!table.target || table.stopped) return;
+  for (const hooks of draft.hooks) hooks.rowsInDoubt?.(draft, reason);
   const known = wantedBackfillOf(table);
   const others = known?.reasons ?? [];
   const isNews = others.length < MOST_REASONS && !others.some((other) => isDeepStrictEqual(other, reason));
@@ -69,6 +70,7 @@ export function queueBackfill(
   after = { revision: ORIGIN, xid: 0 },
 ): void {
   if (!changeTargetOf(draft.table)) return;
+  for (const hooks of draft.hooks) hooks.rowsInDoubt?.(draft, reason);
   const stage = { kind: "queued", notBefore: after.revision } as const;
   const backfill: Backfill = { id: draft.context.newId(), rows, reasons: [reason], afterXid: after.xid, stage };
   draft.set({ backfills: [...draft.table.backfills, backfill] });
@@ -104,6 +106,12 @@ function reportStart(draft: Draft, { reasons, routine }: Backfill): void {
   draft.log(`Copying: ${why}`);
 }
 
+/** Parked changes that cannot be written pause the table, and a refresh that someone then asks for gets it past them. */
+function waitsForParked({ table, hooks }: Draft, backfill: Backfill): boolean {
+  const skipsThem = table.health.kind === "retrying" && backfill.reasons.some(({ kind }) => kind === "asked");
+  return isWhole(backfill) && !!table.parked && !skipsThem && hooks.some((each) => each.needsEveryChange?.(table));
+}
+
 /**
  * A backfill takes the cursor as its version. The poller has seen every transaction up to there become visible, so the
  * backfill's reads include them all, and every later change outranks its rows.
@@ -111,10 +119,12 @@ function reportStart(draft: Draft, { reasons, routine }: Backfill): void {
 export function startBackfills(draft: Draft): void {
   const { cursor } = draft.context;
   for (const queued of backfillsIn(draft.table, "queued")) {
-    if (queued.stage.notBefore > cursor) continue;
+    if (queued.stage.notBefore > cursor || waitsForParked(draft, queued)) continue;
     const backfill: Backfill = { ...queued, stage: { kind: "running", version: cursor, failing: false } };
     replaceBackfill(draft, backfill.id, backfill);
     if (isWhole(backfill)) {
+      if (draft.table.parked)
+        for (const hooks of draft.hooks) hooks.rowsInDoubt?.(draft, because("parked-changes-lost"));
       draft.set({ minVersion: cursor, parked: undefined });
       reportStart(draft, backfill);
     }

@@ -17,7 +17,7 @@ const FIRST_SPARE_ATTNUM = 2000;
 type Renumber = (attnum: number) => number;
 
 /** Gives each live column the attnum that its name has now, and every other column one that none has. */
-function renumbering(layout: Layout, source: SourceTable): Renumber {
+export function renumbering(layout: Layout, source: SourceTable): Renumber {
   const byName = new Map(source.columns.map(({ name, attnum }) => [name, attnum]));
   const attnums = new Map(
     layout.columns.map(({ attnum, name, dropped }, place) => [
@@ -28,7 +28,7 @@ function renumbering(layout: Layout, source: SourceTable): Renumber {
   return (attnum) => attnums.get(attnum) ?? FIRST_SPARE_ATTNUM + layout.columns.length + attnum;
 }
 
-const renumberLayout = (layout: Layout, renumber: Renumber): Layout => ({
+export const renumberLayout = (layout: Layout, renumber: Renumber): Layout => ({
   ...layout,
   columns: layout.columns
     .map((column) => ({ ...column, attnum: renumber(column.attnum) }))

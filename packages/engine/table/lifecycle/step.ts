@@ -7,7 +7,7 @@ import type { SourceTable } from "../../catalog/catalog.ts";
 import { because, type Reason } from "../../catalog/reasons.ts";
 import type { Position } from "../../stream/position.ts";
 import { addUnfit, type BackfillProgress, nextRetry, totalUnfit, type UnfitCounts } from "../backfill.ts";
-import { nextFreshness } from "../blockers.ts";
+import { earliest, nextFreshness } from "../blockers.ts";
 import { type Draft, hooksFor, modeOf, type StepContext, type TableHooks, type TableMode } from "../hooks.ts";
 import { type HistoryEntry, isCopyingAll, isPaused, type TableState } from "../table-state.ts";
 import {
@@ -267,5 +267,9 @@ export function step(
     pause(draft, toProblem(error));
   }
   draft.set({ freshness: nextFreshness(draft.table, context) });
+  const wakeAtMs = isPaused(draft.table)
+    ? undefined
+    : earliest(draft.hooks.map((hooks) => hooks.wakeAtMs?.(draft.table)));
+  if (wakeAtMs !== draft.table.wakeAtMs) draft.set({ wakeAtMs });
   return { table: draft.forgotten ? undefined : draft.table, effects: draft.effects };
 }

@@ -1,0 +1,218 @@
+// Adds to a history what no single change has brought. It all happens inside ClickHouse, between two batches, at the
+// cursor's version: above every change so far, and below every later one. Each statement is safe to repeat.
+
+import { readDefinition } from "../../clickhouse/ddl/definition.ts";
+import { namesIn, renameColumns } from "../../clickhouse/ddl/sql-text.ts";
+import { columnType } from "../../clickhouse/ddl/type-map.ts";
+import { nameList, quoteName, quoteText, selectSql } from "../../clickhouse/quote.ts";
+import { inRanges } from "../../clickhouse/rows/conditions.ts";
+import { because } from "../../engine/catalog/reasons.ts";
+import { END, type Position, STEP } from "../../engine/stream/position.ts";
+import { type LayoutColumn, liveColumns, metadataNames, storedColumns } from "../../engine/table/layout.ts";
+import { wantBackfill } from "../../engine/table/lifecycle/backfills.ts";
+import { expirySql } from "../additions/expiry.ts";
+import { isAtLeast, lifeUs, openSpanOf, renewalBaseUs, renewed, settled } from "./coverage.ts";
+import { type Doubt, type History, historyColumns, tableNameOf } from "./state.ts";
+import {
+  blankOf,
+  identityColumns,
+  insertSql,
+  lastValue,
+  liveRows,
+  type Operation,
+  ownColumns,
+  timeSql,
+  versionSql,
+  writerName,
+} from "./statements.ts";
+import type { HistoryWork } from "./work.ts";
+
+/** A place in the stream. */
+interface Moment {
+  version: Position;
+  timeUs: number;
+}
+
+const stampsAt = ({ version, timeUs }: Moment, operation: Operation): ReturnType<typeof historyColumns> => ({
+  version: versionSql(version),
+  committedAt: timeSql(timeUs),
+  operation: quoteText(operation),
+});
+
+/** As text, NULL and NaN equal themselves. */
+const digestOf = (values: string[]): string => `sipHash128(toString(tuple(${values.join(", ")})))`;
+const nameOf = ({ name }: LayoutColumn): string => quoteName(name);
+
+/** Ends the rows that `from` gives, as `liveRows` does. */
+function endingSql(history: History, at: Moment, operation: Operation, from: string): string {
+  const identity = identityColumns(history.layout).map(({ attnum }) => attnum);
+  const valueOf = (column: LayoutColumn): string =>
+    identity.includes(column.attnum) ? nameOf(column) : blankOf(column);
+  return insertSql(history, valueOf, stampsAt(at, operation), from);
+}
+
+/** A TRUNCATE becomes a row for each key that it ends, so that no query needs to know of it. Returns whether it is done. */
+export async function recordTruncate(on: HistoryWork, at: Moment): Promise<boolean> {
+  const { history } = on;
+  const { truncation, layout, name } = history;
+  if (truncation && truncation.version > at.version) return true;
+  const start = truncation?.version === at.version ? truncation.upTo : undefined;
+  return on.inRanges({ table: tableNameOf(name), layout, start }, async (condition, upTo) => {
+    const rows = liveRows(history, at.version, openSpanOf(history)?.baseUs ?? 0, condition);
+    await on.target.command(endingSql(history, at, "truncate", rows), writerName(history));
+    on.change((now) => ({ ...now, truncation: upTo && { version: at.version, upTo } }));
+  });
+}
+
+/** The stream's time counts in milliseconds, so the last change may be just past it. */
+async function momentOf({ history: { name, layout }, target, work }: HistoryWork): Promise<Moment> {
+  const { cursor, timeMs } = work.stream;
+  const { version, committedAt } = ownColumns(layout);
+  const latest = `${quoteName(tableNameOf(name))} WHERE ${committedAt} > ${timeSql(timeMs * 1000)} AND ${version} <= ${versionSql(cursor)}`;
+  const [row] = await target.query<{ us: string }>(
+    selectSql({ us: `toString(toUnixTimestamp64Micro(max(${committedAt})))` }, latest),
+  );
+  return { version: cursor, timeUs: Math.max(timeMs * 1000, Number(row?.us)) };
+}
+
+/** Writes the rows that have not changed for long once more, before a TTL takes their only versions. */
+export async function renew(on: HistoryWork): Promise<void> {
+  const { history } = on;
+  const { layout, name } = history;
+  const at = await momentOf(on);
+  const { baseUs, upTo: start } = history.renewal ?? { baseUs: renewalBaseUs(history, at.timeUs) };
+  const identity = identityColumns(layout).map(({ attnum }) => attnum);
+  const valueOf = (column: LayoutColumn): string =>
+    identity.includes(column.attnum) ? nameOf(column) : lastValue(layout, nameOf(column));
+  const isDone = await on.inRanges({ table: tableNameOf(name), layout, start }, async (condition, upTo) => {
+    const rows = `${liveRows(history, at.version, openSpanOf(history)?.baseUs ?? 0, condition)}
+      AND max(${ownColumns(layout).committedAt}) < ${timeSql(baseUs)}`;
+    await on.target.command(insertSql(history, valueOf, stampsAt(at, "copy"), rows), writerName(history));
+    on.change((now) => ({ ...now, renewal: { baseUs, upTo } }));
+  });
+  // Rows may have expired while it ran. The next look at the TTL then finds that the open span has lapsed.
+  const hasLapsed = (openSpanOf(history)?.baseUs ?? 0) + lifeUs(history) <= Date.now() * 1000;
+  if (isDone && !hasLapsed) on.change((now) => renewed(now, { fromUs: at.timeUs, baseUs }));
+}
+
+/** Whether the stored table's TTL may have removed a row that Postgres still has, as a condition on its history. */
+async function mayHaveExpired({ history, target, work }: HistoryWork): Promise<string> {
+  const { currentName, layout } = work.target;
+  const definition = await readDefinition(target, currentName);
+  const expiry = expirySql(definition?.ttl ?? "");
+  if (!definition || !expiry) return "0";
+  // A row is synced after its commit, so this errs on the side of having expired.
+  const renames = new Map([
+    [metadataNames(layout.metadataPrefix).syncedAt, historyColumns(layout.metadataPrefix).committedAt],
+  ]);
+  const known = new Set([...renames.keys(), ...storedColumns(history.layout).map(({ name }) => name)]);
+  const isOpaque = definition.columns.some(({ name }) => namesIn(expiry).has(name) && !known.has(name));
+  return isOpaque ? "1" : `ifNull(${lastValue(history.layout, `${renameColumns(expiry, renames)} <= now64(6)`)}, 0)`;
+}
+
+/** The two statements that make a range of the history equal to the stored table, but for the rows that it retains. */
+function differencesSql(
+  { history, work }: HistoryWork,
+  at: Moment,
+  baseUs: number,
+  expired: string,
+  range: string,
+): string[] {
+  const { layout } = history;
+  const stored = new Map(
+    storedColumns({ columns: liveColumns(work.target.layout) }).map((each) => [each.attnum, each]),
+  );
+  function storedValue(column: LayoutColumn): string {
+    const there = stored.get(column.attnum);
+    if (!there) return blankOf(column);
+    return there.target === column.target ? nameOf(there) : `CAST(${nameOf(there)}, ${quoteText(columnType(column))})`;
+  }
+  const [compared, identity] = [storedColumns({ columns: liveColumns(layout) }), identityColumns(layout)];
+  const storedRows = `${quoteName(work.target.currentName)} FINAL WHERE ${range} AND NOT ${inRanges(work.ownRows, work.target.layout)}`;
+  const knownRows = liveRows(history, at.version, baseUs, range);
+  const unknown = `${storedRows} AND ${digestOf(compared.map(storedValue))}
+    NOT IN (SELECT ${lastValue(layout, digestOf(compared.map(nameOf)))} FROM ${knownRows})`;
+  const gone = `${knownRows} AND NOT ${expired} AND ${digestOf(identity.map(nameOf))}
+    NOT IN (SELECT ${digestOf(identity.map(storedValue))} FROM ${storedRows})`;
+  return [endingSql(history, at, "delete", gone), insertSql(history, storedValue, stampsAt(at, "copy"), unknown)];
+}
+
+/** A run that was cut short may have written part of the next batch. Versions that no batch can have call for a rebuild. */
+async function isAheadOfCursor({ target, work }: HistoryWork): Promise<boolean> {
+  const { currentName, layout } = work.target;
+  const hasAbove = async (position: Position): Promise<boolean> =>
+    (await target.count(`${quoteName(currentName)} WHERE ${ownColumns(layout).version} > ${versionSql(position)}`, 1)) >
+    0;
+  if (!(await hasAbove(work.stream.cursor))) return false;
+  if (await hasAbove((await work.resources.state.poller.head())?.position ?? END))
+    work.decide((draft) => wantBackfill(draft, because("differs"), { rebuild: true }));
+  return true;
+}
+
+/** Whether the changes since the doubt arose, with the comparison, show that the history had been right all along. */
+async function wasRight({ history, target }: HistoryWork, { kind, version: since }: Doubt): Promise<boolean> {
+  const span = openSpanOf(history);
+  if (!span || isAtLeast(kind, "certain")) return false;
+  const { layout, name } = history;
+  const { version, committedAt, operation } = ownColumns(layout);
+  const table = quoteName(tableNameOf(name));
+  const hasAny = async (from: string): Promise<boolean> => (await target.count(from, 1)) > 0;
+  const isStreamed = `${version} % ${STEP.perChange} IN (${STEP.tombstone}, ${STEP.row})`;
+  if (await hasAny(`${table} WHERE ${version} > ${versionSql(since)} AND NOT ${isStreamed}`)) return false;
+
+  // A key that is inserted while it is live, or changed while it is not, has had a change in between.
+  const identity = identityColumns(layout);
+  const operations = `arrayMap(change -> change.2, arraySort(groupArray((${version}, ${operation}))))`;
+  const key = digestOf(identity.map(nameOf));
+  const outOfTurn = `${table} WHERE ${key} IN (SELECT ${key} FROM ${table} WHERE ${version} > ${versionSql(since)})
+      AND ${version} >= ${versionSql(span.firstVersion)} AND ${committedAt} >= ${timeSql(span.baseUs)}
+    GROUP BY ${nameList(identity)}
+    HAVING arrayExists((now, before, at) -> at > ${versionSql(since)} AND (now = 'insert') != (before IN ('', 'delete', 'truncate')),
+      ${operations}, arrayShiftRight(${operations}, 1, ''), arraySort(groupArray(${version})))`;
+  if (await hasAny(outOfTurn)) return false;
+  const untouched = `${liveRows(history, END, span.baseUs, "1")} AND max(${version}) <= ${versionSql(since)}`;
+  return kind !== "rewritten" || hasAny(untouched);
+}
+
+/** A value that was read again may be from as late as now, and so may the copy of it that the comparison has added. */
+async function coveredFromUs({ work }: HistoryWork, at: Moment, { rereads }: Doubt): Promise<number> {
+  if (!rereads) return at.timeUs;
+  const { now } = await work.resources.source.session((session) => session.one<{ now: Date }>("SELECT now()"));
+  return Math.max(at.timeUs, (now.getTime() + 1) * 1000);
+}
+
+async function oldestUs({ history: { name, layout }, target }: HistoryWork): Promise<number> {
+  const oldest = `toString(toUnixTimestamp64Micro(minOrNull(${ownColumns(layout).committedAt})))`;
+  const [row] = await target.query<{ us: string | null }>(selectSql({ us: oldest }, quoteName(tableNameOf(name))));
+  return Number(row?.us ?? Infinity);
+}
+
+/** Settles a doubt, or gets on with that. The stored table must be complete up to the cursor. */
+export async function reconcile(on: HistoryWork, doubt: Doubt): Promise<void> {
+  const { target, work } = on;
+  if (doubt.kind === "if-copied") return on.change((history) => settled(history));
+  // Rows at the version where the doubt arose could not be told from those of the comparison before it.
+  if (work.stream.cursor <= doubt.version || (await isAheadOfCursor(on))) return;
+  const at = await momentOf(on);
+  // With no open span, older versions are about to expire, or have.
+  const { baseUs = openSpanOf(on.history)?.baseUs ?? renewalBaseUs(on.history, at.timeUs), upTo: start } =
+    doubt.compared ?? {};
+  on.change((history) => ({ ...history, firstVersion: history.firstVersion ?? at.version }));
+
+  const { history } = on;
+  const expired = await mayHaveExpired(on);
+  const tables = [work.target.currentName, tableNameOf(history.name)] as const;
+  const [storedRows = 0, knownRows = 0] = await Promise.all(tables.map((name) => target.count(quoteName(name))));
+  const larger = tables[storedRows > knownRows ? 0 : 1];
+  const isDone = await on.inRanges({ table: larger, layout: history.layout, start }, async (range, upTo) => {
+    for (const sql of differencesSql(on, at, baseUs, expired, range)) await target.command(sql, writerName(history));
+    on.change((now) => ({ ...now, doubt: { ...doubt, compared: { upTo, baseUs } } }));
+  });
+  if (!isDone) return;
+  if (await wasRight(on, doubt)) return on.change((now) => settled(now));
+  const next = {
+    fromUs: await coveredFromUs(on, at, doubt),
+    baseUs: Math.max(baseUs, Math.min(at.timeUs, await oldestUs(on))),
+  };
+  on.change((now) => settled(now, next));
+}

@@ -1,0 +1,156 @@
+// Turns a table's changes into the rows of its history.
+//
+// An update leaves out the long values that it did not touch. The stored table reads those from Postgres again, but that
+// may give a later value. So here they come from the row's previous version: in the same batch, or else in ClickHouse.
+
+import type { ColumnWriter } from "../../clickhouse/encode/block.ts";
+import { reachableNeeds } from "../../engine/apply/write.ts";
+import { justAfter, type Position, STEP } from "../../engine/stream/position.ts";
+import { ChangeReader, type Section } from "../../engine/stream/segment.ts";
+import { DELETE, INSERT, OVERSIZE, TRUNCATE } from "../../engine/stream/tuple.ts";
+import { ColumnsTooNarrow } from "../../engine/table/widening.ts";
+import { CellMap, writeValue } from "./cell-map.ts";
+import { withDoubt } from "./coverage.ts";
+import { doubtNow, withWiderColumns } from "./follow.ts";
+import { recordTruncate } from "./reconcile.ts";
+import { type Completed, Rows, type Version, writeWithPrevious } from "./rows.ts";
+import { type Doubt, type History } from "./state.ts";
+import type { HistoryWork } from "./work.ts";
+
+const KEYS_PER_INSERT = 5000;
+
+/** The changes after a position, up to the next TRUNCATE. */
+class Stretch {
+  /** The TRUNCATE at which it has ended. */
+  truncate: { version: Position; timeUs: number } | undefined;
+  readonly #on: HistoryWork;
+  readonly #sections: Section[];
+  readonly #after: Position;
+  /** The keys that updates with unchanged values begin from. */
+  readonly #builtOn = new Set<string>();
+  readonly #doubts = new Map<string, { kind: Doubt["kind"]; atUs: number }>();
+
+  constructor(on: HistoryWork, sections: Section[], after: Position) {
+    this.#on = on;
+    this.#sections = sections;
+    this.#after = after;
+  }
+
+  async write(): Promise<void> {
+    const rows = new Rows(this.#on, this.#after);
+    const completed = await rows.inserter.run(async () => {
+      await this.#forEach(rows, (record, map, isWhole) => this.#writeWhole(rows, record, map, isWhole));
+      this.#noteDoubts();
+      return this.#builtOn.size > 0 ? this.#completeInBatch(rows) : [];
+    });
+    const { doubt } = this.#on.history;
+    if (doubt?.kind === "missed" && !doubt.compared) return;
+    for (let first = 0; first < completed.length; first += KEYS_PER_INSERT)
+      await writeWithPrevious(this.#on, this.#after, completed.slice(first, first + KEYS_PER_INSERT));
+  }
+
+  #doubt(kind: Doubt["kind"], why: string, { committedAtUs }: ChangeReader): void {
+    if (!this.#doubts.has(why)) this.#doubts.set(why, { kind, atUs: committedAtUs });
+  }
+
+  #noteDoubts(): void {
+    const rereads = this.#builtOn.size > 0 || this.#doubts.size > 0;
+    this.#on.change((before, draft) => {
+      const history = [...this.#doubts].reduce((result: History, [why, { kind, atUs }]) => {
+        const doubt = doubtNow(draft, kind, why);
+        return withDoubt(result, atUs > 0 ? { ...doubt, sinceUs: atUs - 1 } : doubt);
+      }, before);
+      return history.doubt && rereads ? { ...history, doubt: { ...history.doubt, rereads } } : history;
+    });
+  }
+
+  /** Visits each change that can be recorded, once its tuples have been read. */
+  async #forEach(rows: Rows, visit: (record: ChangeReader, map: CellMap, isWhole: boolean) => void): Promise<void> {
+    const { layout } = this.#on.history;
+    for (const section of this.#sections) {
+      const maps = section.mappings.map((mapping) => new CellMap(mapping, layout));
+      for (const record = new ChangeReader(section, this.#after); record.next(); ) {
+        const { op, committedAtUs: timeUs } = record;
+        const map = maps[record.mappingIndex] as CellMap;
+        if (timeUs === 0) this.#doubt("missed", "changes were queued while it was off", record);
+        else if (op === OVERSIZE) this.#doubt("missed", "a row was too large", record);
+        else if (op === TRUNCATE) {
+          this.truncate = { version: record.position, timeUs };
+          return;
+        } else {
+          const isWhole = map.read(record);
+          if (map.hasKeys(op)) visit(record, map, isWhole);
+          else this.#doubt("missed", "some changes came without the table's key", record);
+        }
+        const wait = rows.inserter.flushIfFull();
+        if (wait) await wait;
+      }
+    }
+  }
+
+  /** A change of the key ends one row and begins another. */
+  #writeWhole(rows: Rows, record: ChangeReader, map: CellMap, isWhole: boolean): void {
+    const { op, bytes } = record;
+    const endsRow = op === DELETE || map.changesKey(bytes);
+    if (endsRow) {
+      map.write(rows.writers, map.change.old, bytes);
+      record.stepTo(STEP.tombstone);
+      rows.end(record, "delete");
+      record.stepTo(STEP.row);
+    }
+    if (op === DELETE) return;
+    if (map.losesValues)
+      return this.#doubt("missed", "columns changed too quickly to tell which one a value was in", record);
+    if (map.guesses) this.#doubt("if-different", "columns were added and dropped at once", record);
+    if (isWhole) {
+      map.write(rows.writers, map.change.new, bytes);
+      rows.end(record, op === INSERT || endsRow ? "insert" : "update");
+    } else this.#builtOn.add(map.keyOf("old", bytes));
+  }
+
+  /** Goes through the changes again. It writes the updates that earlier ones complete, and returns the others. */
+  async #completeInBatch(rows: Rows): Promise<Completed[]> {
+    const latest = new Map<string, Version>();
+    const left: Completed[] = [];
+    const isStale = this.#doubts.values().some(({ kind }) => kind === "missed");
+    await this.#forEach(rows, (record, map, isWhole) => {
+      const { op, bytes, committedAtUs } = record;
+      if (op === DELETE || map.losesValues || isStale) return;
+      const [key, oldKey] = [map.keyOf("new", bytes), map.keyOf("old", bytes)];
+      if (isWhole && this.#builtOn.has(key)) latest.set(key, { values: map.values(bytes), origin: key });
+      if (isWhole) return;
+      const previous = latest.get(oldKey);
+      const values = map
+        .values(bytes)
+        .map((value, index) => (value === "unchanged" ? (previous?.values[index] ?? value) : value));
+      const version = { values, origin: previous?.origin ?? oldKey };
+      const operation = key === oldKey ? "update" : "insert";
+      latest.set(key, version);
+      if (values.includes("unchanged")) {
+        left.push({ ...version, version: Buffer.from(record.version), committedAtUs, operation });
+        return;
+      }
+      for (const [index, value] of values.entries()) writeValue(rows.writers[index] as ColumnWriter, value);
+      rows.end(record, operation);
+    });
+    return left;
+  }
+}
+
+/** Returns false if the changes must come again. */
+export async function recordChanges(on: HistoryWork, sections: Section[], from: Position): Promise<boolean> {
+  try {
+    for (let after = from; ; ) {
+      const stretch = new Stretch(on, sections, after);
+      await stretch.write();
+      if (!stretch.truncate) return true;
+      if (!(await recordTruncate(on, stretch.truncate))) return false;
+      after = justAfter(stretch.truncate.version);
+    }
+  } catch (error) {
+    if (!(error instanceof ColumnsTooNarrow)) throw error;
+    const needs = await reachableNeeds(on.target, error.needs);
+    on.change((history, { context }) => withWiderColumns(history, needs, context));
+    return false;
+  }
+}

@@ -1,0 +1,173 @@
+import { expect, test } from "vitest";
+import { begin, columnsOf, lines, migrate, tablesOf } from "../support/expectations.ts";
+import { moment } from "../support/moments.ts";
+import { newPipe } from "../support/new-pipe.ts";
+import { lendShadow } from "../support/shadow.ts";
+
+const ON = { overrides: { t: { history: true } } };
+const TABLE =
+  "CREATE TABLE t (id int PRIMARY KEY, n int NOT NULL, note text); INSERT INTO t VALUES (1, 10, 'a'), (2, 20, NULL), (3, 30, 'c')";
+
+const changes = (pipe, columns = "id, n", table = "t") =>
+  lines(pipe, `SELECT _operation, ${columns} FROM ${table}__history ORDER BY _version, 2`);
+const notesOf = async (pipe) => (await pipe.table("public.t")).notes.join("\n");
+
+test("a migration that changes values or the key leaves a stretch that is refused, and the past is kept", async () => {
+  const pipe = await newPipe(ON);
+  await begin(pipe, TABLE);
+  await pipe.clickhouse(
+    "ALTER TABLE t__history ADD INDEX mine n TYPE minmax, MODIFY TTL _committed_at + INTERVAL 9 YEAR",
+  );
+  await migrate(pipe, "UPDATE t SET note = '7' WHERE id = 3");
+  const first = await moment(pipe, "t");
+  await migrate(pipe, "INSERT INTO t VALUES (4, 40, '8')");
+  await pipe.postgres("ALTER TABLE t ALTER note TYPE int USING CASE WHEN note = 'a' THEN 1 ELSE note::int END");
+  const unseen = await moment(pipe, "t");
+  await pipe.sync();
+  await first.holds("SELECT id, n, coalesce(note__exact, toString(note)) FROM $t ORDER BY id");
+  await unseen.isRefused();
+  expect((await changes(pipe, "id, note")).slice(5)).toEqual(["copy | 1 | 1"]);
+  expect(await notesOf(pipe)).toMatch(/may have missed changes from .* to .*: .*note/);
+
+  await migrate(pipe, "DELETE FROM t WHERE id = 2");
+  const second = await moment(pipe, "t", "SELECT id, n FROM $t ORDER BY id");
+  await pipe.sync();
+  await migrate(pipe, "ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (n)");
+  await migrate(pipe, "UPDATE t SET id = 1 WHERE n = 30; DELETE FROM t WHERE n = 40");
+  await second.holds();
+  await (await moment(pipe, "t", "SELECT id, n FROM $t ORDER BY n")).holds();
+  expect((await pipe.clickhouse("SHOW CREATE t__history"))[0][0]).toMatch(/INDEX mine.*ORDER BY \(n, _version\).*TTL/s);
+  expect(await tablesOf(pipe)).toEqual(["t", "t__at", "t__history"]);
+});
+
+test("after a lost slot or a repair, only the rows that differ are added", async () => {
+  const pipe = await newPipe(ON);
+  await begin(pipe, TABLE);
+  await pipe.postgres(`SELECT pg_drop_replication_slot('${pipe.slot}')`);
+  await pipe.postgres("UPDATE t SET n = 11 WHERE id = 1; DELETE FROM t WHERE id = 2");
+  const unseen = await moment(pipe, "t");
+  await pipe.sync();
+  await unseen.isRefused();
+  expect(await notesOf(pipe)).toMatch(/may have missed changes from .*slot was dropped/);
+
+  pipe.isDamaged = true;
+  await pipe.clickhouse("ALTER TABLE t__versions UPDATE n = 0 WHERE id = 3 SETTINGS mutations_sync = 2");
+  const damaged = await moment(pipe, "t");
+  await pipe.api.verify([], { repair: true });
+  await pipe.refresh("t");
+  await pipe.sync();
+  await damaged.holds();
+  expect((await changes(pipe)).slice(3)).toEqual(["copy | 1 | 11", "delete | 2 | NULL"]);
+});
+
+test("it is turned on with no new copy, and off with no loss, and exclusions reach it even then", async () => {
+  const pipe = await newPipe();
+  await begin(pipe, TABLE);
+  pipe.configure(ON);
+  await migrate(pipe, "UPDATE t SET n = 11 WHERE id = 1");
+  const on = await moment(pipe, "t", "SELECT id, n FROM $t ORDER BY id");
+  await migrate(pipe, "DELETE FROM t WHERE id = 2");
+  expect(pipe.metrics.Refreshes).toBe(0);
+
+  pipe.configure({ overrides: { t: { exclude: ["note"] } } });
+  await migrate(pipe, "DELETE FROM t WHERE id = 3");
+  await on.holds();
+  await (await moment(pipe, "t")).isRefused();
+  expect(await columnsOf(pipe, "t__history")).toEqual(["id", "n"]);
+  expect(await changes(pipe)).toEqual(["update | 1 | 11", "copy | 2 | 20", "copy | 3 | 30", "delete | 2 | NULL"]);
+  expect(await notesOf(pipe)).toMatch(/since .*turned off/);
+});
+
+test.for([
+  ["by its name", ON],
+  ["by a pattern", { overrides: { "*.*": { history: true } } }],
+])("set %s, it follows a rename, stays with the name in a swap, and outlasts the state", async ([, settings]) => {
+  const pipe = await newPipe(settings);
+  await begin(
+    pipe,
+    `${TABLE}; CREATE TABLE next (extra int, id int PRIMARY KEY, n int); INSERT INTO next VALUES (0, 1, 10), (0, 5, 50)`,
+  );
+  const sql = "SELECT id, n FROM $t ORDER BY id";
+  const first = await moment(pipe, "t", sql);
+  await migrate(pipe, "UPDATE t SET n = 21 WHERE id = 2");
+  await migrate(pipe, "ALTER TABLE t RENAME TO old; ALTER TABLE next RENAME TO t");
+  const second = await moment(pipe, "t", sql);
+  await migrate(pipe, "UPDATE t SET n = 51 WHERE id = 5");
+  await pipe.api.teardown();
+  await pipe.setup();
+  await migrate(pipe, "ALTER TABLE t RENAME TO last", "DELETE FROM last WHERE id = 1");
+  for (const each of [first, second, await moment(pipe, "last", sql)]) await each.holds(sql, "last");
+  expect((await tablesOf(pipe)).filter((name) => name.startsWith("t_"))).toEqual([]);
+});
+
+test("the rows of a dropped partition end, though the table retains them", async () => {
+  const pipe = await newPipe(ON);
+  await begin(
+    pipe,
+    `CREATE TABLE t (id int PRIMARY KEY, n int) PARTITION BY RANGE (id);
+     CREATE TABLE t1 PARTITION OF t FOR VALUES FROM (0) TO (10); INSERT INTO t VALUES (1, 10)`,
+  );
+  await pipe.postgres("CREATE TABLE t2 PARTITION OF t FOR VALUES FROM (10) TO (20); INSERT INTO t VALUES (11, 110)");
+  const both = await moment(pipe, "t");
+  await pipe.sync();
+  await migrate(pipe, "DROP TABLE t1");
+  await both.holds();
+  await (await moment(pipe, "t")).holds();
+  expect(await changes(pipe)).toEqual(["copy | 1 | 10", "insert | 11 | 110", "delete | 1 | NULL"]);
+});
+
+test("a TTL makes old times errors at once, and rows that never change are kept for later ones", async () => {
+  const pipe = await newPipe(ON);
+  const ttl = (sql) => pipe.clickhouse(`ALTER TABLE t__history MODIFY TTL ${sql} SETTINGS mutations_sync = 2`);
+  await begin(pipe, TABLE);
+  const first = await moment(pipe, "t");
+  await ttl("toDateTime(_committed_at) + INTERVAL 1 DAY");
+  await first.holds();
+  await ttl("_committed_at + INTERVAL 1 DAY WHERE n > 5");
+  await first.isRefused();
+  await ttl("_committed_at + INTERVAL 1 SECOND");
+  await expect
+    .poll(() => ttl("_committed_at + INTERVAL 1 SECOND").then(() => changes(pipe)), { timeout: 10_000 })
+    .toEqual([]);
+  await first.isRefused();
+  await pipe.sync();
+  await ttl("_committed_at + INTERVAL 1 DAY");
+  await new Promise((resolve) => setTimeout(resolve, 1000));
+  await pipe.sync();
+  await first.isRefused();
+  await (await moment(pipe, "t")).holds();
+});
+
+test("`plan` says what a migration does to it", async () => {
+  const pipe = await newPipe(ON);
+  await begin(pipe, TABLE);
+  await using shadow = await lendShadow();
+  const planned = async (sql) =>
+    (await pipe.api.plan(sql, { shadowUrl: shadow.url })).tables
+      .flatMap(({ changes }) => changes)
+      .filter((line) => line.includes("history"));
+  expect(await planned("ALTER TABLE t ADD more int")).toEqual(["t__history is altered likewise"]);
+  expect(await planned("ALTER TABLE t ALTER n TYPE text")).toEqual([
+    expect.stringMatching(/rebuilt/),
+    expect.stringMatching(/will not cover .* unless/),
+  ]);
+});
+
+test("a column that comes to be hashed loses its text, even in changes that were queued before", async () => {
+  const pipe = await newPipe(ON);
+  await begin(pipe, TABLE);
+  await pipe.postgres("UPDATE t SET note = 'queued' WHERE id = 1");
+  pipe.host.triggers = false;
+  await pipe.host.call("poller", { trigger: "request" });
+  pipe.env.WALHOUSE_HASH_KEY = "k".repeat(32);
+  pipe.configure({ overrides: { t: { history: true, hash: ["note"] } } });
+  await pipe.sync();
+  await migrate(pipe, "UPDATE t SET note = 'later' WHERE id = 2");
+  expect((await changes(pipe, "id, length(note)")).slice(2)).toEqual([
+    "copy | 3 | NULL",
+    "update | 1 | NULL",
+    "copy | 1 | 64",
+    "copy | 3 | 64",
+    "update | 2 | 64",
+  ]);
+});
