@@ -57,14 +57,15 @@ export async function syncApart(env) {
   }
 }
 
-/** The audit's reading of every table, with no budget, in a process of its own. */
+/** The audit's reading of every table, with no budget, in a process of its own: once, and once more. */
 export async function passApart(env) {
   const child = fork(path.join(import.meta.dirname, "worker.ts"), { env: { ...process.env, ...env } });
   const ask = connect(child, () => {});
   try {
     await ask("usage");
     const audit = await seconds(() => ask("pass"));
-    return { audit, megabytes: (await ask("usage")).maxRSS / 1024 };
+    const again = await seconds(() => ask("pass"));
+    return { audit, again, megabytes: (await ask("usage")).maxRSS / 1024 };
   } finally {
     child.kill();
   }

@@ -17,12 +17,12 @@ async function passes(pipe) {
   const { time: copy } = await syncApart(pipe.env);
   // The copy's merges are not the comparison's work.
   await pipe.clickhouse("OPTIMIZE TABLE sales__versions FINAL");
-  const { verify, audit, megabytes } = await medians(async () => ({
+  const { verify, audit, again, megabytes } = await medians(async () => ({
     verify: await seconds(() => cli(pipe, "verify")),
     ...(await passApart(pipe.env)),
   }));
   console.log(
-    `${ROWS.toLocaleString("en")} equal rows: ${listed({ copy, verify, "the audit's pass": audit }, 1, "s")}, in ${megabytes.toFixed(0)} MB`,
+    `${ROWS.toLocaleString("en")} equal rows: ${listed({ copy, verify, "the audit's first pass": audit, "its next": again }, 1, "s")}, in ${megabytes.toFixed(0)} MB`,
   );
 
   const wrong = `id % ${ROWS / 10} = 7`;

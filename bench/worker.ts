@@ -9,12 +9,14 @@ import { connect } from "./link.ts";
 growHeapFreely();
 const host = new Host({ telemetry: quietTelemetry }, false);
 const run = host.call.bind(host);
+const proven = new Map();
 async function pass() {
   for (const table of (await host.services.state.sync.read((all) => all.keys())).entries.values()) {
     const comparison = await openComparison(host.services, table);
-    let state = newPass(comparison.layout, await comparison.now());
+    let state = { ...newPass(comparison.layout, await comparison.now()), proven: proven.get(table.oid) ?? [] };
     while (canAdvance(state)) state = await advance(comparison, state);
     if (!hasEnded(state)) throw new Error("The tables differ");
+    proven.set(table.oid, state.proven);
   }
 }
 const ask = connect(process, (kind, name, event) => {

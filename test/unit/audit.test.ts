@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { LAMBDA_PACE, PROCESS_PACE } from "../../packages/engine/schedule/cadence.ts";
+import { rangeOf, startsAbove, withProven } from "../../packages/features/audit/compare/proven.ts";
 import { verdictOnKey } from "../../packages/features/audit/compare/settle.ts";
 import { remedyFor, summaryOf } from "../../packages/features/audit/repair.ts";
 import { budgetMs, charge, inTurn, nextWork, resultAfter, termsOf } from "../../packages/features/audit/schedule.ts";
@@ -129,4 +130,25 @@ test("an error that should pass and does not is said, and tried less often", () 
     ["timeout", 5],
   ]);
   expect(resultAfter(result, undefined, 1)).toMatchObject({ failures: undefined, problem: undefined });
+});
+
+test("proven ranges join while they are small, and their sums wrap as ClickHouse's do", () => {
+  const range = (after, upTo, rows) =>
+    rangeOf({ after, upTo }, [
+      { rows, sum: "-1" },
+      { rows, sum: String(2n ** 63n) },
+    ]);
+  const ranges = [
+    range(undefined, "10", 5),
+    range("10", "20", 5),
+    range("20", "30", 999_999),
+    range("40", "50", 1),
+  ].reduce(withProven, []);
+  expect(ranges.map(({ upTo, rows }) => [upTo, rows])).toEqual([
+    ["20", 10],
+    ["30", 999_999],
+    ["50", 1],
+  ]);
+  expect(ranges[0].sums).toEqual([String(2n ** 64n - 2n), "0"]);
+  expect(startsAbove(ranges, "20")).toEqual(["40"]);
 });

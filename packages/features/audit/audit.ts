@@ -151,8 +151,9 @@ class Slice {
       const saved = this.#changed.has(oid) ? this.#changed.get(oid) : (await this.#lease.load([oid])).entries.get(oid);
       const turn = { invocation, table, stream, identity: overview?.identity, endMs };
       const basis = basisFor(turn);
-      const begun = saved?.basis === basis ? saved : mark && { oid, basis, mark, repaired: 0 };
-      const { audit, outcome }: TurnResult = begun ? await takeTurn(turn, begun) : {};
+      const valid = saved?.basis === basis ? saved : undefined;
+      const begun = valid && !valid.proven ? valid : mark && { oid, basis, mark, repaired: 0, proven: valid?.proven };
+      const { audit, outcome }: TurnResult = begun ? await takeTurn(turn, begun) : { audit: valid };
       if (audit !== saved || this.#lease.summaries.has(oid) !== Boolean(audit)) this.#changed.set(oid, audit);
       const before = this.#results[oid];
       const after = resultAfter(before, outcome, Date.now());

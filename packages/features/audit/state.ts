@@ -8,6 +8,7 @@ import type { DocumentFormat } from "../../state/contents.ts";
 import { Document } from "../../state/document.ts";
 import { storedCensus } from "./compare/keyless.ts";
 import { canAdvance, storedPass } from "./compare/pass.ts";
+import { provenRange } from "./compare/proven.ts";
 import { type Mark, storedMark } from "./compare/sides.ts";
 
 const result = z.object({
@@ -37,6 +38,8 @@ const tableAudit = z.object({
   /** The one for a table with a key, the other for one with none. */
   pass: z.optional(storedPass),
   census: z.optional(storedCensus),
+  /** Between two passes, what the last one has proven. */
+  proven: z.optional(z.array(provenRange)),
   /** Set once the census has been compared, and did not match. */
   differs: flag,
   repaired: z.number(),
@@ -72,7 +75,7 @@ export const AUDIT: DocumentFormat<AuditParts> = {
   summary,
   summarize: ({ pass, census }) => ({
     waitsForMs: pass?.suspects.length ? pass.seenAtMs : census?.seenAtMs,
-    canAdvance: pass !== undefined && canAdvance(pass),
+    canAdvance: pass ? canAdvance(pass) : !census,
   }),
 };
 

@@ -9,6 +9,7 @@ import type { TableState } from "../../engine/table/table-state.ts";
 import { openComparison } from "./compare/comparison.ts";
 import { compareCensus, differenceIn, takeCensus, whyNoCensus } from "./compare/keyless.ts";
 import { advance, canAdvance, hasEnded, newPass, settle } from "./compare/pass.ts";
+import { isWorthKeeping } from "./compare/proven.ts";
 import { basisOf, fullBasisOf, mend, reloadWrongTable, withRepaired } from "./repair.ts";
 import type { TurnOutcome } from "./schedule.ts";
 import type { TableAudit } from "./state.ts";
@@ -35,11 +36,11 @@ export interface TurnResult {
 const hasReached = ({ invocation, table, stream }: Turn, timeMs: number): boolean =>
   (syncedToMs(table, invocation.services, stream) ?? 0) >= timeMs;
 
-async function keyedTurn(turn: Turn, audit: TableAudit): Promise<TurnResult> {
+async function keyedTurn(turn: Turn, { proven: known, ...audit }: TableAudit): Promise<TurnResult> {
   const { invocation, table, stream } = turn;
   const comparison = await openComparison(invocation.services, table, turn.identity);
   const { repaired } = audit;
-  let pass = audit.pass ?? newPass(comparison.layout, audit.mark);
+  let pass = audit.pass ?? { ...newPass(comparison.layout, audit.mark), proven: known ?? [] };
   if (pass.suspects.length > 0 && hasReached(turn, pass.seenAtMs)) {
     const { wrong, pass: settled } = await settle(comparison, pass);
     pass = settled;
@@ -50,7 +51,10 @@ async function keyedTurn(turn: Turn, audit: TableAudit): Promise<TurnResult> {
     }
   }
   while (canAdvance(pass) && Date.now() < turn.endMs) pass = await advance(comparison, pass);
-  return hasEnded(pass) ? { outcome: { kind: "equal", mark: audit.mark, repaired } } : { audit: { ...audit, pass } };
+  if (!hasEnded(pass)) return { audit: { ...audit, pass } };
+  const { proven = [] } = pass;
+  const kept = isWorthKeeping(proven) ? { ...audit, pass: undefined, proven } : undefined;
+  return { audit: kept, outcome: { kind: "equal", mark: audit.mark, repaired } };
 }
 
 /**

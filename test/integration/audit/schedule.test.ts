@@ -103,3 +103,32 @@ test("a status table of format 1 gets the audit's columns", async () => {
   await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY)");
   expect(await lines(pipe, "SELECT state, verified_at, repaired_rows FROM health")).toEqual(["streaming | NULL | 0"]);
 });
+
+test("a range that was found equal is not printed again, until either side has changed", async () => {
+  const pipe = await damagedPipe();
+  await begin(
+    pipe,
+    `CREATE TABLE t AS SELECT g AS id, nullif(g % 3, 0) AS n, ARRAY[g] AS list FROM generate_series(1, 120000) g;
+     ALTER TABLE t ADD PRIMARY KEY (id)`,
+  );
+  await untilVerified(pipe);
+  const digests = [];
+  const stop = interceptCalls(({ text }, proceed) => {
+    if (text.includes("string_agg(coalesce")) digests.push(text);
+    return proceed();
+  });
+  await untilVerified(pipe).finally(stop);
+  expect(digests).not.toEqual([]);
+  expect(digests.filter((sql) => !sql.includes("> 120000"))).toEqual([]);
+
+  await mutate(pipe, "t", "UPDATE n = 0 WHERE id = 3");
+  await scheduledUntil(pipe, async () => expect(pipe.metrics.RepairedRows).toBe(1));
+  await untilVerified(pipe);
+  await untilVerified(pipe);
+  // This change is lost on its way.
+  const { target } = pipe.host.services;
+  const losing = vi.spyOn(target, "insert").mockResolvedValue(undefined);
+  await pipe.postgres("UPDATE t SET n = 7 WHERE id = 60000");
+  await pipe.sync().finally(() => losing.mockRestore());
+  await scheduledUntil(pipe, () => expectSame(pipe, "SELECT sum(n), count(n) FROM t"));
+});

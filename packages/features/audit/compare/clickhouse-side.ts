@@ -1,5 +1,5 @@
 import { olderThan } from "../../../clickhouse/ddl/statements.ts";
-import { nameList, quoteName, quoteText, selectSql } from "../../../clickhouse/quote.ts";
+import { nameList, quoteName, quoteText, safeAlias, selectSql } from "../../../clickhouse/quote.ts";
 import { inRanges } from "../../../clickhouse/rows/conditions.ts";
 import { type KeyRange, keyRanges } from "../../../clickhouse/rows/key-ranges.ts";
 import type { RowRange } from "../../../engine/catalog/bounds.ts";
@@ -15,6 +15,7 @@ import { array, field, keyText, keyValue, leadingBytes, md5, rowDigest } from ".
 import { clickhouseRegionDigest } from "./region-digest.ts";
 import {
   BUCKET_BITS,
+  type Fingerprint,
   hasHashed,
   hasIntegerKey,
   inRegion,
@@ -97,6 +98,16 @@ export function clickhouseSide(
       const whole = hasHashed(columns) ? sumOf(scope) : clickhouseRegionDigest(columns, `NOT ${isRecent(scope)}`);
       const select = { ...countsOf(scope), digest: whole };
       return (await query<RegionDigest>(selectSql(select, ordered)))[0] as RegionDigest;
+    },
+    async fingerprint(region, mostRows) {
+      const values = storedColumns({ columns }).map((column) =>
+        column.target.startsWith("Array")
+          ? `toString(${nameOf(column)})`
+          : `isNull(${nameOf(column)}), assumeNotNull(${nameOf(column)})`,
+      );
+      const hashes = `(SELECT cityHash64(${[version, ...values].join(", ")}) AS ${safeAlias("hash")} FROM ${rowsIn(region)} LIMIT ${mostRows})`;
+      const select = { rows: "toUInt32(count())", sum: `toString(sum(${safeAlias("hash")}))` };
+      return (await query<Fingerprint>(selectSql(select, hashes)))[0] as Fingerprint;
     },
     sums: (scope) => scan(scope, { bucket, ...countsOf(scope), sum: sumOf(scope) }, `GROUP BY ${bucket}`),
     list: (scope, buckets) =>

@@ -3,7 +3,7 @@
 //
 // It takes one region after another through these stages, and leaves a region as soon as one shows it equal:
 //
-//   digest                    one digest on each side
+//   digest                    one digest on each side, unless proven.ts shows that neither has changed
 //   add-target, add-source    each side's rows are added up by bucket
 //   list-target, list-source  each side's rows in the buckets that differ are looked up on the other
 //
@@ -17,6 +17,7 @@ import { resize } from "../../../common/throttle.ts";
 import type { Layout } from "../../../engine/table/layout.ts";
 import { tookTooLong } from "../../../postgres/connection/errors.ts";
 import type { Comparison } from "./comparison.ts";
+import { type ProvenRange, provenRange, rangeOf, startsAbove, withProven } from "./proven.ts";
 import {
   agrees,
   excuse,
@@ -63,6 +64,8 @@ export const storedPass = z.object({
   end: z.optional(z.string()),
   /** Set for a large region. */
   large: z.optional(z.object({ from: z.optional(storedPlace) })),
+  /** From this pass and the one before it. Without the list, it compares every value. */
+  proven: z.optional(z.array(provenRange)),
   /** Rows per step. */
   size: z.number(),
   /** By bucket, Postgres's sum less ClickHouse's, in 64 bits. Zeros are left out. */
@@ -125,7 +128,7 @@ function nextRegion(pass: Pass): Pass {
   const { upTo } = pass.region;
   return {
     ...pass,
-    stage: upTo === undefined || upTo === pass.end ? "ended" : "digest",
+    stage: upTo === undefined || (pass.end !== undefined && BigInt(upTo) >= BigInt(pass.end)) ? "ended" : "digest",
     region: { after: upTo },
     imbalance: {},
     done: addTallies(pass.done, pass.doing),
@@ -144,7 +147,8 @@ function nextPiece(pass: Pass, next: Place | undefined): Pass {
 /** For a step that is to be taken again, with fewer rows. A range must be cut anew for that. */
 function smallerAgain(pass: Pass): Pass {
   const size = resize(pass.size, "failed", pass.size);
-  return pass.large ? { ...pass, size } : { ...pass, size, stage: "digest", imbalance: {}, doing: NOTHING };
+  const proven = pass.proven?.filter(({ after }) => after !== pass.region.after);
+  return pass.large ? { ...pass, size } : { ...pass, size, proven, stage: "digest", imbalance: {}, doing: NOTHING };
 }
 
 const scopeIn = ({ region, mark, large, size }: Pass, now: Mark): ScanScope => ({
@@ -163,28 +167,50 @@ async function both<T>(first: Promise<T>, second: Promise<T>): Promise<[T, T]> {
 const inOrder = (...values: (string | undefined)[]): string[] =>
   values.filter((value) => value !== undefined).sort((a, b) => (BigInt(a) < BigInt(b) ? -1 : 1));
 
+async function fingerprintsOf(
+  { source, target }: Comparison,
+  region: Region,
+  mostRows: number,
+): Promise<ProvenRange | undefined> {
+  return rangeOf(region, await both(source.fingerprint(region, mostRows), target.fingerprint(region, mostRows)));
+}
+
+/** A range that has changed on either side is forgotten, and so is compared by the next step. */
+async function recheck(comparison: Comparison, pass: Pass, range: ProvenRange): Promise<Pass> {
+  const { rows, sums } = (await fingerprintsOf(comparison, range, range.rows + 1)) ?? {};
+  if (rows !== range.rows || sums?.join() !== range.sums.join())
+    return { ...pass, proven: pass.proven?.filter((other) => other !== range) };
+  return nextRegion({ ...pass, region: { after: range.after, upTo: range.upTo }, doing: addTallies({ rows }) });
+}
+
 /** ClickHouse finds a cut at little cost. Postgres is asked for one only if it has far more rows there. */
-async function digestRegion({ source, target }: Comparison, pass: Pass, now: Mark): Promise<Pass> {
+async function digestRegion(comparison: Comparison, pass: Pass, now: Mark): Promise<Pass> {
+  const { source, target } = comparison;
   const { after } = pass.region;
   const mostRows = OVERSIZE * pass.size;
   let { end } = pass;
-  let upTo = end;
+  let [upTo] = inOrder(end, ...startsAbove(pass.proven ?? [], after));
+  const farthest = upTo;
   for (const side of [target, source]) {
     const cut = await side.cut(after, pass.size);
     if (cut !== undefined)
       end ??= inOrder(cut, ...(await both(source.cut(after, "last"), target.cut(after, "last")))).at(-1);
     [upTo] = inOrder(upTo, cut, end);
     const ranged = { ...pass, end, region: { after, upTo } };
+    // They come first, so that a change between the two shows the next time.
+    const range = pass.proven && upTo !== undefined && (await fingerprintsOf(comparison, ranged.region, mostRows));
     const [ours, theirs] = await both(
       source.digest(scopeIn(ranged, now), mostRows),
       target.digest(scopeIn(ranged, now), mostRows),
     );
     if (ours.rows === mostRows || theirs.rows === mostRows) continue;
     if (ours.digest !== theirs.digest) return { ...ranged, stage: "add-target" };
-    return nextRegion({ ...ranged, doing: addTallies({ rows: ours.rows, unsettled: ours.recent }) });
+    const isWhole = range && ours.recent + theirs.recent === 0;
+    const proven = isWhole && pass.proven ? withProven(pass.proven, range) : pass.proven;
+    return nextRegion({ ...ranged, proven, doing: addTallies({ rows: ours.rows, unsettled: ours.recent }) });
   }
   // One value of the first column has too many rows, as with a large tenant.
-  return { ...pass, end, region: { after, upTo: end }, stage: "add-target", large: {} };
+  return { ...pass, end, region: { after, upTo: inOrder(farthest, end)[0] }, stage: "add-target", large: {} };
 }
 
 async function addUp(side: Side, pass: Pass, now: Mark): Promise<Pass> {
@@ -247,7 +273,9 @@ function takeStep(comparison: Comparison, pass: Pass, now: Mark, limits: PassLim
 /** Takes one step, and sizes the next by the time that it took. */
 export async function advance(comparison: Comparison, pass: Pass, limits = PASS_LIMITS): Promise<Pass> {
   const startMs = performance.now();
+  const range = pass.stage === "digest" && pass.proven?.find(({ after }) => after === pass.region.after);
   try {
+    if (range) return await recheck(comparison, pass, range);
     const next = await takeStep(comparison, pass, await comparison.now(), limits);
     // `resize` aims at two seconds. A range keeps its size through its stages, so that it grows only once.
     const size = resize(pass.size, 2 * (performance.now() - startMs), limits.mostRows);

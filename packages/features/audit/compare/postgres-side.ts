@@ -8,6 +8,7 @@ import { postgresRegionDigest } from "./region-digest.ts";
 import {
   BUCKET_BITS,
   type BucketSum,
+  type Fingerprint,
   hasHashed,
   hasIntegerKey,
   inRegion,
@@ -145,6 +146,14 @@ export function postgresSide(read: ReadTable, layout: Layout, hashKey?: HashKey)
              ORDER BY ${keys.map(valueOf).join()} LIMIT ${mostRows}) ordered`,
         );
         return row as RegionDigest;
+      }),
+    fingerprint: (region, mostRows) =>
+      read(async (table) => {
+        const [row] = await table.query<Fingerprint>(
+          `SELECT count(*)::int AS rows, coalesce(sum(hashtext(xmin::text COLLATE "C")), 0)::text AS sum
+           FROM (SELECT t.xmin FROM ${rowsIn(table, region)} ORDER BY ${first} LIMIT ${mostRows}) written`,
+        );
+        return row as Fingerprint;
       }),
     sums: (scope) =>
       scan(

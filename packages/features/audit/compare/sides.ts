@@ -59,6 +59,13 @@ export interface RegionDigest extends Counts {
   digest: string;
 }
 
+/** It changes whenever the rows do, and means nothing to the other side. */
+export interface Fingerprint {
+  rows: number;
+  /** In decimal. */
+  sum: string;
+}
+
 export interface BucketSum extends Counts {
   bucket: number;
   /** The sum of the rows' digests, in decimal. */
@@ -87,6 +94,8 @@ export interface Side {
   cut(after: string | undefined, rows: number | "last"): Promise<string | undefined>;
   /** Of the region's first rows, in the order of the key. Equal digests show equal rows, and others show nothing. */
   digest(scope: ScanScope, mostRows: number): Promise<RegionDigest>;
+  /** Of at most so many of the region's rows. It is much cheaper than a digest. */
+  fingerprint(region: Region, mostRows: number): Promise<Fingerprint>;
   sums(scope: ScanScope): Promise<Scanned<BucketSum>>;
   list(scope: ScanScope, buckets: number[]): Promise<Scanned<RowDigest>>;
   /** May also return rows whose keys are equal to the given ones but spelled differently. */
