@@ -8,10 +8,10 @@ export { createPipe, type Pipe, type PipeOptions } from "./hosts/process/pipe.ts
 export type { RunOptions } from "./hosts/process/run.ts";
 export type { Settings, SettingsInput } from "./settings/schema.ts";
 export { type CheckReport, fixScript } from "./tools/check/report.ts";
-export type { InitReport } from "./tools/init.ts";
+export type { InitReport } from "./tools/init/init.ts";
 export type { PlanOptions } from "./tools/plan/command.ts";
 export { type Migration, readMigrationFiles } from "./tools/plan/migration-files.ts";
-export { type Plan, planFails, type TablePlan } from "./tools/plan/report.ts";
+export { type FailOn, type Plan, planFails, type TablePlan } from "./tools/plan/report.ts";
 export type { RefreshNotice } from "./tools/refresh.ts";
 export type { SetupReport } from "./tools/setup.ts";
 export type { Status } from "./tools/status/status.ts";

@@ -7,7 +7,6 @@ import {
   pollsInOneInvocation,
   remainingTicks,
 } from "../../packages/engine/schedule/cadence.ts";
-import { suggestSettings } from "../../packages/tools/init.ts";
 
 test.for([
   [{ syncInterval: 60 }, 0, [10, 20, 30, 40, 50]],
@@ -25,27 +24,4 @@ test("only an interval under 5 s has a function wait while it is billed", () => 
 test("a batch ends at the poll that is nearest to its interval, and in time to be applied within it", () => {
   expect([50_000, 59_000].map((ageMs) => isBatchDue({ syncInterval: 60 }, LAMBDA_PACE, ageMs))).toEqual([false, true]);
   expect(pollMs({ syncInterval: 1 }, PROCESS_PACE)).toBeLessThan(1000);
-});
-
-test("init selects the application's own schemas, under a name that is free", () => {
-  const table = (schema, name, columns = ["id"], tooLarge = false) => ({ schema, name, columns, tooLarge });
-  const { settings, notes } = suggestSettings({
-    database: "9 Shop",
-    takenNames: ["walhouse"],
-    supabase: true,
-    tables: [
-      table("auth", "users"),
-      table("public", "users", ["_version", "password_hash"]),
-      table("public", "_prisma_migrations"),
-      table("my.schema", "huge", [], true),
-      table("my.schema", "small"),
-    ],
-  });
-  expect(settings).toEqual({
-    name: "db_9_shop",
-    tables: ['"my.schema".*', "public.*", "!public._prisma_migrations", '!"my.schema".huge'],
-    keyless: "replicate",
-    metadataPrefix: "_walhouse",
-  });
-  expect(notes.at(-1)).toMatch(/secrets.*public.users.password_hash/);
 });

@@ -18,6 +18,9 @@ import type { ViewColumn } from "../views/statements.ts";
 /** The first column of every union. */
 export const SCHEMA_COLUMN = "_schema";
 
+/** No member may have a column of these names. ClickHouse tells the members apart by `_table`. */
+export const NEEDED_NAMES = [SCHEMA_COLUMN, "_table"];
+
 /** The columns that some members have, and what those members are called. */
 export interface Shape {
   columns: ViewColumn[];

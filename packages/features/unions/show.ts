@@ -12,7 +12,7 @@ import type { TableState } from "../../engine/table/table-state.ts";
 import { isOwed } from "../../engine/table/target-table.ts";
 import { namesUnion } from "../../settings/overrides.ts";
 import type { ViewColumn } from "../views/statements.ts";
-import { columnsOfLayout, describeOdds, SCHEMA_COLUMN, type Shape, unionColumns } from "./columns.ts";
+import { columnsOfLayout, describeOdds, NEEDED_NAMES, SCHEMA_COLUMN, type Shape, unionColumns } from "./columns.ts";
 import { sourcesOf } from "./members.ts";
 import {
   type Commented,
@@ -105,9 +105,8 @@ export async function showUnion(
   const read = shapes
     .map((shape) => ({ ...shape, members: shape.members.filter((name) => schemas.has(name)) }))
     .filter((shape) => shape.members.length > 0);
-  // A member's own `_table` would hide the one that tells the members apart.
   const wanted = unionColumns([...read, ...plannedShapes(changing, shapeOf)]).filter(
-    ({ name }) => name !== SCHEMA_COLUMN && name !== "_table",
+    ({ name }) => !NEEDED_NAMES.includes(name),
   );
   // When the last member has left, readers get no rows, rather than an error.
   const definition = { columns: wanted.length > 0 ? wanted : before, schemas };

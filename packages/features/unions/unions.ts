@@ -16,7 +16,7 @@ import { listRelations } from "../../postgres/catalog/selection.ts";
 import type { TableRules } from "../../settings/overrides.ts";
 import type { Settings } from "../../settings/schema.ts";
 import { qualified } from "../../settings/table-names.ts";
-import { columnsOfLayout, describeOdds, SCHEMA_COLUMN, shapesOf, type UnionColumn, unionColumns } from "./columns.ts";
+import { columnsOfLayout, describeOdds, NEEDED_NAMES, shapesOf, type UnionColumn, unionColumns } from "./columns.ts";
 import { namingOf } from "./names.ts";
 import { findTables, nameTaken, showUnion } from "./show.ts";
 import { isOurs, namesOfUnion } from "./statements.ts";
@@ -62,9 +62,8 @@ function oddsAmong(tables: readonly TableState[]): Map<string, string[]> {
   return notes;
 }
 
-/** `_table` is how ClickHouse tells the members apart. */
 function clashOf({ rules, columns, ...table }: SourceTable): Problem | undefined {
-  const column = columns.find(({ name, excluded }) => !excluded && [SCHEMA_COLUMN, "_table"].includes(name));
+  const column = columns.find(({ name, excluded }) => !excluded && NEEDED_NAMES.includes(name));
   const message = `Column ${column?.name} of ${qualified(table)} has a name that union ${rules.unions?.[0]} needs`;
   return column && rules.unions ? { code: "NAME_CLASH", message } : undefined;
 }

@@ -102,19 +102,21 @@ function withColumns(sql: string, database: string, table: string, columns: View
   return `WITH ${standIns.join(", ")} SELECT * FROM (${withoutQualifier(sql, database, bothNames(table))})`;
 }
 
-/** The dependents that work now, and would not if the table had the `planned` columns, or none for being gone. */
+/** The dependents that work now, and would not if a table had the `planned` columns, or none for being gone. */
 export async function viewsBrokenBy(
   target: Target,
-  table: string,
-  now: ViewColumn[],
-  planned: ViewColumn[] | undefined,
+  changes: { table: string; now: ViewColumn[]; planned: ViewColumn[] | undefined }[],
 ): Promise<BrokenView[]> {
   const broken: BrokenView[] = [];
-  for (const { name, sql } of await dependentsOn(target, [table])) {
-    const tryWith = (columns: ViewColumn[]): Promise<string | undefined> =>
-      whyFails(target, withColumns(sql, target.database, table, columns));
-    const reason = planned ? await tryWith(planned) : `${table} would have another name`;
-    if (reason && !(planned && (await tryWith(now)))) broken.push({ view: name, table, reason });
+  for (const { name, sql } of changes.length > 0 ? await listDependents(target) : []) {
+    const read = tablesIn(sql, target.database);
+    for (const { table, now, planned } of changes) {
+      if (!bothNames(table).some((each) => read.has(each))) continue;
+      const tryWith = (columns: ViewColumn[]): Promise<string | undefined> =>
+        whyFails(target, withColumns(sql, target.database, table, columns));
+      const reason = planned ? await tryWith(planned) : `${table} would have another name`;
+      if (reason && !(planned && (await tryWith(now)))) broken.push({ view: name, table, reason });
+    }
   }
   return broken;
 }

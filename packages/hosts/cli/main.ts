@@ -3,7 +3,7 @@ import { Command, Option } from "commander";
 import { explain, toProblem, WalhouseError } from "../../common/errors.ts";
 import { growHeapFreely } from "../../common/heap.ts";
 import type { Pipe, PipeOptions } from "../process/pipe.ts";
-import { plan } from "./commands/plan.ts";
+import { parseFailOn, plan } from "./commands/plan.ts";
 import { pause, refresh, resume, run, sync, tearDown, upgrade } from "./commands/run.ts";
 import { check, init, setup } from "./commands/setup.ts";
 import { status } from "./commands/status.ts";
@@ -55,7 +55,11 @@ command("verify [tables...]", "compare the contents of the two databases")
   .action(withPipe(verify));
 command("plan [files...]", "say what migrations would do to the pipe; with no file, read standard input")
   .option("--json", "print the plan as JSON")
-  .addOption(new Option("--fail-on <effect>", "also fail if existing rows would be copied").choices(["copy"]))
+  .option(
+    "--fail-on <findings>",
+    "also fail on: copy (existing rows are copied), clear (a new column is copied in the clear), sensitive (only one whose name suggests personal data or a secret)",
+    parseFailOn,
+  )
   .action(withPipe(plan));
 command("refresh <tables...>", "ask for a new copy").action(withPipe(refresh));
 command("upgrade", "put the tables of an earlier release behind views")

@@ -7,7 +7,7 @@ import { parseSettings, type Settings, type SettingsInput } from "../../settings
 import { embeddedStores } from "../../state/embedded/embedded-stores.ts";
 import { preflight } from "../../tools/check/check.ts";
 import { type CheckReport, checkReport } from "../../tools/check/report.ts";
-import { type InitReport, init } from "../../tools/init.ts";
+import { type InitReport, init } from "../../tools/init/init.ts";
 import { type PlanOptions, plan } from "../../tools/plan/command.ts";
 import type { Migration } from "../../tools/plan/migration-files.ts";
 import type { Plan } from "../../tools/plan/report.ts";

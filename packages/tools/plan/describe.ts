@@ -8,6 +8,7 @@ import { liveColumns } from "../../engine/table/layout.ts";
 import { storedName, storedNameOf } from "../../engine/table/placement.ts";
 import { type TableState, wholeBackfillOf } from "../../engine/table/table-state.ts";
 import { retentionState, rowsAtRisk } from "../../features/retention/ranges.ts";
+import { sensitivityOf } from "../../features/withholding/sensitive-names.ts";
 import { isStale } from "../../modes/reload/reloads.ts";
 import { qualified } from "../../settings/table-names.ts";
 import type { Prediction } from "./predict.ts";
@@ -62,13 +63,22 @@ export function copyOf({
     : undefined;
 }
 
+/** A column that was hashed, and would be no more, is new in the clear. */
 function newColumnsOf({ before, after, entry }: Prediction): TablePlan["newColumns"] {
   const layout = before?.target?.layout;
-  const known = new Set(layout && liveColumns(layout).map(({ attnum }) => attnum));
+  const known = new Map(layout && liveColumns(layout).map((column) => [column.attnum, column]));
   if (!after || !entry) return [];
-  return entry.columns.flatMap(({ attnum, name, typeName, excluded }) =>
-    excluded || known.has(attnum) ? [] : [{ name, type: typeName }],
-  );
+  return entry.columns.flatMap(({ attnum, name, typeName: type, excluded, hashedWith }) => {
+    const was = known.get(attnum);
+    if (excluded || (was && (hashedWith || !was.hashedWith))) return [];
+    return {
+      name,
+      type,
+      hashed: hashedWith !== undefined,
+      listed: entry.rules.include?.includes(name) ?? false,
+      suggests: sensitivityOf(entry.name, { name, type })?.kind ?? null,
+    };
+  });
 }
 
 function stakesOf(after: TableState, before: TableState | undefined, copiesAll: boolean): string[] {

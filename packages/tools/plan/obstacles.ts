@@ -5,7 +5,6 @@ import { forbidsRetype } from "../../clickhouse/ddl/fence.ts";
 import { namesIn } from "../../clickhouse/ddl/sql-text.ts";
 import type { Clause } from "../../clickhouse/ddl/statements.ts";
 import { requireNameFits } from "../../clickhouse/ddl/tables.ts";
-import { columnType } from "../../clickhouse/ddl/type-map.ts";
 import { quoteText } from "../../clickhouse/quote.ts";
 import { liveRowsIn } from "../../clickhouse/rows/conditions.ts";
 import type { Target } from "../../clickhouse/target.ts";
@@ -25,7 +24,9 @@ import {
 } from "../../features/additions/additions.ts";
 import { planCarry, requireDistinctKeys } from "../../features/retention/carry.ts";
 import { retentionState } from "../../features/retention/ranges.ts";
+import { columnsOfLayout } from "../../features/unions/columns.ts";
 import { type BrokenView, viewsBrokenBy } from "../../features/views/dependents.ts";
+import type { ViewColumn } from "../../features/views/statements.ts";
 import { listWithColumns } from "../../features/views/views.ts";
 import type { Prediction } from "./predict.ts";
 
@@ -147,38 +148,52 @@ export async function tryInClickHouse(
   return [...notes, ...adapted.map((addition) => `${describeAddition(addition)} is carried over to the new table`)];
 }
 
+/** The replicated columns that readers find under a name, before the migration and after. With no `now`, the name is gone. */
+export interface Reshaped {
+  name: string;
+  was: ViewColumn[];
+  now: ViewColumn[] | undefined;
+}
+
 /** Users' views go by names. So each name is tried with the columns of the table that will have it, if one will. */
 export async function findBrokenViews(
   target: Target,
   placement: Placement,
   predictions: Prediction[],
+  unions: Reshaped[],
 ): Promise<BrokenView[]> {
-  const successors = new Map(
-    predictions.flatMap(({ after }) => (after?.target ? [[after.targetName, after.target.layout]] : [])),
-  );
+  const columnsByName = (tables: (TableState | undefined)[]): Map<string, ViewColumn[]> =>
+    new Map(
+      tables.flatMap((table) => (table?.target ? [[table.targetName, columnsOfLayout(table.target.layout)]] : [])),
+    );
+  const holders = columnsByName(predictions.map(({ before }) => before));
+  const successors = columnsByName(predictions.map(({ after }) => after));
   const names = new Set([
     ...successors.keys(),
     ...predictions.flatMap(({ before, after }) => (before && after ? before.targetName : [])),
   ]);
+  const reshaped = [
+    ...[...names].map((name) => ({
+      name,
+      listedAs: placement.nameFor(name),
+      was: holders.get(name) ?? [],
+      now: successors.get(name),
+    })),
+    ...unions.map((union) => ({ ...union, listedAs: union.name })),
+  ];
   const existing = await listWithColumns(
     target,
-    [...names].map((name) => placement.nameFor(name)),
+    reshaped.map(({ listedAs }) => listedAs),
   );
-  const broken: BrokenView[] = [];
-  for (const name of names) {
-    const now = existing.get(placement.nameFor(name))?.columns;
-    const layout = successors.get(name);
-    if (!now) continue;
-    const old = predictions.find(({ before }) => before?.targetName === name)?.before?.target?.layout;
-    const replicated = new Set([...(old?.columns ?? []), ...(layout?.columns ?? [])].map((column) => column.name));
-    const others = now.filter((column) => !replicated.has(column.name));
-    const planned = layout && [
-      ...storedColumns(layout).map((column) => ({ name: column.name, type: columnType(column) })),
-      ...others,
-    ];
-    broken.push(...(await viewsBrokenBy(target, name, now, planned)));
-  }
-  return broken;
+  return viewsBrokenBy(
+    target,
+    reshaped.flatMap(({ name, listedAs, was, now }) => {
+      const present = existing.get(listedAs)?.columns;
+      const replicated = new Set([...was, ...(now ?? [])].map((column) => column.name));
+      const others = present?.filter((column) => !replicated.has(column.name)) ?? [];
+      return present ? { table: name, now: present, planned: now && [...now, ...others] } : [];
+    }),
+  );
 }
 
 // A materialized view runs with every insert into the table that it reads, so one that breaks holds that table up.

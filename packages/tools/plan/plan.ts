@@ -8,16 +8,19 @@ import { explain, type Problem, remedyOf, scopeOf, toProblem, WalhouseError } fr
 import { hasKey } from "../../engine/catalog/catalog.ts";
 import { because, describeReasons } from "../../engine/catalog/reasons.ts";
 import { Placement } from "../../engine/table/placement.ts";
+import { unionsAmong } from "../../features/unions/unions.ts";
 import type { BrokenView } from "../../features/views/dependents.ts";
 import { tooLargeForSnapshot } from "../../postgres/scan/scans.ts";
 import { tableStatistics } from "../../postgres/scan/tables.ts";
+import { namesUnion } from "../../settings/overrides.ts";
 import { qualified } from "../../settings/table-names.ts";
 import { copyOf, describe } from "./describe.ts";
 import type { Migration } from "./migration-files.ts";
-import { findBrokenViews, RetypeRefused, tryInClickHouse } from "./obstacles.ts";
+import { findBrokenViews, type Reshaped, RetypeRefused, tryInClickHouse } from "./obstacles.ts";
 import { type Prediction, predict, type Rehearsal, type Saved } from "./predict.ts";
 import { type RehearsalInput, type Rehearsed, rehearse } from "./rehearse.ts";
 import type { Plan, TablePlan } from "./report.ts";
+import { planUnions } from "./unions.ts";
 
 export interface PlanInput extends RehearsalInput {
   saved: Saved;
@@ -45,10 +48,11 @@ const paused = (table: TablePlan, problem: Problem): TablePlan => ({
 async function withObstacles(
   { openTarget, owner, saved, signal }: PlanInput,
   planned: Planned[],
+  unions: Reshaped[],
   warnings: string[],
 ): Promise<BrokenView[]> {
   const toTry = planned.filter(({ table }) => table.effect === "alter" || table.effect === "copy");
-  if (toTry.length === 0) return [];
+  if (toTry.length + unions.length === 0) return [];
   try {
     const target = openTarget();
     // With no state, the stage is not known.
@@ -77,6 +81,7 @@ async function withObstacles(
       target,
       placement,
       planned.map(({ prediction }) => prediction),
+      unions,
     );
   } catch (error) {
     if (!(error instanceof WalhouseError)) throw error;
@@ -125,10 +130,11 @@ function sourcePartitionsOf(
 export async function planMigrations(input: PlanInput, migrations: Migration[]): Promise<Plan> {
   const { source, saved, owner, snapshotBytes, signal } = input;
   const { rehearsal, inSource, outcome } = await rehearse(input, migrations).finally(() => signal?.throwIfAborted());
-  if (!rehearsal) return { ...outcome, brokenViews: [], tables: [] };
+  if (!rehearsal) return { ...outcome, brokenViews: [], tables: [], unions: [] };
 
   const planned: Planned[] = [];
-  for (const prediction of predict(saved, rehearsal, input, clickhouseDialect(owner))) {
+  const { predictions, before, after } = predict(saved, rehearsal, input, clickhouseDialect(owner));
+  for (const prediction of predictions) {
     const described = describe(prediction, input);
     if (!described) continue;
     const partitions = sourcePartitionsOf(prediction, rehearsal, inSource, migrations);
@@ -142,7 +148,13 @@ export async function planMigrations(input: PlanInput, migrations: Migration[]):
       described.problem ?? (tooLarge && toProblem(tooLargeForSnapshot(table.table, bytes, snapshotBytes)));
     planned.push({ prediction, table: problem ? paused(table, problem) : table });
   }
-  const brokenViews = await withObstacles(input, planned, outcome.warnings);
+  const [was, now] = [unionsAmong(before), unionsAmong(after)];
+  const unions = planUnions(was, now);
+  // A union that the settings name stays as it is when its last member leaves.
+  const reshaped = unions
+    .filter(({ union }) => was.has(union) && (now.has(union) || !namesUnion(input.settings.overrides, union)))
+    .map(({ union }) => ({ name: union, was: was.get(union)?.columns ?? [], now: now.get(union)?.columns }));
+  const brokenViews = await withObstacles(input, planned, reshaped, outcome.warnings);
   const tables = withoutReplaced(planned.map(({ table }) => table)).sort((a, b) => a.table.localeCompare(b.table));
-  return { ...outcome, brokenViews, tables };
+  return { ...outcome, brokenViews, tables, unions };
 }

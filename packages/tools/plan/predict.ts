@@ -181,7 +181,15 @@ function atRest(table: TableState, entry: SourceTable): TableState {
   };
 }
 
-export function predict(saved: Saved, rehearsal: Rehearsal, context: TableContext, dialect: Dialect): Prediction[] {
+export interface Predicted {
+  /** For the tables that may be affected. */
+  predictions: Prediction[];
+  /** All the tables that the settings ask for, on either side of the migration. */
+  before: TableState[];
+  after: TableState[];
+}
+
+export function predict(saved: Saved, rehearsal: Rehearsal, context: TableContext, dialect: Dialect): Predicted {
   const lifecycle = new Lifecycle(context, dialect);
   const current = observeAll(saved.entries, rehearsal.source, context, momentAt(NOW));
   const sources = new Map(current.flatMap((entry) => (entry.absent ? [] : [[qualified(entry), entry]])));
@@ -220,7 +228,15 @@ export function predict(saved: Saved, rehearsal: Rehearsal, context: TableContex
       leftOutColumns: entry.generated.filter((name) => !generated.get(entry.oid)?.includes(name)),
     };
   });
-  return [...predictions, ...departures(stopped, rehearsal)];
+  const later = new Map(states);
+  const leftOut = new Set(rehearsal.after.leftOut.map(({ table }) => table));
+  for (const { oid, source } of stopped) if (!leftOut.has(qualified(source))) later.delete(oid);
+  for (const { after: table } of predictions) if (table) later.set(table.oid, table);
+  return {
+    predictions: [...predictions, ...departures(stopped, rehearsal)],
+    before: [...states.values()],
+    after: [...later.values()],
+  };
 }
 
 /** The tables that are replicated no more, and those that are selected and left out from now on. */

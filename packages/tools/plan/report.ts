@@ -1,6 +1,23 @@
 import type { Problem } from "../../common/errors.ts";
 import type { BrokenView } from "../../features/views/dependents.ts";
 
+export interface NewColumn {
+  name: string;
+  /** In Postgres. */
+  type: string;
+  /** Whether ClickHouse would get only hashes of its values. */
+  hashed: boolean;
+  /** Whether `include` has its very name, which shows that someone has decided to let it in. */
+  listed: boolean;
+  /** What its name suggests that it holds. */
+  suggests: "secret" | "personal" | null;
+}
+
+export interface UnionPlan {
+  union: string;
+  changes: string[];
+}
+
 /** What a migration would do to one table. Fields may be added; none is renamed or removed. */
 export interface TablePlan {
   /** Its name after the migration, and its name in ClickHouse then. */
@@ -15,8 +32,8 @@ export interface TablePlan {
   /** What would be copied, by the source's statistics. `bytes` is 0 if there is nothing yet. */
   rows: number;
   bytes: number;
-  /** The columns that would start to be replicated, with their types in Postgres. */
-  newColumns: { name: string; type: string }[];
+  /** The columns that would start to be replicated. */
+  newColumns: NewColumn[];
   /** What only ClickHouse holds, and what would become of it. */
   atStake: string[];
   /** Why it would be paused. */
@@ -39,12 +56,30 @@ export interface Plan {
   complete: boolean;
   /** Tables that are not affected are omitted. */
   tables: TablePlan[];
+  /** The unions whose members or columns would change. */
+  unions: UnionPlan[];
   /** Risks that change no table's effect, and all that could not be rehearsed or checked. */
   warnings: string[];
 }
 
-export function planFails({ refusal, refusedWrites, brokenViews, tables }: Plan, failOn?: "copy"): boolean {
-  const fails = ({ effect, leftOut, bytes }: TablePlan): boolean =>
-    effect === "pause" || leftOut || (failOn === "copy" && effect === "copy" && bytes > 0);
+/** What `--fail-on` takes. */
+export const FAIL_ON = ["copy", "clear", "sensitive"] as const;
+export type FailOn = (typeof FAIL_ON)[number];
+
+/** The new columns of a table that fail the plan, as they would be copied in the clear. */
+export const exposedColumns = ({ newColumns }: TablePlan, failOn: readonly FailOn[]): NewColumn[] =>
+  newColumns.filter(
+    ({ hashed, listed, suggests }) =>
+      !hashed && !listed && (failOn.includes("clear") || (failOn.includes("sensitive") && suggests !== null)),
+  );
+
+export function planFails(plan: Plan, failOn: FailOn | readonly FailOn[] = []): boolean {
+  const { refusal, refusedWrites, brokenViews, tables } = plan;
+  const asked = [failOn].flat();
+  const fails = (table: TablePlan): boolean =>
+    table.effect === "pause" ||
+    table.leftOut ||
+    (asked.includes("copy") && table.effect === "copy" && table.bytes > 0) ||
+    exposedColumns(table, asked).length > 0;
   return refusal !== null || refusedWrites.length + brokenViews.length > 0 || tables.some(fails);
 }

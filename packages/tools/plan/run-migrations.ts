@@ -9,7 +9,7 @@ import type { Shadow } from "./shadow/prepare.ts";
 import type { Watch } from "./shadow/watch.ts";
 import { readScript, type Statement } from "./statements.ts";
 
-export type MigrationResult = Omit<Plan, "tables" | "brokenViews">;
+export type MigrationResult = Omit<Plan, "tables" | "unions" | "brokenViews">;
 
 const ALREADY_THERE = "42710";
 /** What RAISE EXCEPTION and ASSERT give. */

@@ -1,6 +1,18 @@
+import { InvalidArgumentError } from "commander";
 import { WalhouseError } from "../../../common/errors.ts";
+import { someNames } from "../../../common/finding.ts";
+import { type Alike, foldAlike } from "../../../tools/plan/alike.ts";
 import { type Migration, readMigration, readMigrationFiles } from "../../../tools/plan/migration-files.ts";
-import { type Plan, planFails, type TablePlan } from "../../../tools/plan/report.ts";
+import {
+  exposedColumns,
+  FAIL_ON,
+  type FailOn,
+  type NewColumn,
+  type Plan,
+  planFails,
+  type TablePlan,
+  type UnionPlan,
+} from "../../../tools/plan/report.ts";
 import type { Pipe } from "../../process/pipe.ts";
 import { type Colour, count, say, sayJson, stopSignal } from "../terminal.ts";
 
@@ -21,14 +33,21 @@ const size = (bytes: number): string => {
 const volume = ({ rows, bytes }: Pick<TablePlan, "rows" | "bytes">): string =>
   bytes > 0 ? `${rows > 0 ? `about ${count(rows)} rows, ` : ""}${size(bytes)}` : "no existing rows";
 
-function tableLines(plan: TablePlan): Line[] {
+const labelled = (label: string, texts: (string | null)[], tint?: Colour): Line[] =>
+  texts.flatMap((text) => (text ? [[`      ${label.padEnd(13)}${text}`, tint] as Line] : []));
+
+const HINTS = { secret: ", may be a secret", personal: ", may be personal data" };
+
+const describeColumn = ({ name, type, hashed, suggests }: NewColumn): string =>
+  `${name} (${type}${hashed ? ", hashed" : suggests ? HINTS[suggests] : ""})`;
+
+function tableLines({ plan, schemas }: Alike): Line[] {
   const { table, effect, changes, ddl, reason, newColumns, atStake, saferWay } = plan;
   const { sign, verb, colour } = EFFECTS[effect];
-  const columns = newColumns.map(({ name, type }) => `${name} (${type})`).join(", ");
-  const labelled = (label: string, texts: (string | null)[], tint?: Colour): Line[] =>
-    texts.flatMap((text) => (text ? [[`      ${label.padEnd(13)}${text}`, tint] as Line] : []));
+  const columns = newColumns.map(describeColumn).join(", ");
+  const where = schemas.length > 1 ? ` in ${count(schemas.length)} schemas (${someNames(schemas)})` : "";
   return [
-    [`  ${sign} ${table} ${verb}${effect === "copy" ? `: ${volume(plan)}` : ""}`, colour],
+    [`  ${sign} ${table}${where} ${verb}${effect === "copy" ? `: ${volume(plan)}` : ""}`, colour],
     ...labelled("because", [reason]),
     ...labelled("change", changes),
     ...labelled("new columns", [columns], "bold"),
@@ -38,6 +57,12 @@ function tableLines(plan: TablePlan): Line[] {
     [""],
   ];
 }
+
+const unionLines = ({ union, changes }: UnionPlan): Line[] => [
+  [`  ~ union ${union} will change`, "green"],
+  ...labelled("change", changes),
+  [""],
+];
 
 function summary(tables: TablePlan[]): Line {
   const counts = Object.keys(EFFECTS).map(
@@ -51,18 +76,24 @@ function summary(tables: TablePlan[]): Line {
 }
 
 /** What must be said last, where a reader looks for the verdict. */
-function reservations({ refusedWrites, brokenViews, complete }: Plan): Line[] {
+function reservations({ refusedWrites, brokenViews, complete }: Plan, alike: Alike[], failOn: FailOn[]): Line[] {
   const refused = refusedWrites.map(({ table }) => table).join(", ");
   const lines: Line[] = [];
   if (!complete) lines.push(["This plan cannot tell all that the migration does. The warnings say why.", "yellow"]);
   for (const { view, table, reason } of brokenViews)
     lines.push([`This plan fails: view ${view}, which reads ${table}, would break. ${reason}`, "red"]);
   if (refused) lines.push([`This plan fails: Postgres would refuse the application's writes to ${refused}.`, "red"]);
+  const exposed = alike.flatMap(({ plan }) => exposedColumns(plan, failOn).map(({ name }) => `${plan.table}.${name}`));
+  if (exposed.length > 0)
+    lines.push([
+      `This plan fails: ${exposed.join(", ")} would be copied in the clear. In \`overrides\`, name each under \`exclude\` or \`hash\`, or under \`include\` to let it in.`,
+      "red",
+    ]);
   return lines;
 }
 
-export function planLines(plan: Plan): Line[] {
-  const { refusal, refusedAt, tables, warnings } = plan;
+export function planLines(plan: Plan, failOn: FailOn[] = []): Line[] {
+  const { refusal, refusedAt, tables, unions, warnings } = plan;
   const notes = warnings.flatMap((warning): Line[] => [[`Warning: ${warning}`, "yellow"], [""]]);
   if (refusedAt) {
     const safer: Line[] = refusedAt.saferWay ? [[`  Safer: ${refusedAt.saferWay}`]] : [];
@@ -73,10 +104,27 @@ export function planLines(plan: Plan): Line[] {
       ...safer,
     ];
   }
-  const last = reservations(plan);
+  const alike = foldAlike(tables);
+  const last = reservations(plan, alike, failOn);
   if (tables.length > 0)
-    return [["After this migration:"], [""], ...tables.flatMap(tableLines), ...notes, summary(tables), ...last];
+    return [
+      ["After this migration:"],
+      [""],
+      ...alike.flatMap(tableLines),
+      ...unions.flatMap(unionLines),
+      ...notes,
+      summary(tables),
+      ...last,
+    ];
   return last.length > 0 ? [...notes, ...last] : [...notes, ["No changes. No replicated table is affected.", "green"]];
+}
+
+/** The option may be repeated, or hold a list with commas. */
+export function parseFailOn(text: string, earlier: FailOn[] = []): FailOn[] {
+  const asked = text.split(",").map((word) => FAIL_ON.find((each) => each === word.trim()));
+  if (!asked.every((each) => each !== undefined))
+    throw new InvalidArgumentError(`Allowed choices are ${FAIL_ON.join(", ")}.`);
+  return [...earlier, ...asked];
 }
 
 const INTERRUPTED = 130;
@@ -96,7 +144,7 @@ async function migrationsIn(files: string[]): Promise<Migration[]> {
 export async function plan(
   pipe: Pipe,
   files: string[],
-  { json, failOn }: { json?: boolean; failOn?: "copy" },
+  { json, failOn }: { json?: boolean; failOn?: FailOn[] },
 ): Promise<void> {
   const migrations = await migrationsIn(files);
   const interruption = new AbortController();
@@ -104,7 +152,7 @@ export async function plan(
   try {
     const result = await pipe.plan(migrations, { signal: interruption.signal });
     if (json) sayJson(result);
-    else for (const line of planLines(result)) say(...line);
+    else for (const line of planLines(result, failOn)) say(...line);
     if (planFails(result, failOn)) process.exitCode = 1;
   } catch (error) {
     if (!interruption.signal.aborted) throw error;

@@ -5,7 +5,9 @@ import { fileURLToPath } from "node:url";
 import { toProblem, WalhouseError } from "../../../common/errors.ts";
 import { stopsSetup } from "../../../common/finding.ts";
 import { DEFAULT_SETTINGS_FILE } from "../../../settings/file.ts";
+import { hashesColumns } from "../../../settings/overrides.ts";
 import { type CheckReport, fixScript } from "../../../tools/check/report.ts";
+import type { InitReport } from "../../../tools/init/init.ts";
 import type { Pipe } from "../../process/pipe.ts";
 import { complain, remark, say, sayFinding, sayJson, sayLines } from "../terminal.ts";
 
@@ -16,11 +18,22 @@ function schemaFor(file: string): string | undefined {
   return relative.startsWith("..") ? undefined : `./${relative}`;
 }
 
+/** A name is only a hint, and `hash` needs a key, so this is for a person to take over. */
+function proposeOverrides(overrides: InitReport["proposedOverrides"], file: string): void {
+  const entries = Object.entries(overrides).map(([key, entry]) => `${JSON.stringify(key)}: ${JSON.stringify(entry)}`);
+  if (entries.length === 0) return;
+  const key = hashesColumns({ overrides }) ? ", and set WALHOUSE_HASH_KEY for `hash`" : "";
+  remark(`To withhold them, put this into ${file} before the first sync${key}:`);
+  remark('  "overrides": {');
+  for (const [place, entry] of entries.entries()) remark(`    ${entry}${place < entries.length - 1 ? "," : ""}`);
+  remark("  }");
+}
+
 /** The script alone goes to standard output, so that it can be saved or piped to psql. */
 export async function init(pipe: Pipe): Promise<void> {
   const file = process.env.WALHOUSE_CONFIG || DEFAULT_SETTINGS_FILE;
   if (fs.existsSync(file)) throw new WalhouseError("SETTINGS_EXIST", `${file} already exists, and is not overwritten`);
-  const { settings, notes, script } = await pipe.init();
+  const { settings, notes, script, proposedOverrides } = await pipe.init();
   try {
     fs.writeFileSync(file, `${JSON.stringify({ $schema: schemaFor(file), ...settings }, null, 2)}\n`, { flag: "wx" });
   } catch (error) {
@@ -31,6 +44,7 @@ export async function init(pipe: Pipe): Promise<void> {
   }
   remark(`Wrote ${file}, for ${settings.tables?.join(", ")}.`, "green");
   for (const note of notes) remark(note, "yellow");
+  proposeOverrides(proposedOverrides, file);
   remark("Have a DBA run this script. Then run `walhouse check` and `walhouse setup`.");
   remark("");
   sayLines(script);
