@@ -14,6 +14,7 @@ import { scale, stages } from "./scale.ts";
 import { sizes } from "./sizes.ts";
 import { sortKey } from "./sort-key.ts";
 import { tables } from "./tables.ts";
+import { tenants } from "./tenants.ts";
 import { usage } from "./usage.ts";
 
 const BENCHMARKS = {
@@ -35,6 +36,7 @@ const BENCHMARKS = {
   fsync,
   plan,
   tables,
+  tenants,
   usage,
 };
 const QUICK = ["inserts", "pgbench", "latency", "bundles", "stages", "sort-key", "keyless", "plan", "tables"];

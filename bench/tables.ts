@@ -9,7 +9,7 @@ const sizeOf = (value) => {
 };
 
 /** Counts the bytes that go to the state store and come from it. */
-function meterState(store) {
+export function meterState(store) {
   const traffic = { written: 0, read: 0 };
   for (const method of ["read", "acquire", "renew", "commit", "release", "getItems", "putItems", "delete"]) {
     const call = store[method].bind(store);
