@@ -2,7 +2,7 @@
 // It is plain JavaScript, because npm may run it with an old Node.
 import { execFileSync } from "node:child_process";
 import fs from "node:fs";
-import { writeBundle } from "./packages/hosts/cli/bundle.js";
+import { notices, writeBundle } from "./packages/hosts/cli/bundle.js";
 
 const TSC = "node_modules/typescript/bin/tsc";
 
@@ -20,3 +20,9 @@ fs.rmSync("dist", { recursive: true, force: true });
 execFileSync(process.execPath, [TSC, "-p", "tsconfig.build.json"], { stdio: ["ignore", 2, 2] });
 for (const file of COPIED) fs.copyFileSync(file, `dist/${file}`);
 await writeBundle();
+
+const { buildPage } = await import("./packages/hosts/page/build.js");
+const { files, inputs } = await buildPage();
+fs.mkdirSync("dist/page");
+for (const [name, text] of Object.entries({ ...files, "LICENSES.txt": notices(inputs).join("\n\n") }))
+  fs.writeFileSync(`dist/page/${name}`, text);

@@ -4,7 +4,7 @@ export default defineConfig({
   test: {
     include: ["test/**/*.test.ts"],
     // These are long, and have scripts of their own.
-    exclude: ["test/package/**", "test/faults/**", "test/infra/**"],
+    exclude: ["test/package/**", "test/faults/**", "test/infra/**", "test/page/**"],
     globalSetup: "test/support/global-setup.ts",
     maxWorkers: 2,
     testTimeout: 180_000,

@@ -18,6 +18,8 @@ export const ERRORS = {
     "run",
     "Set the variable; docs/settings.md lists them, and `walhouse dev` writes a set.",
   ],
+  OPTION_INVALID: ["stop", "run", "Correct the option; `walhouse help COMMAND` lists them."],
+  LISTEN_FAILED: ["stop", "run", "Give --listen another address, or stop the program that has this one."],
   PROGRAM_MISSING: ["stop", "run", "Install the program and run the command again."],
   LOCAL_STACK_FAILED: ["stop", "run", "See the logs in the stack's folder, or start it with another --dir."],
   MIGRATION_UNREADABLE: ["stop", "run", "Name SQL files that are saved in UTF-8, or pipe the SQL in."],

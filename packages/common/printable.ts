@@ -20,3 +20,10 @@ export const printableSql = (sql: string): string =>
       ? quoted
       : `U&${quoted.replaceAll("\\", "\\\\").replace(UNPRINTABLE, (char) => `\\${hex(char)}`)}`,
   );
+
+/** Spells a name as one argument of a shell command, which `printable` leaves alone. */
+export function shellWord(name: string): string {
+  if (/^[\w./-]+$/.test(name)) return name;
+  if (printable(name) === name) return `'${name.replaceAll("'", "'\\''")}'`;
+  return `$'${printable(name.replace(/['\\]/g, "\\$&"))}'`;
+}

@@ -5,6 +5,7 @@ import type { HashKey } from "../common/hash-key.ts";
 import type { Telemetry } from "../common/metrics.ts";
 import { SILENCE_MS, type Source } from "../postgres/connection/source.ts";
 import type { Settings } from "../settings/schema.ts";
+import { Journal } from "../state/journal.ts";
 import type { PipeState } from "../state/pipe-state.ts";
 import type { Stores } from "../state/stores.ts";
 import type { Control } from "./stream/checkpoints.ts";
@@ -79,7 +80,11 @@ export interface Resources {
 }
 
 /** Raises the alarm, and logs the cause for whoever answers it. */
-export function reportGap({ telemetry }: Pick<Resources, "telemetry">, cause: string): void {
+export function reportGap(
+  { telemetry, stores }: Pick<Resources, "telemetry" | "stores">,
+  cause: string,
+): Promise<void> {
   telemetry.metric("Gaps", 1);
   telemetry.log("warn", `Changes were missed: ${cause}`);
+  return new Journal(stores.state).write("gap", { atMs: Date.now(), cause });
 }

@@ -21,6 +21,7 @@ import { retentionState } from "../../packages/features/retention/ranges.ts";
 import { storedScan } from "../../packages/modes/keyed/scan.ts";
 import { counted } from "../../packages/modes/reload/counters.ts";
 import { duplicates, reloadState, snapshotRead } from "../../packages/modes/reload/reloads.ts";
+import { JOURNAL } from "../../packages/state/journal.ts";
 import { STATE_FORMAT } from "../../packages/state/migrations/migrate.ts";
 import { storedHeader } from "../../packages/state/segments.ts";
 
@@ -39,6 +40,7 @@ const SCHEMAS = {
   backfillProgress,
   lastError,
   storedHeader,
+  ...JOURNAL,
   // What modes and features keep in the fields that the engine leaves open.
   additions: additionsState.schema,
   droppedColumns: droppedState.schema,

@@ -39,7 +39,7 @@ async function bridgeGap(run: SyncRun, segment: Segment, polled: PollerCheckpoin
   await run.lease.confirm();
   const newEpoch = epochOf(segment.from) > epochOf(run.checkpoint.cursor);
   const cause = (newEpoch && polled.gap) || "a queued segment expired, was lost or was damaged";
-  reportGap(run.services, cause);
+  await reportGap(run.services, cause);
   await run.loadAll();
   for (const { oid } of run.tables) run.apply(oid, { kind: "rows-in-doubt", reason: because("changes-missed", cause) });
   run.checkpoint.cursor = segment.from;

@@ -118,7 +118,7 @@ async function isStateOutdated(run: SyncRun, { at, certain }: StateDoubt): Promi
 /** Anything may have happened to a table since a state that is older than ClickHouse, so each is built anew. */
 async function settleDoubt(run: SyncRun, doubt: StateDoubt): Promise<void> {
   if (await isStateOutdated(run, doubt)) {
-    if (!doubt.certain) reportGap(run.services, "Postgres and the pipe's state have gone back in time together");
+    if (!doubt.certain) await reportGap(run.services, "Postgres and the pipe's state have gone back in time together");
     for (const { oid } of run.tables) run.apply(oid, { kind: "state-outdated", at: doubt.at });
   }
   run.followed = { ...run.followed, doubtSettledAt: doubt.at };

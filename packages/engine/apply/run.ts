@@ -128,7 +128,7 @@ export class SyncRun implements Invocation {
     const { entries, lost } = await this.lease.load([...oids].filter((oid) => !this.#tables.has(oid)));
     for (const [oid, table] of entries) this.#tables.set(oid, table);
     if (lost.length === 0) return;
-    reportGap(this.services, "some of the saved schemas were lost");
+    await reportGap(this.services, "some of the saved schemas were lost");
     for (const oid of lost) this.#set(oid, undefined);
     this.followed = { ...this.followed, revision: ORIGIN };
   }

@@ -105,7 +105,7 @@ async function takeRequests(run: SyncRun, { refresh }: Control): Promise<void> {
 
 async function begin(run: SyncRun, wanted: Control, { retry }: SyncEvent): Promise<void> {
   const { lease } = run;
-  if (lease.head && !lease.overview) reportGap(run.services, "the saved schemas were lost");
+  if (lease.head && !lease.overview) await reportGap(run.services, "the saved schemas were lost");
   await run.load(withActivity(lease.summaries, "active"));
   await run.load(lease.summaries.keys().filter((oid) => (run.summaryOf(oid)?.wakeAtMs ?? Infinity) <= Date.now()));
   watchForLateMoves(run);

@@ -132,7 +132,7 @@ export async function openStream(
   const { database, timeline, startedAt } = server;
   const broken = old && (await whyBroken(invocation, old, server));
   // The stream can carry on without the catalog. The next snapshot proves no table's history, which refreshes them all.
-  if (old && old.revision !== ORIGIN && !lease.overview) reportGap(services, "the saved catalog was lost");
+  if (old && old.revision !== ORIGIN && !lease.overview) await reportGap(services, "the saved catalog was lost");
   const identity = old?.identity ?? { database, rewoundIn: 0 };
   if (old && !broken) {
     const restarted = old.startedAt !== undefined && old.startedAt !== startedAt;
@@ -171,6 +171,6 @@ export async function openStream(
     xmin: old?.xmin ?? 0,
   });
   await progress.save({});
-  if (gap) reportGap(services, gap);
+  if (gap) await reportGap(services, gap);
   return progress;
 }

@@ -177,7 +177,7 @@ async function skipTransaction(
       entries: new Map([...entries].map(([oid, table]) => [oid, invalidate(table, reason, moment)])),
     },
   );
-  reportGap(
+  await reportGap(
     services,
     `a transaction could not be decoded, so the tables that it changed are refreshed (${cause.message})`,
   );

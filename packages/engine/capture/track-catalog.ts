@@ -134,7 +134,7 @@ async function saveRevision(tracking: Tracking, seen: Observation, affected: Set
   const { lease, checkpoint } = progress;
   const moment = await nextMoment(session, checkpoint.position);
   const { entries: before, lost } = await lease.load(affected);
-  if (lost.length > 0) reportGap(services, "part of the saved catalog was lost");
+  if (lost.length > 0) await reportGap(services, "part of the saved catalog was lost");
   const previous = isForeign(progress) ? disown([...before.values()]) : [...before.values()];
   const catalog = {
     tables: seen.tables.filter((table) => affected.has(table.oid)),

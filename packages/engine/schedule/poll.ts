@@ -114,10 +114,10 @@ export async function poll(invocation: Invocation, { trigger }: PollEvent): Prom
 
 type Gauged = Pick<Resources, "settings" | "source" | "state" | "telemetry">;
 
-const secondsSince = (timeMs: number): number => Math.max(0, (Date.now() - timeMs) / 1000);
+export const secondsSince = (timeMs: number): number => Math.max(0, (Date.now() - timeMs) / 1000);
 
 /** Before batch-sync has ever run, it counts from the start of the epoch. */
-const appliedMs = (polled: PollerCheckpoint | undefined, applied: SyncCheckpoint | undefined): number =>
+export const appliedMs = (polled: PollerCheckpoint | undefined, applied: SyncCheckpoint | undefined): number =>
   applied?.timeMs || (polled ? epochOf(polled.origin) * 1000 : Date.now());
 
 async function reportSlot({ source, settings, telemetry }: Gauged): Promise<void> {
@@ -139,11 +139,12 @@ async function reportRisks(services: Gauged): Promise<void> {
 }
 
 async function reportProgress({ state, source, settings, telemetry }: Gauged): Promise<void> {
-  const [polled, applied] = await Promise.all([state.poller.head(), state.sync.head()]);
+  const [{ head: polled, overview }, applied] = await Promise.all([state.poller.read(), state.sync.head()]);
   const refused = await source.session((session) => refusedWrites(session, settings.name));
   for (const { table, reason } of refused)
     telemetry.log("warn", `Postgres refuses updates and deletes: ${reason}`, { table });
   telemetry.metric("LagSeconds", secondsSince(appliedMs(polled, applied)));
   telemetry.metric("PausedTables", (applied?.pausedTables ?? 0) + refused.length);
   telemetry.metric("RefreshesNeeded", applied?.refreshesNeeded ?? 0);
+  telemetry.metric("LeftOutTables", overview?.leftOut.length ?? 0);
 }

@@ -52,7 +52,9 @@ export const repairOrder = z.object({
   wrongAt: storedPosition,
 });
 
-export const repairState = extensionState("repairs", z.object({ rows: z.number() }), { rows: 0 });
+export const repairState = extensionState("repairs", z.object({ rows: z.number(), atMs: z.optional(z.number()) }), {
+  rows: 0,
+});
 
 /** Below this many, rows are repaired one by one whatever the table's size. */
 const FEW_ROWS = 1000;
@@ -111,7 +113,7 @@ async function report(
     if (fullBasisOf(draft.table, services) !== fullBasisOf(table, services) || !isCurrent(draft.table, services))
       return;
     isReported = true;
-    repairState.set(draft, { rows: repairState.of(draft.table).rows + count });
+    repairState.set(draft, { rows: repairState.of(draft.table).rows + count, atMs: draft.context.nowMs });
     draft.count("RepairedRows", count);
     draft.log(`Repairing rows that differ from Postgres: ${summaryOf(differences)}`, "warn");
     draft.remember({ changes: [`rows differed from Postgres: ${summaryOf(differences)}`] });

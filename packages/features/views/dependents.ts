@@ -5,6 +5,8 @@ import { tablesIn, withoutQualifier } from "../../clickhouse/ddl/sql-text.ts";
 import { quoteName, quoteText } from "../../clickhouse/quote.ts";
 import type { Target } from "../../clickhouse/target.ts";
 import { hasCode } from "../../common/errors.ts";
+import type { Invocation } from "../../engine/extensions.ts";
+import type { SyncCheckpoint } from "../../engine/stream/checkpoints.ts";
 import { bothNames } from "../../engine/table/placement.ts";
 import type { ViewColumn } from "./statements.ts";
 
@@ -91,6 +93,17 @@ export async function brokenViews(target: Target, names: string[]): Promise<Brok
     if (reason) broken.push({ view: name, table, reason });
   }
   return broken;
+}
+
+/** A ClickHouse Cloud service that was written to this lately is awake anyway. */
+export const AWAKE_MS = 180_000;
+
+/** For the alarm of a deployed stage. A process has its own watch on the health rules. */
+export async function reportBrokenViews({ services }: Invocation, { wroteAtMs = 0 }: SyncCheckpoint): Promise<void> {
+  const { driver, state, target, telemetry } = services;
+  if (driver.pace.pollsAreFree || Date.now() - wroteAtMs > AWAKE_MS) return;
+  const names = [...(await state.poller.read()).summaries.values()].map(({ targetName }) => targetName);
+  telemetry.metric("BrokenViews", (await brokenViews(target, names)).length);
 }
 
 /** The query with a subquery of some columns in place of a table. A subquery takes no FINAL. */

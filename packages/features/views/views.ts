@@ -13,6 +13,7 @@ import { renamesBetween } from "../../engine/table/layout.ts";
 import { foreignTable, type NameChange, shownName, storedName } from "../../engine/table/placement.ts";
 import type { TableState } from "../../engine/table/table-state.ts";
 import type { FencedAlter, TargetTable } from "../../engine/table/target-table.ts";
+import { reportBrokenViews } from "./dependents.ts";
 import {
   bridgeOverAlter,
   bridgeOverExchange,
@@ -157,6 +158,7 @@ export const views: Feature = {
   beforeAlter,
   beforeExchange,
   checkTarget: checkViews,
+  afterCopy: reportBrokenViews,
   notes: ({ target, targetName }) =>
     target?.currentName === targetName ? [`its queries are wrong unless they say FINAL. ${UPGRADE}`] : [],
 };

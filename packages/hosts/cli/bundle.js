@@ -32,8 +32,8 @@ const requireHttp = {
   },
 };
 
-/** The licence of each package that has code in the bundle. */
-function notices(inputs) {
+/** The licence of each package that has code in a bundle. */
+export function notices(inputs) {
   const packages = new Set(inputs.flatMap((file) => file.match(/^.*node_modules\/(@[^/]+\/)?[^/]+/)?.[0] ?? []));
   return [...packages].map((folder) => {
     const read = (name) => fs.readFileSync(path.join(root, folder, name), "utf8");

@@ -3,11 +3,14 @@ import { Command, Option } from "commander";
 import { explain, toProblem, WalhouseError } from "../../common/errors.ts";
 import { growHeapFreely } from "../../common/heap.ts";
 import type { Pipe, PipeOptions } from "../process/pipe.ts";
+import type { DevFlags } from "./commands/dev.ts";
 import { parseFailOn, plan } from "./commands/plan.ts";
-import { pause, refresh, resume, run, sync, tearDown, upgrade } from "./commands/run.ts";
+import { pause, refresh, resume, run, sync, tearDown, ui, upgrade } from "./commands/run.ts";
+
 import { check, init, setup } from "./commands/setup.ts";
 import { status } from "./commands/status.ts";
 import { verify } from "./commands/verify.ts";
+import { logFailure, logTelemetry } from "./log.ts";
 import { complain, remarkStack, terminalTelemetry } from "./terminal.ts";
 
 /** The engine is loaded only when a command runs, since the clients take a while to import. */
@@ -17,10 +20,21 @@ function withPipe<Args extends unknown[]>(
 ): (...args: Args) => Promise<void> {
   return async (...args) => {
     const { createPipe } = await import("../process/pipe.ts");
-    const pipe = createPipe({ ...options, telemetry: terminalTelemetry });
+    const pipe = createPipe({ telemetry: terminalTelemetry, ...options });
     await work(pipe, ...args).finally(() => pipe.close());
   };
 }
+
+/** For a command that runs until it is stopped. All that it prints is a line of its log. */
+const withLog =
+  <Flags>(work: (pipe: Pipe, flags: Flags) => Promise<void>) =>
+  (flags: Flags): Promise<void> =>
+    withPipe(work, { telemetry: logTelemetry })(flags).catch(logFailure);
+
+const maxLag = (): Option =>
+  new Option("--max-lag <seconds>", "how far behind the pipe or a table may be, and count as healthy").argParser(
+    Number,
+  );
 
 const manifest: { version: string } = createRequire(import.meta.url)("walhouse/package.json");
 
@@ -33,10 +47,12 @@ const command = (usage: string, description: string): Command => program.command
 command("demo", "take a short tour on a temporary local stack").action(async () =>
   (await import("./commands/demo.ts")).demo(),
 );
-command("dev", "start the local stack and the pipeline")
+command("dev", "start the local stack and the pipeline, and serve the status page of a live demo")
   .option("--dir <folder>", "where to keep the data and write the env file", ".walhouse")
   .option("--idle", "start the stack alone")
-  .action(async (options: { dir: string; idle?: boolean }) => (await import("./commands/dev.ts")).dev(options));
+  .option("--no-demo", "serve the page of your own pipe, and run no demo")
+  .option("--listen <[host:]port>", "where to serve the page (default: 127.0.0.1:9477, or any free port)")
+  .action(async (flags: DevFlags) => (await import("./commands/dev.ts")).dev(flags).catch(logFailure));
 command("init", "write a walhouse.json that fits the database, and print the script for its DBA").action(
   withPipe(init, { settings: {} }),
 );
@@ -46,8 +62,17 @@ command("check", "check both databases, and print the fix for each finding")
   .action(withPipe(check));
 command("setup", "create the publication and the slot").action(withPipe(setup));
 command("sync", "run until all that is committed now is in ClickHouse").action(withPipe(sync));
-command("run", "run the functions on their triggers until stopped").action(withPipe(run));
+command("run", "run the functions on their triggers until stopped")
+  .option("--listen <[host:]port>", "serve the status page, /metrics, /healthz and /status.json")
+  .addOption(maxLag())
+  .action(withLog(run));
+command("ui", "serve the status page, /metrics and /healthz for a pipe that runs elsewhere")
+  .option("--listen <[host:]port>", "where to serve them (default: 127.0.0.1:9477)")
+  .addOption(maxLag())
+  .action(withLog(ui));
 command("status", "show the lag, and each table's state")
+  .option("--check", "give only the health rules that fail, and exit with 1 if any does")
+  .addOption(maxLag())
   .option("--json", "print JSON, with each table's history")
   .action(withPipe(status));
 command("verify [tables...]", "compare the contents of the two databases")

@@ -75,7 +75,7 @@ export function progressLines(): (...lines: string[]) => void {
   };
 }
 
-export const count = (value: number): string => value.toLocaleString("en");
+export { count } from "../../common/units.ts";
 
 /** Pads each cell to its column's width. */
 export function alignRows(cells: string[][]): string[] {

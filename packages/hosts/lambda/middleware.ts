@@ -7,8 +7,11 @@ import { METRIC_NAMESPACE, METRICS, type Telemetry } from "../../common/metrics.
 import { printable } from "../../common/printable.ts";
 import type { Invocation } from "../../engine/extensions.ts";
 import { TUNING } from "../../engine/resources.ts";
+import { SCHEDULE_MS } from "../../engine/schedule/cadence.ts";
 import { deployed } from "../../settings/linked-pipe.ts";
 import { awsStores } from "../../state/aws/aws-stores.ts";
+import { Journal, type Sample } from "../../state/journal.ts";
+import { WORKERS } from "../../state/pipe-state.ts";
 import { PipeServices } from "../services.ts";
 import { LambdaDriver } from "./driver.ts";
 
@@ -28,7 +31,8 @@ export function withServices<Event, Result>(): MiddlewareObj<Event, Result, Erro
   const cleanUps = new WeakMap<object, (error?: Error | null) => Promise<void>>();
   return {
     before: ({ context }) => {
-      const telemetry = cloudWatchTelemetry(context.awsRequestId);
+      const sample: Sample = { fromMs: Date.now(), toMs: Date.now(), rows: 0 };
+      const telemetry = cloudWatchTelemetry(context.awsRequestId, sample);
       const driver = new LambdaDriver();
       let services: PipeServices | undefined;
       cleanUps.set(context, async (error) => {
@@ -39,6 +43,7 @@ export function withServices<Event, Result>(): MiddlewareObj<Event, Result, Erro
           });
         telemetry.flush();
         driver.close();
+        if (services) await keepSample(services, sample);
         await services?.close();
       });
       services = new PipeServices({ telemetry, driver, openStores: awsStores });
@@ -52,8 +57,15 @@ export function withServices<Event, Result>(): MiddlewareObj<Event, Result, Erro
   };
 }
 
-/** Structured logs and embedded metrics, for one invocation. Metrics are written by `flush`. */
-export function cloudWatchTelemetry(requestId: string): Telemetry & { flush(): void } {
+/** For the charts of `walhouse ui`. A run that has measured nothing writes nothing. */
+async function keepSample(services: PipeServices, sample: Sample): Promise<void> {
+  const self = WORKERS.find((name) => name === deployed("self"));
+  if (self && (sample.lagSeconds !== undefined || sample.slotBytes || sample.rows))
+    await new Journal(services.stores.state).addSample(self, { ...sample, toMs: Date.now() }, SCHEDULE_MS);
+}
+
+/** Structured logs and embedded metrics, for one invocation. Metrics are written by `flush`, and noted in `sample`. */
+export function cloudWatchTelemetry(requestId: string, sample: Partial<Sample> = {}): Telemetry & { flush(): void } {
   const serviceName = deployed("service");
   const logger = new Logger({
     serviceName,
@@ -63,7 +75,12 @@ export function cloudWatchTelemetry(requestId: string): Telemetry & { flush(): v
   const metrics = new Metrics({ namespace: METRIC_NAMESPACE, serviceName });
   return {
     log: (level, message, fields = {}) => logger[level](message, fields),
-    metric: (name, value) => void metrics.addMetric(name, METRICS[name], value),
+    metric(name, value) {
+      metrics.addMetric(name, METRICS[name], value);
+      if (name === "LagSeconds") sample.lagSeconds = Math.round(value);
+      if (name === "SlotBytes") sample.slotBytes = value;
+      if (name === "Rows") sample.rows = (sample.rows ?? 0) + value;
+    },
     flush: () => {
       if (metrics.hasStoredMetrics()) metrics.publishStoredMetrics();
     },

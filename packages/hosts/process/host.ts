@@ -1,6 +1,7 @@
 // The driver that stands in for Lambda. It runs the functions in this process, each one invocation at a time.
 
 import { convertDefault, type DefaultRequest } from "../../clickhouse/ddl/default-literal.ts";
+import type { MetricName } from "../../common/metrics.ts";
 import { batchSync } from "../../engine/apply/sync.ts";
 import { copy } from "../../engine/backfill/copy.ts";
 import type { Invocation } from "../../engine/extensions.ts";
@@ -34,6 +35,8 @@ export class Host implements LocalHost {
   triggers = true;
   /** Ticks are fired only while `run` keeps the schedule. */
   ticking = false;
+  /** The sum of each metric that the functions have reported in this process. */
+  readonly totals = new Map<MetricName, number>();
   readonly #binding: Binding | undefined;
   readonly #last = new Map<FunctionName, Promise<unknown>>();
   readonly #queued = new Map<FunctionName, object>();
@@ -51,6 +54,13 @@ export class Host implements LocalHost {
       settings: given ?? parseSettings({ name: isEmbedded ? nameOfOnlyPipe(env) : undefined }),
       openStores: isEmbedded ? embeddedStores : openStores,
       driver: this,
+      telemetry: {
+        log: (...line) => options.telemetry.log(...line),
+        metric: (name, value) => {
+          this.totals.set(name, (this.totals.get(name) ?? 0) + value);
+          options.telemetry.metric(name, value);
+        },
+      },
     });
     this.#binding = bound ? new Binding(this.services, given, !isEmbedded) : undefined;
   }

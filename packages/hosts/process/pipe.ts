@@ -14,14 +14,16 @@ import type { Plan } from "../../tools/plan/report.ts";
 import { type RefreshNotice, refresh } from "../../tools/refresh.ts";
 import { setPaused } from "../../tools/saved-state.ts";
 import { type SetupChange, type SetupReport, setup } from "../../tools/setup.ts";
-import { readStatus, type Status } from "../../tools/status/status.ts";
+import { type ColumnStatus, columnsOf } from "../../tools/status/columns.ts";
+import { readSavedState } from "../../tools/status/facts.ts";
+import { readStatus, type Status, type StatusOptions } from "../../tools/status/status.ts";
 import { type SyncOptions, type SyncReport, syncNow } from "../../tools/sync.ts";
 import { type TeardownReport, teardown } from "../../tools/teardown.ts";
 import { type UpgradeOptions, upgrade } from "../../tools/upgrade.ts";
 import { type TableVerdict, type VerifyOptions, verify } from "../../tools/verify/command.ts";
 import type { Intent } from "./binding.ts";
 import { Host } from "./host.ts";
-import { type RunOptions, runSchedules, untilAborted } from "./run.ts";
+import { type RunOptions, runSchedules, serveUi, type UiOptions, untilAborted } from "./run.ts";
 
 /** An error that is not one of walhouse's own is a fault in walhouse, and gets the code that says so. */
 async function typed<T>(work: () => Promise<T>): Promise<T> {
@@ -80,8 +82,17 @@ export class Pipe {
     );
   }
 
-  status(): Promise<Status> {
-    return this.#command("read", ({ services }) => readStatus(services));
+  ui(options: UiOptions = {}): Promise<void> {
+    return typed(() => serveUi(this.#host, options));
+  }
+
+  status(options: StatusOptions = {}): Promise<Status> {
+    return this.#command("read", ({ services }) => readStatus(services, options));
+  }
+
+  /** What the page shows of a table's columns. It takes the table's full name in Postgres. */
+  columns(table: string): Promise<ColumnStatus[]> {
+    return this.#command("read", async ({ services }) => columnsOf(await readSavedState(services), table));
   }
 
   verify(tables: string[] = [], options: VerifyOptions = {}): Promise<TableVerdict[]> {

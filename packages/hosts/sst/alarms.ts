@@ -1,5 +1,6 @@
-// The alarms of a pipe, and the topic that they notify.
+// The alarms of a pipe, which follow the health rules, and the topic that they notify.
 
+import { type Alarm, limitsOf, RULES } from "../../tools/health/rules.ts";
 import { lambdaSeries, ownSeries, queueSeries, type Series, type Watched } from "./dashboard.ts";
 import type { Scope } from "./scope.ts";
 
@@ -43,105 +44,22 @@ export function createAlarmTopic({ service, parent, child }: Scope, email?: $uti
   return topic;
 }
 
-interface Rule {
-  says: $util.Input<string>;
-  /** Several are added up. */
-  series: Series[];
-  limit: { above: $util.Input<number> } | { below: number };
-  /** How many five-minute periods must pass the limit. */
-  periods: number;
-  /** Among how many of the latest periods. Without it, they must come in a row. */
-  among?: number;
-  /** `ignore` keeps the alarm's state, so that a poller that stops reporting clears nothing. */
-  missing: "ignore" | "breaching" | "notBreaching";
-}
-
 /** Runs are a minute apart but not punctual, so a one-minute period would often be empty. */
 const PERIOD_SECONDS = 300;
-const SLOT_LIMIT_GIB = 5;
 
-/** Each key is also the heading of the alarm's entry in docs/runbook.md. */
-function rules(watched: Watched, syncInterval: $util.Output<number>): Record<string, Rule> {
-  // A change waits for up to one interval by design, and may then meet a run that takes its full 15 minutes.
-  const lateSeconds = syncInterval.apply((seconds) => seconds + 900);
-  const staleSeconds = syncInterval.apply((seconds) => seconds + 3600);
-  return {
-    lag: {
-      says: $interpolate`ClickHouse is more than ${lateSeconds} seconds behind Postgres.`,
-      series: [ownSeries(watched, "LagSeconds", "Maximum")],
-      limit: { above: lateSeconds },
-      periods: 2,
-      missing: "ignore",
-    },
-    "stale-table": {
-      says: $interpolate`A table lacks changes that are more than ${staleSeconds} seconds old.`,
-      series: [ownSeries(watched, "StalestTableSeconds", "Maximum")],
-      limit: { above: staleSeconds },
-      periods: 2,
-      missing: "ignore",
-    },
-    "slot-growth": {
-      says: `The slot holds more than ${SLOT_LIMIT_GIB} GiB of WAL, and can fill the disk of Postgres.`,
-      series: [ownSeries(watched, "SlotBytes", "Maximum")],
-      limit: { above: SLOT_LIMIT_GIB * 1024 ** 3 },
-      periods: 3,
-      missing: "ignore",
-    },
-    "queue-age": {
-      says: $interpolate`Changes have waited in the queue for more than ${lateSeconds} seconds. They expire after 14 days.`,
-      series: [queueSeries(watched, "ApproximateAgeOfOldestMessage")],
-      limit: { above: lateSeconds },
-      periods: 2,
-      missing: "notBreaching",
-    },
-    "paused-table": {
-      says: "A table is paused, and its retries have not helped.",
-      series: [ownSeries(watched, "PausedTables", "Maximum")],
-      limit: { above: 0 },
-      periods: 3,
-      missing: "ignore",
-    },
-    "refresh-needed": {
-      says: "A table differs from Postgres until someone asks for a refresh.",
-      series: [ownSeries(watched, "RefreshesNeeded", "Maximum")],
-      limit: { above: 0 },
-      periods: 2,
-      missing: "ignore",
-    },
-    gap: {
-      says: "Changes were lost on the way, so tables must be copied again.",
-      series: [ownSeries(watched, "Gaps", "Sum")],
-      limit: { above: 0 },
-      periods: 1,
-      missing: "notBreaching",
-    },
-    "repaired-rows": {
-      says: "Rows in ClickHouse differed from Postgres, and were repaired. The log names the table and the columns.",
-      series: [ownSeries(watched, "RepairedRows", "Sum")],
-      limit: { above: 0 },
-      periods: 1,
-      missing: "notBreaching",
-    },
-    "silent-poller": {
-      says: "The poller has not finished a run for 15 minutes. The slot grows unwatched.",
-      series: [ownSeries(watched, "LagSeconds", "SampleCount")],
-      limit: { below: 1 },
-      periods: 3,
-      missing: "breaching",
-    },
-    // Lambda dates an error at its invocation's start. Runs that die at the 15-minute timeout therefore mark only every
-    // third period, and never the latest ones. Three such runs take 45 minutes.
-    "function-errors": {
-      says: "Functions have failed in three five-minute periods of the last hour.",
-      series: lambdaSeries(watched, "Errors", "Sum"),
-      limit: { above: 0 },
-      periods: 3,
-      among: 12,
-      missing: "notBreaching",
-    },
-  };
+function seriesOf(watched: Watched, { metric, statistic }: Alarm): Series[] {
+  if (metric === "queue-age") return [queueSeries(watched, "ApproximateAgeOfOldestMessage")];
+  if (metric === "function-errors") return lambdaSeries(watched, "Errors", statistic);
+  return [ownSeries(watched, metric, statistic)];
 }
 
+/** With no events and no messages, all is well. A gauge keeps its alarm's state, so that a silent poller clears nothing. */
+function onMissingData({ metric, statistic, limit }: Alarm): string {
+  if (limit === "silence") return "breaching";
+  return statistic === "Sum" || metric === "queue-age" ? "notBreaching" : "ignore";
+}
+
+/** Several series are added up. */
 function measure(series: Series[]): Partial<aws.cloudwatch.MetricAlarmArgs> {
   const metrics = series.map(({ namespace, metric, dimension: [name, value], statistic }) => ({
     source: { namespace, metricName: metric, dimensions: { [name]: value }, period: PERIOD_SECONDS },
@@ -165,19 +83,24 @@ export function createAlarms(
   enabled: $util.Input<boolean>,
 ): aws.cloudwatch.MetricAlarm[] {
   const status = `${standalone ? "" : `WALHOUSE_PIPE=${name} `}npx sst shell --stage ${$app.stage} -- npx walhouse status`;
-  return Object.entries(rules(watched, syncInterval)).map(([id, { says, series, limit, periods, among, missing }]) =>
-    child(aws.cloudwatch.MetricAlarm, `Alarm-${id}`, {
+  const limits = syncInterval.apply((seconds) => limitsOf(seconds));
+  return Object.entries(RULES).flatMap(([id, rule]) => {
+    if ("sharedWith" in rule.alarm) return [];
+    const alarm: Alarm = rule.alarm;
+    const { limit, periods, among } = alarm;
+    return child(aws.cloudwatch.MetricAlarm, `Alarm-${id}`, {
       name: `${watched.service}-${id}`,
-      alarmDescription: $interpolate`${says} Start with \`${status}\`. Runbook: docs/runbook.md#${id}`,
-      ...measure(series),
-      comparisonOperator: "above" in limit ? "GreaterThanThreshold" : "LessThanThreshold",
-      threshold: "above" in limit ? limit.above : limit.below,
+      alarmDescription: $interpolate`${limits.apply(alarm.says)} Start with \`${status}\`. Runbook: docs/runbook.md#${id}`,
+      ...measure(seriesOf(watched, alarm)),
+      ...(limit === "silence"
+        ? { comparisonOperator: "LessThanThreshold", threshold: 1 }
+        : { comparisonOperator: "GreaterThanThreshold", threshold: limit ? limits.apply((all) => all[limit]) : 0 }),
       evaluationPeriods: among ?? periods,
       datapointsToAlarm: periods,
-      treatMissingData: missing,
+      treatMissingData: onMissingData(alarm),
       // A pipe that is switched off is silent on purpose.
       actionsEnabled: enabled,
       alarmActions: [topic.arn],
-    }),
-  );
+    });
+  });
 }

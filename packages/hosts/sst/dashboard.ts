@@ -67,7 +67,7 @@ function graphs(watched: Watched): Record<string, Series[]> {
     "Rows written": counts("Rows"),
     "Queue age (seconds)": [queueSeries(watched, "ApproximateAgeOfOldestMessage")],
     "Queued segments": [queueSeries(watched, "ApproximateNumberOfMessagesVisible")],
-    "Tables that need you": gauges("PausedTables", "RefreshesNeeded"),
+    "Tables and views that need you": gauges("PausedTables", "RefreshesNeeded", "LeftOutTables", "BrokenViews"),
     "Schema changes": counts("SchemaChanges", "OmittedDefaults"),
     "Refreshes and gaps": counts("Refreshes", "Gaps"),
     "Oldest check of a table (seconds)": gauges("OldestVerifiedSeconds"),

@@ -1,4 +1,4 @@
-import { existsSync, mkdirSync, rmSync, statfsSync, statSync } from "node:fs";
+import { existsSync, mkdirSync, rmSync, statfsSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { DatabaseSync, SQLInputValue } from "node:sqlite";
 import { WalhouseError } from "../../common/errors.ts";
@@ -38,10 +38,12 @@ export class Folder {
     this.path = path;
   }
 
-  /** Changes pass through it, so only its owner may read it. */
+  /** Changes pass through it, so only its owner may read it, and git must not take it in. */
   create(): Promise<void> {
     return this.guard(() => {
       mkdirSync(this.path, { recursive: true, mode: 0o700 });
+      const ignoreFile = join(this.path, ".gitignore");
+      if (!existsSync(ignoreFile)) writeFileSync(ignoreFile, "*\n");
       this.#open();
     });
   }

@@ -9,6 +9,7 @@ import { modeOf, type StateName } from "../../engine/table/hooks.ts";
 import {
   backfillsUnderWay,
   type HistoryEntry,
+  staleSinceMs,
   type TableState,
   wantedBackfillOf,
 } from "../../engine/table/table-state.ts";
@@ -28,9 +29,13 @@ export interface TableStatus {
   keyless: { reloads: number; reason: string; fix: string | null } | null;
   /** The source's time up to which it is complete. */
   syncedTo: string | null;
+  /** Since when it has been getting no fresher. It is null while the table keeps up with the pipe. */
+  staleSince: string | null;
   /** When the last comparison that found it equal began, and how many of its rows have been found wrong in all. */
   verifiedAt: string | null;
   repairedRows: number;
+  /** When the last of those was found. */
+  repairedAt: string | null;
   /** What keeps it from being as fresh as the pipe. */
   waitsFor: string | null;
   problem: (Problem & { remedy: string; attempts: number; retryAt: string }) | null;
@@ -113,6 +118,8 @@ export function tableStatus(
   const syncedTo = syncedToMs(table, context, streamTime);
   const columns = table.target?.layout.columns ?? [];
   const unfit = addUnfit(table.unfit, ...reports.map((report) => report.unfit));
+  const repairs = repairState.of(table);
+  const staleMs = staleSinceMs(table);
   const { reason = "it has no key", fix = null } = source?.drawback ?? {};
   return {
     table: qualified(table.source),
@@ -121,8 +128,10 @@ export function tableStatus(
     replication: mode.name as TableStatus["replication"],
     keyless: mode.replacesRows ? null : { reloads: mode.reloadCount?.(table) ?? 0, reason, fix },
     syncedTo: syncedTo ? new Date(syncedTo).toISOString() : null,
+    staleSince: staleMs === undefined ? null : new Date(staleMs).toISOString(),
     verifiedAt: audited?.verifiedAtMs ? new Date(audited.verifiedAtMs).toISOString() : null,
-    repairedRows: repairState.of(table).rows,
+    repairedRows: repairs.rows,
+    repairedAt: repairs.atMs ? new Date(repairs.atMs).toISOString() : null,
     waitsFor,
     problem: retry
       ? {

@@ -1,9 +1,11 @@
-// The commands that drive a pipe and steer it: sync, run, refresh, pause, resume and teardown.
+// The commands that drive a pipe and steer it: sync, run, ui, refresh, pause, resume and teardown.
 
 import { createInterface } from "node:readline/promises";
-import { explain, toProblem } from "../../../common/errors.ts";
+import { explain, policyOf, toProblem } from "../../../common/errors.ts";
 import type { TableStatus } from "../../../tools/status/table-status.ts";
 import type { Pipe } from "../../process/pipe.ts";
+import type { UiOptions } from "../../process/run.ts";
+import { log } from "../log.ts";
 import { complain, count, progressLines, say, stopSignal } from "../terminal.ts";
 import { describeCopy } from "./status.ts";
 
@@ -25,27 +27,44 @@ export async function sync(pipe: Pipe): Promise<void> {
 
 const REPEAT_ERROR_MS = 30_000;
 
-/** An error that lasts comes up each second, and is shown far less often. */
-export function runUntil(pipe: Pipe, stop: Promise<unknown>): Promise<void> {
-  const shownAtMs = new Map<string, number>();
+export interface WatchFlags {
+  listen?: string;
+  maxLag?: number;
+}
+
+function watchOptions({ listen, maxLag }: WatchFlags, stop: Promise<unknown>): UiOptions {
   const stopping = new AbortController();
   void stop.then(() => stopping.abort());
+  const onListening = (url: string): void => log("info", `The status page is at ${url}`, { url });
+  return { signal: stopping.signal, listen, maxLagSeconds: maxLag, onListening };
+}
+
+/** An error that lasts comes up each second, and is shown far less often. */
+export function runUntil(pipe: Pipe, stop: Promise<unknown>, flags: WatchFlags = {}): Promise<void> {
+  const shownAtMs = new Map<string, number>();
   const onError = (error: unknown): void => {
-    const text = explain(toProblem(error));
-    if (Date.now() - (shownAtMs.get(text) ?? 0) < REPEAT_ERROR_MS) return;
+    const problem = toProblem(error);
+    const text = explain(problem);
+    for (const [shown, atMs] of shownAtMs) if (Date.now() - atMs >= REPEAT_ERROR_MS) shownAtMs.delete(shown);
+    if (shownAtMs.has(text)) return;
     shownAtMs.set(text, Date.now());
-    say(text, "yellow");
+    log(policyOf(problem.code) === "retry" ? "warn" : "error", text, { code: problem.code });
   };
-  return pipe.run({ signal: stopping.signal, onError });
+  return pipe.run({ ...watchOptions(flags, stop), onError });
 }
 
 /** Past the pipe's own time to stop, and within Docker's. The AWS SDK may still be retrying a call that was left behind. */
 const EXIT_MS = 9000;
 
-export async function run(pipe: Pipe): Promise<void> {
+export async function run(pipe: Pipe, flags: WatchFlags): Promise<void> {
   const { name, syncInterval, batchSize } = pipe.settings;
-  say(`Running pipe ${name}. A batch ends after ${syncInterval} s or ${batchSize} changes. Ctrl-C stops it.`);
-  await runUntil(pipe, stopSignal());
+  log("info", `Running pipe ${name}. A batch ends after ${syncInterval} s or ${batchSize} changes. Ctrl-C stops it.`);
+  await runUntil(pipe, stopSignal(), flags);
+  setTimeout(() => process.exit(), EXIT_MS).unref();
+}
+
+export async function ui(pipe: Pipe, flags: WatchFlags): Promise<void> {
+  await pipe.ui(watchOptions(flags, stopSignal()));
   setTimeout(() => process.exit(), EXIT_MS).unref();
 }
 

@@ -1,18 +1,14 @@
 import { explain } from "../../../common/errors.ts";
+import { shellWord } from "../../../common/printable.ts";
+import { duration } from "../../../common/units.ts";
 import { describeTransaction } from "../../../engine/stream/transactions.ts";
+import { type Health, inBrief } from "../../../tools/health/rules.ts";
 import type { Status } from "../../../tools/status/status.ts";
 import type { TableStatus } from "../../../tools/status/table-status.ts";
 import type { Pipe } from "../../process/pipe.ts";
 import { alignRows, count, say, sayFix, sayJson } from "../terminal.ts";
 
 const RECENT_CHANGES = 5;
-
-const duration = (seconds: number): string =>
-  seconds < 100
-    ? `${seconds} s`
-    : seconds < 6000
-      ? `${Math.round(seconds / 60)} min`
-      : `${(seconds / 3600).toFixed(1)} h`;
 
 export function describeCopy({ rows, percent, rowsPerSecond, secondsLeft }: NonNullable<TableStatus["copy"]>): string {
   const pace =
@@ -45,7 +41,7 @@ function details(status: TableStatus): string[] {
     ...(waitsFor ? [`${syncedTo ? `complete up to ${syncedTo}` : "not complete yet"}; waits for ${waitsFor}`] : []),
     ...(problem ? [`${explain(problem)} Next try: ${problem.retryAt}`] : []),
     ...(copy ? [describeCopy(copy)] : []),
-    ...(refreshNeeded ? [`${refreshNeeded}. Run \`walhouse refresh ${table}\`.`] : []),
+    ...(refreshNeeded ? [`${refreshNeeded}. Run \`walhouse refresh ${shellWord(table)}\`.`] : []),
     ...Object.entries(unfitValues).map(
       ([column, values]) => `column ${column}: ${count(values)} values did not fit; its __exact column has their text`,
     ),
@@ -72,11 +68,34 @@ function headline({ name, paused, lagSeconds, slotBytes, queueDepth, sourceProbl
   return `Pipe ${name}${paused ? " (PAUSED)" : ""}: ${lag}, slot ${slot}, ${count(queueDepth)} queued`;
 }
 
-export async function status(pipe: Pipe, { json }: { json?: boolean }): Promise<void> {
-  const state = await pipe.status();
+function sayReasons({ healthy, failing }: Health): void {
+  if (healthy) say("Healthy: every rule passes.", "green");
+  for (const { rule, title, causes, moreCauses } of failing.map(inBrief)) {
+    say(`${title} (docs/runbook.md#${rule})`, "red");
+    for (const { table, message, remedy, command } of causes) {
+      say(`    ${table ? `${table}: ` : ""}${message.replace(/\.$/, "")}. ${remedy}`);
+      say(`    Run: ${command}`, "dim");
+    }
+    if (moreCauses > 0) say(`    And ${count(moreCauses)} more, which \`walhouse status --json\` lists.`);
+  }
+}
+
+interface StatusFlags {
+  json?: boolean;
+  check?: boolean;
+  maxLag?: number;
+}
+
+export async function status(pipe: Pipe, { json, check, maxLag }: StatusFlags): Promise<void> {
+  const state = await pipe.status({ maxLagSeconds: maxLag });
+  const { healthy, failing } = state.health;
+  if (check && !healthy) process.exitCode = 1;
   if (json) return sayJson(state);
   say(headline(state), "bold");
-  if (state.sourceProblem) say(explain(state.sourceProblem), "red");
+  if (check) return sayReasons(state.health);
+  if (!healthy)
+    say(`Not healthy: ${failing.map(({ title }) => title).join("; ")}. \`walhouse status --check\` says more.`, "red");
+  for (const problem of [state.sourceProblem, state.targetProblem]) if (problem) say(explain(problem), "red");
   for (const error of state.errors) say(`${error.function} failed at ${error.at}: ${explain(error)}`, "red");
   for (const { view, table, reason } of state.brokenViews)
     say(`View ${view}, which reads ${table}, is broken. ${reason}`, "red");
