@@ -4,6 +4,7 @@ export type { Finding } from "./common/finding.ts";
 export type { MetricName, Telemetry } from "./common/metrics.ts";
 export type { BrokenView } from "./features/views/dependents.ts";
 export type { UpgradeReport } from "./features/views/upgrade.ts";
+export type { ImportReport } from "./hosts/process/import-state.ts";
 export { createPipe, type Pipe, type PipeOptions } from "./hosts/process/pipe.ts";
 export type { RunOptions, UiOptions } from "./hosts/process/run.ts";
 export type { Settings, SettingsInput } from "./settings/schema.ts";
@@ -11,7 +12,6 @@ export { type CheckReport, fixScript } from "./tools/check/report.ts";
 export type { Alert } from "./tools/health/alerts.ts";
 export type { Cause, FailingRule, Health, RuleId } from "./tools/health/rules.ts";
 export type { InitReport } from "./tools/init/init.ts";
-
 export type { PlanOptions } from "./tools/plan/command.ts";
 export { type Migration, readMigrationFiles } from "./tools/plan/migration-files.ts";
 export { type FailOn, type Plan, planFails, type TablePlan } from "./tools/plan/report.ts";

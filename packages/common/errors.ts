@@ -45,6 +45,7 @@ export const ERRORS = {
     "run",
     "Correct the URL. If the database was restored or has moved, `walhouse setup` or a deploy takes it over.",
   ],
+  IMPORT_REFUSED: ["stop", "run", "Nothing has moved. docs/running.md has the steps."],
   PIPE_PAUSED: ["stop", "run", "Run `walhouse resume`."],
   FORMAT_UNKNOWN: ["stop", "run", "A newer release wrote this. Deploy that release again."],
   LEASE_LOST: ["retry", "run", "Nothing to do: another worker has taken over."],

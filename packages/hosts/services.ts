@@ -38,6 +38,8 @@ export class PipeServices implements Services {
   settings: Settings;
   /** Gets what the state says of the pipe, whenever a function reads that. */
   onConfig: ((config: PipeConfig) => void) | undefined;
+  /** From the state of a pipe that was imported. */
+  importedOwner: string | undefined;
   readonly #options: ServicesOptions;
   #hashKey: HashKey | undefined;
   #source: Source | undefined;
@@ -56,7 +58,7 @@ export class PipeServices implements Services {
   }
 
   get owner(): string {
-    return [this.settings.name, deployed("service", this.env)].filter(Boolean).join(" of ");
+    return this.importedOwner ?? [this.settings.name, deployed("service", this.env)].filter(Boolean).join(" of ");
   }
 
   get hashKey(): HashKey | undefined {
@@ -94,6 +96,7 @@ export class PipeServices implements Services {
 
   async readControl(): Promise<Control> {
     const wanted = (await this.state.control.head()) ?? {};
+    this.importedOwner = wanted.owner;
     if (wanted.config) this.onConfig?.(wanted.config);
     return wanted;
   }

@@ -32,8 +32,9 @@ export interface TeardownReport {
 
 /** A mark stays, which keeps a scheduled poller from starting over. So do the settings, for a `setup` that finds no file. */
 const markTornDown = (services: Services): Promise<void> =>
-  changeControl(services, ({ config }) => ({
+  changeControl(services, ({ config, owner }) => ({
     tornDown: true,
+    owner,
     config: config && { settings: config.settings, addresses: {} },
   }));
 

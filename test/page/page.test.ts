@@ -61,7 +61,9 @@ test("a healthy pipe: its charts outlast a restart, and a table shows its column
   await namesOn(page).toEqual(["public.orders"]);
 
   const shared = await openPage(`${url}#table=public.users`);
-  await textOf(shared.locator(".columns")).toMatch(/secret\s+Withheld\s+text\s+–\s+email\s+Hashed\s+text\s+Nullable\(String\)/);
+  await textOf(shared.locator(".columns")).toMatch(
+    /secret\s+Withheld\s+text\s+–\s+email\s+Hashed\s+text\s+Nullable\(String\)/,
+  );
   expect(await shared.content()).not.toContain("hunter2");
   await shared.getByRole("button", { name: "Dark theme" }).click();
   await shared.reload();

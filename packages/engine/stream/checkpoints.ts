@@ -21,6 +21,8 @@ export const control = z.object({
   config: z.optional(pipeConfig),
   /** The fingerprint of the key that columns are hashed with. Only `setup` replaces it. */
   hashedWith: z.optional(z.string()),
+  /** The mark on its ClickHouse tables, if it has moved here from a place that gave them another. */
+  owner: z.optional(z.string()),
   paused: z.optional(z.boolean()),
   /** Keeps a poller that is still scheduled from making the slot again. */
   tornDown: z.optional(z.boolean()),

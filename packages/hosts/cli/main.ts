@@ -5,8 +5,7 @@ import { growHeapFreely } from "../../common/heap.ts";
 import type { Pipe, PipeOptions } from "../process/pipe.ts";
 import type { DevFlags } from "./commands/dev.ts";
 import { parseFailOn, plan } from "./commands/plan.ts";
-import { pause, refresh, resume, run, sync, tearDown, ui, upgrade } from "./commands/run.ts";
-
+import { importState, pause, refresh, resume, run, sync, tearDown, ui, upgrade } from "./commands/run.ts";
 import { check, init, setup } from "./commands/setup.ts";
 import { status } from "./commands/status.ts";
 import { verify } from "./commands/verify.ts";
@@ -90,6 +89,9 @@ command("refresh <tables...>", "ask for a new copy").action(withPipe(refresh));
 command("upgrade", "put the tables of an earlier release behind views")
   .option("--yes", "do not ask first")
   .action(withPipe(upgrade));
+command("import <folder>", "under `sst shell`, take over a pipe that ran in one process, with no new copy").action(
+  withPipe(importState),
+);
 command("pause", "stop writing to ClickHouse; changes wait on the queue").action(withPipe(pause));
 command("resume", "write to ClickHouse again").action(withPipe(resume));
 command("teardown", "drop the slot, the publication and the state; keep the ClickHouse data")

@@ -60,6 +60,7 @@ function App(): JSX.Element {
   const [theme, toggleTheme] = useTheme();
   const { value: overview, failure } = polled;
   const { tone, mark, headline, detail } = verdictOf(polled);
+  const isHalted = overview?.failing.some(({ rule }) => rule === "silent-poller" || rule === "unreachable");
   useEffect(() => {
     document.title = [`${mark} ${headline}`, overview?.name, "walhouse"].filter(Boolean).join(" · ");
   }, [mark, headline, overview?.name]);
@@ -87,7 +88,7 @@ function App(): JSX.Element {
           </div>
         </section>
         {overview && (
-          <div class={failure ? "views outdated" : "views"}>
+          <div class={`views ${failure ? "outdated" : isHalted ? "halted" : ""}`}>
             {route.table ? (
               <Table name={route.table} route={route} nowMs={overview.atMs} />
             ) : (

@@ -1,5 +1,5 @@
 import type { JSX } from "preact";
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import uPlot from "uplot";
 import { bytes, duration } from "../../common/units.ts";
 import type { Charts as Points, Range } from "../../tools/health/charts.ts";
@@ -77,10 +77,10 @@ function Chart({ title, scale, unit, now, seconds, values, theme }: ChartProps):
   useEffect(() => plot.current?.setData([seconds, values]), [seconds, values, theme]);
 
   const known = values.filter((value) => value !== null);
-  const peak = known.length > 0 ? `peak ${print(Math.max(...known))}` : "";
+  const peak = known.length > 0 ? `peak ${print(Math.max(...known))}` : "no samples yet";
   const shown = pointed === null ? now : values[pointed];
   return (
-    <figure class="card chart">
+    <figure class={known.length > 0 ? "card chart" : "card chart blank"}>
       <figcaption>
         <h3>{title}</h3>
         <span class="muted">{pointed === null ? peak : `at ${clock(seconds[pointed] ?? 0)}`}</span>
@@ -88,13 +88,27 @@ function Chart({ title, scale, unit, now, seconds, values, theme }: ChartProps):
           {typeof shown === "number" ? print(shown) : "–"} <small>{unit}</small>
         </strong>
       </figcaption>
-      <div class="plot" ref={holder} role="img" aria-label={`${title} over time, ${peak || "with no samples"}`} />
-      {known.length === 0 && <p class="no-samples muted">No samples yet</p>}
+      <div class="plot" ref={holder} role="img" aria-label={`${title} over time, ${peak}`} />
     </figure>
   );
 }
 
 const NO_POINTS: Points = { seconds: [], lagSeconds: [], slotBytes: [], rowsPerSecond: [] };
+
+const LEAST_POINTS = 24;
+
+/** A young pipe's few samples would be a speck at the edge. */
+function sinceFirstSample({ seconds, lagSeconds, slotBytes, rowsPerSecond }: Points): Points {
+  const first = seconds.findIndex((_, place) => (slotBytes[place] ?? rowsPerSecond[place]) !== null);
+  const cut = <Value,>(values: Value[]): Value[] =>
+    values.slice(Math.max(0, Math.min(first, seconds.length - LEAST_POINTS)));
+  return {
+    seconds: cut(seconds),
+    lagSeconds: cut(lagSeconds),
+    slotBytes: cut(slotBytes),
+    rowsPerSecond: cut(rowsPerSecond),
+  };
+}
 
 interface ChartsProps {
   overview: Overview;
@@ -106,7 +120,7 @@ interface ChartsProps {
 export function Charts({ overview, range: asked = "", onRange, theme }: ChartsProps): JSX.Element {
   const range = Object.hasOwn(RANGES, asked) ? asked : "1h";
   const { value: points = NO_POINTS } = usePolled<Points>(`page/charts.json?range=${range}`, 5000);
-  const { seconds, lagSeconds, slotBytes, rowsPerSecond } = points;
+  const { seconds, lagSeconds, slotBytes, rowsPerSecond } = useMemo(() => sinceFirstSample(points), [points]);
   const common = { seconds, theme };
   // The last step may not have its sample yet.
   const rate = rowsPerSecond.at(-2);

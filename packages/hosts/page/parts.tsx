@@ -56,7 +56,8 @@ export function CopyProgress({ copy }: { copy: NonNullable<TableRow["copy"]> }):
     <span class="progress">
       <progress max={100} value={percent} aria-label="Copied" />
       <span>
-        {percent}% · {counted(rows, "row")}{secondsLeft ? ` · ${duration(secondsLeft)} left` : ""}
+        {percent}% · {counted(rows, "row")}
+        {secondsLeft ? ` · ${duration(secondsLeft)} left` : ""}
       </span>
     </span>
   );

@@ -148,6 +148,7 @@ export class Binding {
         return undefined;
       });
     const [wanted, checkpoint] = await Promise.all([ifReadable(state.control), ifReadable(state.poller)]);
+    this.#services.importedOwner = wanted?.owner;
     const hasRun = checkpoint !== undefined || (await ifReadable(state.sync)) !== undefined;
     return {
       config: this.#deployed ?? wanted?.config,

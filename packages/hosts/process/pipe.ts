@@ -23,6 +23,7 @@ import { type UpgradeOptions, upgrade } from "../../tools/upgrade.ts";
 import { type TableVerdict, type VerifyOptions, verify } from "../../tools/verify/command.ts";
 import type { Intent } from "./binding.ts";
 import { Host } from "./host.ts";
+import { type ImportReport, importState } from "./import-state.ts";
 import { type RunOptions, runSchedules, serveUi, type UiOptions, untilAborted } from "./run.ts";
 
 /** An error that is not one of walhouse's own is a fault in walhouse, and gets the code that says so. */
@@ -114,6 +115,11 @@ export class Pipe {
 
   upgrade(options: UpgradeOptions = {}): Promise<UpgradeReport> {
     return this.#command("run", (host) => upgrade(host, options));
+  }
+
+  /** Takes over the pipe whose state is in a folder, with no new copy. */
+  import(stateDir: string): Promise<ImportReport> {
+    return this.#command("control", ({ services }) => importState(services, stateDir));
   }
 
   pause(): Promise<void> {

@@ -1,7 +1,8 @@
-// The commands that drive a pipe and steer it: sync, run, ui, refresh, pause, resume and teardown.
+// The commands that drive a pipe and steer it: sync, run, ui, refresh, import, pause, resume and teardown.
 
 import { createInterface } from "node:readline/promises";
 import { explain, policyOf, toProblem } from "../../../common/errors.ts";
+import { counted } from "../../../common/units.ts";
 import type { TableStatus } from "../../../tools/status/table-status.ts";
 import type { Pipe } from "../../process/pipe.ts";
 import type { UiOptions } from "../../process/run.ts";
@@ -77,6 +78,15 @@ export async function refresh(pipe: Pipe, tables: string[]): Promise<void> {
     const rows = `${removes.exact ? "" : "up to "}${count(removes.rows)} retained rows`;
     say(`It will remove ${rows} from ${table}, which only ClickHouse holds: ${removes.reasons.join("; ")}.`, "yellow");
   }
+}
+
+export async function importState(pipe: Pipe, folder: string): Promise<void> {
+  const { tables } = await pipe.import(folder);
+  say(
+    `Pipe ${pipe.settings.name} has moved here with ${counted(tables.length, "table")}. The next poll carries on.`,
+    "green",
+  );
+  say("The folder runs no more. Delete it once `walhouse status --check` passes here, and run no `teardown` there.");
 }
 
 export async function pause(pipe: Pipe): Promise<void> {
