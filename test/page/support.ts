@@ -43,9 +43,9 @@ export const textOf = (locator) => expect.poll(async () => (await locator.allInn
 
 /** On a desk in the light and on a phone in the dark, nothing may be wider than the window. */
 export async function lookAt(page, name) {
-  for (const [kind, size, colorScheme] of [
-    ["narrow", NARROW, "dark"],
-    ["wide", WIDE, "light"],
+  for (const { kind, size, colorScheme } of [
+    { kind: "narrow", size: NARROW, colorScheme: "dark" },
+    { kind: "wide", size: WIDE, colorScheme: "light" },
   ]) {
     await page.setViewportSize(size);
     await page.emulateMedia({ colorScheme });
