@@ -1,8 +1,6 @@
-import fs from "node:fs";
-import path from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { METRIC_NAMESPACE, METRICS } from "../../packages/common/metrics.ts";
-import { ROOT } from "./support/bundle.ts";
+import { RULES } from "../../packages/tools/health/rules.ts";
 import { cannotGoOffline } from "./support/offline.ts";
 import { openProject } from "./support/project.ts";
 import { seriesIn, statementsOf } from "./support/stack.ts";
@@ -74,9 +72,9 @@ describe.skipIf(cannotGoOffline("the alarms' tests"))("CloudWatch", () => {
     }
   });
 
-  test("has a runbook entry for each alarm, which the alarm names, and none for an alarm that is gone", () => {
-    const runbook = fs.readFileSync(path.join(ROOT, "docs/runbook.md"), "utf8");
-    expect(runbook.match(/(?<=^## )[a-z-]+$/gm).toSorted()).toEqual(Object.keys(alarms).toSorted());
+  test("has an alarm for each health rule, which names its entry in the runbook", () => {
+    const watching = Object.entries(RULES).map(([id, { alarm }]) => alarm.sharedWith ?? id);
+    expect(new Set(watching)).toEqual(new Set(Object.keys(alarms)));
     for (const [id, alarm] of Object.entries(alarms))
       expect(alarm.alarmDescription.split(" ").at(-1)).toBe(`docs/runbook.md#${id}`);
   });

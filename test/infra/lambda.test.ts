@@ -79,10 +79,11 @@ describe.skipIf(cannotGoOffline("the bundles' tests"))(
         expect(grants().filter((grant) => !calls().some((call) => allows(grant, call)))).toEqual([]);
       });
 
-      test("holds none of the local stack, and needs nothing beside its bundle", () => {
+      test("holds none of the local stack or the status page, and needs nothing beside its bundle", () => {
         const { inputs, externals } = stage.stack.functions[name].build;
         expect(inputs).toContain(`functions/${name}.ts`);
-        expect(inputs.filter((file) => /^packages\/(dev|hosts\/(cli|sst))\/|chdb|fauxqs|dynalite/.test(file))).toEqual(
+        const foreign = /^packages\/(dev|hosts\/(cli|sst|http|page))\/|chdb|fauxqs|dynalite|preact|uplot|prom-client/;
+        expect(inputs.filter((file) => foreign.test(file))).toEqual(
           [],
         );
         // pg asks for pg-native only when told to use it.

@@ -1,6 +1,7 @@
 import fs from "node:fs";
 import path from "node:path";
 import { expect, test } from "vitest";
+import { RULE_IDS } from "../../packages/tools/health/rules.ts";
 
 const ROOT = path.resolve(import.meta.dirname, "../..");
 const PAGES = ["README.md", ...fs.readdirSync(path.join(ROOT, "docs")).map((name) => `docs/${name}`)];
@@ -34,4 +35,9 @@ test("every link among the docs leads to a page and a heading", () => {
   const links = found(/\]\((?!https?:)([^)]+)\)/g);
   expect(links).not.toEqual([]);
   expect(links.filter((link) => !leadsSomewhere(link))).toEqual([]);
+});
+
+test("the runbook has an entry for each health rule, and none for a rule that is gone", () => {
+  const entries = read("docs/runbook.md").match(/(?<=^## )[a-z-]+$/gm);
+  expect(entries.toSorted()).toEqual(RULE_IDS.toSorted());
 });

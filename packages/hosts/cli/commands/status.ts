@@ -93,8 +93,6 @@ export async function status(pipe: Pipe, { json, check, maxLag }: StatusFlags): 
   if (json) return sayJson(state);
   say(headline(state), "bold");
   if (check) return sayReasons(state.health);
-  if (!healthy)
-    say(`Not healthy: ${failing.map(({ title }) => title).join("; ")}. \`walhouse status --check\` says more.`, "red");
   for (const problem of [state.sourceProblem, state.targetProblem]) if (problem) say(explain(problem), "red");
   for (const error of state.errors) say(`${error.function} failed at ${error.at}: ${explain(error)}`, "red");
   for (const { view, table, reason } of state.brokenViews)
@@ -126,4 +124,6 @@ export async function status(pipe: Pipe, { json, check, maxLag }: StatusFlags): 
     say(`left out  ${table}: ${reason}`, "yellow");
     sayFix(4, fix, "yellow");
   }
+  if (!healthy)
+    say(`Not healthy: ${failing.map(({ title }) => title).join("; ")}. \`walhouse status --check\` says more.`, "red");
 }
