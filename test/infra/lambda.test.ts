@@ -83,9 +83,7 @@ describe.skipIf(cannotGoOffline("the bundles' tests"))(
         const { inputs, externals } = stage.stack.functions[name].build;
         expect(inputs).toContain(`functions/${name}.ts`);
         const foreign = /^packages\/(dev|hosts\/(cli|sst|http|page))\/|chdb|fauxqs|dynalite|preact|uplot|prom-client/;
-        expect(inputs.filter((file) => foreign.test(file))).toEqual(
-          [],
-        );
+        expect(inputs.filter((file) => foreign.test(file))).toEqual([]);
         // pg asks for pg-native only when told to use it.
         expect(externals.filter((module) => !isBuiltin(module) && module !== "pg-native")).toEqual([]);
       });
