@@ -40,6 +40,51 @@ test("a migration that changes values or the key leaves a stretch that is refuse
   expect(await tablesOf(pipe)).toEqual(["t", "t__at", "t__history"]);
 });
 
+const LONG = `${TABLE}; ALTER TABLE t ALTER note SET STORAGE EXTERNAL; UPDATE t SET note = repeat('a', 5000) WHERE id = 1`;
+const BUMP = "UPDATE t SET n = n + 1 WHERE n < 20";
+const newKey = (key) => `ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (${key})`;
+
+/** Runs the statements as one batch, and returns the moments before, between and after them. */
+async function momentsAmong(pipe, statements) {
+  const note = () => moment(pipe, "t", "SELECT n, length(note) FROM $t ORDER BY n");
+  const moments = [await note()];
+  for (const sql of statements) {
+    await pipe.postgres(sql);
+    moments.push(await note());
+  }
+  await pipe.sync();
+  return [...moments, await note()];
+}
+
+test.for([
+  ["another key", [BUMP, "DELETE FROM t WHERE id = 2", newKey("n"), BUMP, "INSERT INTO t VALUES (1, 99)"]],
+  ["a wider key, with no change under it", [BUMP, `ALTER TABLE t ADD org int DEFAULT 1; ${newKey("org, id")}`]],
+  ["a key whose column is dropped", [BUMP, "ALTER TABLE t DROP id, ADD PRIMARY KEY (n)", BUMP, "TRUNCATE t"]],
+  ["a key that becomes text", [BUMP, "ALTER TABLE t ALTER id TYPE text", BUMP]],
+])("every moment of the batch that brings %s can be read", async ([, statements]) => {
+  const pipe = await newPipe(ON);
+  await begin(pipe, LONG);
+  for (const each of await momentsAmong(pipe, statements)) await each.holds();
+  expect((await changes(pipe, "n, length(note)"))[3]).toBe("update | 11 | 5000");
+  expect(await notesOf(pipe)).not.toMatch(/missed/);
+});
+
+test.for([
+  [
+    "had duplicates",
+    "UPDATE t SET n = 10 WHERE id = 2; ALTER TABLE t REPLICA IDENTITY FULL",
+    [BUMP, "TRUNCATE t", newKey("n")],
+  ],
+  ["is filled by a rewrite", "", [BUMP, "ALTER TABLE t DROP CONSTRAINT t_pkey, ADD k serial PRIMARY KEY"]],
+])("a new key that %s leaves a stretch that is refused, with its changes", async ([, more, statements]) => {
+  const pipe = await newPipe(ON);
+  await begin(pipe, [LONG, more].join(";"));
+  const moments = await momentsAmong(pipe, statements);
+  await moments[1].isRefused();
+  await moments.at(-1).holds();
+  expect(await changes(pipe)).toContainEqual(expect.stringMatching(/^(update|insert) \| 1 \| 11$/));
+});
+
 test("after a lost slot or a repair, only the rows that differ are added", async () => {
   const pipe = await newPipe(ON);
   await begin(pipe, TABLE);

@@ -4,6 +4,7 @@ import { nextCommitTime } from "../../packages/engine/stream/transactions.ts";
 import {
   coveredSpans,
   lifeUs,
+  rekeyed,
   renewalDueUs,
   renewed,
   settled,
@@ -43,6 +44,12 @@ test("doubts join into the earliest and the worst, and end the span unless they 
     [100, 200],
     [400, undefined],
   ]);
+});
+
+test("a doubt reaches back across a change of the key, but not across a gap", () => {
+  const resumed = settled(withDoubt(covered(), doubt("missed", 200)), { fromUs: 300, baseUs: 100 });
+  const since = (sinceUs) => stretches(withDoubt(rekeyed(resumed, 500), doubt("missed", sinceUs))).join(" ");
+  expect([600, 400, 0].map(since)).toEqual(["100,200 300,499 500,600", "100,200 300,400", "100,200"]);
 });
 
 test.for([
@@ -94,7 +101,7 @@ test.for([
   ["a column is dropped", snapshot([], { lastAttnum: 2 }), [], undefined],
   ["a column is widened", snapshot([altered("v", "int8")]), ["alter"], "rewritten"],
   ["a column becomes a date", snapshot([altered("v", "date")]), ["rebuild"], "rewritten"],
-  ["the key changes", snapshot(undefined, { key: [2], keyId: 2 }), ["rebuild"], "missed"],
+  ["the key changes", snapshot(undefined, { key: [2], keyId: 2 }), [], "if-different"],
 ])("when %s, the history gets its steps and its doubt", ([, next, steps, kind]) => {
   const { own } = historyState.of(withHistory().follow(next).now);
   expect([own.steps.map((step) => step.kind), own.doubt?.kind]).toEqual([steps, kind]);

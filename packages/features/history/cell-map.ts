@@ -1,7 +1,8 @@
 import type { ColumnWriter } from "../../clickhouse/encode/block.ts";
 import { ChangeReader, type ColumnMapping } from "../../engine/stream/segment.ts";
 import { ChangeTuples, DELETE, INSERT, NULL, type Tuple, UNCHANGED } from "../../engine/stream/tuple.ts";
-import { type Layout, type LayoutColumn } from "../../engine/table/layout.ts";
+import type { LayoutColumn } from "../../engine/table/layout.ts";
+import type { History } from "./state.ts";
 
 const ABSENT = -1;
 
@@ -13,13 +14,15 @@ export class CellMap {
   /** Whether some cells are placed by their names alone, and whether a value is lost since even that fails. */
   readonly guesses: boolean;
   readonly losesValues: boolean;
+  /** Whether its changes were made once the table had given up the history's key, and have the new one. */
+  readonly hasNewKey: boolean;
   readonly #keyCells: number[];
   readonly #hasOldKey: boolean;
   readonly #isIdentity: boolean[];
   readonly #columns: LayoutColumn[];
   readonly #missingValues: (Buffer | undefined)[];
 
-  constructor({ cells, uncertain }: ColumnMapping, { columns, key }: Layout) {
+  constructor({ cells, uncertain }: ColumnMapping, { layout: { columns, key }, newKey }: History) {
     const cellOf = new Map(cells.map(({ attnum, likely }, cell) => [attnum || likely, cell]));
     const inDoubt = columns.filter(({ attnum, dropped }) => !dropped && uncertain.includes(attnum));
     this.change = new ChangeTuples(cells.length);
@@ -33,6 +36,9 @@ export class CellMap {
       inDoubt.some(({ attnum }) => !cellOf.has(attnum)) && cells.some(({ attnum, likely }) => !attnum && likely === 0);
     this.#keyCells = key.map((attnum) => cellOf.get(attnum) ?? ABSENT);
     this.#hasOldKey = this.#keyCells.every((cell) => cells[cell]?.identity);
+    const identitySize = cells.filter(({ identity }) => identity).length;
+    const isUnderOwnKey = this.#hasOldKey && identitySize === key.length;
+    this.hasNewKey = !isUnderOwnKey && newKey?.key.every((attnum) => cellOf.has(attnum)) === true;
     this.#isIdentity = this.cells.map((cell) => cells[cell]?.identity ?? false);
     this.#columns = columns;
     this.#missingValues = columns.map(({ missingValue }) => missingValue && Buffer.from(missingValue.text));

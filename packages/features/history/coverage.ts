@@ -12,7 +12,6 @@
 
 import { splitAt, splitList } from "../../clickhouse/ddl/sql-text.ts";
 import type { ReasonKind } from "../../engine/catalog/reasons.ts";
-import type { Position } from "../../engine/stream/position.ts";
 import { DOUBTS, type Doubt, type History, historyColumns, type Span } from "./state.ts";
 
 const DOUBT_BY_REASON: Partial<Record<ReasonKind, Doubt["kind"]>> = {
@@ -60,8 +59,14 @@ export function withDoubt(history: History, added: Doubt): History {
 export const openSpanOf = ({ spans }: Pick<History, "spans">): Span | undefined =>
   spans.find(({ toUs }) => toUs === undefined);
 
-export const endSpans = (spans: Span[], toUs: number, endedBy?: string): Span[] =>
-  spans.flatMap((span) => (span.toUs !== undefined ? span : toUs < span.fromUs ? [] : { ...span, toUs, endedBy }));
+/** Ends coverage at `toUs`. That may lie in any span since the last gap. Those before the gap are final. */
+export function endSpans(spans: Span[], toUs: number, endedBy?: string): Span[] {
+  const lastFinal = spans.findLastIndex((span) => span.endedBy !== undefined);
+  return spans.flatMap((span, place) => {
+    if (place <= lastFinal || (span.toUs ?? Infinity) < toUs) return span;
+    return span.fromUs > toUs ? [] : { ...span, toUs, endedBy };
+  });
+}
 
 /** The spans that readers get. */
 export const coveredSpans = ({ spans, doubt }: History): Span[] =>
@@ -70,9 +75,9 @@ export const coveredSpans = ({ spans, doubt }: History): Span[] =>
 /** Every span is in the view's text, so the oldest give way at last. */
 const MOST_SPANS = 2000;
 
-/** Ends the open span at `toUs`, and begins the next. */
+/** Begins a span, by the key that the history has now. */
 function withSpan(history: History, ended: Span[], next: Pick<Span, "fromUs" | "baseUs">): History {
-  const span = { ...next, key: history.layout.key, firstVersion: history.firstVersion as Position };
+  const span = { ...next, key: history.layout.key, firstVersion: history.firstVersion };
   return { ...history, spans: [...ended, span].slice(-MOST_SPANS), unpublished: true };
 }
 
@@ -84,6 +89,12 @@ export function settled(history: History, next?: Pick<Span, "fromUs" | "baseUs">
 
 export const renewed = (history: History, next: Pick<Span, "fromUs" | "baseUs">): History =>
   withSpan({ ...history, renewal: undefined }, endSpans(history.spans, next.fromUs), next);
+
+/** The rows that were live have been written again under a new key at `timeUs`. So coverage goes on, by that key. */
+export function rekeyed(history: History, timeUs: number): History {
+  const fromUs = Math.max(timeUs, openSpanOf(history)?.fromUs ?? 0);
+  return withSpan(history, endSpans(history.spans, fromUs - 1), { fromUs, baseUs: timeUs });
+}
 
 // A TTL deletes a row's only version as readily as an old one. So a span lapses once the oldest version that it relies on
 // may have expired, and rows that do not change are written again before that happens to the open span.

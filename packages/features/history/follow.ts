@@ -9,7 +9,7 @@ import { convertDefault } from "../../clickhouse/ddl/default-literal.ts";
 import { WalhouseError } from "../../common/errors.ts";
 import type { SourceTable } from "../../engine/catalog/catalog.ts";
 import { describeReasons } from "../../engine/catalog/reasons.ts";
-import { ORIGIN } from "../../engine/stream/position.ts";
+import { justAfter, ORIGIN, type Position } from "../../engine/stream/position.ts";
 import { planAlter, sourceNameOf, stepsBetween, whyRebuild } from "../../engine/table/alter-plan.ts";
 import type { Draft, StepContext } from "../../engine/table/hooks.ts";
 import { type Layout, type LayoutColumn, sharedColumns } from "../../engine/table/layout.ts";
@@ -95,6 +95,17 @@ function withLayout(history: History, layout: Layout, planning: Planning): Histo
 export const withWiderColumns = (history: History, needs: ColumnNeeds, planning: Planning): History =>
   withLayout(history, withNeedsMet(withNeeds(history.layout, needs)), planning);
 
+/** From `firstVersion` on, changes go by this key. A delete then has no value in the columns of the former one. */
+export function withKey(history: History, key: number[], firstVersion: Position, planning: Planning): History {
+  const columns = history.layout.columns.map((each) =>
+    key.includes(each.attnum) ? each : { ...each, nullable: true },
+  );
+  return withLayout({ ...history, firstVersion, newKey: undefined }, { ...history.layout, columns, key }, planning);
+}
+
+export const isSameKey = (a: number[], b: number[]): boolean =>
+  a.length === b.length && a.every((each) => b.includes(each));
+
 function withoutColumns(history: History, gone: LayoutColumn[], planning: Planning): History {
   if (gone.length === 0) return history;
   const columns = history.layout.columns.filter((column) => !gone.includes(column));
@@ -145,27 +156,35 @@ export function followed(draft: Draft, known: History, source: SourceTable): His
   const converted = new Set(
     fresh.columns.flatMap((now) => (context.dialect.widens(before.get(now.attnum) ?? now, now) ? [] : now.attnum)),
   );
-  const isSameKey =
-    new Set(fresh.key).symmetricDifference(new Set(current.key)).size === 0 &&
-    !fresh.key.some((attnum) => converted.has(attnum));
 
   // Older rows have no value in a column that is added, be it for the key.
-  const columns = fresh.columns.map((now) => (before.has(now.attnum) ? now : { ...now, nullable: true }));
+  const columns = fresh.columns.map((now) => ({
+    ...now,
+    nullable: !before.has(now.attnum) || (now.nullable && !current.key.includes(now.attnum)),
+  }));
   const defaults = defaultsOf(
     columns.filter(({ attnum }) => !before.has(attnum)),
     source,
   );
   const plan = planAlter(current, { ...fresh, columns, key: [] }, source, defaults, context.extensions.columns);
   const planned = plan.layout.columns.map((column) => (converted.has(column.attnum) ? converting(column) : column));
-  // A table that has lost its key is likely to get one again, so its history keeps its order meanwhile.
-  const key =
-    fresh.key.length > 0 ? fresh.key : current.key.filter((attnum) => planned.some((each) => each.attnum === attnum));
+  // The history keeps its key for now, since changes that were made under it may still be on their way.
+  const kept = current.key.filter((attnum) => planned.some((each) => each.attnum === attnum));
+  const key = isSameKey(kept, fresh.key) ? fresh.key : kept;
   const altered = withLayout(history, withNeedsMet({ ...plan.layout, columns: planned, key }), context);
-
-  if (!isSameKey && fresh.key.length > 0)
-    return withDoubt({ ...altered, firstVersion: undefined }, doubtNow(draft, "missed", "its key changed"));
   return plan.refresh.reduce(
     (result, reason) => withDoubt(result, doubtNow(draft, doubtFor(reason.kind), describeReasons([reason]))),
-    altered,
+    followedKey(draft, altered, fresh.key, kept.length > 0 && kept.length === current.key.length),
   );
+}
+
+/** A table that has lost its key is likely to get one again, so its history keeps its own meanwhile. */
+function followedKey(draft: Draft, history: History, key: number[], hasWholeKey: boolean): History {
+  if (key.length === 0 || (hasWholeKey && isSameKey(key, history.layout.key))) return { ...history, newKey: undefined };
+  if (isDeepStrictEqual(history.newKey?.key, key) && hasWholeKey) return history;
+  const doubt = doubtNow(draft, hasWholeKey ? "if-different" : "missed", "its key changed");
+  const changed = hasWholeKey
+    ? { ...history, newKey: { ...history.newKey, key } }
+    : withKey(history, key, justAfter(doubt.version), draft.context);
+  return withDoubt(changed, doubt);
 }

@@ -135,7 +135,8 @@ export const history: Feature = {
   async record(work, sections, after) {
     const { isOn, own } = historyState.of(work.table);
     if (!isOn || !own) return !isOn || work.table.stopped !== undefined;
-    return isReady(own, work.table) && recordChanges(new HistoryWork(work, own), sections, after);
+    const takesChanges = isReady(own, work.table) && !own.newKey?.from;
+    return takesChanges && recordChanges(new HistoryWork(work, own), sections, after);
   },
   companionsOf: (table) =>
     historiesOf(table).flatMap(({ name, layout, steps: [step] }) => {

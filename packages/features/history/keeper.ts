@@ -14,8 +14,9 @@ import { foreignTable } from "../../engine/table/placement.ts";
 import { isPaused, type TableState } from "../../engine/table/table-state.ts";
 import { needsIn } from "../../engine/table/widening.ts";
 import { retentionState } from "../retention/ranges.ts";
-import { endSpans, renewalDueUs, withTtl } from "./coverage.ts";
+import { endSpans, openSpanOf, renewalDueUs, withTtl } from "./coverage.ts";
 import { doubtNow, withAlter, withWiderColumns } from "./follow.ts";
+import { changeKey } from "./new-key.ts";
 import { reconcile, renew } from "./reconcile.ts";
 import {
   type Description,
@@ -42,12 +43,13 @@ const hasDiscards = (table: TableState): boolean => retentionState.of(table).dis
 
 const isCreated = ({ steps }: History): boolean => steps[0]?.kind !== "create";
 
-/** Whether it takes changes. */
+/** Whether its ClickHouse table is as the state says. */
 export const isReady = ({ steps, foreign, name }: History, table: TableState): boolean =>
   steps.length === 0 && !foreign && (name === table.targetName || table.stopped !== undefined);
 
 /** Whether some history of the table is owed work that waits for nothing else. */
 export const hasChores = (table: TableState): boolean =>
+  historyState.of(table).own?.newKey !== undefined ||
   historiesOf(table).some(({ steps, unpublished }) => steps.length > 0 || unpublished);
 
 /** Whether `other` has a better claim to a history than the table that has it. */
@@ -146,7 +148,8 @@ class Keeper {
 
   async #catchUp(on: HistoryWork): Promise<void> {
     const { table, stream, ownRows, target } = on.work;
-    const { doubt, renewal } = on.history;
+    const { doubt, renewal, newKey } = on.history;
+    if (newKey) return changeKey(on, newKey);
     if (!doubt && !table.parked && (renewal || (renewalDueUs(on.history) ?? Infinity) <= stream.timeMs * 1000))
       await renew(on);
     const waits = hasDiscards(table) || stream.cursor < table.revision || ownRows.some(({ exact }) => !exact);
@@ -230,7 +233,8 @@ class Keeper {
       const { own, retired } = historyState.of(draft.table);
       const doubt = doubtNow(draft, "missed", "the pipe lost track of it");
       // Nothing shows for how long after its last change it was kept up.
-      const spans = endSpans(described.spans, Number(row?.us), doubt.why);
+      const toUs = Math.max(Number(row?.us), openSpanOf(described)?.fromUs ?? 0);
+      const spans = endSpans(described.spans, toUs, doubt.why);
       const adopted: History = { ...described, name, spans, steps: [], doubt, foreign: true };
       const earlier = own && isCreated(own) ? [{ ...own, doubt: own.doubt ?? doubt, unpublished: true as const }] : [];
       historyState.set(draft, { own: withAlter(adopted, draft.context), retired: [...retired, ...earlier] });

@@ -11,8 +11,8 @@ export function historyAtRest(table: TableState, typeOids: ReadonlyMap<number, n
   return { isOn, retired: [], own: own && { ...own, layout: { ...own.layout, columns }, steps: [], doubt: undefined } };
 }
 
-function stepLines({ steps, name }: History): string[] {
-  if (steps.some(({ kind }) => kind === "rebuild"))
+function stepLines({ steps, name, newKey }: History): string[] {
+  if (newKey || steps.some(({ kind }) => kind === "rebuild"))
     return [`${tableNameOf(name)} is rebuilt with all its rows, and changes wait meanwhile`];
   return steps.length > 0 ? [`${tableNameOf(name)} is altered likewise`] : [];
 }

@@ -12,7 +12,7 @@ import { type LayoutColumn, liveColumns, metadataNames, storedColumns } from "..
 import { wantBackfill } from "../../engine/table/lifecycle/backfills.ts";
 import { expirySql } from "../additions/expiry.ts";
 import { isAtLeast, lifeUs, openSpanOf, renewalBaseUs, renewed, settled } from "./coverage.ts";
-import { type Doubt, type History, historyColumns, tableNameOf } from "./state.ts";
+import { type Doubt, type History, historyColumns, type Moment, tableNameOf } from "./state.ts";
 import {
   blankOf,
   identityColumns,
@@ -26,12 +26,6 @@ import {
   writerName,
 } from "./statements.ts";
 import type { HistoryWork } from "./work.ts";
-
-/** A place in the stream. */
-interface Moment {
-  version: Position;
-  timeUs: number;
-}
 
 const stampsAt = ({ version, timeUs }: Moment, operation: Operation): ReturnType<typeof historyColumns> => ({
   version: versionSql(version),
@@ -65,7 +59,7 @@ export async function recordTruncate(on: HistoryWork, at: Moment): Promise<boole
 }
 
 /** The stream's time counts in milliseconds, so the last change may be just past it. */
-async function momentOf({ history: { name, layout }, target, work }: HistoryWork): Promise<Moment> {
+export async function momentOf({ history: { name, layout }, target, work }: HistoryWork): Promise<Moment> {
   const { cursor, timeMs } = work.stream;
   const { version, committedAt } = ownColumns(layout);
   const latest = `${quoteName(tableNameOf(name))} WHERE ${committedAt} > ${timeSql(timeMs * 1000)} AND ${version} <= ${versionSql(cursor)}`;
@@ -75,19 +69,25 @@ async function momentOf({ history: { name, layout }, target, work }: HistoryWork
   return { version: cursor, timeUs: Math.max(timeMs * 1000, Number(row?.us)) };
 }
 
+/** Writes the live rows in a range once more, as copies. `having` chooses among them, by their versions. */
+export function copyAgainSql(history: History, at: Moment, range: string, having: string): string {
+  const { layout } = history;
+  const identity = identityColumns(layout).map(({ attnum }) => attnum);
+  const valueOf = (column: LayoutColumn): string =>
+    identity.includes(column.attnum) ? nameOf(column) : lastValue(layout, nameOf(column));
+  const rows = liveRows(history, at.version, openSpanOf(history)?.baseUs ?? 0, range);
+  return insertSql(history, valueOf, stampsAt(at, "copy"), `${rows} AND ${having}`);
+}
+
 /** Writes the rows that have not changed for long once more, before a TTL takes their only versions. */
 export async function renew(on: HistoryWork): Promise<void> {
   const { history } = on;
   const { layout, name } = history;
   const at = await momentOf(on);
   const { baseUs, upTo: start } = history.renewal ?? { baseUs: renewalBaseUs(history, at.timeUs) };
-  const identity = identityColumns(layout).map(({ attnum }) => attnum);
-  const valueOf = (column: LayoutColumn): string =>
-    identity.includes(column.attnum) ? nameOf(column) : lastValue(layout, nameOf(column));
-  const isDone = await on.inRanges({ table: tableNameOf(name), layout, start }, async (condition, upTo) => {
-    const rows = `${liveRows(history, at.version, openSpanOf(history)?.baseUs ?? 0, condition)}
-      AND max(${ownColumns(layout).committedAt}) < ${timeSql(baseUs)}`;
-    await on.target.command(insertSql(history, valueOf, stampsAt(at, "copy"), rows), writerName(history));
+  const isOld = `max(${ownColumns(layout).committedAt}) < ${timeSql(baseUs)}`;
+  const isDone = await on.inRanges({ table: tableNameOf(name), layout, start }, async (range, upTo) => {
+    await on.target.command(copyAgainSql(history, at, range, isOld), writerName(history));
     on.change((now) => ({ ...now, renewal: { baseUs, upTo } }));
   });
   // Rows may have expired while it ran. The next look at the TTL then finds that the open span has lapsed.
@@ -149,8 +149,12 @@ async function isAheadOfCursor({ target, work }: HistoryWork): Promise<boolean> 
   return true;
 }
 
-/** Whether the changes since the doubt arose, with the comparison, show that the history had been right all along. */
-async function wasRight({ history, target }: HistoryWork, { kind, version: since }: Doubt): Promise<boolean> {
+/** Whether the versions from the doubt up to `below` show that the history had been right all along. */
+export async function wasRight(
+  { history, target }: HistoryWork,
+  { kind, version: since }: Doubt,
+  below = END,
+): Promise<boolean> {
   const span = openSpanOf(history);
   if (!span || isAtLeast(kind, "certain")) return false;
   const { layout, name } = history;
@@ -158,16 +162,22 @@ async function wasRight({ history, target }: HistoryWork, { kind, version: since
   const table = quoteName(tableNameOf(name));
   const hasAny = async (from: string): Promise<boolean> => (await target.count(from, 1)) > 0;
   const isStreamed = `${version} % ${STEP.perChange} IN (${STEP.tombstone}, ${STEP.row})`;
-  if (await hasAny(`${table} WHERE ${version} > ${versionSql(since)} AND NOT ${isStreamed}`)) return false;
+  if (
+    await hasAny(
+      `${table} WHERE ${version} > ${versionSql(since)} AND ${version} < ${versionSql(below)} AND NOT ${isStreamed}`,
+    )
+  )
+    return false;
 
-  // A key that is inserted while it is live, or changed while it is not, has had a change in between.
+  // A key that is inserted while it is live, or changed while it is not, has had a change in between. One that
+  // has a version twice stood for two rows.
   const identity = identityColumns(layout);
   const operations = `arrayMap(change -> change.2, arraySort(groupArray((${version}, ${operation}))))`;
   const key = digestOf(identity.map(nameOf));
   const outOfTurn = `${table} WHERE ${key} IN (SELECT ${key} FROM ${table} WHERE ${version} > ${versionSql(since)})
       AND ${version} >= ${versionSql(span.firstVersion)} AND ${committedAt} >= ${timeSql(span.baseUs)}
     GROUP BY ${nameList(identity)}
-    HAVING arrayExists((now, before, at) -> at > ${versionSql(since)} AND (now = 'insert') != (before IN ('', 'delete', 'truncate')),
+    HAVING count() > uniqExact(${version}) OR arrayExists((now, before, at) -> at > ${versionSql(since)} AND (now = 'insert') != (before IN ('', 'delete', 'truncate')),
       ${operations}, arrayShiftRight(${operations}, 1, ''), arraySort(groupArray(${version})))`;
   if (await hasAny(outOfTurn)) return false;
   const untouched = `${liveRows(history, END, span.baseUs, "1")} AND max(${version}) <= ${versionSql(since)}`;
@@ -197,7 +207,6 @@ export async function reconcile(on: HistoryWork, doubt: Doubt): Promise<void> {
   // With no open span, older versions are about to expire, or have.
   const { baseUs = openSpanOf(on.history)?.baseUs ?? renewalBaseUs(on.history, at.timeUs), upTo: start } =
     doubt.compared ?? {};
-  on.change((history) => ({ ...history, firstVersion: history.firstVersion ?? at.version }));
 
   const { history } = on;
   const expired = await mayHaveExpired(on);

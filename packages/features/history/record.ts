@@ -5,24 +5,37 @@
 
 import type { ColumnWriter } from "../../clickhouse/encode/block.ts";
 import { reachableNeeds } from "../../engine/apply/write.ts";
-import { justAfter, type Position, STEP } from "../../engine/stream/position.ts";
+import {
+  epochOf,
+  justAfter,
+  latest,
+  lsnOf,
+  type Position,
+  positionAt,
+  STEP,
+  stepOf,
+} from "../../engine/stream/position.ts";
 import { ChangeReader, type Section } from "../../engine/stream/segment.ts";
 import { DELETE, INSERT, OVERSIZE, TRUNCATE } from "../../engine/stream/tuple.ts";
 import { ColumnsTooNarrow } from "../../engine/table/widening.ts";
 import { CellMap, writeValue } from "./cell-map.ts";
 import { withDoubt } from "./coverage.ts";
 import { doubtNow, withWiderColumns } from "./follow.ts";
+import { changeKeyAt } from "./new-key.ts";
 import { recordTruncate } from "./reconcile.ts";
 import { type Completed, Rows, type Version, writeWithPrevious } from "./rows.ts";
-import { type Doubt, type History } from "./state.ts";
+import type { Doubt, History, Moment } from "./state.ts";
 import type { HistoryWork } from "./work.ts";
 
 const KEYS_PER_INSERT = 5000;
 
-/** The changes after a position, up to the next TRUNCATE. */
+/** Given the version of a change's row, the place between that change and the one before it. */
+const beforeChange = (row: Position): Position => positionAt(epochOf(row), lsnOf(row), stepOf(row) - STEP.row);
+
+/** The changes after a position, up to the next TRUNCATE or the first change under a new key. */
 class Stretch {
-  /** The TRUNCATE at which it has ended. */
-  truncate: { version: Position; timeUs: number } | undefined;
+  /** Unset if it takes in all the changes. */
+  end: { by: "truncate" | "new-key"; at: Moment } | undefined;
   readonly #on: HistoryWork;
   readonly #sections: Section[];
   readonly #after: Position;
@@ -66,16 +79,19 @@ class Stretch {
 
   /** Visits each change that can be recorded, once its tuples have been read. */
   async #forEach(rows: Rows, visit: (record: ChangeReader, map: CellMap, isWhole: boolean) => void): Promise<void> {
-    const { layout } = this.#on.history;
+    const { history } = this.#on;
     for (const section of this.#sections) {
-      const maps = section.mappings.map((mapping) => new CellMap(mapping, layout));
+      const maps = section.mappings.map((mapping) => new CellMap(mapping, history));
       for (const record = new ChangeReader(section, this.#after); record.next(); ) {
         const { op, committedAtUs: timeUs } = record;
         const map = maps[record.mappingIndex] as CellMap;
         if (timeUs === 0) this.#doubt("missed", "changes were queued while it was off", record);
         else if (op === OVERSIZE) this.#doubt("missed", "a row was too large", record);
         else if (op === TRUNCATE) {
-          this.truncate = { version: record.position, timeUs };
+          this.end = { by: "truncate", at: { version: record.position, timeUs } };
+          return;
+        } else if (map.hasNewKey) {
+          this.end = { by: "new-key", at: { version: beforeChange(record.position), timeUs } };
           return;
         } else {
           const isWhole = map.read(record);
@@ -110,22 +126,22 @@ class Stretch {
 
   /** Goes through the changes again. It writes the updates that earlier ones complete, and returns the others. */
   async #completeInBatch(rows: Rows): Promise<Completed[]> {
-    const latest = new Map<string, Version>();
+    const lastOf = new Map<string, Version>();
     const left: Completed[] = [];
     const isStale = this.#doubts.values().some(({ kind }) => kind === "missed");
     await this.#forEach(rows, (record, map, isWhole) => {
       const { op, bytes, committedAtUs } = record;
       if (op === DELETE || map.losesValues || isStale) return;
       const [key, oldKey] = [map.keyOf("new", bytes), map.keyOf("old", bytes)];
-      if (isWhole && this.#builtOn.has(key)) latest.set(key, { values: map.values(bytes), origin: key });
+      if (isWhole && this.#builtOn.has(key)) lastOf.set(key, { values: map.values(bytes), origin: key });
       if (isWhole) return;
-      const previous = latest.get(oldKey);
+      const previous = lastOf.get(oldKey);
       const values = map
         .values(bytes)
         .map((value, index) => (value === "unchanged" ? (previous?.values[index] ?? value) : value));
       const version = { values, origin: previous?.origin ?? oldKey };
       const operation = key === oldKey ? "update" : "insert";
-      latest.set(key, version);
+      lastOf.set(key, version);
       if (values.includes("unchanged")) {
         left.push({ ...version, version: Buffer.from(record.version), committedAtUs, operation });
         return;
@@ -140,12 +156,15 @@ class Stretch {
 /** Returns false if the changes must come again. */
 export async function recordChanges(on: HistoryWork, sections: Section[], from: Position): Promise<boolean> {
   try {
-    for (let after = from; ; ) {
+    // Changes that were made under a former key have been recorded by then.
+    for (let after = latest(from, on.history.firstVersion); ; ) {
       const stretch = new Stretch(on, sections, after);
       await stretch.write();
-      if (!stretch.truncate) return true;
-      if (!(await recordTruncate(on, stretch.truncate))) return false;
-      after = justAfter(stretch.truncate.version);
+      if (!stretch.end) return true;
+      const { by, at } = stretch.end;
+      if (by === "new-key") changeKeyAt(on, at);
+      if (by === "new-key" || !(await recordTruncate(on, at))) return false;
+      after = justAfter(at.version);
     }
   } catch (error) {
     if (!(error instanceof ColumnsTooNarrow)) throw error;

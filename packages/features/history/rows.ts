@@ -6,7 +6,7 @@ import { wireType } from "../../clickhouse/encode/column.ts";
 import { nameList, quoteName, quoteText, safeAlias } from "../../clickhouse/quote.ts";
 import { viewOf } from "../../common/bytes.ts";
 import { Inserter } from "../../engine/apply/inserter.ts";
-import { ORIGIN, type Position } from "../../engine/stream/position.ts";
+import type { Position } from "../../engine/stream/position.ts";
 import { ChangeReader } from "../../engine/stream/segment.ts";
 import { keyColumns, type LayoutColumn, metadataNames, storedColumns } from "../../engine/table/layout.ts";
 import { type Value, writeValue } from "./cell-map.ts";
@@ -72,7 +72,7 @@ export type Completed = Version & Pick<ChangeReader, "version" | "committedAtUs"
 
 /** Writes rows whose unchanged values are those of the last version up to `after`. One that has no such version is left out. */
 export async function writeWithPrevious(on: HistoryWork, after: Position, changes: Completed[]): Promise<void> {
-  const { name, layout, firstVersion = ORIGIN } = on.history;
+  const { name, layout, firstVersion } = on.history;
   const key = keyColumns(layout);
   const origin = key.map((column, part) => ({ ...column, name: safeAlias(`origin${part}`), exact: undefined }));
   const mask: LayoutColumn = {

@@ -10,6 +10,10 @@ import type { TableState } from "../../engine/table/table-state.ts";
 /** How far work that goes by ranges of the key has come. */
 const upTo = z.optional(z.array(z.nullable(z.string())));
 
+/** A place in the stream. */
+const moment = z.object({ version: storedPosition, timeUs: z.number() });
+export type Moment = z.infer<typeof moment>;
+
 /** Like a table's pending operations, each is saved before it is tried, and takes the table's fence to `to`. */
 const step = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("create"), to: z.string(), layout: storedLayout }),
@@ -63,8 +67,8 @@ export const description = z.object({
   layout: storedLayout,
   fence: z.string(),
   spans: z.array(span),
-  /** The first version that goes by the layout's key. It is unset from a change of the key until the next comparison. */
-  firstVersion: z.optional(storedPosition),
+  /** The first version that goes by the layout's key. */
+  firstVersion: storedPosition,
   /** The table's TTL clause when it was last looked at. */
   ttl: z.string(),
 });
@@ -81,6 +85,8 @@ const history = z.extend(description, {
   unpublished: flag,
   /** Set while the rows that were last written before `baseUs` are being written again, so that they do not expire. */
   renewal: z.optional(z.object({ baseUs: z.number(), upTo })),
+  /** Set while the table has another key than the history. `from` is where the history changes over, once that is known. */
+  newKey: z.optional(z.object({ key: numbers, from: z.optional(moment), upTo })),
   /** Set while a TRUNCATE takes more than one run. */
   truncation: z.optional(z.object({ version: storedPosition, upTo })),
 });

@@ -4,7 +4,7 @@ import { type Clause, fenceSetting, type TableDesign, tableSql } from "../../cli
 import { nameList, quoteName } from "../../clickhouse/quote.ts";
 import { keyRanges, type Limit } from "../../clickhouse/rows/key-ranges.ts";
 import type { Target } from "../../clickhouse/target.ts";
-import { ORIGIN, type Position, versionOf } from "../../engine/stream/position.ts";
+import { type Position, versionOf } from "../../engine/stream/position.ts";
 import { keyColumns, type Layout, type LayoutColumn, storedColumns } from "../../engine/table/layout.ts";
 import { HISTORY_FORMAT, type History, historyColumns, tableNameOf } from "./state.ts";
 
@@ -78,7 +78,7 @@ export const isLive = (layout: Layout): string =>
  * `condition`. Versions from before `baseUs` are left out, since a TTL may have taken the deletes that ended them.
  */
 export function liveRows(
-  { name, layout, firstVersion = ORIGIN }: History,
+  { name, layout, firstVersion }: History,
   at: Position,
   baseUs: number,
   condition: string,

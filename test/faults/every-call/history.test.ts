@@ -17,9 +17,14 @@ const HISTORY = {
       "UPDATE t SET m = 6 WHERE id = 3",
       "ALTER TABLE t ALTER m TYPE text USING CASE m WHEN 5 THEN 'five' ELSE m::text END",
     ],
-    rename: ["DELETE FROM t WHERE id = 3", "ALTER TABLE t RENAME TO u"],
+    "new key": [
+      "UPDATE t SET body = 'e' WHERE id = 4",
+      "ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, m); DELETE FROM t WHERE id = 3",
+    ],
+    rename: ["ALTER TABLE t RENAME TO u"],
   },
-  refreshes: [/^public.u: /],
+  // A rename with a TRUNCATE looks like a rewrite.
+  refreshes: [/^public.u: column m was altered/, /^public.u: column m changed type/, /^public.u: the key/],
   tables: { u__at: /^CREATE VIEW/, u__history: /MergeTree/, u__versions: /ORDER BY/ },
   answers: {
     "SELECT _operation, id, m, length(body) FROM u__history ORDER BY _version, id": [
@@ -32,7 +37,10 @@ const HISTORY = {
       "insert | 4 | 5 | 1",
       "update | 3 | 6 | 1",
       "copy | 4 | five | 1",
-      "delete | 3 | NULL | NULL",
+      "update | 4 | five | 1",
+      "copy | 3 | 6 | 1",
+      "copy | 4 | five | 1",
+      "delete | 3 | 6 | NULL",
     ],
     "SELECT id, m FROM u__at(time = now64(6))": ["4 | five"],
   },
