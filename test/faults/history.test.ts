@@ -85,6 +85,18 @@ test.for([
   expect(await changes(pipe)).toContainEqual(expect.stringMatching(/^(update|insert) \| 1 \| 11$/));
 });
 
+test("a rewrite is covered though every row has changed, unless the changes hide what it did", async () => {
+  const pipe = await newPipe(ON);
+  await begin(pipe, `${TABLE}; DELETE FROM t WHERE id > 1`);
+  for (const statements of [
+    [BUMP, "ALTER TABLE t ALTER id TYPE bigint", BUMP],
+    [BUMP, "ALTER TABLE t ALTER n TYPE bigint", "UPDATE t SET note = 'bb'"],
+  ])
+    for (const each of await momentsAmong(pipe, statements)) await each.holds();
+  const hidden = await momentsAmong(pipe, ["ALTER TABLE t ALTER id TYPE int, ALTER n TYPE bigint USING n + 1", BUMP]);
+  await hidden[1].isRefused();
+});
+
 test("after a lost slot or a repair, only the rows that differ are added", async () => {
   const pipe = await newPipe(ON);
   await begin(pipe, TABLE);

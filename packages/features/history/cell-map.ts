@@ -16,6 +16,8 @@ export class CellMap {
   readonly losesValues: boolean;
   /** Whether its changes were made once the table had given up the history's key, and have the new one. */
   readonly hasNewKey: boolean;
+  /** The columns that had another type than they have now. */
+  readonly retyped: number[];
   readonly #keyCells: number[];
   readonly #hasOldKey: boolean;
   readonly #isIdentity: boolean[];
@@ -31,6 +33,9 @@ export class CellMap {
       // A change may have been queued before its column was hashed, or under another key.
       return cells[cell]?.hashedWith === hashedWith ? cell : ABSENT;
     });
+    this.retyped = columns
+      .filter(({ typeOid }, index) => (cells[this.cells[index] as number]?.typeOid ?? typeOid) !== typeOid)
+      .map(({ attnum }) => attnum);
     this.guesses = inDoubt.length > 0 && cells.some(({ likely }) => likely !== undefined);
     this.losesValues =
       inDoubt.some(({ attnum }) => !cellOf.has(attnum)) && cells.some(({ attnum, likely }) => !attnum && likely === 0);

@@ -6,7 +6,7 @@
 //
 //   if-copied     A partition was added. Unless it came with rows, there is nothing to compare.
 //   if-different  It is covered after all, if no row differed.
-//   rewritten     The same, if some row was left alone meanwhile and so shows what the migration did.
+//   rewritten     The same, if later changes have not hidden what the migration did.
 //   certain       It stays uncovered.
 //   missed        It stays uncovered, and a row's last version may not be the one that its next change builds on.
 

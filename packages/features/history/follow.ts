@@ -49,6 +49,9 @@ export function newLayout(source: SourceTable, dialect: Planning["dialect"]): La
   };
 }
 
+const xminsOf = ({ columns }: SourceTable): History["xmins"] =>
+  Object.fromEntries(columns.map(({ attnum, xmin }) => [attnum, xmin]));
+
 export function newHistory(draft: Draft, source: SourceTable): History {
   const [layout, fence] = [newLayout(source, draft.context.dialect), draft.context.newId()];
   return {
@@ -59,6 +62,7 @@ export function newHistory(draft: Draft, source: SourceTable): History {
     spans: [],
     firstVersion: ORIGIN,
     ttl: "",
+    xmins: xminsOf(source),
     doubt: doubtNow(draft, "missed", "it has just begun"),
     unpublished: true,
   };
@@ -147,6 +151,18 @@ function converting(column: LayoutColumn): LayoutColumn {
   return { ...column, nullable: true, needs, missingValue: undefined, missingExact: undefined };
 }
 
+/** A column that comes with no known value for earlier rows counts too. Those noted earlier stay until the doubt ends. */
+function withAlteredColumns(history: History, source: SourceTable, known: ReadonlyMap<number, unknown>): History {
+  const suspects = source.columns.filter(({ attnum, xmin, missingValue }) =>
+    known.has(attnum) ? history.xmins[attnum] !== xmin : missingValue.kind === "unknown",
+  );
+  const altered = {
+    ...Object.fromEntries(suspects.map(({ attnum }) => [attnum, ORIGIN])),
+    ...(history.doubt && history.altered),
+  };
+  return { ...history, xmins: xminsOf(source), altered };
+}
+
 export function followed(draft: Draft, known: History, source: SourceTable): History {
   const { context } = draft;
   const history = known.foreign ? matchedByName(known, source) : known;
@@ -171,10 +187,14 @@ export function followed(draft: Draft, known: History, source: SourceTable): His
   // The history keeps its key for now, since changes that were made under it may still be on their way.
   const kept = current.key.filter((attnum) => planned.some((each) => each.attnum === attnum));
   const key = isSameKey(kept, fresh.key) ? fresh.key : kept;
-  const altered = withLayout(history, withNeedsMet({ ...plan.layout, columns: planned, key }), context);
+  const next = withLayout(
+    withAlteredColumns(history, source, before),
+    withNeedsMet({ ...plan.layout, columns: planned, key }),
+    context,
+  );
   return plan.refresh.reduce(
     (result, reason) => withDoubt(result, doubtNow(draft, doubtFor(reason.kind), describeReasons([reason]))),
-    followedKey(draft, altered, fresh.key, kept.length > 0 && kept.length === current.key.length),
+    followedKey(draft, next, fresh.key, kept.length > 0 && kept.length === current.key.length),
   );
 }
 

@@ -1,6 +1,7 @@
 // With `history`, every change to a table is kept in NAME__history, and the view NAME__at reads the table as it stood.
 // Changes come straight from the stream (record.ts). What the stream does not show is found by comparing the history with
 // the stored table (reconcile.ts), and coverage.ts keeps track of the times in between.
+// follow.ts decides how the history follows a migration, and keeper.ts has that done in ClickHouse.
 
 import { clickhouseDialect } from "../../clickhouse/ddl/dialect.ts";
 import { requireNameFits } from "../../clickhouse/ddl/tables.ts";

@@ -235,7 +235,7 @@ class Keeper {
       // Nothing shows for how long after its last change it was kept up.
       const toUs = Math.max(Number(row?.us), openSpanOf(described)?.fromUs ?? 0);
       const spans = endSpans(described.spans, toUs, doubt.why);
-      const adopted: History = { ...described, name, spans, steps: [], doubt, foreign: true };
+      const adopted: History = { ...described, name, spans, steps: [], xmins: {}, doubt, foreign: true };
       const earlier = own && isCreated(own) ? [{ ...own, doubt: own.doubt ?? doubt, unpublished: true as const }] : [];
       historyState.set(draft, { own: withAlter(adopted, draft.context), retired: [...retired, ...earlier] });
       draft.set({ staleLayout: true });

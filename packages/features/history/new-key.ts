@@ -6,9 +6,10 @@
 
 import { isAtLeast, rekeyed, withDoubt } from "./coverage.ts";
 import { doubtNow, withKey } from "./follow.ts";
-import { copyAgainSql, momentOf, wasRight } from "./reconcile.ts";
+import { copyAgainSql, momentOf } from "./reconcile.ts";
 import { type History, type Moment, tableNameOf } from "./state.ts";
 import { ownColumns, versionSql, writerName } from "./statements.ts";
+import { wasRight } from "./verdict.ts";
 import type { HistoryWork } from "./work.ts";
 
 /** The history takes no changes until that is done. */

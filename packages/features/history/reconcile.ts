@@ -4,27 +4,30 @@
 import { readDefinition } from "../../clickhouse/ddl/definition.ts";
 import { namesIn, renameColumns } from "../../clickhouse/ddl/sql-text.ts";
 import { columnType } from "../../clickhouse/ddl/type-map.ts";
-import { nameList, quoteName, quoteText, selectSql } from "../../clickhouse/quote.ts";
+import { quoteName, quoteText, selectSql } from "../../clickhouse/quote.ts";
 import { inRanges } from "../../clickhouse/rows/conditions.ts";
 import { because } from "../../engine/catalog/reasons.ts";
-import { END, type Position, STEP } from "../../engine/stream/position.ts";
+import { END, type Position } from "../../engine/stream/position.ts";
 import { type LayoutColumn, liveColumns, metadataNames, storedColumns } from "../../engine/table/layout.ts";
 import { wantBackfill } from "../../engine/table/lifecycle/backfills.ts";
 import { expirySql } from "../additions/expiry.ts";
-import { isAtLeast, lifeUs, openSpanOf, renewalBaseUs, renewed, settled } from "./coverage.ts";
+import { lifeUs, openSpanOf, renewalBaseUs, renewed, settled } from "./coverage.ts";
 import { type Doubt, type History, historyColumns, type Moment, tableNameOf } from "./state.ts";
 import {
   blankOf,
+  digestOf,
   identityColumns,
   insertSql,
   lastValue,
   liveRows,
+  nameOf,
   type Operation,
   ownColumns,
   timeSql,
   versionSql,
   writerName,
 } from "./statements.ts";
+import { wasRight } from "./verdict.ts";
 import type { HistoryWork } from "./work.ts";
 
 const stampsAt = ({ version, timeUs }: Moment, operation: Operation): ReturnType<typeof historyColumns> => ({
@@ -32,10 +35,6 @@ const stampsAt = ({ version, timeUs }: Moment, operation: Operation): ReturnType
   committedAt: timeSql(timeUs),
   operation: quoteText(operation),
 });
-
-/** As text, NULL and NaN equal themselves. */
-const digestOf = (values: string[]): string => `sipHash128(toString(tuple(${values.join(", ")})))`;
-const nameOf = ({ name }: LayoutColumn): string => quoteName(name);
 
 /** Ends the rows that `from` gives, as `liveRows` does. */
 function endingSql(history: History, at: Moment, operation: Operation, from: string): string {
@@ -147,41 +146,6 @@ async function isAheadOfCursor({ target, work }: HistoryWork): Promise<boolean> 
   if (await hasAbove((await work.resources.state.poller.head())?.position ?? END))
     work.decide((draft) => wantBackfill(draft, because("differs"), { rebuild: true }));
   return true;
-}
-
-/** Whether the versions from the doubt up to `below` show that the history had been right all along. */
-export async function wasRight(
-  { history, target }: HistoryWork,
-  { kind, version: since }: Doubt,
-  below = END,
-): Promise<boolean> {
-  const span = openSpanOf(history);
-  if (!span || isAtLeast(kind, "certain")) return false;
-  const { layout, name } = history;
-  const { version, committedAt, operation } = ownColumns(layout);
-  const table = quoteName(tableNameOf(name));
-  const hasAny = async (from: string): Promise<boolean> => (await target.count(from, 1)) > 0;
-  const isStreamed = `${version} % ${STEP.perChange} IN (${STEP.tombstone}, ${STEP.row})`;
-  if (
-    await hasAny(
-      `${table} WHERE ${version} > ${versionSql(since)} AND ${version} < ${versionSql(below)} AND NOT ${isStreamed}`,
-    )
-  )
-    return false;
-
-  // A key that is inserted while it is live, or changed while it is not, has had a change in between. One that
-  // has a version twice stood for two rows.
-  const identity = identityColumns(layout);
-  const operations = `arrayMap(change -> change.2, arraySort(groupArray((${version}, ${operation}))))`;
-  const key = digestOf(identity.map(nameOf));
-  const outOfTurn = `${table} WHERE ${key} IN (SELECT ${key} FROM ${table} WHERE ${version} > ${versionSql(since)})
-      AND ${version} >= ${versionSql(span.firstVersion)} AND ${committedAt} >= ${timeSql(span.baseUs)}
-    GROUP BY ${nameList(identity)}
-    HAVING count() > uniqExact(${version}) OR arrayExists((now, before, at) -> at > ${versionSql(since)} AND (now = 'insert') != (before IN ('', 'delete', 'truncate')),
-      ${operations}, arrayShiftRight(${operations}, 1, ''), arraySort(groupArray(${version})))`;
-  if (await hasAny(outOfTurn)) return false;
-  const untouched = `${liveRows(history, END, span.baseUs, "1")} AND max(${version}) <= ${versionSql(since)}`;
-  return kind !== "rewritten" || hasAny(untouched);
 }
 
 /** A value that was read again may be from as late as now, and so may the copy of it that the comparison has added. */

@@ -32,6 +32,11 @@ const KEYS_PER_INSERT = 5000;
 /** Given the version of a change's row, the place between that change and the one before it. */
 const beforeChange = (row: Position): Position => positionAt(epochOf(row), lsnOf(row), stepOf(row) - STEP.row);
 
+function withFormerTypes(history: History, versions: ReadonlyMap<number, Position>): History {
+  const known = [...versions].filter(([attnum]) => history.altered?.[attnum] !== undefined);
+  return known.length > 0 ? { ...history, altered: { ...history.altered, ...Object.fromEntries(known) } } : history;
+}
+
 /** The changes after a position, up to the next TRUNCATE or the first change under a new key. */
 class Stretch {
   /** Unset if it takes in all the changes. */
@@ -41,6 +46,8 @@ class Stretch {
   readonly #after: Position;
   /** The keys that updates with unchanged values begin from. */
   readonly #builtOn = new Set<string>();
+  /** By attnum, the last change in which a column had a former type. */
+  readonly #lastInFormerType = new Map<number, Position>();
   readonly #doubts = new Map<string, { kind: Doubt["kind"]; atUs: number }>();
 
   constructor(on: HistoryWork, sections: Section[], after: Position) {
@@ -69,10 +76,13 @@ class Stretch {
   #noteDoubts(): void {
     const rereads = this.#builtOn.size > 0 || this.#doubts.size > 0;
     this.#on.change((before, draft) => {
-      const history = [...this.#doubts].reduce((result: History, [why, { kind, atUs }]) => {
-        const doubt = doubtNow(draft, kind, why);
-        return withDoubt(result, atUs > 0 ? { ...doubt, sinceUs: atUs - 1 } : doubt);
-      }, before);
+      const history = [...this.#doubts].reduce(
+        (result: History, [why, { kind, atUs }]) => {
+          const doubt = doubtNow(draft, kind, why);
+          return withDoubt(result, atUs > 0 ? { ...doubt, sinceUs: atUs - 1 } : doubt);
+        },
+        withFormerTypes(before, this.#lastInFormerType),
+      );
       return history.doubt && rereads ? { ...history, doubt: { ...history.doubt, rereads } } : history;
     });
   }
@@ -107,6 +117,7 @@ class Stretch {
   /** A change of the key ends one row and begins another. */
   #writeWhole(rows: Rows, record: ChangeReader, map: CellMap, isWhole: boolean): void {
     const { op, bytes } = record;
+    for (const attnum of map.retyped) this.#lastInFormerType.set(attnum, record.position);
     const endsRow = op === DELETE || map.changesKey(bytes);
     if (endsRow) {
       map.write(rows.writers, map.change.old, bytes);

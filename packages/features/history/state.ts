@@ -79,6 +79,10 @@ const history = z.extend(description, {
   name: z.string(),
   steps: z.array(step),
   doubt: z.optional(doubt),
+  /** By attnum, the `xmin` of each column's row in the catalog. Every ALTER of the column changes it. */
+  xmins: z.record(z.number(), z.string()),
+  /** The columns that a rewrite in doubt may have changed, each with the last version that came in a former type. */
+  altered: z.optional(z.record(z.number(), storedPosition)),
   /** Set while its attnums are those of another Postgres table. */
   foreign: flag,
   /** Set while its view is out of date. */
