@@ -1,7 +1,7 @@
 import { catchUp } from "../packages/tools/catch-up.ts";
 import { provision } from "../packages/tools/setup.ts";
-import { listed, percentile, seconds } from "./measure.ts";
-import { checkEqual, onNewStack } from "./workloads.ts";
+import { listed, medians, percentile, seconds } from "./measure.ts";
+import { checkEqual, cli, forEach, onNewStack } from "./workloads.ts";
 
 const APPENDED = 100_000;
 /** Many, so that their range shows the noise. */
@@ -38,6 +38,19 @@ const measure = (rows) =>
       "the slowest": percentile(times, 1),
       "the comparison by sync": comparing,
     };
+  });
+
+export const idleSync = () =>
+  onNewStack({}, async (pipe) => {
+    const columns = "made timestamptz, line text";
+    const rows = "SELECT n, now(), md5(n::text) FROM generate_series(1, 100) n";
+    for (const [name, id] of Object.entries({ keyed: "int PRIMARY KEY", log: "int" }))
+      await pipe.postgres(
+        forEach(150, `CREATE TABLE ${name}%1$s (id ${id}, ${columns}); INSERT INTO ${name}%1$s ${rows}`),
+      );
+    await pipe.setup();
+    const { time } = await medians(async () => ({ time: await seconds(() => cli(pipe, "sync")) }));
+    console.log(`An idle sync of 300 tables, half of them with no key: ${time.toFixed(1)} s`);
   });
 
 export async function keyless() {

@@ -4,7 +4,7 @@ import { bundles } from "./bundles.ts";
 import { fanOut } from "./fan-out.ts";
 import { fsync } from "./fsync.ts";
 import { historyCatchUp, historyRead } from "./history.ts";
-import { keyless } from "./keyless.ts";
+import { idleSync, keyless } from "./keyless.ts";
 import { latency } from "./latency.ts";
 import { RUNS } from "./measure.ts";
 import { inserts, pgbench } from "./peer.ts";
@@ -15,6 +15,7 @@ import { sizes } from "./sizes.ts";
 import { sortKey } from "./sort-key.ts";
 import { tables } from "./tables.ts";
 import { tenants } from "./tenants.ts";
+import { ttl } from "./ttl.ts";
 import { usage } from "./usage.ts";
 
 const BENCHMARKS = {
@@ -28,6 +29,8 @@ const BENCHMARKS = {
   sizes,
   "sort-key": sortKey,
   keyless,
+  "idle-sync": idleSync,
+  ttl,
   queries,
   "audit-pass": auditPass,
   "audit-cost": auditCost,

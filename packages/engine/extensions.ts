@@ -52,8 +52,8 @@ export interface Written {
   unfit: UnfitCounts;
   /** The version of the last TRUNCATE. */
   truncatedAt?: Position;
-  /** As ClickHouse literals, the keys of the rows that were written. */
-  changedKeys?: string[][];
+  /** The keys of the rows that were written, as subqueries. */
+  changedKeys?: string[];
 }
 
 /** The table that a new one will replace, as ClickHouse has it. */

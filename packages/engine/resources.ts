@@ -40,7 +40,8 @@ export type FunctionName = "poller" | "batch-sync" | "convert-default" | "copy";
 
 /** All that the schedule needs to know of a driver. */
 export interface Pace {
-  /** The `pollInterval` of a pipe that sets none. */
+  /** The `syncInterval` and the `pollInterval` of a pipe that sets none. */
+  syncSeconds: number;
   pollSeconds: number;
   /** Below this, one invocation that waits between its ticks costs less than an invocation for each. */
   shortestTickMs: number;

@@ -10,6 +10,8 @@ const wholeBetween = (min: number, max: number) => {
   return z.int(rule).check(z.minimum(min, rule), z.maximum(max, rule));
 };
 const whole = (max: number, standard: number) => z._default(wholeBetween(1, max), standard);
+const SECONDS = "must be a number of seconds from 0.1 to 86400";
+const interval = z.optional(z.number(SECONDS).check(z.minimum(0.1, SECONDS), z.maximum(86_400, SECONDS)));
 const SHARE = "must be a number from 0 to 0.5";
 const described = <T extends z.ZodMiniType>(schema: T, description: string): T => schema.check(z.describe(description));
 
@@ -58,9 +60,9 @@ export const settingsSchema = z.strictObject(
       z._default(list.check(z.minLength(1, "must name at least one table")), ["public.*"]),
       "Names or patterns, such as public.orders or sales.*. One that starts with ! leaves tables out.",
     ),
-    syncInterval: described(whole(86_400, 60), "A batch ends after this many seconds."),
+    syncInterval: described(interval, "A batch ends after this many seconds: 60 on Lambda, 5 under `walhouse run`."),
     pollInterval: described(
-      z.optional(wholeBetween(1, 86_400)),
+      interval,
       "Seconds between looks at the slot, and never more than syncInterval: 10 on Lambda, 1 under `walhouse run`.",
     ),
     copyConnections: described(whole(100, 3), "Postgres connections for copies, each in an invocation of its own."),

@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import {
+  batchMs,
   isBatchDue,
   LAMBDA_PACE,
   PROCESS_PACE,
@@ -19,6 +20,14 @@ test.for([
 
 test("only an interval under 5 s has a function wait while it is billed", () => {
   expect([4, 5].map((syncInterval) => pollsInOneInvocation({ syncInterval }, LAMBDA_PACE))).toEqual([true, false]);
+});
+
+test.for([
+  [{}, 1000, 4700],
+  [{ syncInterval: 0.1 }, 100, 100],
+  [{ syncInterval: 0.5, pollInterval: 0.1 }, 100, 500],
+])("in one process, %j polls each %i ms and ends a batch after %i", ([settings, everyMs, endMs]) => {
+  expect([pollMs(settings, PROCESS_PACE), batchMs(settings, PROCESS_PACE)]).toEqual([everyMs, endMs]);
 });
 
 test("a batch ends at the poll that is nearest to its interval, and in time to be applied within it", () => {

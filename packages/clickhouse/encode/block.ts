@@ -14,7 +14,7 @@ interface Part {
   data: { take(): Buffer[] };
 }
 
-function columnHeader(name: string, type: string): Buffer {
+export function columnHeader(name: string, type: string): Buffer {
   const sink = new Sink({ bytes: 0 });
   for (const text of [Buffer.from(name), Buffer.from(type)]) sink.string(text, 0, text.length);
   return Buffer.concat(sink.take());
@@ -35,6 +35,13 @@ function joinSmall(buffers: Buffer[]): Buffer[] {
   }
   if (run.length > 0) joined.push(Buffer.concat(run));
   return joined;
+}
+
+export function takeBlock(parts: Part[], rows: number): Buffer[] {
+  const counts = new Sink({ bytes: 0 });
+  counts.varint(parts.length);
+  counts.varint(rows);
+  return joinSmall([...counts.take(), ...parts.flatMap(({ header, data }) => [header, ...data.take()])]);
 }
 
 /** Collects rows as one block of ClickHouse's Native format. A row is one call to each writer, then `endRow`. */
@@ -95,12 +102,9 @@ export class Block {
 
   /** Hands over the block and starts an empty one. The writers and their `unfit` counts carry on. */
   take(): Buffer[] {
-    const counts = new Sink(this.meter);
-    counts.varint(this.parts.length);
-    counts.varint(this.rowCount);
-    const buffers = [...counts.take(), ...this.parts.flatMap(({ header, data }) => [header, ...data.take()])];
+    const buffers = takeBlock(this.parts, this.rowCount);
     this.rowCount = 0;
     this.meter.bytes = 0;
-    return joinSmall(buffers);
+    return buffers;
   }
 }

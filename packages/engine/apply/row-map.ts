@@ -99,6 +99,12 @@ export class RowMap {
     return this.#keyCells.map((cell) => bytes.toString("utf8", starts[cell], ends[cell]));
   }
 
+  /** `writers` are parallel to the layout's key. */
+  writeKey(writers: ColumnWriter[], { starts, ends }: Tuple, bytes: Buffer): void {
+    for (const [part, cell] of this.#keyCells.entries())
+      writers[part]?.write(bytes, starts[cell] as number, ends[cell] as number);
+  }
+
   keyChanged(bytes: Buffer): boolean {
     const { old, new: now } = this.change;
     return this.#keyCells.some(

@@ -5,6 +5,7 @@ import { isIntact } from "../../clickhouse/ddl/fence.ts";
 import { highestVersion } from "../../clickhouse/rows/highest-version.ts";
 import type { Invocation, TableReport } from "../extensions.ts";
 import { reportGap } from "../resources.ts";
+import { syncSeconds } from "../schedule/cadence.ts";
 import { keepingLastError, untilNoNewDemand } from "../schedule/invocation.ts";
 import {
   allIdleSinceMs,
@@ -162,7 +163,7 @@ async function syncOnce(invocation: Invocation, event: SyncEvent): Promise<SyncR
   const [wanted, polled, applied] = await Promise.all([services.readControl(), state.poller.head(), state.sync.head()]);
   if (wanted.paused) return { outcome: "paused" };
   if (!polled || wanted.tornDown) return { outcome: "idle" };
-  const due = retry || hasEndedBatch(polled, applied, services.settings.syncInterval * 1000);
+  const due = retry || hasEndedBatch(polled, applied, syncSeconds(services.settings, services.driver.pace) * 1000);
   if (!due && !hasChores(applied, wanted)) return { outcome: "idle" };
 
   const outcome = await state.sync.hold(async (lease) => {

@@ -12,24 +12,31 @@ export const SCHEDULE_MS = 60_000;
 /** The longest that Lambda lets a function run. */
 export const FUNCTION_TIMEOUT_SECONDS = 900;
 
-export const LAMBDA_PACE: Pace = { pollSeconds: 10, shortestTickMs: 5000, pollsAreFree: false };
-export const PROCESS_PACE: Pace = { pollSeconds: 1, shortestTickMs: 0, pollsAreFree: true };
+export const LAMBDA_PACE: Pace = { syncSeconds: 60, pollSeconds: 10, shortestTickMs: 5000, pollsAreFree: false };
+export const PROCESS_PACE: Pace = { syncSeconds: 5, pollSeconds: 1, shortestTickMs: 0, pollsAreFree: true };
 
 /** A batch ends this much early, so that it is in ClickHouse when its interval is over. */
 const APPLY_MS = 300;
+/** Below this, ending early would only make more and smaller batches. */
+const SHORTEST_EARLY_BATCH_MS = 700;
 
 type Intervals = Pick<Settings, "syncInterval" | "pollInterval">;
 
-export const batchMs = ({ syncInterval }: Intervals): number => syncInterval * 1000 - APPLY_MS;
+export const syncSeconds = ({ syncInterval }: Intervals, pace: Pace): number => syncInterval ?? pace.syncSeconds;
 
-export function pollsInOneInvocation({ syncInterval, pollInterval }: Intervals, pace: Pace): boolean {
-  return Math.min(pollInterval ?? pace.pollSeconds, syncInterval) * 1000 < pace.shortestTickMs;
+export function batchMs(settings: Intervals, pace: Pace): number {
+  const intervalMs = syncSeconds(settings, pace) * 1000;
+  return Math.max(intervalMs - APPLY_MS, Math.min(intervalMs, SHORTEST_EARLY_BATCH_MS));
+}
+
+export function pollsInOneInvocation(settings: Intervals, pace: Pace): boolean {
+  return Math.min(settings.pollInterval ?? pace.pollSeconds, syncSeconds(settings, pace)) * 1000 < pace.shortestTickMs;
 }
 
 /** The time between two polls. Where each is paid for, the minute is not given one more just to end batches early. */
 export function pollMs(settings: Intervals, pace: Pace): number {
   const arePaid = !pace.pollsAreFree && !pollsInOneInvocation(settings, pace);
-  const longest = arePaid ? settings.syncInterval * 1000 : batchMs(settings);
+  const longest = arePaid ? syncSeconds(settings, pace) * 1000 : batchMs(settings, pace);
   return Math.min((settings.pollInterval ?? pace.pollSeconds) * 1000, longest, SCHEDULE_MS);
 }
 
@@ -44,4 +51,4 @@ export function remainingTicks(settings: Intervals, pace: Pace, elapsedMs: numbe
 
 /** Polls come a little early or late. One that is nearly due ends the batch, or that would wait for a whole poll more. */
 export const isBatchDue = (settings: Intervals, pace: Pace, ageMs: number): boolean =>
-  ageMs >= batchMs(settings) - pollMs(settings, pace) / 2;
+  ageMs >= batchMs(settings, pace) - pollMs(settings, pace) / 2;

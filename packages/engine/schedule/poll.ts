@@ -94,7 +94,7 @@ async function tickUntilNextRun(
 async function scheduledRun(invocation: Invocation): Promise<PollResult> {
   const { settings, driver } = invocation.services;
   const startMs = Date.now();
-  const first = leasedPass(invocation, batchMs(settings) <= SCHEDULE_MS ? "now" : "when-due");
+  const first = leasedPass(invocation, batchMs(settings, driver.pace) <= SCHEDULE_MS ? "now" : "when-due");
   if (pollsInOneInvocation(settings, driver.pace)) return tickUntilNextRun(invocation, startMs, first);
   if ((await goesOn(first)) || driver.pace.pollsAreFree)
     await driver.delayPolls(remainingTicks(settings, driver.pace, Date.now() - startMs));

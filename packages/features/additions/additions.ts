@@ -22,7 +22,7 @@ import { wantBackfill } from "../../engine/table/lifecycle/backfills.ts";
 import { bothNames, type NameChange } from "../../engine/table/placement.ts";
 import type { TableState } from "../../engine/table/table-state.ts";
 import { type Predecessor, pendingOf, type TargetTable, withOperation } from "../../engine/table/target-table.ts";
-import { deleteExposedByKey, deleteExposedCopies, expirySql } from "./expiry.ts";
+import { deleteExposed, deleteExposedCopies, expirySql } from "./expiry.ts";
 
 const OUR_ELEMENT = /^(CONSTRAINT|INDEX) walhouse_/;
 const OUR_MARK = /^(COMMENT )?'walhouse format \d+, pipe [^']+'$/;
@@ -207,6 +207,9 @@ export const additions: Feature = {
   followUpFor({ resources, target, listed }) {
     const expiry = expirySql(listed?.ttl ?? "");
     if (!expiry) return undefined;
-    return ({ changedKeys: keys = [] }, since) => deleteExposedByKey(resources.target, target, { expiry, keys, since });
+    // A row that has expired already may be gone by now, so its key cannot be looked up.
+    return async ({ changedKeys = [] }, since) => {
+      for (const keys of changedKeys) await deleteExposed(resources.target, target, { expiry, keys, since });
+    };
   },
 };

@@ -2,18 +2,18 @@
 
 import { splitAt, splitList } from "../../clickhouse/ddl/sql-text.ts";
 import { olderThan } from "../../clickhouse/ddl/statements.ts";
-import { nameList, quoteName, quoteText, safeAlias } from "../../clickhouse/quote.ts";
+import { nameList, quoteBytes, quoteName, safeAlias, selectSql } from "../../clickhouse/quote.ts";
 import { deleteRows } from "../../clickhouse/rows/deletion.ts";
 import type { Target } from "../../clickhouse/target.ts";
 import type { Position } from "../../engine/stream/position.ts";
-import { keyColumns, metadataNames, placeColumns } from "../../engine/table/layout.ts";
+import { isComparable, keyColumns, metadataNames, placeColumns } from "../../engine/table/layout.ts";
 import type { TargetTable } from "../../engine/table/target-table.ts";
 
 /** A server that holds fewer years takes this for its own last day. */
 const NEVER = "toDateTime64('9999-12-31 23:59:59', 6, 'UTC')";
 /** Of two versions that expire together, the newer may be removed first. Far ahead, a merge will likely come sooner. */
 const SOON = "now64(6) + INTERVAL 1 DAY";
-const KEYS_PER_QUERY = 10_000;
+const ROWS_PER_MUTATION = 10_000;
 
 /** Whether a TTL clause replaces expired rows by their sums, which only ClickHouse then holds. */
 export const rollsUp = (ttl: string): boolean => splitList(ttl).some((rule) => splitAt(rule, ["GROUP"]).length > 1);
@@ -33,61 +33,50 @@ export function expirySql(ttl: string): string | undefined {
 }
 
 /**
- * Selects the live rows that are not hidden for as long as they last. The newest row in a place can hide the others
- * if it is a tombstone or the key's current row. That row may have expired already, and then none is.
+ * Selects the key and the version of each live row that is not hidden for as long as it lasts. The newest row in a
+ * place can hide the others if it is a tombstone or the key's current row. That row may have expired already, and then
+ * none is.
  */
-function exposedRowsSql(
-  { currentName, layout }: TargetTable,
-  expiry: string,
-  keys: string,
-  id: string,
-  since: Position,
-): string {
+function exposedRowsSql({ currentName, layout }: TargetTable, expiry: string, keys: string, since: Position): string {
   const names = metadataNames(layout.metadataPrefix);
-  const version = quoteName(names.version);
-  const isDeleted = quoteName(names.isDeleted);
-  const [row, dead, expires, current, top] = ["row", "dead", "expires", "current", "top"].map(safeAlias);
-  const isCurrent = `NOT ${olderThan(layout, since)} AND ${version} = max(${version}) OVER (PARTITION BY ${nameList(keyColumns(layout))})`;
-  return `SELECT ${row} AS id FROM (
-      SELECT ${row}, ${dead}, ${expires},
-        argMax((${dead} OR ${current}, ${expires}, ${row}), (${version}, ${dead})) OVER (PARTITION BY ${nameList(placeColumns(layout))}) AS ${top}
-      FROM (
-        SELECT ${nameList(placeColumns(layout))}, ${version}, ${id} AS ${row}, ${isDeleted} = 1 AS ${dead},
-          ${expiry} AS ${expires}, ${isCurrent} AS ${current}
-        FROM ${quoteName(currentName)} WHERE ${keys}))
-    WHERE NOT ${dead} AND NOT (${top}.1 AND (${top}.3 = ${row} OR ${top}.2 > ${expires} OR ${top}.2 = ${expires} AND ${expires} > ${SOON}))`;
+  const [version, isDeleted] = [names.version, names.isDeleted].map(quoteName);
+  const key = nameList(keyColumns(layout));
+  const place = nameList(placeColumns(layout));
+  const [dead, expires, current, top] = ["dead", "expires", "current", "top"].map(safeAlias);
+  const isCurrent = `NOT ${olderThan(layout, since)} AND ${version} = max(${version}) OVER (PARTITION BY ${key})`;
+  const rows = `(
+    SELECT ${place}, ${version}, ${dead}, ${expires},
+      argMax((${dead} OR ${current}, ${expires}, ${version}), (${version}, ${dead})) OVER (PARTITION BY ${place}) AS ${top}
+    FROM (
+      SELECT ${place}, ${version}, ${isDeleted} = 1 AS ${dead}, ${expiry} AS ${expires}, ${isCurrent} AS ${current}
+      FROM ${quoteName(currentName)} WHERE (${key}) IN ${keys}))
+    WHERE NOT ${dead} AND NOT (${top}.1 AND (${top}.3 = ${version} OR ${top}.2 > ${expires} OR ${top}.2 = ${expires} AND ${expires} > ${SOON}))`;
+  const texts = keyColumns(layout).map(({ name }) => `hex(toString(${quoteName(name)}))`);
+  return selectSql({ key: `[${texts.join()}]`, version: `toString(${version})` }, rows);
 }
 
 /**
- * Deletes the older versions that would outlive what was written from `since` on, among the rows that meet `hasKey`.
- * As a rule there are none, since a tombstone holds the time of its delete.
+ * Deletes the older versions that would outlive what was written from `since` on, among the rows whose keys the subquery
+ * `keys` gives. As a rule there are none, since a tombstone holds the time of its delete.
  */
-async function deleteExposed(
+export async function deleteExposed(
   target: Target,
   table: TargetTable,
-  expiry: string,
-  hasKey: string,
-  since: Position,
+  { expiry, keys, since }: { expiry: string; keys: string; since: Position },
 ): Promise<void> {
-  const version = quoteName(metadataNames(table.layout.metadataPrefix).version);
-  const id = `hex(MD5(toString((${nameList(keyColumns(table.layout))}, ${version}))))`;
-  const rows = await target.query<{ id: string }>(exposedRowsSql(table, expiry, hasKey, id, since));
-  for (let first = 0; first < rows.length; first += KEYS_PER_QUERY) {
-    const ids = rows.slice(first, first + KEYS_PER_QUERY).map((row) => quoteText(row.id));
-    await deleteRows(target, table, `${hasKey} AND ${id} IN (${ids.join(", ")})`, "wait");
-  }
-}
-
-/** For a write to `keys`, given as ClickHouse literals. */
-export async function deleteExposedByKey(
-  target: Target,
-  table: TargetTable,
-  { expiry, keys, since }: { expiry: string; keys: string[][]; since: Position },
-): Promise<void> {
-  for (let first = 0; first < keys.length; first += KEYS_PER_QUERY) {
-    const some = keys.slice(first, first + KEYS_PER_QUERY).map((literals) => `(${literals.join(", ")})`);
-    const hasKey = `(${nameList(keyColumns(table.layout))}) IN (${some.join(", ")}${some.length === 1 ? `, ${some[0]}` : ""})`;
-    await deleteExposed(target, table, expiry, hasKey, since);
+  // A float in a string is read only nearly, so it is compared as text.
+  const key = keyColumns(table.layout).map((column) =>
+    isComparable(column) ? quoteName(column.name) : `toString(${quoteName(column.name)})`,
+  );
+  const columns = [...key, quoteName(metadataNames(table.layout.metadataPrefix).version)].join(", ");
+  const rows = await target.query<{ key: string[]; version: string }>(exposedRowsSql(table, expiry, keys, since));
+  const tuples = rows.map(
+    (row) => `(${[...row.key.map((hex) => quoteBytes(Buffer.from(hex, "hex"))), `'${row.version}'`].join(", ")})`,
+  );
+  for (let first = 0; first < tuples.length; first += ROWS_PER_MUTATION) {
+    const some = tuples.slice(first, first + ROWS_PER_MUTATION);
+    // A list of one tuple would be read as a list of its parts.
+    await deleteRows(target, table, `(${columns}) IN (${[...some, some[0]].join(", ")})`, "wait");
   }
 }
 
@@ -98,7 +87,6 @@ export function deleteExposedCopies(
   expiry: string,
   since: Position,
 ): Promise<void> {
-  const key = nameList(keyColumns(table.layout));
-  const written = `SELECT ${key} FROM ${quoteName(target.database)}.${quoteName(table.currentName)} WHERE NOT ${olderThan(table.layout, since)}`;
-  return deleteExposed(target, table, expiry, `(${key}) IN (${written})`, since);
+  const keys = `(SELECT ${nameList(keyColumns(table.layout))} FROM ${quoteName(table.currentName)} WHERE NOT ${olderThan(table.layout, since)})`;
+  return deleteExposed(target, table, { expiry, keys, since });
 }

@@ -5,6 +5,7 @@ import { X509Certificate } from "node:crypto";
 import { relative } from "node:path";
 import { explain, WalhouseError } from "../../common/errors.ts";
 import { SHORTEST_KEY } from "../../common/hash-key.ts";
+import { LAMBDA_PACE, syncSeconds } from "../../engine/schedule/cadence.ts";
 import { DEFAULT_SETTINGS_FILE, isPem, loadSettings, readCa, withCas, withCasFrom } from "../../settings/file.ts";
 import { parseSettings, type Settings, type SettingsInput } from "../../settings/schema.ts";
 
@@ -45,7 +46,7 @@ export interface WalhouseArgs extends SettingsArgs {
 export type Files = Record<string, string>;
 
 export interface Configuration {
-  settings: Settings;
+  settings: Settings & { syncInterval: number };
   files: Files;
 }
 
@@ -98,7 +99,13 @@ const snakeCase = (name: string): string => name.replace(/([a-z0-9])([A-Z])/g, "
 export function configure(component: string, given: { name?: unknown }): Configuration {
   return stoppingTheDeploy(() => {
     const parsed = parseSettings({ ...given, name: given.name ?? snakeCase(component) }, origin(component));
-    const settings = withCasFrom($cli.paths.root, parsed);
+    for (const key of ["syncInterval", "pollInterval"] as const)
+      if (!Number.isInteger(parsed[key] ?? 1))
+        refuse(
+          component,
+          `"${key}" must be a whole number of seconds on Lambda. Only \`walhouse run\` takes fractions`,
+        );
+    const settings = { ...withCasFrom($cli.paths.root, parsed), syncInterval: syncSeconds(parsed, LAMBDA_PACE) };
     return { settings, files: filesToShip(settings) };
   });
 }

@@ -1,5 +1,5 @@
-import { literalOf } from "../../clickhouse/ddl/default-literal.ts";
 import type { ColumnWriter } from "../../clickhouse/encode/block.ts";
+import { KeySets } from "../../clickhouse/encode/key-sets.ts";
 import { resize } from "../../common/throttle.ts";
 import { Inserter } from "../../engine/apply/inserter.ts";
 import { RowMap } from "../../engine/apply/row-map.ts";
@@ -9,7 +9,7 @@ import type { ChangesToWrite, TableWork, Written } from "../../engine/extensions
 import type { Resources } from "../../engine/resources.ts";
 import { justAfter, type Position, STEP } from "../../engine/stream/position.ts";
 import { ChangeReader, type Section } from "../../engine/stream/segment.ts";
-import { DELETE, INSERT, OVERSIZE, TRUNCATE } from "../../engine/stream/tuple.ts";
+import { DELETE, INSERT, OVERSIZE, TRUNCATE, type Tuple } from "../../engine/stream/tuple.ts";
 import { isWhole } from "../../engine/table/backfill.ts";
 import { keyColumns, type Layout, type LayoutColumn, rowsCanMove } from "../../engine/table/layout.ts";
 import { wantBackfill } from "../../engine/table/lifecycle/backfills.ts";
@@ -27,14 +27,14 @@ class ChangeWriter {
   truncatedAt: Position | undefined;
   lackedKey = false;
   onlyInserts = true;
-  /** The keys of the rows that were written, as JSON. It is kept only if it is asked for. */
-  readonly changedKeys: Set<string> | undefined;
+  /** The keys of the rows that were written. They are kept only if they are asked for. */
+  readonly changedKeys: KeySets | undefined;
   readonly #inserter: Inserter;
   readonly #table: TargetTable;
   readonly #after: Position;
 
   constructor(inserter: Inserter, table: TargetTable, { after, listsKeys }: ChangesToWrite) {
-    this.changedKeys = listsKeys ? new Set() : undefined;
+    this.changedKeys = listsKeys ? new KeySets(table.layout) : undefined;
     this.#inserter = inserter;
     this.#table = table;
     this.#after = after;
@@ -68,12 +68,13 @@ class ChangeWriter {
     }
     if (change.hasOld && (op === DELETE || map.keyChanged(bytes))) {
       map.writeOldKey(block.writers, bytes);
-      this.changedKeys?.add(JSON.stringify(map.keyText(change.old, bytes)));
+      this.#noteKey(map, change.old, bytes);
       record.stepTo(STEP.tombstone);
       block.endRow(version, true);
       record.stepTo(STEP.row);
     }
     if (op === DELETE) return;
+    this.#noteKey(map, change.new, bytes);
     const lacking = whole ? undefined : map.lacking();
     if (lacking?.length) {
       const key = map.keyText(change.new, bytes);
@@ -92,7 +93,12 @@ class ChangeWriter {
     const { writers } = block;
     for (let index = 0; index < writers.length; index++) map.writeColumn(writers[index] as ColumnWriter, index, bytes);
     block.endRow(version, false);
-    this.changedKeys?.add(JSON.stringify(map.keyText(change.new, bytes)));
+  }
+
+  #noteKey(map: RowMap, tuple: Tuple, bytes: Buffer): void {
+    if (!this.changedKeys) return;
+    map.writeKey(this.changedKeys.writers, tuple, bytes);
+    this.changedKeys.endKey();
   }
 }
 
@@ -106,19 +112,13 @@ export async function writeByKey(work: TableWork, changes: ChangesToWrite): Prom
     for (const section of changes.sections) await writer.write(section);
     if (writer.partial.size === 0 || isCovered) return;
     await reread(resources, published, target.layout, [...writer.partial.values()], inserter);
-    for (const key of writer.partial.keys()) writer.changedKeys?.add(key);
   });
   resources.telemetry.metric("Rows", inserter.rows);
   // An insert has no earlier place, unless a row that only ClickHouse holds has its key.
   if (rowsCanMove(target.layout) && (!writer.onlyInserts || work.ownRows.length > 0))
     await markMoves(resources.target, target, justAfter(changes.after), inserter.rows);
   if (writer.lackedKey && !isCovered) work.decide((draft) => wantBackfill(draft, because("changes-lacked-key")));
-
-  const key = keyColumns(target.layout);
-  const asLiterals = (json: string): string[] =>
-    (JSON.parse(json) as string[]).map((text, part) => literalOf(key[part] as LayoutColumn, text));
-  const changedKeys = [...(writer.changedKeys ?? [])].map(asLiterals);
-  return { unfit: inserter.unfit, truncatedAt: writer.truncatedAt, changedKeys };
+  return { unfit: inserter.unfit, truncatedAt: writer.truncatedAt, changedKeys: writer.changedKeys?.finish() };
 }
 
 /** A change that lacks some values: unchanged TOAST, or cells that a migration left in doubt. */

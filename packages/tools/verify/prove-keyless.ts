@@ -2,6 +2,7 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 import { liveRowsIn } from "../../clickhouse/rows/conditions.ts";
+import { concurrently } from "../../common/concurrently.ts";
 import { hasCode } from "../../common/errors.ts";
 import { applyEvent } from "../../engine/apply/run.ts";
 import type { Services } from "../../engine/extensions.ts";
@@ -9,6 +10,7 @@ import { isCurrent } from "../../engine/table/blockers.ts";
 import { modeOf, ownRowsOf } from "../../engine/table/hooks.ts";
 import type { TableState } from "../../engine/table/table-state.ts";
 import {
+  type Census,
   compareCensus,
   differenceIn,
   type KeylessComparison,
@@ -26,22 +28,38 @@ import type { Verification } from "./verify.ts";
 const whyUnprovable = (services: Services, table: TableState): Promise<string | undefined> =>
   whyNoCensus(services, table, services.tuning.snapshotBytes);
 
-/** The result is undefined if the table was altered meanwhile, on either side. */
-async function compareTable(
+function unlessAltered(error: unknown): undefined {
+  if (!hasCode(error, "TARGET_CHANGED", "POSTGRES_BUSY")) throw error;
+  return undefined;
+}
+
+/** By OID. A table that was altered meanwhile, on either side, has no result. One catch-up serves them all. */
+async function compareTables(
+  host: LocalHost,
+  tables: TableState[],
+  byColumn = false,
+): Promise<Map<number, KeylessComparison | undefined>> {
+  const { services } = host;
+  const { copyConnections } = services.settings;
+  const censuses = new Map<number, [TableState, Census]>();
+  await concurrently(tables, copyConnections, async (table) => {
+    const census = await takeCensus(services, table, { byColumn, timeoutMs: LONGEST_SNAPSHOT_MS }).catch(unlessAltered);
+    if (census) censuses.set(table.oid, [table, census]);
+  });
+  const results = new Map<number, KeylessComparison | undefined>();
+  const only = ({ oid }: TableState): boolean => censuses.has(oid);
+  if (censuses.size === 0 || !(await catchUp(host, { only, checked: true }).catch(unlessAltered))) return results;
+  await concurrently(censuses.values(), copyConnections, async ([table, census]) =>
+    results.set(table.oid, await compareCensus(services, table, census).catch(unlessAltered)),
+  );
+  return results;
+}
+
+const compareTable = async (
   host: LocalHost,
   table: TableState,
   byColumn = false,
-): Promise<KeylessComparison | undefined> {
-  try {
-    const census = await takeCensus(host.services, table, { byColumn, timeoutMs: LONGEST_SNAPSHOT_MS });
-    if (!census) return undefined;
-    await catchUp(host, oneTable(table.oid));
-    return await compareCensus(host.services, table, census);
-  } catch (error) {
-    if (!hasCode(error, "TARGET_CHANGED", "POSTGRES_BUSY")) throw error;
-    return undefined;
-  }
-}
+): Promise<KeylessComparison | undefined> => (await compareTables(host, [table], byColumn)).get(table.oid);
 
 /** Has the tables reloaded now, whatever wait they owe, and waits for that. */
 async function reloadNow(host: LocalHost, oids: number[], options: CatchUpOptions): Promise<CaughtUp> {
@@ -63,14 +81,23 @@ export async function catchUpExactly(
   const { entries } = await services.state.sync.read((all) =>
     [...all].flatMap(([oid, summary]) => (modeOf(services.extensions, summary).replacesRows ? [] : [oid])),
   );
-  const differing: number[] = [];
-  const unproven: string[] = [];
-  for (const state of entries.values()) {
-    if (isLoadedSince(state, goal) || state.health.kind !== "ok" || state.stopped) continue;
-    const reason = isCurrent(state, services) ? await whyUnprovable(host.services, state) : undefined;
-    if (reason) unproven.push(`${qualified(state.source)} may lack its latest updates and deletes, as ${reason}`);
-    else if (!isCurrent(state, services) || !(await compareTable(host, state))?.equal) differing.push(state.oid);
-  }
+  const doubted = [...entries.values()].filter(
+    (table) => !isLoadedSince(table, goal) && table.health.kind === "ok" && !table.stopped,
+  );
+  const current = doubted.filter((table) => isCurrent(table, services));
+  const reasons = new Map<TableState, string | undefined>();
+  await concurrently(current, services.settings.copyConnections, async (table) =>
+    reasons.set(table, await whyUnprovable(services, table)),
+  );
+  const unproven = current.flatMap((table) => {
+    const reason = reasons.get(table);
+    return reason ? `${qualified(table.source)} may lack its latest updates and deletes, as ${reason}` : [];
+  });
+  const found = await compareTables(
+    host,
+    current.filter((table) => !reasons.get(table)),
+  );
+  const differing = doubted.flatMap((table) => (reasons.get(table) || found.get(table.oid)?.equal ? [] : table.oid));
   return { ...(differing.length > 0 ? await reloadNow(host, differing, { ...options, goal }) : caughtUp), unproven };
 }
 

@@ -37,6 +37,22 @@ test.for([
   expect(await pipe.differences()).toEqual([{ table: "public.sessions", key: ["4"], kind: "missing" }]);
 });
 
+test("a version that expires first hides the older ones under a key of many types", async () => {
+  const pipe = await newPipe();
+  await begin(
+    pipe,
+    String.raw`CREATE TYPE mood AS ENUM ('it''s');
+     CREATE TABLE sessions (id int, a uuid, b bytea, c numeric(20, 3), d timestamptz, e date, f mood, g bool, h float8, i inet,
+       j int[], ends date NOT NULL, PRIMARY KEY (id, a, b, c, d, e, f, g, h, i, j));
+     INSERT INTO sessions SELECT n, gen_random_uuid(), '\xff005c27', 1.5, now(), '2020-01-01', 'it''s', true, 0.1 + 0.2::float8,
+       '10.0.0.1', '{1,2}', '2100-01-01' FROM generate_series(1, 3) n`,
+  );
+  await pipe.clickhouse(NO_MERGES);
+  await pipe.clickhouse("ALTER TABLE sessions__versions MODIFY TTL ends SETTINGS mutations_sync = 2");
+  await migrate(pipe, "UPDATE sessions SET ends = '2020-01-01' WHERE id < 3");
+  expect(await expire(pipe)).toEqual([3]);
+});
+
 test("under a TTL from the time of creation, a delete costs no mutation, and its tombstone holds none of the row", async () => {
   const pipe = await newPipe();
   await begin(pipe, `${SESSIONS}; UPDATE sessions SET made = made - interval '10 days'`);
