@@ -149,11 +149,6 @@ export const ERRORS = {
     "table",
     "Set the column's type to String in `overrides`, or mend the row and run `walhouse refresh`.",
   ],
-  TABLE_TOO_LARGE: [
-    "pause",
-    "table",
-    "Give it a primary key, or a unique index as its replica identity. It is then copied in chunks, at any size.",
-  ],
   ROW_TOO_LARGE: ["pause", "table", "Shrink or delete the row, then run `walhouse refresh`."],
 } as const satisfies Record<string, readonly [Policy, ErrorScope, string]>;
 

@@ -85,6 +85,8 @@ export interface TimeSlice extends CopyWork {
   isOver(): boolean;
   /** Runs `work` when a connection is free. Given a `part`, it may have another invocation call `copyPart` instead. */
   onWorker<T>(work: () => Promise<T>, part?: object): Promise<T>;
+  /** Keeps this invocation's own connection for `work`. Meanwhile, only this slice's `onWorker` can use it. */
+  keepingWorker<T>(work: () => Promise<T>): Promise<T>;
   /** Saves the progress, with the rows that have just been copied, if any have. */
   save(
     fields: Pick<BackfillProgress, "checkpoint" | "pages">,
@@ -182,8 +184,8 @@ export interface Mode extends Feature, TableMode, Router {
   write(work: TableWork, changes: ChangesToWrite): Promise<Written>;
   /** Copies for one time slice. It returns "again" if another at once could get further, and "later" if not. */
   copy(slice: TimeSlice): Promise<"done" | "again" | "later">;
-  /** Its argument and its result travel as JSON. `work` is undefined if the backfill has changed since. */
-  copyPart?(work: CopyWork | undefined, part: object): Promise<object>;
+  /** Its argument and its result travel as JSON. */
+  copyPart(work: CopyWork, part: object): Promise<object>;
 }
 
 export interface Extensions {

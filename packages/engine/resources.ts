@@ -23,7 +23,7 @@ export const TUNING = {
   segmentBytes: 24 * MIB,
   /** Heap and TOAST per copy chunk, at the most. */
   chunkBytes: 32 * MIB,
-  /** Heap and TOAST of the largest table that can be read under one snapshot, within one invocation. */
+  /** Heap and TOAST of the largest table with no key that a command compares. That takes one statement. */
   snapshotBytes: 10 * 1024 * MIB,
   /** An idle session reports what it has changed to Postgres's counters within 10 s. */
   countersLateMs: 11_000,

@@ -2,11 +2,10 @@ import { expect, test } from "vitest";
 import { sensitivityOf } from "../../packages/features/withholding/sensitive-names.ts";
 import { suggestSettings } from "../../packages/tools/init/suggest.ts";
 
-const table = (schema, name, columns = ["id"], tooLarge = false) => ({
+const table = (schema, name, columns = ["id"]) => ({
   schema,
   name,
   columns: columns.map((column, place) => ({ name: column, isKey: place === 0 })),
-  tooLarge,
 });
 
 const suggest = (...tables) =>
@@ -23,13 +22,12 @@ test("init selects the application's own schemas, under a name that is free", ()
       table("auth", "users"),
       table("public", "users", ["_version", "password_hash"]),
       table("public", "_prisma_migrations"),
-      table("my.schema", "huge", [], true),
       table("my.schema", "small"),
     ],
   });
   expect(settings).toEqual({
     name: "db_9_shop",
-    tables: ['"my.schema".*', "public.*", "!public._prisma_migrations", '!"my.schema".huge'],
+    tables: ['"my.schema".*', "public.*", "!public._prisma_migrations"],
     keyless: "replicate",
     metadataPrefix: "_walhouse",
   });

@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { syncedToMs } from "../../packages/engine/table/blockers.ts";
 import { throttleAfterReload } from "../../packages/modes/reload/reloads.ts";
+import { isWorthResuming, lateTest } from "../../packages/modes/reload/snapshot-copy.ts";
 import { at, catalog, fc, partition, snapshot } from "./support/fixtures.ts";
 import { Table } from "./support/table.ts";
 
@@ -64,4 +65,20 @@ test("a reload that must wait to be asked for leaves batch-sync nothing to do", 
   table.on({ kind: "difference-found" }).follow().on({ kind: "target-created", uuid: "next" }).advance();
   table.follow(partitioned(9), REWRITTEN);
   expect([table.state, table.condition.busy]).toEqual(["needs-refresh", false]);
+});
+
+test("a row is late by the low bits of its transaction's id, also where those wrap around", () => {
+  const isLate = lateTest({ open: [2 ** 32 - 9], from: 2 ** 32 - 5, to: 2 ** 32 + 7 });
+  const ids = [2 ** 32 - 9, 2 ** 32 - 6, 2 ** 32 - 5, 6, 7, 2 ** 31];
+  expect(ids.map(isLate)).toEqual([true, false, true, true, false, false]);
+});
+
+test.for([
+  ["is unchanged", { resumable: true }, 1000, false, true],
+  ["is small", {}, 1000, false, false],
+  ["has changed", { resumable: true }, 1000, true, false],
+  ["has changed, and outlasts any snapshot", { resumable: true }, 500_000, true, true],
+])("whether the copy of a table that %s is resumed", ([, unfinished, readMs, hasChanged, resumes]) => {
+  const scan = { pagesDone: 5, pagesTotal: 10 };
+  expect(isWorthResuming({ readMs, unfinished: { ...unfinished, scan } }, hasChanged)).toBe(resumes);
 });

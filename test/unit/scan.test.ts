@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { markDone, nextChunk, resumeScan, takeUp } from "../../packages/modes/keyed/scan.ts";
+import { markDone, nextChunk, resumeScan, takeUp } from "../../packages/engine/backfill/scan.ts";
 import { copiesTo2 } from "../../packages/state/migrations/format-1.ts";
 import { progressTo3 } from "../../packages/state/migrations/format-2.ts";
 import { fc } from "./support/fixtures.ts";

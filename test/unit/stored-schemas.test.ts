@@ -8,6 +8,7 @@
 import { expect, test } from "vitest";
 import * as z from "zod/mini";
 import { ERRORS } from "../../packages/common/errors.ts";
+import { storedScan } from "../../packages/engine/backfill/scan.ts";
 import { catalogOverview, sourceTable, sourceTableSummary } from "../../packages/engine/catalog/catalog.ts";
 import * as checkpoints from "../../packages/engine/stream/checkpoints.ts";
 import { backfillProgress } from "../../packages/engine/table/backfill.ts";
@@ -18,10 +19,10 @@ import { AUDIT } from "../../packages/features/audit/state.ts";
 import { droppedState } from "../../packages/features/dropped-columns/dropped-columns.ts";
 import { historyState } from "../../packages/features/history/state.ts";
 import { retentionState } from "../../packages/features/retention/ranges.ts";
-import { storedScan } from "../../packages/modes/keyed/scan.ts";
 import { counted } from "../../packages/modes/reload/counters.ts";
-import { duplicates, reloadState, snapshotRead } from "../../packages/modes/reload/reloads.ts";
 import { JOURNAL } from "../../packages/state/journal.ts";
+import { duplicates, reloadState } from "../../packages/modes/reload/reloads.ts";
+import { loadCheckpoint } from "../../packages/modes/reload/snapshot-copy.ts";
 import { STATE_FORMAT } from "../../packages/state/migrations/migrate.ts";
 import { storedHeader } from "../../packages/state/segments.ts";
 
@@ -48,7 +49,7 @@ const SCHEMAS = {
   retention: retentionState.schema,
   reload: reloadState.schema,
   storedScan,
-  snapshotRead,
+  loadCheckpoint,
   duplicates,
   counted,
   repairs: repairState.schema,

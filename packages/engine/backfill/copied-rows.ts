@@ -8,7 +8,7 @@ import type { Tuple } from "../stream/tuple.ts";
 import { type LayoutColumn, liveColumns } from "../table/layout.ts";
 import type { TargetTable } from "../table/target-table.ts";
 
-interface CopiedRows {
+export interface CopiedRows {
   inserter: Inserter;
   /** What to read from Postgres. */
   columns: ReadColumn[];

@@ -19,6 +19,7 @@ import { type BackfillProgress, NO_PROGRESS } from "../table/backfill.ts";
 import { modeOf, ownRowsOf } from "../table/hooks.ts";
 import { backfillsIn, withActivity } from "../table/table-state.ts";
 import { isOwed } from "../table/target-table.ts";
+import type { ChunkReport } from "./chunks.ts";
 import { type PartOrder, runTimeSlice } from "./time-slice.ts";
 import { answerIfRefused, Workers } from "./workers.ts";
 
@@ -119,8 +120,8 @@ async function coordinate(invocation: Invocation, lease: Lease<CopyParts>, retry
 
 async function copyOrderedPart(invocation: Invocation, { oid, id, fence, mode, part }: PartOrder): Promise<object> {
   const open = await findOpen(invocation.services, oid, id);
-  const work = open?.target.fence === fence ? workOn(invocation, open) : undefined;
-  return (await modeOf(invocation.services.extensions, { mode }).copyPart?.(work, part)) ?? {};
+  if (open?.target.fence !== fence) return { outcome: "outdated" } satisfies ChunkReport;
+  return modeOf(invocation.services.extensions, { mode }).copyPart(workOn(invocation, open), part);
 }
 
 /** It saves each part that is finished, so a later run carries on. For an `order`, the result is the mode's. */

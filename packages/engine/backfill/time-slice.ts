@@ -84,7 +84,8 @@ function sliceOf(work: CopyWork, workers: Workers, reporter: Reporter, throttle:
       return reporter.progress;
     },
     isOver: () => Date.now() > startMs + SLICE_MS || work.timeLeftMs() < 0,
-    onWorker: (here, part) => workers.run(here, part && { order: orderFor(part) }),
+    onWorker: (here, part) => workers.run(backfill.id, here, part && { order: orderFor(part) }),
+    keepingWorker: (here) => workers.keep(backfill.id, here),
     save: (fields, copied) =>
       reporter.save({ ...fields, elapsedMs: earlierMs + Date.now() - startMs, ...(copied && reporter.plus(copied)) }),
     throttle,

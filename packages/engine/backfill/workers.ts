@@ -27,8 +27,10 @@ export class Workers {
   #limit: number;
   #others = 0;
   #ownIsFree = true;
+  /** The backfill that alone may use the own worker. */
+  #keeper: string | undefined;
   #probedAtMs = 0;
-  readonly #waiting: { ownOnly: boolean; wake: (worker: "own" | "other") => void }[] = [];
+  readonly #waiting: { id: string; ownOnly: boolean; wake: (worker: "own" | "other") => void }[] = [];
 
   constructor(services: Working) {
     this.#services = services;
@@ -36,10 +38,10 @@ export class Workers {
   }
 
   /** Does some work here, or has another invocation answer `event` in its place. If that one is lost, it tries again. */
-  async run<T>(work: () => Promise<T>, event?: object): Promise<T> {
+  async run<T>(id: string, work: () => Promise<T>, event?: object): Promise<T> {
     for (;;) {
       const worker = await new Promise<"own" | "other">((wake) => {
-        this.#waiting.push({ ownOnly: !event, wake });
+        this.#waiting.push({ id, ownOnly: !event, wake });
         this.#handOut();
       });
       try {
@@ -60,6 +62,17 @@ export class Workers {
     }
   }
 
+  /** For a backfill that keeps a connection open between its parts. */
+  async keep<T>(id: string, work: () => Promise<T>): Promise<T> {
+    await this.run(id, async () => (this.#keeper = id));
+    try {
+      return await work();
+    } finally {
+      this.#keeper = undefined;
+      this.#handOut();
+    }
+  }
+
   #giveUpConnection(): void {
     if (this.#limit < this.#others) return;
     this.#limit = this.#others - 1;
@@ -71,7 +84,8 @@ export class Workers {
 
   #handOut(): void {
     for (const waiter of this.#waiting.splice(0)) {
-      const worker = this.#ownIsFree ? "own" : !waiter.ownOnly && this.#others < this.#limit ? "other" : undefined;
+      const getsOwn = this.#ownIsFree && (this.#keeper ?? waiter.id) === waiter.id;
+      const worker = getsOwn ? "own" : !waiter.ownOnly && this.#others < this.#limit ? "other" : undefined;
       if (worker === "own") this.#ownIsFree = false;
       else if (worker === "other") this.#others++;
       if (worker) waiter.wake(worker);

@@ -10,7 +10,7 @@ import { rowsCanMove } from "../../engine/table/layout.ts";
 import { queuePartitionBackfill } from "../../engine/table/lifecycle/backfills.ts";
 import { pendingOf, withFencedOperation } from "../../engine/table/target-table.ts";
 import type { Chunk } from "../../postgres/scan/scans.ts";
-import { copyChunk, copyInChunks } from "./chunked-copy.ts";
+import { copyKeyed, copyKeyedChunk } from "./copy.ts";
 import { markMoves } from "./moves.ts";
 import { writeByKey } from "./write.ts";
 
@@ -56,6 +56,6 @@ export const keyedMode: Mode = {
   },
 
   write: writeByKey,
-  copy: copyInChunks,
-  copyPart: (work, chunk) => (work ? copyChunk(work, chunk as Chunk) : Promise.resolve({ outcome: "outdated" })),
+  copy: copyKeyed,
+  copyPart: (work, chunk) => copyKeyedChunk(work, chunk as Chunk),
 };

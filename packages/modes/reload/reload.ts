@@ -1,17 +1,15 @@
 // The mode of a table that no publication can hold: a materialized view, or an unlogged table. Nothing of it is streamed,
 // and any change reloads it. The append mode builds on this one.
 
-import { toProblem } from "../../common/errors.ts";
-import { type Finding, someNames, tableProblem } from "../../common/finding.ts";
+import { type Finding, someNames } from "../../common/finding.ts";
 import { hasKey, type SourceTable } from "../../engine/catalog/catalog.ts";
 import type { Mode } from "../../engine/extensions.ts";
 import { type Resources, TUNING } from "../../engine/resources.ts";
-import { tooLargeForSnapshot } from "../../postgres/scan/scans.ts";
-import { tableBytes } from "../../postgres/scan/tables.ts";
 import { qualified } from "../../settings/table-names.ts";
 import { countersMoved, readCounters } from "./counters.ts";
+import { dropDuplicates } from "./duplicates.ts";
 import { DROP_DUPLICATES, reloadLifecycle } from "./reloads.ts";
-import { copyAtOnce, dropDuplicates } from "./snapshot-copy.ts";
+import { copySnapshotChunk, copyUnderSnapshot, type SnapshotChunk } from "./snapshot-copy.ts";
 
 const UNCOUNTED: Finding = {
   level: "warning",
@@ -19,20 +17,14 @@ const UNCOUNTED: Finding = {
   fix: "Turn track_counts on. Autovacuum needs it too.",
 };
 
-async function checkReloads({ source, tuning }: Resources, all: SourceTable[]): Promise<Finding[]> {
+async function checkReloads({ source }: Resources, all: SourceTable[]): Promise<Finding[]> {
   const tables = all.filter((table) => !hasKey(table));
   if (tables.length === 0) return [];
-  const findings: Finding[] = [{ level: "ok", message: `Replicated with no key: ${someNames(tables.map(qualified))}` }];
-  await source.session(async (session) => {
-    const { counts } = await session.one<{ counts: boolean }>("SELECT current_setting('track_counts')::bool AS counts");
-    if (!counts) findings.push(UNCOUNTED);
-    for (const table of tables) {
-      const bytes = await tableBytes(session, table.oid);
-      if (bytes > tuning.snapshotBytes)
-        findings.push(tableProblem(toProblem(tooLargeForSnapshot(qualified(table), bytes, tuning.snapshotBytes))));
-    }
-  });
-  return findings;
+  const [tracking] = await source.query<{ counts: boolean }>("SELECT current_setting('track_counts')::bool AS counts");
+  return [
+    { level: "ok", message: `Replicated with no key: ${someNames(tables.map(qualified))}` },
+    ...(tracking?.counts ? [] : [UNCOUNTED]),
+  ];
 }
 
 /** All that the two modes for tables with no key have in common. */
@@ -40,7 +32,8 @@ export const reloading = {
   ...reloadLifecycle,
   replacesRows: false,
   lateMs: TUNING.countersLateMs,
-  copy: copyAtOnce,
+  copy: copyUnderSnapshot,
+  copyPart: (work, part) => copySnapshotChunk(work, part as SnapshotChunk),
   tasks: { [DROP_DUPLICATES]: dropDuplicates },
 } satisfies Partial<Mode>;
 

@@ -50,15 +50,26 @@ export function throttleAfterReload(readMs: number, otherReloads: number): numbe
   return (spentMs + throttleAfterRepeating(spentMs)) * (otherReloads + 1) - spentMs;
 }
 
-/** The try at copying that read all the rows. `xid` was taken for it, and is in the row id of each. */
-export const snapshotRead = z.object({ xid: z.number(), snapshot: z.string(), timeMs: z.number(), readMs: z.number() });
+/** A try at copying the rows that a snapshot saw. */
+export const snapshotRead = z.object({
+  /** Taken for it, and in the row id of each. */
+  xid: z.number(),
+  /** In its place for the rows that seem newer than the snapshot. Only a try that was resumed has it. */
+  lateXid: z.optional(z.number()),
+  snapshot: z.string(),
+  timeMs: z.number(),
+  readMs: z.number(),
+});
+export type SnapshotRead = z.infer<typeof snapshotRead>;
 
 /**
- * The rows that are there twice after a backfill: those of its other tries, which have its `version`, and the streamed
+ * The rows that are there twice after a backfill: its late ones and those of its other tries, which have its `version`,
+ * and the streamed
  * rows up to `upTo` that its snapshot saw.
  */
 export const duplicates = z.object({
   xid: z.number(),
+  lateXid: z.optional(z.number()),
   snapshot: z.string(),
   version: storedPosition,
   upTo: storedPosition,
@@ -72,9 +83,9 @@ function endLoad(
   progress: BackfillProgress,
   others: TableState[],
 ): void {
-  const { xid, snapshot, timeMs, readMs } = validate(snapshotRead, progress.checkpoint);
+  const { xid, lateXid, snapshot, timeMs, readMs } = validate(snapshotRead, progress.checkpoint);
   const { cursor, nowMs, extensions } = draft.context;
-  const input: z.infer<typeof duplicates> = { xid, snapshot, version: stage.version, upTo: cursor };
+  const input: z.infer<typeof duplicates> = { xid, lateXid, snapshot, version: stage.version, upTo: cursor };
   draft.changeTarget((target) => withOperation(target, { kind: "task", name: DROP_DUPLICATES, input }));
   const sharesBudget = (other: TableState): boolean =>
     other.oid !== draft.table.oid && !modeOf(extensions, other).replacesRows && (isCopyingAll(other) || isStale(other));

@@ -66,9 +66,13 @@ const NAME = `SELECT nspname AS schema, relname AS name, relkind AS kind, relfil
   FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1`;
 type NameRow = TableName & { kind: string; filenode: number; populated: boolean; current: boolean };
 
-async function lock(session: Session, oid: number, table: NameRow, from: string): Promise<void> {
+/** Runs the first query of a transaction, which gives it the snapshot that it keeps. */
+type FixSnapshot = () => Promise<unknown>;
+
+async function lock(session: Session, oid: number, table: NameRow, from: string, fix?: FixSnapshot): Promise<void> {
   if (table.kind !== "m") await session.query(`LOCK ${from} IN ACCESS SHARE MODE`);
-  else if (table.populated)
+  await fix?.();
+  if (table.kind === "m" && table.populated)
     await session.with(await settingsToRead(session, oid), () => session.query(`SELECT FROM ${from} LIMIT 0`));
 }
 
@@ -80,14 +84,14 @@ export async function lockTable(
   session: Session,
   oid: number,
   root: number,
-  isolation: "READ COMMITTED" | "REPEATABLE READ" = "READ COMMITTED",
+  fixSnapshot?: FixSnapshot,
 ): Promise<LockedTable | undefined> {
   for (;;) {
     const [table] = await session.query<NameRow>(NAME, [oid]);
-    await session.query(`BEGIN ISOLATION LEVEL ${isolation} READ ONLY`);
+    await session.query(`BEGIN ISOLATION LEVEL ${fixSnapshot ? "REPEATABLE READ" : "READ COMMITTED"} READ ONLY`);
     if (!table) return undefined;
     const from = `${table.kind === "p" ? "" : "ONLY "}${quoteTable(table)}`;
-    const failure = await lock(session, oid, table, from).then(
+    const failure = await lock(session, oid, table, from, fixSnapshot).then(
       () => undefined,
       (error: unknown) => error,
     );

@@ -1,4 +1,4 @@
-// The three ways to read a table: by pages, by key, and whole under one snapshot.
+// Reads a table by pages or by key.
 // Rows are read with a binary COPY, whose cells need no search for their ends and have no escapes.
 import { int32At } from "../../common/bytes.ts";
 import { WalhouseError } from "../../common/errors.ts";
@@ -6,7 +6,6 @@ import { NULL, Tuple } from "../../engine/stream/tuple.ts";
 import type { LayoutColumn } from "../../engine/table/layout.ts";
 import { binaryRows } from "../connection/copy-frames.ts";
 import { quoteName, quoteText, type Session } from "../connection/session.ts";
-import type { Source } from "../connection/source.ts";
 import { type Published, rowFilterOf } from "../replication/row-filter.ts";
 import { type KeyMatch, keyMatches } from "./key-match.ts";
 import { type LockedColumn, lockTable } from "./lock-table.ts";
@@ -62,7 +61,7 @@ export interface Chunk {
 export type ReadColumn = LayoutColumn & Pick<Cell, "binary">;
 
 /** The columns as they are named now, unless one was dropped or retyped. */
-function currentColumns(wanted: LayoutColumn[], present: Map<number, LockedColumn>): LockedColumn[] | undefined {
+export function currentColumns(wanted: LayoutColumn[], present: Map<number, LockedColumn>): LockedColumn[] | undefined {
   const found = wanted.map((column) => present.get(column.attnum));
   return found.every((column, index) => column?.typeOid === wanted[index]?.typeOid)
     ? (found as LockedColumn[])
@@ -70,7 +69,7 @@ function currentColumns(wanted: LayoutColumn[], present: Map<number, LockedColum
 }
 
 /** The cells that read `wanted` from the table `t`. `found` is what `currentColumns` gave for them. */
-function cellsOf(wanted: ReadColumn[], found: LockedColumn[]): Cell[] {
+export function cellsOf(wanted: ReadColumn[], found: LockedColumn[]): Cell[] {
   return found.map(({ name, printer }, place) => ({
     sql: `t.${quoteName(name)}`,
     printer,
@@ -78,25 +77,39 @@ function cellsOf(wanted: ReadColumn[], found: LockedColumn[]): Cell[] {
   }));
 }
 
+export const inPages = ({ pages: [from, to] }: Chunk): string =>
+  `ctid OPERATOR(pg_catalog.>=) '(${from},0)' AND ctid OPERATOR(pg_catalog.<) '(${to},0)'`;
+
+export interface PagesRequest {
+  published: Published;
+  chunk: Chunk;
+  columns: ReadColumn[];
+  /** Cells that follow those of the columns. */
+  moreCells?: Cell[];
+  /** The name of a snapshot that another session has exported. */
+  exported?: string;
+}
+
+export type PagesRead = "read" | "rewritten" | "altered";
+
 /**
- * Reads the rows on some pages, under a snapshot of its own. A row that an update moves to another page may be
+ * Reads the rows on some pages. Under a snapshot of its own, a row that an update moves to another page may be
  * missed or read twice; the stream has that update, at a higher version than the copy's.
  */
 export async function scanPages(
   session: Session,
-  published: Published,
-  { partition, filenode, pages: [fromPage, toPage] }: Chunk,
-  columns: ReadColumn[],
+  { published, chunk, columns, moreCells = [], exported }: PagesRequest,
   onRow: CellHandler,
-): Promise<"read" | "rewritten" | "altered"> {
-  const table = await lockTable(session, partition, published.oid);
+): Promise<PagesRead> {
+  const importSnapshot = exported ? () => session.query(`SET TRANSACTION SNAPSHOT ${quoteText(exported)}`) : undefined;
+  const table = await lockTable(session, chunk.partition, published.oid, importSnapshot);
   const filter = await rowFilterOf(session, published);
   const found = table && currentColumns(columns, table.columns);
-  const isRewritten = table !== undefined && table.filenode !== filenode;
+  const isRewritten = table !== undefined && table.filenode !== chunk.filenode;
   if (filter && table && found && !isRewritten) {
-    const pages = `ctid OPERATOR(pg_catalog.>=) '(${fromPage},0)' AND ctid OPERATOR(pg_catalog.<) '(${toPage},0)'`;
-    const rest = `${table.from} t WHERE ${pages} AND ${filter}`;
-    await session.with(table.settings, () => copyCells(session, cellsOf(columns, found), rest, onRow));
+    const rest = `${table.from} t WHERE ${inPages(chunk)} AND ${filter}`;
+    const cells = [...cellsOf(columns, found), ...moreCells];
+    await session.with(table.settings, () => copyCells(session, cells, rest, onRow));
   }
   await session.query("COMMIT");
   if (!filter) return "altered";
@@ -142,63 +155,3 @@ export async function readByKey(
   }
   await session.query("COMMIT");
 }
-
-// With no key, rows that are read under different snapshots cannot be matched up. So such a table is read in one go.
-
-/** A table as one snapshot sees it. */
-export interface SnapshotView {
-  session: Session;
-  /** Ready for a FROM clause, with the alias `t` and the condition that the published rows meet. */
-  from: string;
-  /** The wanted columns. */
-  cells: Cell[];
-  /** As `pg_current_snapshot` prints it, and the source's clock then. */
-  snapshot: string;
-  timeMs: number;
-}
-
-const SNAPSHOT = "SELECT pg_current_snapshot()::text AS snapshot, now()";
-
-const noRows = (columns: LockedColumn[]): string =>
-  `(SELECT ${columns.map(({ name, baseType }) => `NULL::${baseType} AS ${quoteName(name)}`).join()} LIMIT 0)`;
-
-/**
- * Runs `read` under one snapshot. The table's lock is held throughout, and given up if another session waits for it.
- * The result is undefined if the table is gone or unpublished, or lacks one of the columns.
- */
-export function underOneSnapshot<T>(
-  source: Source,
-  { published, columns, timeoutMs }: { published: Published; columns: ReadColumn[]; timeoutMs: number },
-  read: (view: SnapshotView) => Promise<T>,
-): Promise<T | undefined> {
-  return source.yielding(async (session) => {
-    const table = await lockTable(session, published.oid, published.oid, "REPEATABLE READ");
-    const filter = await rowFilterOf(session, published);
-    const found = table && currentColumns(columns, table.columns);
-    const { snapshot, now } = await session.one<{ snapshot: string; now: Date }>(SNAPSHOT);
-    // It takes one connection and one core of the server.
-    const limits = { statement_timeout: Math.ceil(timeoutMs), max_parallel_workers_per_gather: 0 };
-    const result =
-      found && filter
-        ? await session.with({ ...table.settings, ...limits }, () =>
-            read({
-              session,
-              from: `${table.populated ? table.from : noRows(found)} t WHERE ${filter}`,
-              cells: cellsOf(columns, found),
-              snapshot,
-              timeMs: now.getTime(),
-            }),
-          )
-        : undefined;
-    await session.query("COMMIT");
-    return result;
-  });
-}
-
-const gibibytes = (bytes: number): string => `${Number((bytes / 2 ** 30).toPrecision(3))} GiB`;
-
-export const tooLargeForSnapshot = (table: string, bytes: number, limit: number): WalhouseError =>
-  new WalhouseError(
-    "TABLE_TOO_LARGE",
-    `${table} has no key and holds ${gibibytes(bytes)}, and one snapshot can cover ${gibibytes(limit)}`,
-  );

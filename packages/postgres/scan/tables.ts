@@ -22,7 +22,7 @@ export function partitionSizes(session: Session, root: number, only?: number[]):
   return session.query<PartitionSize>(
     `${TREE} SELECT oid, (pg_relation_size(oid) / current_setting('block_size')::int)::float8 AS pages,
        pg_table_size(oid)::float8 AS bytes, relfilenode AS filenode
-     FROM tree JOIN pg_class USING (oid) WHERE relkind = 'r' AND ($2::oid[] IS NULL OR oid = ANY($2)) ORDER BY oid`,
+     FROM tree JOIN pg_class USING (oid) WHERE relkind IN ('r', 'm') AND ($2::oid[] IS NULL OR oid = ANY($2)) ORDER BY oid`,
     [root, only],
   );
 }

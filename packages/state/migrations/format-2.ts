@@ -26,11 +26,14 @@ export function pollerHeadTo3(head: unknown): object {
 const scan = z.looseObject({ leaves: anyList, pagesDone: z.number(), pagesTotal: z.number() });
 
 const unfitCounts = z.record(z.string(), z.number());
-const copyProgress = z.looseObject({ scan: z.optional(scan), read: any, unfit: unfitCounts });
+const copyProgress = z.looseObject({ scan: z.optional(scan), read: any, retry: any, unfit: unfitCounts });
 
-/** A copy that has lost values starts over. Of two rows with one key and one version, the later stays. */
+/**
+ * A copy that has lost values starts over. Of two rows with one key and one version, the later stays.
+ * One that has failed is tried again at once, since its error's code may be gone.
+ */
 export function progressTo3(progress: unknown): object {
-  const { scan: old, read, ...same } = validate(copyProgress, progress);
+  const { scan: old, read, retry: _failure, ...same } = validate(copyProgress, progress);
   if (Object.keys(same.unfit).length > 0) return { rows: 0, unfit: {} };
   if (!old) return { ...same, checkpoint: read };
   const { leaves: partitions, ...rest } = old;

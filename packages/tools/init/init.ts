@@ -1,12 +1,10 @@
 // `walhouse init`: surveys a database, and checks it against the settings that suggest.ts proposes.
 
-import { hasKey } from "../../engine/catalog/catalog.ts";
 import type { Services } from "../../engine/extensions.ts";
 import { readCatalog } from "../../postgres/catalog/read-catalog.ts";
 import { readServer } from "../../postgres/checks/server.ts";
 import type { Session } from "../../postgres/connection/session.ts";
 import { slotName } from "../../postgres/replication/slot.ts";
-import { tableBytes } from "../../postgres/scan/tables.ts";
 import { parseSettings, type Settings } from "../../settings/schema.ts";
 import { preflight } from "../check/check.ts";
 import { checkReport, fixScript } from "../check/report.ts";
@@ -16,18 +14,17 @@ const NAMES = `SELECT current_database() AS database,
   ARRAY(SELECT substr(slot_name, length($1) + 1) FROM pg_replication_slots WHERE starts_with(slot_name, $1)) AS "takenNames"`;
 
 /** Looks at every table that could be replicated. */
-async function surveyDatabase(session: Session, { extensions, tuning }: Services): Promise<Survey> {
+async function surveyDatabase(session: Session, { extensions }: Services): Promise<Survey> {
   const everything = parseSettings({ tables: ["*.*"], keyless: "replicate" });
   const read = await readCatalog(session, { settings: everything, extensions });
   const tables: SurveyedTable[] = [];
-  for (const { oid, schema, name, columns, key } of [...read.tables, ...read.unpublished]) {
-    const tooLarge = !hasKey({ key }) && (await tableBytes(session, oid)) > tuning.snapshotBytes;
+  for (const { schema, name, columns, key } of [...read.tables, ...read.unpublished]) {
     const surveyed = columns.map((column) => ({
       name: column.name,
       type: column.typeName,
       isKey: key.includes(column.attnum),
     }));
-    tables.push({ schema, name, columns: surveyed, tooLarge });
+    tables.push({ schema, name, columns: surveyed });
   }
   const { provider } = await readServer(session, everything.name);
   const names = await session.one<Pick<Survey, "database" | "takenNames">>(NAMES, [slotName("")]);

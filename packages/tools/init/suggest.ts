@@ -11,8 +11,6 @@ import { findTenants, type Tenants } from "./tenants.ts";
 
 export interface SurveyedTable extends TableName {
   columns: { name: string; type?: string; isKey?: boolean }[];
-  /** Set if it has no key, and is larger than one snapshot can cover. */
-  tooLarge: boolean;
 }
 
 export interface Survey {
@@ -131,7 +129,7 @@ function withholdingFor(
 export function suggestSettings(survey: Survey): Suggestion {
   const isForeign = ({ schema }: TableName): boolean =>
     TOOL_SCHEMA.test(schema) || (survey.supabase && SUPABASE_SCHEMA.test(schema));
-  const isSkipped = ({ name, tooLarge }: SurveyedTable): boolean => tooLarge || TOOL_TABLE.test(name);
+  const isSkipped = ({ name }: SurveyedTable): boolean => TOOL_TABLE.test(name);
   const own = survey.tables.filter((table) => !isForeign(table));
   const selected = own.filter((table) => !isSkipped(table));
   const tenants = findTenants(selected);
@@ -144,9 +142,7 @@ export function suggestSettings(survey: Survey): Suggestion {
   const skipped = own.filter(isSkipped);
   const exceptions = distinct([
     ...foreign.filter(isMatched).map(schemaEntry),
-    ...skipped.flatMap((table) =>
-      isMatched(table.schema) ? entryFor(table.tooLarge ? table : asSelected(table)) : [],
-    ),
+    ...skipped.flatMap((table) => (isMatched(table.schema) ? entryFor(asSelected(table)) : [])),
   ]);
   const overrides = tenants.reduce((all: Overrides, each) => withUnions(all, each, selected), {});
   const columns = new Set(selected.flatMap((table) => table.columns.map((column) => column.name)));
@@ -164,9 +160,6 @@ export function suggestSettings(survey: Survey): Suggestion {
     notes: [
       ...(name === "walhouse" ? [] : [`The pipe is named ${name}, since the server has a pipe named walhouse.`]),
       ...(foreign.length > 0 ? [`Left out, as a provider's or a tool's: the schemas ${foreign.join(", ")}.`] : []),
-      ...skipped.flatMap((table) =>
-        table.tooLarge ? [`Left out: ${qualified(table)}, which is too large to replicate with no key.`] : [],
-      ),
       ...(clash ? [`A table has a column ${clash}, so the metadata columns get a prefix.`] : []),
       ...tenants.map((each) => tenantsNote(each, overrides, selected)),
       ...notes,

@@ -28,7 +28,6 @@ export async function plan(
     postgresUrl,
     owner,
     filtered,
-    snapshotBytes: tuning.snapshotBytes,
   };
   return planMigrations({ ...input, saved: { entries, tables }, openTarget: () => services.target }, migrations);
 }

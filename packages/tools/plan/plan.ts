@@ -10,7 +10,6 @@ import { because, describeReasons } from "../../engine/catalog/reasons.ts";
 import { Placement } from "../../engine/table/placement.ts";
 import { unionsAmong } from "../../features/unions/unions.ts";
 import type { BrokenView } from "../../features/views/dependents.ts";
-import { tooLargeForSnapshot } from "../../postgres/scan/scans.ts";
 import { tableStatistics } from "../../postgres/scan/tables.ts";
 import { namesUnion } from "../../settings/overrides.ts";
 import { qualified } from "../../settings/table-names.ts";
@@ -27,8 +26,6 @@ export interface PlanInput extends RehearsalInput {
   /** It throws if the pipe has no ClickHouse yet. */
   openTarget: () => Target;
   owner: string;
-  /** The most bytes that one snapshot can cover. */
-  snapshotBytes: number;
 }
 
 type Planned = { prediction: Prediction; table: TablePlan };
@@ -128,7 +125,7 @@ function sourcePartitionsOf(
 
 /** Says what the migrations would do to the pipe. It only reads the source, and changes no replicated table. */
 export async function planMigrations(input: PlanInput, migrations: Migration[]): Promise<Plan> {
-  const { source, saved, owner, snapshotBytes, signal } = input;
+  const { source, saved, owner, signal } = input;
   const { rehearsal, inSource, outcome } = await rehearse(input, migrations).finally(() => signal?.throwIfAborted());
   if (!rehearsal) return { ...outcome, brokenViews: [], tables: [], unions: [] };
 
@@ -143,10 +140,7 @@ export async function planMigrations(input: PlanInput, migrations: Migration[]):
       sizes.reduce((sum, size) => sum + size[unit], 0),
     ) as [number, number];
     const table = { ...described, rows, bytes };
-    const tooLarge = prediction.entry && !hasKey(prediction.entry) && bytes > snapshotBytes;
-    const problem =
-      described.problem ?? (tooLarge && toProblem(tooLargeForSnapshot(table.table, bytes, snapshotBytes)));
-    planned.push({ prediction, table: problem ? paused(table, problem) : table });
+    planned.push({ prediction, table: described.problem ? paused(table, described.problem) : table });
   }
   const [was, now] = [unionsAmong(before), unionsAmong(after)];
   const unions = planUnions(was, now);

@@ -38,8 +38,8 @@ test("a log that only grows is streamed, with its equal rows, through migrations
 test("a copy and the stream share out the transactions that race with it", async () => {
   const pipe = await keylessPipe();
   await pipe.postgres(LOG);
-  pipe.host.triggers = false;
   await pipe.api.setup();
+  pipe.host.triggers = false;
   await batch(pipe, ["poller", "batch-sync"]);
   const open = await openSession(pipe);
   await open.query("BEGIN; SAVEPOINT s; INSERT INTO log VALUES (1, 'a'); RELEASE s");
@@ -173,15 +173,11 @@ test("unlogged tables and materialized views are reloaded only if they are named
   expect(await pipe.table("public.totals")).toMatchObject({ replication: "reload" });
 });
 
-test("a table past the limit is refused with the fix, and is copied once it has a key", async () => {
+test("a table that is too large to compare is copied, and sync says what it has not checked", async () => {
   const pipe = await keylessPipe({}, { snapshotBytes: 4096 });
-  await pipe.postgres(LOG);
-  expect((await pipe.api.check()).findings.filter(({ level }) => level === "error")).toMatchObject([
-    { message: expect.stringMatching(/^public.log has no key and holds/), fix: expect.stringMatching(/primary key/) },
-  ]);
-  await expect(pipe.setup()).rejects.toThrow(/one snapshot can cover.*TABLE_TOO_LARGE/);
-  await migrate(pipe, "ALTER TABLE log ADD id serial PRIMARY KEY");
+  await begin(pipe, LOG);
   await expectSame(pipe, ROWS);
+  expect((await pipe.api.sync()).waiting).toEqual([expect.stringMatching(/^public.log may lack .* one snapshot can/)]);
 });
 
 test("a filter is honoured, and outlasts the table's key and its WAL", async (context) => {

@@ -14,7 +14,7 @@ import { ownRowsOf } from "../../../engine/table/hooks.ts";
 import { type Layout, type LayoutColumn, liveColumns } from "../../../engine/table/layout.ts";
 import type { TableState } from "../../../engine/table/table-state.ts";
 import type { TargetTable } from "../../../engine/table/target-table.ts";
-import { type SnapshotView, tooLargeForSnapshot, underOneSnapshot } from "../../../postgres/scan/scans.ts";
+import { type SnapshotView, underOneSnapshot } from "../../../postgres/scan/snapshot.ts";
 import { tableBytes } from "../../../postgres/scan/tables.ts";
 import * as clickhouse from "./clickhouse-text.ts";
 import { definitionOf, markNow } from "./comparison.ts";
@@ -145,6 +145,8 @@ async function addUpClickHouse(
   return totals;
 }
 
+const gibibytes = (bytes: number): string => `${Number((bytes / 2 ** 30).toPrecision(3))} GiB`;
+
 /** Why a table with no key cannot be compared, by one who reads no more than `mostBytes` under one snapshot. */
 export async function whyNoCensus(
   services: Services,
@@ -156,7 +158,8 @@ export async function whyNoCensus(
   if (expiry?.isOpaque && (expiry.inputs.length > 0 || (await expiry.find([[]])).size > 0))
     return "its TTL depends on when rows arrived, so nothing tells which should be left";
   const bytes = await services.source.session((session) => tableBytes(session, table.oid));
-  return bytes > mostBytes ? tooLargeForSnapshot("it", bytes, mostBytes).message : undefined;
+  if (bytes <= mostBytes) return undefined;
+  return `it has no key and holds ${gibibytes(bytes)}, and one snapshot can cover ${gibibytes(mostBytes)}`;
 }
 
 /** The result is undefined if the table in Postgres no longer has the layout's columns. */

@@ -1,18 +1,15 @@
-// Copies a table in chunks of pages, each under a short snapshot of its own, as many at a time as there are workers.
+// Copies a table in chunks of pages, as many at a time as there are workers.
 
-import * as z from "zod/mini";
 import { concurrently } from "../../common/concurrently.ts";
 import { hasCode, type Problem, toProblem, WalhouseError } from "../../common/errors.ts";
-import { validate } from "../../common/stored.ts";
 import { resize } from "../../common/throttle.ts";
-import { copiedRows } from "../../engine/backfill/copied-rows.ts";
-import type { CopyWork, TimeSlice } from "../../engine/extensions.ts";
-import { versionBytes } from "../../engine/stream/position.ts";
-import type { UnfitCounts } from "../../engine/table/backfill.ts";
-import { type ColumnNeeds, ColumnsTooNarrow } from "../../engine/table/widening.ts";
 import { tookTooLong } from "../../postgres/connection/errors.ts";
-import { type Chunk, scanPages } from "../../postgres/scan/scans.ts";
-import { type PartitionSize, partitionSizes } from "../../postgres/scan/tables.ts";
+import type { Chunk, PagesRead } from "../../postgres/scan/scans.ts";
+import type { PartitionSize } from "../../postgres/scan/tables.ts";
+import type { CopyWork, TimeSlice } from "../extensions.ts";
+import type { UnfitCounts } from "../table/backfill.ts";
+import { type ColumnNeeds, ColumnsTooNarrow } from "../table/widening.ts";
+import { type CopiedRows, copiedRows } from "./copied-rows.ts";
 import {
   chunkBytesFor,
   largestChunk,
@@ -22,13 +19,12 @@ import {
   pagesIn,
   resumeScan,
   type Scan,
-  storedScan,
   takeUp,
   withChunkSize,
 } from "./scan.ts";
 
 /** It travels as JSON, so a failure is a result too. */
-type ChunkReport =
+export type ChunkReport =
   /** `readMs` is how long it held its lock. */
   | { outcome: "copied"; readMs: number; rows: number; unfit: UnfitCounts }
   /** The table in Postgres has other columns now, or may not be read. */
@@ -38,35 +34,38 @@ type ChunkReport =
   | { outcome: "too-narrow"; needs: ColumnNeeds }
   | { outcome: "failed"; problem: Problem; tookTooLong: boolean };
 
-/** As a rule a chunk fits one insert, which then starts only after its lock in Postgres is released. */
-async function readAndInsert(work: CopyWork, chunk: Chunk): Promise<ChunkReport> {
-  const { resources, target, backfill, published } = work;
-  const { inserter, columns, writeCells } = copiedRows(resources, target);
-  const version = versionBytes(backfill.stage.version);
+/** Reads a chunk from Postgres, and writes its rows. */
+type ReadChunk = (rows: CopiedRows) => Promise<PagesRead>;
+
+/** As a rule a chunk fits one insert, which then starts only after it has been read. */
+async function readAndInsert(work: CopyWork, read: ReadChunk): Promise<ChunkReport> {
+  const rows = copiedRows(work.resources, work.target);
+  const { inserter } = rows;
   const startMs = Date.now();
-  const { found, readMs } = await inserter.run(async () => ({
-    found: await resources.source.yielding((session) =>
-      scanPages(session, published, chunk, columns, (row, cells) => {
-        writeCells(row, cells);
-        inserter.block.endRow(version, false);
-        return inserter.flushIfFull();
-      }),
-    ),
-    readMs: Date.now() - startMs,
-  }));
+  const { found, readMs } = await inserter.run(async () => ({ found: await read(rows), readMs: Date.now() - startMs }));
   if (found === "altered") return { outcome: "altered" };
   // An ALTER that ran beside the insert may have missed its rows, so such a chunk is copied again.
   if (found === "rewritten" || !(await work.isStillOpen())) return { outcome: "outdated" };
   return { outcome: "copied", readMs, rows: inserter.rows, unfit: inserter.unfit };
 }
 
-export const copyChunk = (work: CopyWork, chunk: Chunk): Promise<ChunkReport> =>
-  readAndInsert(work, chunk).catch((error: unknown) => {
+export const copyChunk = (work: CopyWork, read: ReadChunk): Promise<ChunkReport> =>
+  readAndInsert(work, read).catch((error: unknown) => {
     // A connection limit is no fault of the chunk, so it is left to whoever shares out the connections.
     if (hasCode(error, "POSTGRES_FULL")) throw error;
     if (error instanceof ColumnsTooNarrow) return { outcome: "too-narrow", needs: error.needs };
     return { outcome: "failed", problem: toProblem(error), tookTooLong: tookTooLong(error) };
   });
+
+/** What a mode decides about a time slice. */
+export interface ChunkPlan {
+  sizes: PartitionSize[];
+  /** Where it carries on, if it does. */
+  scan: Scan | undefined;
+  copy(chunk: Chunk): Promise<ChunkReport>;
+  checkpointOf(scan: Scan): unknown;
+  isOver(): boolean;
+}
 
 /** One time slice's chunks. */
 class ChunkedCopy {
@@ -74,21 +73,20 @@ class ChunkedCopy {
   /** Set once it must take on no more chunks. */
   stop: "again" | "later" | undefined;
   readonly #slice: TimeSlice;
+  readonly #plan: ChunkPlan;
   readonly #upcoming: PartitionScan[];
   /** By partition, the most pages that a chunk may have. */
   readonly #largest: Map<number, number>;
   readonly #reading = new Set<Chunk>();
 
-  constructor(slice: TimeSlice, sizes: PartitionSize[]) {
+  constructor(slice: TimeSlice, plan: ChunkPlan) {
+    const { sizes } = plan;
     const { settings, tuning } = slice.resources;
     const chunkBytes = chunkBytesFor(sizes, settings.copyConnections, tuning.chunkBytes);
-    const { scan, upcoming } = resumeScan(
-      validate(z.optional(storedScan), slice.progress.checkpoint),
-      sizes,
-      chunkBytes,
-    );
+    const { scan, upcoming } = resumeScan(plan.scan, sizes, chunkBytes);
     this.scan = scan;
     this.#slice = slice;
+    this.#plan = plan;
     this.#upcoming = upcoming;
     this.#largest = new Map(sizes.map((size) => [size.oid, largestChunk(size, chunkBytes)]));
   }
@@ -109,7 +107,7 @@ class ChunkedCopy {
   }
 
   async copy(chunk: Chunk): Promise<void> {
-    const report = await this.#slice.onWorker(() => copyChunk(this.#slice, chunk), chunk);
+    const report = await this.#plan.copy(chunk);
     switch (report.outcome) {
       case "failed":
         if (!report.tookTooLong || pagesIn([chunk.pages]) === 1)
@@ -130,13 +128,13 @@ class ChunkedCopy {
         this.scan = markDone(this.scan, chunk);
         this.#reading.delete(chunk);
         await this.#save(report);
-        if (this.#slice.isOver()) this.stop ??= "again";
+        if (this.#plan.isOver()) this.stop ??= "again";
     }
   }
 
   #save(copied?: { rows: number; unfit: UnfitCounts }): Promise<void> {
     const { pagesDone: done, pagesTotal: total } = this.scan;
-    return this.#slice.save({ checkpoint: this.scan, pages: { done, total } }, copied);
+    return this.#slice.save({ checkpoint: this.#plan.checkpointOf(this.scan), pages: { done, total } }, copied);
   }
 
   #resize({ partition, pages }: Chunk, elapsedMs: number | "failed"): void {
@@ -148,13 +146,8 @@ class ChunkedCopy {
   }
 }
 
-export async function copyInChunks(slice: TimeSlice): Promise<"done" | "again" | "later"> {
-  const { resources, table, backfill } = slice;
-  const only = backfill.rows.kind === "partitions" ? backfill.rows.oids : undefined;
-  const copy = new ChunkedCopy(
-    slice,
-    await resources.source.session((session) => partitionSizes(session, table.oid, only)),
-  );
-  await concurrently(copy.chunks(), resources.settings.copyConnections, (chunk) => copy.copy(chunk));
+export async function copyInChunks(slice: TimeSlice, plan: ChunkPlan): Promise<"done" | "again" | "later"> {
+  const copy = new ChunkedCopy(slice, plan);
+  await concurrently(copy.chunks(), slice.resources.settings.copyConnections, (chunk) => copy.copy(chunk));
   return copy.scan.pagesDone < copy.scan.pagesTotal ? (copy.stop ?? "again") : "done";
 }

@@ -1,4 +1,4 @@
-// How a table with a key is cut into chunks of pages, and which of those have been copied.
+// How a table is cut into chunks of pages, and which of those have been copied.
 
 import * as z from "zod/mini";
 import type { Chunk } from "../../postgres/scan/scans.ts";
