@@ -20,9 +20,9 @@ import { droppedState } from "../../packages/features/dropped-columns/dropped-co
 import { historyState } from "../../packages/features/history/state.ts";
 import { retentionState } from "../../packages/features/retention/ranges.ts";
 import { counted } from "../../packages/modes/reload/counters.ts";
-import { JOURNAL } from "../../packages/state/journal.ts";
 import { duplicates, reloadState } from "../../packages/modes/reload/reloads.ts";
 import { loadCheckpoint } from "../../packages/modes/reload/snapshot-copy.ts";
+import { JOURNAL } from "../../packages/state/journal.ts";
 import { STATE_FORMAT } from "../../packages/state/migrations/migrate.ts";
 import { storedHeader } from "../../packages/state/segments.ts";
 

@@ -1,5 +1,6 @@
 import { WalhouseError } from "../../common/errors.ts";
 import type { Services } from "../../engine/extensions.ts";
+import { syncSeconds } from "../../engine/schedule/cadence.ts";
 import { assess, type Health, limitsOf } from "../health/rules.ts";
 import {
   askSource,
@@ -34,7 +35,10 @@ export function statusOf(
   { maxLagSeconds }: StatusOptions,
 ): Status {
   const facts = factsOf(services, saved, source, target);
-  return { ...facts, health: assess(facts, limitsOf(services.settings.syncInterval, maxLagSeconds), saved.atMs) };
+  return {
+    ...facts,
+    health: assess(facts, limitsOf(syncSeconds(services.settings, services.driver.pace), maxLagSeconds), saved.atMs),
+  };
 }
 
 export async function readStatus(services: Services, options: StatusOptions = {}): Promise<Status> {

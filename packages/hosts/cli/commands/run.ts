@@ -3,6 +3,7 @@
 import { createInterface } from "node:readline/promises";
 import { explain, policyOf, toProblem } from "../../../common/errors.ts";
 import { counted } from "../../../common/units.ts";
+import { PROCESS_PACE } from "../../../engine/schedule/cadence.ts";
 import type { TableStatus } from "../../../tools/status/table-status.ts";
 import type { Pipe } from "../../process/pipe.ts";
 import type { UiOptions } from "../../process/run.ts";
@@ -58,7 +59,7 @@ export function runUntil(pipe: Pipe, stop: Promise<unknown>, flags: WatchFlags =
 const EXIT_MS = 9000;
 
 export async function run(pipe: Pipe, flags: WatchFlags): Promise<void> {
-  const { name, syncInterval, batchSize } = pipe.settings;
+  const { name, syncInterval = PROCESS_PACE.syncSeconds, batchSize } = pipe.settings;
   log("info", `Running pipe ${name}. A batch ends after ${syncInterval} s or ${batchSize} changes. Ctrl-C stops it.`);
   await runUntil(pipe, stopSignal(), flags);
   setTimeout(() => process.exit(), EXIT_MS).unref();
