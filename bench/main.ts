@@ -42,7 +42,7 @@ const BENCHMARKS = {
   tenants,
   usage,
 };
-const QUICK = ["inserts", "pgbench", "latency", "bundles", "stages", "sort-key", "keyless", "plan", "tables"];
+const QUICK = ["inserts", "pgbench", "bundles", "stages", "sort-key", "keyless", "plan", "tables"];
 
 const names = process.argv.length > 2 ? process.argv.slice(2) : QUICK;
 const unknown = names.find((name) => !Object.hasOwn(BENCHMARKS, name));

@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { clickhouseText } from "../test/support/pipe.ts";
 import { listed, medians, seconds } from "./measure.ts";
-import { addSales, checkEqual, cli, onNewStack, SALES, SALES_TOTALS } from "./workloads.ts";
+import { addSales, checkEqual, cli, onEmbedded, onNewStack, SALES, SALES_TOTALS } from "./workloads.ts";
 
 const ROWS = 1_000_000;
-/** Each is three updates. Start-up weighs on the small backlog; the large one is about as many changes as ROWS. */
-const BACKLOGS = [100_000, 330_000];
+/** Each is three updates. */
+const TRANSACTIONS = 100_000;
 
 /** ClickHouse's MaterializedPostgreSQL engine, on the same tables and WAL. It cannot pause, so it is locked out. */
 function peerOf(pipe, tables) {
@@ -38,9 +38,11 @@ function peerOf(pipe, tables) {
 const compared = (ours, theirs) =>
   `${(theirs / ours).toFixed(2)} times the peer (${listed({ walhouse: ours, peer: theirs }, 1, "s")})`;
 
-export async function inserts() {
+const STORES = { embedded: onEmbedded, "AWS stand-ins": onNewStack };
+
+async function insertsOn(store) {
   const times = await medians(() =>
-    onNewStack({}, async (pipe) => {
+    STORES[store]({}, async (pipe) => {
       const peer = peerOf(pipe, "sales");
       await pipe.postgres(SALES);
       await addSales(pipe, 0, ROWS);
@@ -62,16 +64,20 @@ export async function inserts() {
       return { copy, peerCopy, catchUp, peerCatchUp, decoding };
     }),
   );
-  console.log(`First copy of 1M rows: ${compared(times.copy, times.peerCopy)}`);
+  console.log(`First copy of 1M rows, ${store}: ${compared(times.copy, times.peerCopy)}`);
   console.log(
-    `Catch-up on 1M inserts: ${compared(times.catchUp, times.peerCatchUp)}; decoding alone ${times.decoding.toFixed(1)} s`,
+    `Catch-up on 1M inserts, ${store}: ${compared(times.catchUp, times.peerCatchUp)}; decoding alone ${times.decoding.toFixed(1)} s`,
   );
 }
 
-async function pgbenchBacklog(transactions) {
+export async function inserts() {
+  for (const store of Object.keys(STORES)) await insertsOn(store);
+}
+
+async function pgbenchOn(store) {
   const tables = ["pgbench_accounts", "pgbench_tellers", "pgbench_branches"];
   const times = await medians(() =>
-    onNewStack({ tables }, async (pipe) => {
+    STORES[store]({ tables }, async (pipe) => {
       const peer = peerOf(pipe, tables.join());
       await pipe.pgbench("-q", "-i", "-s", "2");
       await pipe.setup();
@@ -79,7 +85,7 @@ async function pgbenchBacklog(transactions) {
       await peer.holds(200_022);
       await peer.lockOut();
       await pipe.postgres(`ALTER DATABASE ${pipe.name} SET synchronous_commit = off`);
-      await pipe.pgbench("-n", "-M", "prepared", "-c", "2", "-t", String(transactions / 2));
+      await pipe.pgbench("-n", "-M", "prepared", "-c", "2", "-t", String(TRANSACTIONS / 2));
       await pipe.postgres("INSERT INTO pgbench_branches VALUES (99, 0)");
       await pipe.postgres("CHECKPOINT");
       const ours = await seconds(() => cli(pipe, "sync"));
@@ -90,10 +96,10 @@ async function pgbenchBacklog(transactions) {
       return { ours, theirs };
     }),
   );
-  const count = transactions.toLocaleString("en");
-  console.log(`Catch-up on ${count} pgbench transactions: ${compared(times.ours, times.theirs)}`);
+  const count = TRANSACTIONS.toLocaleString("en");
+  console.log(`Catch-up on ${count} pgbench transactions, ${store}: ${compared(times.ours, times.theirs)}`);
 }
 
 export async function pgbench() {
-  for (const transactions of BACKLOGS) await pgbenchBacklog(transactions);
+  for (const store of Object.keys(STORES)) await pgbenchOn(store);
 }

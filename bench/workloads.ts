@@ -4,14 +4,14 @@ import os from "node:os";
 import path from "node:path";
 import { promisify } from "node:util";
 import { walhouse } from "../test/support/cli.ts";
-import { openPipe } from "../test/support/pipe.ts";
+import { onEmbeddedStore, openPipe } from "../test/support/pipe.ts";
 import { startTestStack } from "../test/support/stack.ts";
 
 /** Gives `work` a pipe on a new stack, so that no run inherits another's WAL, parts or memory. */
-export async function onNewStack(settings, work) {
+export async function onNewStack(settings, work, envOf = (env) => env) {
   const dir = fs.mkdtempSync(path.join(os.tmpdir(), "walhouse-bench-"));
   const stack = await startTestStack({ dir });
-  const pipe = await openPipe(stack.env, settings);
+  const pipe = await openPipe(envOf({ ...stack.env, WALHOUSE_STATE_DIR: path.join(dir, "state") }), settings);
   pipe.pgbench = (...args) =>
     promisify(execFile)(path.join(stack.postgres.bin, "pgbench"), [...args, pipe.env.WALHOUSE_POSTGRES_URL]);
   try {
@@ -23,6 +23,9 @@ export async function onNewStack(settings, work) {
     fs.rmSync(pipe.env.WALHOUSE_CONFIG);
   }
 }
+
+/** The same, with the embedded store in place of the stand-ins for AWS. */
+export const onEmbedded = (settings, work) => onNewStack(settings, work, onEmbeddedStore);
 
 export async function cli(pipe, ...args) {
   const { code, output } = await walhouse(pipe.env, ...args);

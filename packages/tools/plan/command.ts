@@ -16,7 +16,7 @@ export async function plan(
   migrations: Migration[],
   options: PlanOptions,
 ): Promise<Plan> {
-  const { settings, extensions, source, owner, tuning } = services;
+  const { settings, extensions, source, owner } = services;
   // No other command needs what starts a server.
   const { planMigrations } = await import("./plan.ts");
   const [{ entries, filtered }, tables] = await Promise.all([savedCatalog(services), savedTables(services)]);

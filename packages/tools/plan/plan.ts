@@ -5,7 +5,6 @@ import { clickhouseDialect } from "../../clickhouse/ddl/dialect.ts";
 import { listTables } from "../../clickhouse/ddl/tables.ts";
 import type { Target } from "../../clickhouse/target.ts";
 import { explain, type Problem, remedyOf, scopeOf, toProblem, WalhouseError } from "../../common/errors.ts";
-import { hasKey } from "../../engine/catalog/catalog.ts";
 import { because, describeReasons } from "../../engine/catalog/reasons.ts";
 import { Placement } from "../../engine/table/placement.ts";
 import { unionsAmong } from "../../features/unions/unions.ts";
