@@ -76,6 +76,7 @@ class Keeper {
   readonly #resources: Resources;
   readonly #tables: TableState[];
   readonly #found: Map<string, Found>;
+  readonly #tried = new Set<number>();
 
   constructor(resources: Resources, tables: TableState[], found: Map<string, Found>) {
     this.#resources = resources;
@@ -84,6 +85,10 @@ class Keeper {
   }
 
   async keep(work: TableWork): Promise<void> {
+    const { oid, targetName } = work.table;
+    // A try that has failed may have changed ClickHouse since the look.
+    if (this.#tried.has(oid)) await this.#lookAgain(targetName, ...historiesOf(work.table).map(({ name }) => name));
+    this.#tried.add(oid);
     const { own } = historyState.of(work.table);
     for (const history of historiesOf(work.table)) await this.#tend(new HistoryWork(work, history), history === own);
     await this.#takeName(work);
