@@ -3,6 +3,7 @@ import { auditCost, auditPass } from "./audit.ts";
 import { bundles } from "./bundles.ts";
 import { fanOut } from "./fan-out.ts";
 import { fsync } from "./fsync.ts";
+import { hashing } from "./hashing.ts";
 import { historyCatchUp, historyRead } from "./history.ts";
 import { idleSync, keyless } from "./keyless.ts";
 import { latency } from "./latency.ts";
@@ -31,6 +32,7 @@ const BENCHMARKS = {
   keyless,
   "idle-sync": idleSync,
   ttl,
+  hashing,
   queries,
   "audit-pass": auditPass,
   "audit-cost": auditCost,

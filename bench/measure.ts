@@ -57,3 +57,9 @@ export function serverCpu() {
     ours.filter(({ command }) => pattern.test(command)).reduce((sum, { ticks }) => sum + ticks / 100, 0);
   return Object.fromEntries(Object.entries(SERVERS).map(([name, pattern]) => [name, total(pattern)]));
 }
+
+/** CPU seconds so far of the commands that this process has run to their end. */
+export function commandCpu() {
+  const fields = fs.readFileSync("/proc/self/stat", "utf8").split(") ")[1].split(" ").map(Number);
+  return (fields[13] + fields[14]) / 100;
+}

@@ -9,6 +9,7 @@ export { createPipe, type Pipe, type PipeOptions } from "./hosts/process/pipe.ts
 export type { RunOptions, UiOptions } from "./hosts/process/run.ts";
 export type { Settings, SettingsInput } from "./settings/schema.ts";
 export { type CheckReport, fixScript } from "./tools/check/report.ts";
+export type { EraseOptions, EraseReceipt } from "./tools/erase/erase.ts";
 export type { Alert } from "./tools/health/alerts.ts";
 export type { Cause, FailingRule, Health, RuleId } from "./tools/health/rules.ts";
 export type { InitReport } from "./tools/init/init.ts";

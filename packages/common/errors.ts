@@ -128,6 +128,17 @@ export const ERRORS = {
 
   TABLE_MISSING: ["stop", "run", "Check its name, and that `tables` selects it."],
   TABLE_LEFT_OUT: ["stop", "run", "Mend what keeps it out; `walhouse check` lists that for every table."],
+  CONDITION_INVALID: [
+    "stop",
+    "run",
+    "Give `--where` a ClickHouse condition on the table's columns, narrow enough for one erase.",
+  ],
+  ROWS_IN_POSTGRES: ["stop", "run", "Delete those rows in Postgres first, or the next copy would bring them back."],
+  ERASE_BLOCKED: [
+    "stop",
+    "run",
+    "Mend that, and run `walhouse erase` again. Until it prints a receipt, the rows may still be there.",
+  ],
   NAME_CLASH: ["pause", "table", "Rename one of them, or set `target` or `exclude` in `overrides`."],
   NAME_TOO_LONG: ["pause", "table", "Set a shorter `target` for it in `overrides`."],
   OVERRIDE_INVALID: ["pause", "table", "Correct the table's entry in `overrides`."],

@@ -108,6 +108,15 @@ export interface Group {
   members: GroupMember[];
 }
 
+/** How a ClickHouse table holds the rows of a replicated one. */
+export interface RowHolder {
+  layout: Layout;
+  /** The condition for rows that stand for a delete, and the attnums outside the key in which they may have real values. */
+  tombstones: { sql: string; mayHold: number[] };
+  /** Keys that the table once had, each with the versions that went by it. */
+  formerKeys: { key: number[]; from: Position; before: Position }[];
+}
+
 /** Every hook is optional. */
 export interface Feature extends TableHooks {
   /** By name, what runs its pending operations of the kind "task". Each returns whether it is done. */
@@ -149,7 +158,7 @@ export interface Feature extends TableHooks {
    */
   record?(work: TableWork, sections: Section[], after: Position): Promise<boolean>;
   /** The other ClickHouse tables that hold rows of this one. */
-  companionsOf?(table: TableState): { name: string; layout: Layout }[];
+  companionsOf?(table: TableState): (RowHolder & { name: string })[];
   /** What must follow a write to a table, if anything must. `since` is the lowest version that it may have written. */
   followUpFor?(work: TableWork): ((written: Written, since: Position) => Promise<void>) | undefined;
   /** A run of batch-sync has saved all its work. `report` loads every table. */

@@ -43,7 +43,13 @@ function lazyAwsStores(pipe: string, env: NodeJS.ProcessEnv): Stores {
       hide: true,
       depth: true,
     }),
-    blobs: onceLoaded(async () => (await load()).blobs, { put: true, get: true, list: true, discard: true }),
+    blobs: onceLoaded(async () => (await load()).blobs, {
+      put: true,
+      get: true,
+      list: true,
+      discard: true,
+      delete: true,
+    }),
     provide: async () => (await load()).provide(),
     // A failure to load has reached the call that asked for it.
     close: () => void loading?.then((stores) => stores.close()).catch(() => {}),

@@ -134,6 +134,22 @@ export async function unpackSegment(body: string, blobs: BlobStore, applied = OR
 export const discardSegments = (blobs: BlobStore, applied: Position): Promise<void> =>
   blobs.discard(FOLDER, FOLDER + justAfter(applied));
 
+const PARKED = "parked/";
+
+/** Deletes at once what a store may keep for days. `parkedFrom` has the tables whose changes still wait, by OID. */
+export async function deleteApplied(
+  blobs: BlobStore,
+  applied: Position,
+  parkedFrom: ReadonlyMap<number, Position>,
+): Promise<void> {
+  const queued = (await blobs.list(FOLDER, FOLDER)).filter((key) => key < FOLDER + justAfter(applied));
+  const parked = (await blobs.list(PARKED, PARKED)).filter((key) => {
+    const [, oid, end = ""] = key.split("/");
+    return end < justAfter(parkedFrom.get(Number(oid)) ?? applied);
+  });
+  await blobs.delete([...queued, ...parked]);
+}
+
 /** One table's changes that were set aside, as segments in the blob store. Their keys sort by where they end. */
 export class ParkedSegments {
   readonly #blobs: BlobStore;
@@ -141,7 +157,7 @@ export class ParkedSegments {
 
   constructor(blobs: BlobStore, oid: number) {
     this.#blobs = blobs;
-    this.#folder = `parked/${oid}/`;
+    this.#folder = `${PARKED}${oid}/`;
   }
 
   async add(segment: Segment): Promise<void> {

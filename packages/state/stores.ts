@@ -66,6 +66,8 @@ export interface BlobStore {
   list(folder: string, after: string): Promise<string[]>;
   /** Says that no key in the folder that sorts before `before` will be read again. The store may delete them. */
   discard(folder: string, before: string): Promise<void>;
+  /** Deletes them now. Only a command does, since no function has the right to. */
+  delete(keys: string[]): Promise<void>;
 }
 
 export interface Stores {
@@ -80,6 +82,8 @@ export interface Stores {
   isGone?(deployment: string): boolean;
   /** Makes the stores if they are not there. A deployed stage has them already. */
   provide(): Promise<void>;
+  /** Leaves nothing in the stores' own files of what has been deleted from them. */
+  compact?(): Promise<void>;
   /** Undoes `provide`, however damaged the stores are. A deployed stage's stay until the stage is removed. */
   erase?(): Promise<void>;
   close(): void;

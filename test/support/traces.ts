@@ -5,6 +5,9 @@ import { zstdDecompressSync } from "node:zlib";
 import { onTestFinished, vi } from "vitest";
 import { Target } from "../../packages/clickhouse/target.ts";
 import { Session } from "../../packages/postgres/connection/session.ts";
+import { Bucket } from "../../packages/state/aws/bucket.ts";
+import { SqsQueue } from "../../packages/state/aws/sqs-queue.ts";
+import { StateTable } from "../../packages/state/aws/state-table.ts";
 import { clickhouseText } from "./pipe.ts";
 
 const ZSTD_FRAME = Buffer.from("28b52ffd", "hex");
@@ -33,11 +36,14 @@ const asBytes = (value) => {
 
 /** Records all that is handed to the stores and to both databases from now on, which is more than a query log has. */
 export function recordTraffic(pipe) {
-  const { state, queue, blobs } = pipe.host.services.stores;
+  const { stores } = pipe.host.services;
+  const [state, queue, blobs] = pipe.env.WALHOUSE_LOCAL
+    ? [StateTable, SqsQueue, Bucket].map(({ prototype }) => prototype)
+    : [stores.state, stores.queue, stores.blobs].map((store) => Object.getPrototypeOf(store));
   const exits = [
-    ["a write to the state", Object.getPrototypeOf(state), ["commit", "putItems"]],
-    ["a message to the queue", Object.getPrototypeOf(queue), ["send"]],
-    ["an object for the bucket", Object.getPrototypeOf(blobs), ["put"]],
+    ["a write to the state", state, ["commit", "putItems"]],
+    ["a message to the queue", queue, ["send"]],
+    ["an object for the bucket", blobs, ["put"]],
     ["a statement to ClickHouse", Target.prototype, ["query", "command", "text", "insert"]],
     ["a statement to Postgres", Session.prototype, ["query", "copyOut"]],
   ];

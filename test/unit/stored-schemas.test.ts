@@ -17,6 +17,7 @@ import { additionsState } from "../../packages/features/additions/additions.ts";
 import { repairOrder, repairState } from "../../packages/features/audit/repair.ts";
 import { AUDIT } from "../../packages/features/audit/state.ts";
 import { droppedState } from "../../packages/features/dropped-columns/dropped-columns.ts";
+import { erasureState } from "../../packages/features/erasure/erasure.ts";
 import { historyState } from "../../packages/features/history/state.ts";
 import { retentionState } from "../../packages/features/retention/ranges.ts";
 import { counted } from "../../packages/modes/reload/counters.ts";
@@ -45,6 +46,7 @@ const SCHEMAS = {
   // What modes and features keep in the fields that the engine leaves open.
   additions: additionsState.schema,
   droppedColumns: droppedState.schema,
+  erasure: erasureState.schema,
   history: historyState.schema,
   retention: retentionState.schema,
   reload: reloadState.schema,

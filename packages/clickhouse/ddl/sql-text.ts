@@ -30,10 +30,17 @@ export function splitAt(sql: string, marks: string[]): { mark: string; text: str
 
 export const splitList = (sql: string): string[] => splitAt(sql, [","]).flatMap(({ text }) => text || []);
 
+const unquoted = (token: string): string =>
+  token.slice(1, -1).replace(/\\(.)/gs, (_, char: string) => ESCAPES[char] ?? char);
+
+/** The text that `sql` stands for, if it is one string literal. */
+export const textIn = (sql: string): string | undefined =>
+  sql.startsWith("'") && topLevel(sql).length === 1 ? unquoted(sql) : undefined;
+
 /** The name that a token stands for, if it is one. */
 export function nameIn(token: string): string | undefined {
   if (!token.startsWith("`")) return /^[A-Za-z_]\w*$/.test(token) ? token : undefined;
-  return token.slice(1, -1).replace(/\\(.)/gs, (_, char: string) => ESCAPES[char] ?? char);
+  return unquoted(token);
 }
 
 /** Replaces each name, other than a function's, by what `replace` returns for it. */

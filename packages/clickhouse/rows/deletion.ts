@@ -4,8 +4,10 @@ import { alterSql } from "../ddl/statements.ts";
 import { quoteName, quoteText } from "../quote.ts";
 import type { Target } from "../target.ts";
 
+type Named = Pick<TargetTable, "currentName" | "uuid">;
+
 /** A statement with this condition fails if the name has passed to another table, whose rows are wanted. */
-const guarded = ({ currentName, uuid = "" }: TargetTable, condition: string): string =>
+const guarded = ({ currentName, uuid = "" }: Named, condition: string): string =>
   `${condition} AND 0 = (SELECT throwIf(count() = 0) FROM system.tables
      WHERE database = currentDatabase() AND name = ${quoteText(currentName)} AND toString(uuid) = ${quoteText(uuid)})`;
 
@@ -17,7 +19,7 @@ export async function hasRows(target: Target, table: TargetTable, condition: str
 const VIRTUAL = /`(_part(?:_\w+)?|_partition_(?:id|value)|_table|_database|_sample_factor)`/;
 
 /** Starts a mutation. The first setting has the table's identity checked now, and not when the mutation runs. */
-export async function deleteRows(target: Target, table: TargetTable, condition: string, wait?: "wait"): Promise<void> {
+export async function deleteRows(target: Target, table: Named, condition: string, wait?: "wait"): Promise<void> {
   try {
     await target.command(
       `${alterSql(table.currentName, [`DELETE WHERE ${guarded(table, condition)}`])}
@@ -31,6 +33,14 @@ export async function deleteRows(target: Target, table: TargetTable, condition: 
       `ClickHouse cannot delete rows by column ${column}, since it has a virtual column of that name. Rename it in Postgres`,
     );
   }
+}
+
+/** Whether a mutation of the table is under way, and not failing. It is false if we may not know. */
+export async function isMutating(target: Target, { currentName }: Named): Promise<boolean> {
+  const running = `system.mutations WHERE database = currentDatabase() AND table = ${quoteText(currentName)} AND NOT is_done AND latest_fail_reason = ''`;
+  return target
+    .count(running, 1)
+    .then(Boolean, (error: unknown) => (hasCode(error, "CLICKHOUSE_REJECTED") ? false : Promise.reject(error)));
 }
 
 /** Why an unfinished mutation of the table keeps failing, by ClickHouse's name for the error, if we may know. */

@@ -10,10 +10,12 @@ import { toProblem, WalhouseError } from "../../common/errors.ts";
 import { type Finding, problemFinding, tableProblem } from "../../common/finding.ts";
 import { hasKey, keepsEveryChange, type SourceTable } from "../../engine/catalog/catalog.ts";
 import { describeReasons } from "../../engine/catalog/reasons.ts";
-import type { Feature } from "../../engine/extensions.ts";
+import type { Feature, RowHolder } from "../../engine/extensions.ts";
 import type { Resources } from "../../engine/resources.ts";
+import { END } from "../../engine/stream/position.ts";
 import { isWhole } from "../../engine/table/backfill.ts";
 import type { Blocker, Draft } from "../../engine/table/hooks.ts";
+import { type Layout, storedColumns } from "../../engine/table/layout.ts";
 import { foreignTable } from "../../engine/table/placement.ts";
 import type { TableState } from "../../engine/table/table-state.ts";
 import type { Settings } from "../../settings/schema.ts";
@@ -27,12 +29,14 @@ import { recordChanges } from "./record.ts";
 import {
   changeHistories,
   type Doubt,
+  type History,
   historiesOf,
   historyState,
   scratchNameOf,
   tableNameOf,
   viewNameOf,
 } from "./state.ts";
+import { ownColumns } from "./statements.ts";
 import { readViewComment } from "./view.ts";
 import { findTables, HistoryWork } from "./work.ts";
 
@@ -112,6 +116,32 @@ async function checkTarget({ target, owner, settings }: Resources, sources: Sour
   return [findings, (await missingGrant(target, { privileges: HISTORY_GRANT })) ?? []].flat();
 }
 
+/** During a rebuild there are two. */
+function tablesOf({
+  name,
+  layout,
+  spans,
+  firstVersion = END,
+  steps: [step],
+}: History): (RowHolder & { name: string })[] {
+  const formerKeys = spans.flatMap(({ key, firstVersion: from }) => {
+    const before = spans.find((later) => later.firstVersion > from)?.firstVersion ?? firstVersion;
+    return from < before ? { key, from, before } : [];
+  });
+  const holder = (tableName: string, its: Layout): RowHolder & { name: string } => ({
+    name: tableName,
+    layout: its,
+    tombstones: {
+      sql: `(${ownColumns(its).operation} IN ('delete', 'truncate'))`,
+      mayHold: storedColumns(its).map(({ attnum }) => attnum),
+    },
+    formerKeys,
+  });
+  if (step?.kind === "create") return [];
+  if (step?.kind !== "rebuild") return [holder(tableNameOf(name), layout)];
+  return [holder(tableNameOf(name), step.was), holder(scratchNameOf(step), step.layout)];
+}
+
 export const history: Feature = {
   following,
   unfollowed(draft, rules) {
@@ -139,15 +169,7 @@ export const history: Feature = {
     const takesChanges = isReady(own, work.table) && !own.newKey?.from;
     return takesChanges && recordChanges(new HistoryWork(work, own), sections, after);
   },
-  companionsOf: (table) =>
-    historiesOf(table).flatMap(({ name, layout, steps: [step] }) => {
-      if (step?.kind === "create") return [];
-      if (step?.kind !== "rebuild") return { name: tableNameOf(name), layout };
-      return [
-        { name: tableNameOf(name), layout: step.was },
-        { name: scratchNameOf(step), layout: step.layout },
-      ];
-    }),
+  companionsOf: (table) => historiesOf(table).flatMap(tablesOf),
 
   notes(table) {
     const { own, isOn, retired } = historyState.of(table);

@@ -3,6 +3,7 @@ import { Command, Option } from "commander";
 import { explain, toProblem, WalhouseError } from "../../common/errors.ts";
 import { growHeapFreely } from "../../common/heap.ts";
 import type { Pipe, PipeOptions } from "../process/pipe.ts";
+import { erase } from "./commands/erase.ts";
 import type { DevFlags } from "./commands/dev.ts";
 import { parseFailOn, plan } from "./commands/plan.ts";
 import { importState, pause, refresh, resume, run, sync, tearDown, ui, upgrade } from "./commands/run.ts";
@@ -10,7 +11,7 @@ import { check, init, setup } from "./commands/setup.ts";
 import { status } from "./commands/status.ts";
 import { verify } from "./commands/verify.ts";
 import { logFailure, logTelemetry } from "./log.ts";
-import { complain, remarkStack, terminalTelemetry } from "./terminal.ts";
+import { complain, remarkingTelemetry, remarkStack, terminalTelemetry } from "./terminal.ts";
 
 /** The engine is loaded only when a command runs, since the clients take a while to import. */
 function withPipe<Args extends unknown[]>(
@@ -86,6 +87,11 @@ command("plan [files...]", "say what migrations would do to the pipe; with no fi
   )
   .action(withPipe(plan));
 command("refresh <tables...>", "ask for a new copy").action(withPipe(refresh));
+command("erase <table>", "remove every stored trace of rows that Postgres has deleted")
+  .requiredOption("--where <sql>", "a ClickHouse condition that some version of each row meets")
+  .option("--yes", "do not ask first")
+  .option("--json", "print the receipt as JSON")
+  .action(withPipe(erase, { telemetry: remarkingTelemetry }));
 command("upgrade", "put the tables of an earlier release behind views")
   .option("--yes", "do not ask first")
   .action(withPipe(upgrade));

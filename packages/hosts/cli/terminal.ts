@@ -1,3 +1,4 @@
+import { createInterface } from "node:readline/promises";
 import { styleText } from "node:util";
 import { type Finding, readFix } from "../../common/finding.ts";
 import type { Telemetry } from "../../common/metrics.ts";
@@ -33,6 +34,12 @@ export function complain(text: string): void {
   process.exitCode = 1;
 }
 
+export async function confirmed(question: string): Promise<boolean> {
+  if (!process.stdin.isTTY) return false;
+  using prompt = createInterface(process.stdin, process.stderr);
+  return /^y(es)?$/i.test((await prompt.question(`${question} [y/N] `)).trim());
+}
+
 /** Prints where an unforeseen error came from. Its stack starts with its message, which is outside text too. */
 export function remarkStack(error: unknown): void {
   if (!(error instanceof Error)) return;
@@ -44,6 +51,13 @@ export function remarkStack(error: unknown): void {
 export const terminalTelemetry: Telemetry = {
   log: (level, message, { table } = {}) =>
     say(table ? `${table}: ${message}` : message, level === "info" ? undefined : "yellow"),
+  metric: () => {},
+};
+
+/** For a command whose standard output is its result alone. */
+export const remarkingTelemetry: Telemetry = {
+  log: (level, message, { table } = {}) =>
+    remark(table ? `${table}: ${message}` : message, level === "info" ? undefined : "yellow"),
   metric: () => {},
 };
 

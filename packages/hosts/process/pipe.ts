@@ -7,6 +7,7 @@ import { parseSettings, type Settings, type SettingsInput } from "../../settings
 import { embeddedStores } from "../../state/embedded/embedded-stores.ts";
 import { preflight } from "../../tools/check/check.ts";
 import { type CheckReport, checkReport } from "../../tools/check/report.ts";
+import { type EraseOptions, type EraseReceipt, erase } from "../../tools/erase/erase.ts";
 import { type InitReport, init } from "../../tools/init/init.ts";
 import { type PlanOptions, plan } from "../../tools/plan/command.ts";
 import type { Migration } from "../../tools/plan/migration-files.ts";
@@ -111,6 +112,10 @@ export class Pipe {
 
   refresh(tables: string[]): Promise<RefreshNotice[]> {
     return this.#command("read", ({ services }) => refresh(services, tables));
+  }
+
+  erase(table: string, options: EraseOptions): Promise<EraseReceipt> {
+    return this.#command("run", (host) => erase(host, table, options));
   }
 
   upgrade(options: UpgradeOptions = {}): Promise<UpgradeReport> {

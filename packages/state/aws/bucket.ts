@@ -1,16 +1,19 @@
 import { addAbortSignal, type Readable } from "node:stream";
 import {
   CreateBucketCommand,
+  DeleteObjectsCommand,
   GetObjectCommand,
   PutObjectCommand,
   paginateListObjectsV2,
   S3Client,
 } from "@aws-sdk/client-s3";
+import { WalhouseError } from "../../common/errors.ts";
 import { newId } from "../../common/ids.ts";
 import type { BlobStore } from "../stores.ts";
 import { CLIENT_OPTIONS, call, type LocalEndpoint, named } from "./clients.ts";
 
 const DOWNLOAD_MS = 60_000;
+const KEYS_PER_DELETE = 1000;
 
 export class Bucket implements BlobStore {
   readonly #client: S3Client;
@@ -61,6 +64,15 @@ export class Bucket implements BlobStore {
 
   /** The bucket's lifecycle rule removes objects, so no function needs the right to delete. */
   async discard(): Promise<void> {}
+
+  async delete(keys: string[]): Promise<void> {
+    for (let first = 0; first < keys.length; first += KEYS_PER_DELETE) {
+      const Objects = keys.slice(first, first + KEYS_PER_DELETE).map((Key) => ({ Key }));
+      const request = new DeleteObjectsCommand({ Bucket: this.#name, Delete: { Objects, Quiet: true } });
+      const [refusal] = (await call("S3", this.#client.send(request))).Errors ?? [];
+      if (refusal) throw new WalhouseError("AWS_REJECTED", `S3 did not delete ${refusal.Key}: ${refusal.Code}`);
+    }
+  }
 
   async create(): Promise<void> {
     await call("S3", this.#client.send(new CreateBucketCommand({ Bucket: this.#name }))).catch((error: unknown) => {

@@ -37,6 +37,7 @@ export function embeddedStores(pipe: string, env: NodeJS.ProcessEnv): Stores {
       const path = pathOf(deployment);
       return path !== undefined && fileIdIn(path) === undefined;
     },
+    compact: () => folder.compact(),
     erase: () => folder.erase(),
     provide: () => folder.create(),
     close: () => folder.close(),
@@ -233,8 +234,11 @@ class FileBlobs implements BlobStore {
   }
 
   async discard(folder: string, before: string): Promise<void> {
-    for (const key of await this.list(folder, ""))
-      if (key < before) await this.#folder.guard(() => rm(this.#fileOf(key), { force: true }));
+    await this.delete((await this.list(folder, "")).filter((key) => key < before));
+  }
+
+  async delete(keys: string[]): Promise<void> {
+    for (const key of keys) await this.#folder.guard(() => rm(this.#fileOf(key), { force: true }));
   }
 
   #fileOf(key: string): string {

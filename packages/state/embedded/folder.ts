@@ -55,6 +55,15 @@ export class Folder {
     });
   }
 
+  /** SQLite leaves deleted rows in its free pages and in its log, until it needs the room. */
+  compact(): Promise<void> {
+    return this.guard(() => {
+      const database = this.#open();
+      database.exec("VACUUM");
+      if (database.prepare("PRAGMA wal_checkpoint(TRUNCATE)").get()?.busy) throw keptLocked(this.path);
+    });
+  }
+
   /** Gives any error of `work` its code. */
   async guard<T>(work: () => T | Promise<T>): Promise<T> {
     try {
@@ -127,6 +136,9 @@ const SQLITE_NOTADB = 26;
 const diskFull = (folder: string): WalhouseError =>
   new WalhouseError("DISK_FULL", `The disk that holds ${folder} is full`);
 
+const keptLocked = (folder: string): WalhouseError =>
+  new WalhouseError("LEASE_LOST", `Another process keeps the state in ${folder} locked`);
+
 /** Gives an error from SQLite or the file system its code. */
 function storeError(error: unknown, folder: string): WalhouseError {
   if (error instanceof WalhouseError) return error;
@@ -136,7 +148,6 @@ function storeError(error: unknown, folder: string): WalhouseError {
   if (code === "ENOSPC" || code === "EDQUOT" || primary === SQLITE_FULL) return diskFull(folder);
   if (primary === SQLITE_CORRUPT || primary === SQLITE_NOTADB)
     return new WalhouseError("STATE_DAMAGED", `The state in ${folder} is damaged: ${message}`, { cause: error });
-  if (primary === SQLITE_BUSY)
-    return new WalhouseError("LEASE_LOST", `Another process keeps the state in ${folder} locked`);
+  if (primary === SQLITE_BUSY) return keptLocked(folder);
   return new WalhouseError("STATE_DIR_UNUSABLE", `The state in ${folder} cannot be used: ${message}`, { cause: error });
 }

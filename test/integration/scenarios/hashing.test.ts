@@ -43,8 +43,8 @@ test("values of any type are hashed alike by copies, the stream, lookups and rep
   expect([await tracesOf(pipe, "planted", traffic), await tracesOf(pipe, HASH_KEY, traffic)]).toEqual([[], []]);
 });
 
-test("a column that becomes hashed loses its text in queued changes, retained rows, dropped columns and stopped tables", async () => {
-  const sorted = { sorted: { orderBy: ["email"] } };
+test("a column that becomes hashed loses its text in queued changes, retained rows, history, dropped columns and stopped tables", async () => {
+  const sorted = { sorted: { orderBy: ["email"] }, "public.*": { history: true } };
   const pipe = await withHashKey(await newPipe({ overrides: sorted, truncate: "ignore" }));
   const tables = ["t", "sorted", "dropped", "stopped"];
   const each = (sql) => tables.map((table) => sql.replaceAll("$", table)).join(";");
@@ -60,7 +60,14 @@ test("a column that becomes hashed loses its text in queued changes, retained ro
   await pipe.api.pause();
   await pipe.postgres("INSERT INTO t VALUES (3, 'planted')");
   await pipe.host.call("poller", { trigger: "request" });
-  expect(await tracesOf(pipe, "planted")).toEqual(expect.arrayContaining(["status", "the queue", "the state"]));
+  expect(await tracesOf(pipe, "planted")).toEqual(
+    expect.arrayContaining([
+      "status",
+      "the queue",
+      "the state",
+      ...tables.map((table) => `ClickHouse table ${table}__history`),
+    ]),
+  );
 
   pipe.configure({ overrides: { ...sorted, "*.*": { hash: ["*email"] } }, truncate: "ignore" });
   await pipe.host.call("poller", { trigger: "request" });
@@ -71,6 +78,8 @@ test("a column that becomes hashed loses its text in queued changes, retained ro
   expect(await lines(pipe, "SELECT id, email FROM sorted ORDER BY id")).toEqual(["1 | NULL", `2 | ${hash}`]);
   expect([await columnsOf(pipe, "dropped"), await columnsOf(pipe, "stopped")]).toEqual([["id"], ["id"]]);
   expect((await tracesOf(pipe, "planted")).filter((place) => place !== "the state's folder")).toEqual([]);
+  await pipe.api.erase("t", { where: "false" });
+  expect(await tracesOf(pipe, "planted")).toEqual([]);
 });
 
 test("a missing, short or changed key stops a command, a lifted hash too, and setup takes a new key", async () => {

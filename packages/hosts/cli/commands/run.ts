@@ -1,6 +1,5 @@
 // The commands that drive a pipe and steer it: sync, run, ui, refresh, import, pause, resume and teardown.
 
-import { createInterface } from "node:readline/promises";
 import { explain, policyOf, toProblem } from "../../../common/errors.ts";
 import { counted } from "../../../common/units.ts";
 import { PROCESS_PACE } from "../../../engine/schedule/cadence.ts";
@@ -8,7 +7,7 @@ import type { TableStatus } from "../../../tools/status/table-status.ts";
 import type { Pipe } from "../../process/pipe.ts";
 import type { UiOptions } from "../../process/run.ts";
 import { log } from "../log.ts";
-import { complain, count, progressLines, say, stopSignal } from "../terminal.ts";
+import { complain, confirmed, count, progressLines, say, stopSignal } from "../terminal.ts";
 import { describeCopy } from "./status.ts";
 
 function describeProgress(tables: TableStatus[]): string[] {
@@ -98,12 +97,6 @@ export async function pause(pipe: Pipe): Promise<void> {
 export async function resume(pipe: Pipe): Promise<void> {
   await pipe.resume();
   say("Resumed.");
-}
-
-async function confirmed(question: string): Promise<boolean> {
-  if (!process.stdin.isTTY) return false;
-  using prompt = createInterface(process.stdin, process.stdout);
-  return /^y(es)?$/i.test((await prompt.question(`${question} [y/N] `)).trim());
 }
 
 const ABOUT_ACCESS = [
