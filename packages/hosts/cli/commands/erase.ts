@@ -5,7 +5,7 @@ import { complain, confirmed, count, remark, say, sayJson } from "../terminal.ts
 const describe = ({ tables, notes }: EraseReceipt): string[] => [
   ...tables.map(({ table, keys, rows }) => {
     const places = Object.entries(rows).map(([name, stored]) => `${count(stored)} in ${name}`);
-    return `${table}: ${count(keys)} keys; stored rows: ${places.join(", ") || "none"}`;
+    return `${table}: ${count(keys)} ${keys === 1 ? "key" : "keys"}; stored rows: ${places.join(", ") || "none"}`;
   }),
   ...notes,
 ];
