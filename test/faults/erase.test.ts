@@ -5,7 +5,7 @@ import { begin, lines, migrate } from "../support/expectations.ts";
 import { newAwsPipe, newPipe } from "../support/new-pipe.ts";
 import { tracesOf } from "../support/traces.ts";
 import { invoke, pollOnce } from "./support/fixtures.ts";
-import { interceptCalls, lapseLeases } from "./support/outside-calls.ts";
+import { interceptCalls, killed, lapseLeases } from "./support/outside-calls.ts";
 
 const SETTINGS = { truncate: "ignore", overrides: { t: { history: true } } };
 const where = "email = 'planted@x'";
@@ -49,7 +49,7 @@ test("an erase that is killed after any of its writes is finished by the next", 
     let alters = 0;
     isKilled = false;
     const stop = interceptCalls(async ({ service, text }, proceed) => {
-      if (isKilled) throw new Error("killed");
+      if (isKilled) throw killed();
       const result = await proceed();
       if (service === "lambda" || READS.test(text)) return result;
       if (text.startsWith("ALTER")) alters++;
@@ -57,7 +57,7 @@ test("an erase that is killed after any of its writes is finished by the next", 
       if (isKilled || killedAt.has(write)) return result;
       killedAt.add(write);
       isKilled = true;
-      throw new Error("killed");
+      throw killed();
     });
     await new Pipe(host).erase("t", { where }).catch((error) => isKilled || Promise.reject(error));
     await host.idle("poller", "batch-sync", "copy");
@@ -77,7 +77,6 @@ test("an erase that is killed after any of its writes is finished by the next", 
     /DeleteMessage/,
   ])
     expect([...killedAt]).toContainEqual(expect.stringMatching(write));
-  console.log(`Killed after ${killedAt.size} writes`);
 });
 
 /** Runs `between` once, just before the first call that matches. */

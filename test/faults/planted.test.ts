@@ -7,7 +7,7 @@ import { expectHashed, HASH_KEY, withHashKey } from "../support/hashing.ts";
 import { newAwsPipe } from "../support/new-pipe.ts";
 import { recordTraffic, tracesOf } from "../support/traces.ts";
 import { pollOnce } from "./support/fixtures.ts";
-import { interceptCalls, lapseLeases } from "./support/outside-calls.ts";
+import { interceptCalls, killed, lapseLeases } from "./support/outside-calls.ts";
 
 /** Kills one `sync` after another, each at its first write of a kind that none was killed at, until one ends. */
 async function syncThroughKills(pipe) {
@@ -16,13 +16,13 @@ async function syncThroughKills(pipe) {
     const host = pipe.newHost();
     isKilled = false;
     const stop = interceptCalls(async ({ service, text }, proceed) => {
-      if (isKilled) throw new Error("killed");
+      if (isKilled) throw killed();
       const result = await proceed();
       const kind = /^(SendMessage|PutObject|DeleteMessage|INSERT|ALTER|CREATE|RENAME|EXCHANGE)/.exec(text)?.[0];
       if (!kind || isKilled || killedAt.has(service + kind)) return result;
       killedAt.add(service + kind);
       isKilled = true;
-      throw new Error("killed");
+      throw killed();
     });
     await new Pipe(host).sync().catch((error) => isKilled || Promise.reject(error));
     await host.idle("poller", "batch-sync", "copy");

@@ -23,7 +23,15 @@ import { commandOf, type LocalHost } from "../local-host.ts";
 import { nameMatcher, notSetUp, savedTables } from "../saved-state.ts";
 import { catchUpExactly } from "../verify/prove-keyless.ts";
 import { keyCount, requireKeysGone, type Search, search } from "./search.ts";
-import { countStored, deleteStored, erasedRows, type Holder, holdersOf, parseCondition } from "./stored-rows.ts";
+import {
+  countStored,
+  deleteStored,
+  erasedRows,
+  type Holder,
+  holdersOf,
+  lacksColumn,
+  parseCondition,
+} from "./stored-rows.ts";
 
 export interface EraseOptions {
   /** A ClickHouse condition on the table's columns. */
@@ -178,7 +186,7 @@ class Eraser {
         });
     } catch (error) {
       // A rebuild or a migration has come in between.
-      if (hasCode(error, "TARGET_CHANGED")) return true;
+      if (hasCode(error, "TARGET_CHANGED") || lacksColumn(error)) return true;
       throw error;
     }
     return foundAny;

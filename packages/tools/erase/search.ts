@@ -2,7 +2,7 @@
 
 import { rowPolicyFindings } from "../../clickhouse/preflight.ts";
 import { inRanges } from "../../clickhouse/rows/conditions.ts";
-import { hasCode, WalhouseError } from "../../common/errors.ts";
+import { WalhouseError } from "../../common/errors.ts";
 import { hasKey } from "../../engine/catalog/catalog.ts";
 import { publishedOf, type Services } from "../../engine/extensions.ts";
 import { isCurrent } from "../../engine/table/blockers.ts";
@@ -15,7 +15,7 @@ import { rowFilterOf } from "../../postgres/replication/row-filter.ts";
 import { lockTable } from "../../postgres/scan/lock-table.ts";
 import { qualified } from "../../settings/table-names.ts";
 import { conditionFor } from "./condition.ts";
-import { columnsAt, findMatches, type Holder, type Matches, showsAny } from "./stored-rows.ts";
+import { columnsAt, findMatches, type Holder, lacksColumn, type Matches, showsAny } from "./stored-rows.ts";
 
 /** Their digests are held in the state. */
 const MOST_KEYS = 100_000;
@@ -52,7 +52,7 @@ export async function search(services: Services, table: TableState, holders: Hol
       searched.set(holder, condition);
     } catch (error) {
       // Such as a history's own columns, or one that a user has added.
-      if (!hasCode(error, "CONDITION_INVALID") || !error.message.endsWith("(UNKNOWN_IDENTIFIER)")) throw error;
+      if (!lacksColumn(error)) throw error;
       firstError ??= error;
     }
   }

@@ -97,6 +97,9 @@ function digestOf(layout: Layout, key: number[]): string {
 /** Rows that a `DELETE FROM` has only hidden are still on disk. */
 const WITH_HIDDEN = "apply_deleted_mask = 0";
 
+export const lacksColumn = (error: unknown): boolean =>
+  error instanceof WalhouseError && error.message.endsWith("(UNKNOWN_IDENTIFIER)");
+
 /** For a query that holds the user's condition. It ends in a SETTINGS clause. */
 async function queryUnlogged<Row>(target: Target, sql: string, failure: string): Promise<Row[]> {
   try {

@@ -4,6 +4,7 @@ import { SQSClient } from "@aws-sdk/client-sqs";
 import { DynamoDBDocumentClient } from "@aws-sdk/lib-dynamodb";
 import { onTestFinished } from "vitest";
 import { Target } from "../../../packages/clickhouse/target.ts";
+import { WalhouseError } from "../../../packages/common/errors.ts";
 import { Host } from "../../../packages/hosts/process/host.ts";
 import { Session } from "../../../packages/postgres/connection/session.ts";
 
@@ -52,3 +53,6 @@ export function interceptCalls(around) {
 export async function lapseLeases({ stores: { state } }, ids = ["poller", "batch-sync", "copy"]) {
   await Promise.all(ids.map((id) => state.acquire(id, { holder: "nobody", untilMs: 0 }, Number.MAX_SAFE_INTEGER)));
 }
+
+/** What every call throws once a command counts as killed. No retry waits for it to pass. */
+export const killed = () => Object.assign(new WalhouseError("AWS_REJECTED", "killed"), { $fault: "client" });
