@@ -82,7 +82,8 @@ export async function catchUpExactly(
     [...all].flatMap(([oid, summary]) => (modeOf(services.extensions, summary).replacesRows ? [] : [oid])),
   );
   const doubted = [...entries.values()].filter(
-    (table) => !isLoadedSince(table, goal) && table.health.kind === "ok" && !table.stopped && options.only?.(table) !== false,
+    (table) =>
+      !isLoadedSince(table, goal) && table.health.kind === "ok" && !table.stopped && options.only?.(table) !== false,
   );
   const current = doubted.filter((table) => isCurrent(table, services));
   const reasons = new Map<TableState, string | undefined>();

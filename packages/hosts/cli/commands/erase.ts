@@ -1,3 +1,4 @@
+import { counted } from "../../../common/units.ts";
 import type { EraseReceipt } from "../../../tools/erase/erase.ts";
 import type { Pipe } from "../../process/pipe.ts";
 import { complain, confirmed, count, remark, say, sayJson } from "../terminal.ts";
@@ -5,7 +6,7 @@ import { complain, confirmed, count, remark, say, sayJson } from "../terminal.ts
 const describe = ({ tables, notes }: EraseReceipt): string[] => [
   ...tables.map(({ table, keys, rows }) => {
     const places = Object.entries(rows).map(([name, stored]) => `${count(stored)} in ${name}`);
-    return `${table}: ${count(keys)} ${keys === 1 ? "key" : "keys"}; stored rows: ${places.join(", ") || "none"}`;
+    return `${table}: ${counted(keys, "key")}; stored rows: ${places.join(", ") || "none"}`;
   }),
   ...notes,
 ];
