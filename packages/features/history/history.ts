@@ -12,7 +12,6 @@ import { hasKey, keepsEveryChange, type SourceTable } from "../../engine/catalog
 import { describeReasons } from "../../engine/catalog/reasons.ts";
 import type { Feature, RowHolder } from "../../engine/extensions.ts";
 import type { Resources } from "../../engine/resources.ts";
-import { END } from "../../engine/stream/position.ts";
 import { isWhole } from "../../engine/table/backfill.ts";
 import type { Blocker, Draft } from "../../engine/table/hooks.ts";
 import { type Layout, storedColumns } from "../../engine/table/layout.ts";
@@ -117,13 +116,7 @@ async function checkTarget({ target, owner, settings }: Resources, sources: Sour
 }
 
 /** During a rebuild there are two. */
-function tablesOf({
-  name,
-  layout,
-  spans,
-  firstVersion = END,
-  steps: [step],
-}: History): (RowHolder & { name: string })[] {
+function tablesOf({ name, layout, spans, firstVersion, steps: [step] }: History): (RowHolder & { name: string })[] {
   const formerKeys = spans.flatMap(({ key, firstVersion: from }) => {
     const before = spans.find((later) => later.firstVersion > from)?.firstVersion ?? firstVersion;
     return from < before ? { key, from, before } : [];
