@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Target } from "../packages/clickhouse/target.ts";
 import { withActivity } from "../packages/engine/table/table-state.ts";
 import { Session } from "../packages/postgres/connection/session.ts";
-import { listed, percentile, seconds, serverCpu } from "./measure.ts";
+import { percentile, seconds, serverCpu } from "./measure.ts";
 import { meterState } from "./tables.ts";
 import { forEach, onNewStack } from "./workloads.ts";
 
@@ -93,7 +93,12 @@ async function queryCost(pipe, sql) {
 }
 
 async function withTenants(pipe, count) {
-  const report = (label, values) => console.log(`${count} tenants, ${label}: ${listed(values, 2, "")}`);
+  const report = (label, values) =>
+    console.log(
+      `${count} tenants, ${label}: ${Object.entries(values)
+        .map(([measure, value]) => `${measure} ${Number(value.toFixed(2))}`)
+        .join(", ")}`,
+    );
   await pipe.postgres(forEach(count, createTenant("tenant_%1$s")));
   await pipe.setup();
   report("one row", await costOf(pipe, "UPDATE tenant_1.t0 SET v = 'y' WHERE id = 1"));

@@ -12,6 +12,9 @@ export const quoteText = (text: string): string => `'${escapeText(text, /[\\']/g
 export const quoteBytes = (bytes: Buffer): string =>
   quoteText(bytes.toString("latin1")).replace(/[\u0080-\u00ff]/g, escapeByte);
 
+/** For `IN (…)` on names. It has an empty text too, which is no name, since the list may not be empty. */
+export const textList = (texts: string[]): string => ["", ...new Set(texts)].map(quoteText).join();
+
 export const nameList = (columns: { name: string }[]): string => columns.map(({ name }) => quoteName(name)).join(", ");
 
 /** An alias that no column can have, since it is longer than any name in Postgres. */

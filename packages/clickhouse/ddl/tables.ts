@@ -6,8 +6,8 @@
 import { hash } from "node:crypto";
 import { WalhouseError } from "../../common/errors.ts";
 import { type Layout, metadataNames } from "../../engine/table/layout.ts";
-import { type ExistingTable, isScratch, type NameChange } from "../../engine/table/placement.ts";
-import { quoteName, quoteText } from "../quote.ts";
+import { type ExistingTable, isScratch, type NameChange, scratchName } from "../../engine/table/placement.ts";
+import { quoteName, quoteText, textList } from "../quote.ts";
 import type { Target } from "../target.ts";
 import { parseCreate } from "./definition.ts";
 import { alterSql, ownerComment, TABLE_FORMAT } from "./statements.ts";
@@ -29,13 +29,33 @@ export const nameDigest = (name: string): string => hash("sha1", name).slice(0, 
 const sealOf = ({ name, uuid }: Identified): string => `${nameDigest(name)} ${uuid}`;
 
 /** The seal goes on the version column, since users may replace the table's own comment. */
-export function sealSql(table: Identified, { metadataPrefix }: Pick<Layout, "metadataPrefix">, owner: string): string {
+export function sealCommand(table: Identified, layout: Pick<Layout, "metadataPrefix">, owner: string): string {
   const comment = quoteText(`${ownerComment(owner)}, seal ${sealOf(table)}`);
-  return alterSql(table.name, [`COMMENT COLUMN ${quoteName(metadataNames(metadataPrefix).version)} ${comment}`]);
+  return `COMMENT COLUMN ${quoteName(metadataNames(layout.metadataPrefix).version)} ${comment}`;
 }
 
-/** With `anyStage`, the tables of a deployed pipe of the same name count as ours too. */
-export async function listTables(target: Target, owner: string, anyStage = false): Promise<ListedTable[]> {
+export const sealSql = (table: Identified, layout: Pick<Layout, "metadataPrefix">, owner: string): string =>
+  alterSql(table.name, [sealCommand(table, layout, owner)]);
+
+export interface ListOptions {
+  /** The tables of a deployed pipe of the same name count as ours too. */
+  anyStage?: boolean;
+  /** Lists only the scratch tables, those with these UUIDs, and those with these names, with or without a `__suffix`. */
+  only?: { names: string[]; uuids: string[] };
+}
+
+/** ClickHouse applies a condition on the name before it prints each table's definition, which is most of the cost. */
+function conditionFor({ names, uuids }: NonNullable<ListOptions["only"]>): string {
+  return `name IN (SELECT name FROM system.tables WHERE database = currentDatabase() AND (
+    startsWith(name, ${quoteText(scratchName(""))}) OR toString(uuid) IN (${textList(uuids)})
+    OR name IN (${textList(names)}) OR replaceRegexpOne(name, '__[a-z]+$', '') IN (${textList(names)})))`;
+}
+
+export async function listTables(
+  target: Target,
+  owner: string,
+  { anyStage, only }: ListOptions = {},
+): Promise<ListedTable[]> {
   const owners = owner.replace(/\W/g, "\\$&") + (anyStage ? "(?: of [^',]+)?" : "");
   const mark = quoteText(`COMMENT 'walhouse format (\\d+), pipe ${owners}(?:, seal ([^']+))?'`);
   const rows = await target.query<
@@ -44,7 +64,7 @@ export async function listTables(target: Target, owner: string, anyStage = false
     `SELECT name, toString(uuid) AS uuid, extractAllGroupsVertical(create_table_query, ${mark}) AS marks,
        if(engine_full LIKE '% TTL %', engine_full, '') AS withTtl,
        if(engine = 'ReplacingMergeTree' AND engine_full NOT LIKE '%fsync_after_insert%', 'unsynced', engine) AS kind
-     FROM system.tables WHERE database = currentDatabase()`,
+     FROM system.tables WHERE database = currentDatabase()${only ? ` AND ${conditionFor(only)}` : ""}`,
   );
   return rows.map(({ name, uuid, marks, withTtl, kind }) => {
     const newer = marks.find(([format]) => Number(format) > TABLE_FORMAT);

@@ -7,8 +7,10 @@ import {
   listTables,
   moveSql,
   requireNameFits,
+  sealCommand,
   sealSql,
 } from "../../clickhouse/ddl/tables.ts";
+import { concurrently } from "../../common/concurrently.ts";
 import { hasCode, scopeOf, toProblem } from "../../common/errors.ts";
 import { newId } from "../../common/ids.ts";
 import {
@@ -45,12 +47,24 @@ export function watchForLateMoves(run: SyncRun): void {
     watchNames(run);
 }
 
-/** A listing is acted on only if the lease was still ours after it: a late worker would misread a newer worker's tables. */
+/**
+ * What ClickHouse has that concerns the loaded tables. A listing is acted on only if the lease was still ours after it: a
+ * late worker would misread a newer worker's tables.
+ */
 export async function listExisting(run: SyncRun): Promise<ListedTable[]> {
-  const existing = await listTables(run.services.target, run.services.owner);
+  const names = run.tables.flatMap(({ targetName, target }) => [targetName, target?.currentName ?? ""]);
+  const uuids = run.tables.flatMap(({ target }) => [target?.uuid ?? "", target?.predecessor?.uuid ?? ""]);
+  const existing = await listTables(run.services.target, run.services.owner, { only: { names, uuids } });
   await run.lease.confirm();
   run.listed = new Map(existing.map((table) => [table.uuid, table]));
   return existing;
+}
+
+/** Loads all the tables, and returns the listing for them all. */
+async function widenToAll(run: SyncRun, existing: ExistingTable[]): Promise<ExistingTable[]> {
+  const loaded = run.tables.length;
+  await run.loadAll();
+  return run.tables.length === loaded ? existing : listExisting(run);
 }
 
 const placementOf = (run: SyncRun, existing: ExistingTable[]): Placement =>
@@ -64,8 +78,7 @@ export async function survey(run: SyncRun, successors: TableState[]): Promise<Pl
     bothNames(targetName).every((name) =>
       [undefined, target?.uuid, target?.predecessor?.uuid].includes(uuids.get(name)),
     );
-  if (!successors.every(isKnown)) await run.loadAll();
-  return placementOf(run, existing);
+  return placementOf(run, successors.every(isKnown) ? existing : await widenToAll(run, existing));
 }
 
 /** A table that was restored from a backup is not walhouse's to replace, until someone asks for the refresh that does so. */
@@ -81,24 +94,22 @@ export async function adoptRestored(run: SyncRun, asked: TableState[]): Promise<
 
 const created = (run: SyncRun): TableState[] => run.tables.filter(({ target }) => target?.uuid);
 
-/** Seals the tables that have come by a name, so that this pipe would know them even after a loss of its state. */
-async function sealTables(run: SyncRun, existing: ExistingTable[]): Promise<void> {
-  const { target, owner } = run.services;
-  const sealedNames = new Map(existing.flatMap(({ uuid, name, ours }) => (ours ? [[uuid, name]] : [])));
-  for (const table of created(run)) {
+/**
+ * Seals the tables that have come by a name, so that this pipe would know them even after a loss of its state. It also has
+ * their inserts synced to disk, unless the user has chosen otherwise.
+ */
+async function secureTables(run: SyncRun): Promise<void> {
+  const { target, owner, tuning } = run.services;
+  await concurrently(created(run), tuning.parallelTables, async (table) => {
     const { uuid = "", currentName: name, layout } = table.target as TargetTable;
-    if (isScratch(name) || sealedNames.get(uuid) === name) continue;
-    await run.attempt(table.oid, () => target.command(sealSql({ name, uuid }, layout, owner)));
-  }
-}
-
-/** A table that an earlier release made lacks the settings. One for which the user has chosen is left alone. */
-async function makeDurable(run: SyncRun): Promise<void> {
-  for (const { oid, target } of created(run))
-    if (run.listed.get(target?.uuid ?? "")?.lacksFsync)
-      await run.attempt(oid, (work) =>
-        run.services.target.command(alterSql(work.target.currentName, [`MODIFY SETTING ${FSYNC_SETTINGS.join(", ")}`])),
-      );
+    const listed = run.listed.get(uuid);
+    const needsSeal = !isScratch(name) && !(listed?.ours && listed.name === name);
+    const commands = [
+      ...(needsSeal ? [sealCommand({ name, uuid }, layout, owner)] : []),
+      ...(listed?.lacksFsync ? [`MODIFY SETTING ${FSYNC_SETTINGS.join(", ")}`] : []),
+    ];
+    if (commands.length > 0) await run.attempt(table.oid, () => target.command(alterSql(name, commands)));
+  });
 }
 
 const nextMove = (run: SyncRun, placement: Placement, table: TableState): Move =>
@@ -162,20 +173,20 @@ async function dropLeftovers(run: SyncRun, leftovers: string[]): Promise<void> {
 async function place(run: SyncRun): Promise<"again" | undefined> {
   run.owesDrops = false;
   const existing = await listExisting(run);
-  // All tables share the names. So before any is moved or dropped, all are loaded.
+  // All tables share the names. So before any is moved or dropped, all are loaded, unless it is new and its names are free.
   const glance = placementOf(run, existing);
-  if (glance.leftovers.length > 0 || created(run).some((table) => nextMove(run, glance, table).kind !== "stay"))
-    await run.loadAll();
+  const concernsOthers = (table: TableState): boolean =>
+    nextMove(run, glance, table).kind !== "stay" && !glance.isNewcomer(table);
+  const needsAll = glance.leftovers.length > 0 || created(run).some(concernsOthers);
 
-  const placement = await moveAll(run, existing);
+  const placement = await moveAll(run, needsAll ? await widenToAll(run, existing) : existing);
   for (const table of created(run)) {
     const move = nextMove(run, placement, table);
     if (move.kind === "stay") run.apply(table.oid, { kind: "target-found", name: move.name });
     else if (move.kind === "refuse") run.apply(table.oid, { kind: "target-lost", problem: move.problem });
     run.located.add(table.oid);
   }
-  await sealTables(run, existing);
-  await makeDurable(run);
+  await secureTables(run);
   const { leftovers } = placementOf(run, placement.existing);
   if (leftovers.length === 0) return undefined;
   // A table is dropped only once the saved state has no more use for it.

@@ -65,7 +65,7 @@ export class SyncRun implements Invocation {
   /** The tables that were found under their names in this run, and those that were published. */
   readonly located = new Set<number>();
   readonly published = new Set<number>();
-  /** By UUID, what ClickHouse had when its tables were last listed. */
+  /** By UUID, what ClickHouse had that concerns the loaded tables, when that was last listed. */
   listed = new Map<string, ListedTable>();
   /** Set while replaced tables wait for a save before they can be dropped. */
   owesDrops = false;

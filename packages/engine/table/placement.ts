@@ -125,6 +125,12 @@ export class Placement {
       : { kind: "rename", from, to: scratchName(spareId) };
   }
 
+  /** Whether a table is still under its scratch name, replaces none, and finds both of its names free. */
+  isNewcomer({ target, targetName }: TableState): boolean {
+    const isFree = bothNames(targetName).every((name) => !this.#byName.has(name));
+    return isFree && !target?.predecessor && isScratch(this.#byUuid.get(target?.uuid ?? "")?.name ?? "");
+  }
+
   /** Where the rows that readers find under a plain name belong. */
   nameFor(plainName: string): string {
     return this.#byName.get(plainName)?.ours && !this.#isStoredName(plainName) ? plainName : storedName(plainName);

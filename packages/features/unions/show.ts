@@ -1,7 +1,7 @@
 // Brings one union in ClickHouse up to its members.
 
 import { dropTable, requireNameFits } from "../../clickhouse/ddl/tables.ts";
-import { quoteName, quoteText } from "../../clickhouse/quote.ts";
+import { quoteName, textList } from "../../clickhouse/quote.ts";
 import type { Target } from "../../clickhouse/target.ts";
 import { type Problem, WalhouseError } from "../../common/errors.ts";
 import type { Group } from "../../engine/extensions.ts";
@@ -25,8 +25,6 @@ import {
   unionViewSql,
 } from "./statements.ts";
 
-const listOf = (texts: string[]): string => ["", ...new Set(texts)].map(quoteText).join();
-
 export const nameTaken = (union: string, name: string): Problem => ({
   code: "UNION_NAME_TAKEN",
   message: `Union ${union} needs the name ${name}, and ClickHouse already has another table of that name`,
@@ -40,7 +38,7 @@ export const findTables = (
 ): Promise<(Commented & { id: string })[]> =>
   target.query(
     `SELECT name, toString(uuid) AS id, comment FROM system.tables WHERE database = currentDatabase()
-       AND (name IN (${listOf(names)})${uuids.length > 0 ? ` OR toString(uuid) IN (${listOf(uuids)})` : ""})`,
+       AND (name IN (${textList(names)})${uuids.length > 0 ? ` OR toString(uuid) IN (${textList(uuids)})` : ""})`,
   );
 
 /** Each set of columns comes once, however many tables have it. */
@@ -48,7 +46,7 @@ async function readShapes(target: Target, names: string[]): Promise<Shape[]> {
   const rows = await target.query<{ found: [number, string, string][]; members: string[] }>(
     `SELECT found, arraySort(groupArray(table)) AS members FROM (
        SELECT table, arraySort(groupArray((toUInt32(position), name, type))) AS found FROM system.columns
-       WHERE database = currentDatabase() AND table IN (${listOf(names)}) AND default_kind != 'EPHEMERAL' GROUP BY table)
+       WHERE database = currentDatabase() AND table IN (${textList(names)}) AND default_kind != 'EPHEMERAL' GROUP BY table)
      GROUP BY found ORDER BY members`,
   );
   return rows.map(({ found, members }) => ({ members, columns: found.map(([, name, type]) => ({ name, type })) }));

@@ -142,16 +142,28 @@ function rulesOfGone(tables: TableSnapshot[], overrides: Overrides): Lent[] {
   });
 }
 
+/** Tenants' tables have the same names and columns, and so the same twins. Two of a kind stay, as none is its own twin. */
+function withoutRepeats(lent: Lent[]): Lent[] {
+  const kindOf = ({ original, column, level }: Lent): string =>
+    JSON.stringify([column, level, original.name, original.columns?.map(({ name }) => name)]);
+  const kept = [...Map.groupBy(lent, kindOf).values()].flatMap((alike) => [
+    alike[0],
+    alike.find(({ original }) => original !== alike[0]?.original),
+  ]);
+  const wanted = new Set(kept);
+  return lent.filter((each) => wanted.has(each));
+}
+
 /** A migration often makes a twin of a table and fills it, before anyone thinks of the settings. */
 function borrowRules(
   tables: TableSnapshot[],
   known: ReadonlyMap<number, SourceTableSummary>,
   overrides: Overrides,
 ): TableSnapshot[] {
-  const lent = [
+  const lent = withoutRepeats([
     ...tables.flatMap((table) => rulesLentBy(table, known.get(table.oid), overrides)),
     ...rulesOfGone(tables, overrides),
-  ];
+  ]);
   const [hashes, exclusions] = [LEVEL.hashed, LEVEL.excluded].map((wanted) =>
     Map.groupBy(
       lent.filter(({ level }) => level === wanted),

@@ -52,7 +52,7 @@ async function withObstacles(
   try {
     const target = openTarget();
     // With no state, the stage is not known.
-    const listed = await listTables(target, owner, saved.tables.length === 0);
+    const listed = await listTables(target, owner, { anyStage: saved.tables.length === 0 });
     const placement = new Placement(saved.tables, listed, []);
     const stopping = planned.flatMap(({ prediction: { before, gone } }) => (gone && before) || []);
     for (const each of toTry) {
