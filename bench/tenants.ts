@@ -2,12 +2,13 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Target } from "../packages/clickhouse/target.ts";
 import { withActivity } from "../packages/engine/table/table-state.ts";
 import { Session } from "../packages/postgres/connection/session.ts";
-import { percentile, seconds, serverCpu } from "./measure.ts";
+import { serverCpu } from "./measure.ts";
 import { meterState } from "./tables.ts";
 import { forEach, onNewStack } from "./workloads.ts";
 
 const TABLES = Array.from({ length: 10 }, (_, place) => `t${place}`);
 const ROWS = 10;
+const QUERY_RUNS = 20;
 const SETTINGS = {
   tables: ["tenant_*.*"],
   overrides: { "tenant_*.*": { union: "{table}" }, "tenant_*.t9": { exclude: ["v"] } },
@@ -84,11 +85,11 @@ async function costOf(pipe, sql) {
 
 async function queryCost(pipe, sql) {
   const plan = (await pipe.clickhouse(`EXPLAIN ${sql}`)).flat();
-  const times = [];
-  for (let run = 0; run < 11; run++) times.push(1000 * (await seconds(() => pipe.clickhouse(sql))));
+  const start = serverCpu().ClickHouse;
+  for (let run = 0; run < QUERY_RUNS; run++) await pipe.clickhouse(sql);
   return {
     "tables read": plan.filter((line) => line.includes("ReadFromMergeTree")).length,
-    ms: percentile(times, 0.5),
+    "ClickHouse CPU ms": (1000 * (serverCpu().ClickHouse - start)) / QUERY_RUNS,
   };
 }
 
