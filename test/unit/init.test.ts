@@ -41,6 +41,7 @@ test.each([
   ],
   ["exclude", ["first_name", "lastName", "address_line_2", "date_of_birth", "zip", "api_key", "user_ssn", "name"]],
   [undefined, ["id", "email_sent_at", "address_id", "membership", "tooltip", "file_name", "flat", "unzip", "emailed"]],
+  [undefined, ["password_changed_at", "tokenCount"]],
 ])("the advice is %s for %j", (advice, names) => {
   expect(names.filter((name) => sensitivityOf("app_users", { name })?.advice !== advice)).toEqual([]);
 });

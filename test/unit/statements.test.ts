@@ -58,6 +58,11 @@ test("the words of node-pg-migrate end a file only as a pair, and never silently
   expect(readScript("-- Up Migration\nSELECT 1;\n-- Down Migration\n").unclearDownAt).toBeUndefined();
 });
 
+test("a step that Django cannot print is noticed", () => {
+  const script = "BEGIN;\n--\n-- Raw Python operation\n--\n-- THIS OPERATION CANNOT BE WRITTEN AS SQL\nCOMMIT;";
+  expect(readScript(script)).toMatchObject({ statements: [{ line: 1 }, { line: 6 }], omittedAt: [5] });
+});
+
 test("a comment that only speaks of the way back ends nothing", () => {
   expect(split("-- Down migration: none, this cannot be undone\nSELECT 1")).toEqual(["SELECT 1"]);
 });

@@ -102,6 +102,10 @@ test.each([
 test.each([
   [{ "t_*.*": { union: "{table}" } }, []],
   [{ "t_*.*": { target: "{table}" } }, ["t_a.x and t_b.x would both be x"]],
+  [{ "t_a.x": { target: "plans__versions" } }, ["t_a.x and public.plans would both be plans__versions"]],
+  [{ "t_a.x": { target: "state" } }, ['t_a.x and the "statusTable"']],
+  [{ "t_a.x": { target: "_walhouse_x" } }, ["keeps names that start with _walhouse_"]],
+  [{ plans: { history: true }, "t_*.*": { union: "plans__at" } }, ["Union plans__at and public.plans"]],
   [{ "t_a.x": { target: "plans" } }, ["t_a.x and public.plans would both be plans"]],
   [{ "t_*.*": { union: "plans__versions" } }, ["Union plans__versions and public.plans"]],
   [{ "t_*.*": { union: "state" } }, ['Union state and the "statusTable"']],

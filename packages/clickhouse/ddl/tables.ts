@@ -4,7 +4,7 @@
 // keep it still has it. So once a table has its name, it gets a seal: a comment with its UUID and a digest of that
 // name. A copy has another UUID, and a renamed table another name.
 import { hash } from "node:crypto";
-import { WalhouseError } from "../../common/errors.ts";
+import { type Problem, WalhouseError } from "../../common/errors.ts";
 import { type Layout, metadataNames } from "../../engine/table/layout.ts";
 import { type ExistingTable, isScratch, type NameChange, scratchName } from "../../engine/table/placement.ts";
 import { quoteName, quoteText, textList } from "../quote.ts";
@@ -90,12 +90,17 @@ export async function listTables(
 const LONGEST_NAMES_BYTES = 255 - 42;
 
 /** ClickHouse names a table's file by its database and itself, with three characters for each unusual byte. */
-export function requireNameFits({ database }: Pick<Target, "database">, name: string): void {
+export function whyTooLong({ database }: Pick<Target, "database">, name: string): Problem | undefined {
   const length = Buffer.from(database + name)
     .toString("latin1")
     .replace(/\W/g, "%00").length;
-  if (length > LONGEST_NAMES_BYTES)
-    throw new WalhouseError("NAME_TOO_LONG", `The name ${name} is too long for a table in ClickHouse`);
+  const message = `The name ${name} is too long for a table in ClickHouse`;
+  return length > LONGEST_NAMES_BYTES ? { code: "NAME_TOO_LONG", message } : undefined;
+}
+
+export function requireNameFits(target: Pick<Target, "database">, name: string): void {
+  const problem = whyTooLong(target, name);
+  if (problem) throw new WalhouseError(problem.code, problem.message);
 }
 
 export function moveSql({ kind, from, to }: NameChange): string {

@@ -1,6 +1,7 @@
 // `union`: one view over the tables of many tenants. The engine keeps track of a union's members as a group.
 
 import { clickhouseDialect } from "../../clickhouse/ddl/dialect.ts";
+import { whyTooLong } from "../../clickhouse/ddl/tables.ts";
 import { missingGrant, UNION_GRANT } from "../../clickhouse/preflight.ts";
 import { type Problem, WalhouseError } from "../../common/errors.ts";
 import { type Finding, problemFinding } from "../../common/finding.ts";
@@ -88,11 +89,14 @@ export async function whyNamesRefused(
   const relations = await resources.source.session(listRelations);
   const namingBy = (settings: Settings): ReturnType<typeof namingOf> =>
     namingOf(settings, selectTables(relations, settings.tables).selected);
-  const [was, { clashes, unions }] = [stored && namingBy(stored), namingBy(next)];
+  const [was, { clashes, unions, given }] = [stored && namingBy(stored), namingBy(next)];
   const known = new Set(was?.clashes.map(({ message }) => message));
   const fresh = clashes.filter(({ message }) => !known.has(message));
+  const tooLong = [...new Set(given).difference(new Set(was?.given))].flatMap(
+    (name) => whyTooLong(resources.target, name) ?? [],
+  );
   const added = unions.filter((union) => !was?.unions.includes(union));
-  return fresh.length > 0 ? fresh : takenNames(resources, added);
+  return fresh.length + tooLong.length > 0 ? [...fresh, ...tooLong] : takenNames(resources, added);
 }
 
 async function checkUnions(resources: Resources, sources: SourceTable[]): Promise<Finding[]> {

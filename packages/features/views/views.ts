@@ -1,10 +1,10 @@
 // Keeps each table's plain name a view over its stored table. statements.ts says what the views are.
 
 import { isDeepStrictEqual } from "node:util";
-import { listTables, requireNameFits } from "../../clickhouse/ddl/tables.ts";
+import { listTables, whyTooLong } from "../../clickhouse/ddl/tables.ts";
 import { quoteName, quoteText } from "../../clickhouse/quote.ts";
 import type { Target } from "../../clickhouse/target.ts";
-import { toProblem, WalhouseError } from "../../common/errors.ts";
+import { WalhouseError } from "../../common/errors.ts";
 import { type Finding, someNames, tableError, tableProblem } from "../../common/finding.ts";
 import type { SourceTable } from "../../engine/catalog/catalog.ts";
 import type { Feature, TableWork } from "../../engine/extensions.ts";
@@ -133,11 +133,8 @@ async function checkViews({ target, owner }: Resources, sources: SourceTable[]):
   const findings = sources.flatMap(({ targetName: name }): Finding[] => {
     const holder = existing.get(name);
     if (marked.has(name)) return [];
-    try {
-      requireNameFits(target, storedName(name));
-    } catch (error) {
-      return [tableProblem(toProblem(error))];
-    }
+    const tooLong = whyTooLong(target, storedName(name));
+    if (tooLong) return [tableProblem(tooLong)];
     if (holder && !isOurView(holder, owner)) return [tableProblem(foreignTable(name))];
     const fix = `Create it again, reading from ${storedName(name)}.`;
     return (holder?.feeds ?? []).map((view) =>

@@ -8,6 +8,9 @@ export interface Sensitivity {
 
 const SECRET = /password|passwd|secret|token|api_?key|private_?key|(^|_)ssn(_|$)|card_?number/;
 
+/** As in `password_changed_at` and `token_count`. */
+const ABOUT_A_SECRET = /_(at|count|type)$/;
+
 /** A name counts by its last words, so `billing_email` does, and `email_sent_at` does not. */
 const endsWith = (...terms: string[]): RegExp => new RegExp(`(^|_)(${terms.join("|")})_?\\d*$`);
 
@@ -40,7 +43,7 @@ const snakeCase = (name: string): string =>
 export function sensitivityOf(table: string, column: { name: string; type?: string }): Sensitivity | undefined {
   const name = snakeCase(column.name);
   if (column.type === "boolean") return undefined;
-  if (SECRET.test(name)) return { kind: "secret", advice: "exclude" };
+  if (SECRET.test(name) && !ABOUT_A_SECRET.test(name)) return { kind: "secret", advice: "exclude" };
   if (IDENTIFIER.test(name)) return { kind: "personal", advice: "hash" };
   const isDetail = DETAIL.test(name) || (name === "name" && PEOPLE.test(snakeCase(table)));
   return isDetail ? { kind: "personal", advice: "exclude" } : undefined;

@@ -5,7 +5,7 @@ import { growHeapFreely } from "../../common/heap.ts";
 import type { Pipe, PipeOptions } from "../process/pipe.ts";
 import type { DevFlags } from "./commands/dev.ts";
 import { erase } from "./commands/erase.ts";
-import { parseFailOn, plan } from "./commands/plan.ts";
+import { parseFailOn, parseList, plan } from "./commands/plan.ts";
 import { importState, pause, refresh, resume, run, sync, tearDown, ui, upgrade } from "./commands/run.ts";
 import { check, init, setup } from "./commands/setup.ts";
 import { status } from "./commands/status.ts";
@@ -85,6 +85,7 @@ command("plan [files...]", "say what migrations would do to the pipe; with no fi
     "also fail on: copy (existing rows are copied), clear (a new column is copied in the clear), sensitive (only one whose name suggests personal data or a secret)",
     parseFailOn,
   )
+  .option("--allow <columns>", "new columns that may be copied in the clear, such as orders.note or *_id", parseList)
   .action(withPipe(plan));
 command("refresh <tables...>", "ask for a new copy").action(withPipe(refresh));
 command("erase <table>", "remove every stored trace of rows that Postgres has deleted")

@@ -1,5 +1,6 @@
 import type { Problem } from "../../common/errors.ts";
 import type { BrokenView } from "../../features/views/dependents.ts";
+import { matchesName } from "../../settings/table-names.ts";
 
 export interface NewColumn {
   name: string;
@@ -66,20 +67,36 @@ export interface Plan {
 export const FAIL_ON = ["copy", "clear", "sensitive"] as const;
 export type FailOn = (typeof FAIL_ON)[number];
 
-/** The new columns of a table that fail the plan, as they would be copied in the clear. */
-export const exposedColumns = ({ newColumns }: TablePlan, failOn: readonly FailOn[]): NewColumn[] =>
-  newColumns.filter(
-    ({ hashed, listed, suggests }) =>
-      !hashed && !listed && (failOn.includes("clear") || (failOn.includes("sensitive") && suggests !== null)),
+/**
+ * The new columns of a table that fail the plan, as they would be copied in the clear. Those that are `allowed` are named
+ * as `column`, `table.column` or `schema.table.column`, with `*` for any text.
+ */
+export function exposedColumns(plan: TablePlan, failOn: readonly FailOn[], allowed: readonly string[]): NewColumn[] {
+  const spellings = (name: string): string[] => [
+    name,
+    `${plan.table.replace(/^[^.]*\./, "")}.${name}`,
+    `${plan.table}.${name}`,
+  ];
+  const isAllowed = (name: string): boolean =>
+    allowed.some((pattern) => matchesName(pattern, spellings(name)[pattern.split(".").length - 1] ?? ""));
+  return plan.newColumns.filter(
+    ({ name, hashed, listed, suggests }) =>
+      (failOn.includes("clear") || (failOn.includes("sensitive") && suggests !== null)) &&
+      !(hashed || listed || isAllowed(name)),
   );
+}
 
-export function planFails(plan: Plan, failOn: FailOn | readonly FailOn[] = []): boolean {
+export function planFails(
+  plan: Plan,
+  failOn: FailOn | readonly FailOn[] = [],
+  allowed: readonly string[] = [],
+): boolean {
   const { refusal, refusedWrites, brokenViews, tables } = plan;
   const asked = [failOn].flat();
   const fails = (table: TablePlan): boolean =>
     table.effect === "pause" ||
     table.leftOut ||
     (asked.includes("copy") && table.effect === "copy" && table.bytes > 0) ||
-    exposedColumns(table, asked).length > 0;
+    exposedColumns(table, asked, allowed).length > 0;
   return refusal !== null || refusedWrites.length + brokenViews.length > 0 || tables.some(fails);
 }

@@ -80,8 +80,9 @@ class Run {
 
   /** Returns whether Postgres would take all of it. */
   async migrate({ name: file, sql }: Migration): Promise<boolean> {
-    const { statements, unclearDownAt } = readScript(sql);
+    const { statements, omittedAt, unclearDownAt } = readScript(sql);
     if (statements.length === 0) this.outcome.warnings.push(`${file} has no statement to run.`);
+    for (const line of omittedAt) this.#cannotTell(`${file}:${line} stands for a step that is not SQL.`);
     if (unclearDownAt)
       this.#cannotTell(
         `${file}:${unclearDownAt} is taken to begin the way back, so the rest of the file is not planned. psql and most tools would run it.`,

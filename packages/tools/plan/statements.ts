@@ -16,6 +16,8 @@ export interface Script {
   statements: Statement[];
   /** The line from which statements were left out as the way back, on the word of a comment that may be only that. */
   unclearDownAt?: number;
+  /** The lines at which a tool says that it has left out a step. */
+  omittedAt: number[];
 }
 
 const HEAD_WORDS = 8;
@@ -30,6 +32,8 @@ const DOWN_MARK = /^--\s*(migrate:down|\+goose down|\+migrate down|-- create abo
 /** node-pg-migrate's marks are plain words, which anyone may write. It heeds the second only after the first. */
 const UP_WORDS = /^--\s*up migration\b/i;
 const DOWN_WORDS = /^--\s*down migration\s*$/i;
+/** What Django's `sqlmigrate` prints in place of a step in Python. */
+const OMITTED_MARK = /^--.* CANNOT BE WRITTEN AS SQL/;
 
 function indexAfter(text: string, closing: RegExp, from: number, ends: (found: string) => boolean): number {
   closing.lastIndex = from;
@@ -50,6 +54,7 @@ function endOf(token: string, text: string, from: number): number {
 /** A command of psql's own, such as `\set`, comes back as a statement whose head starts with a backslash. */
 export function readScript(text: string): Script {
   const statements: Statement[] = [];
+  const omittedAt: number[] = [];
   const tokens = new RegExp(TOKEN);
   let words: string[] = [];
   let start = -1;
@@ -78,11 +83,12 @@ export function readScript(text: string): Script {
   for (let found = tokens.exec(text); found && !DOWN_MARK.test(found[0]); found = tokens.exec(text)) {
     const [token] = found;
     tokens.lastIndex = endOf(token, text, tokens.lastIndex);
+    if (start < 0 && OMITTED_MARK.test(token)) omittedAt.push(lineAt(found.index));
     sawUp ||= UP_WORDS.test(token);
     if (sawUp && DOWN_WORDS.test(token)) {
       finish();
       const hasMore = readScript(text.slice(tokens.lastIndex)).statements.length > 0;
-      return { statements, unclearDownAt: hasMore ? lineAt(found.index) : undefined };
+      return { statements, omittedAt, unclearDownAt: hasMore ? lineAt(found.index) : undefined };
     }
     if (BREAKPOINT.test(token) || (token === ";" && depth <= 0) || token.startsWith("\\")) finish();
     if (token.startsWith("--") || token === "/*" || (token === ";" && start < 0)) continue;
@@ -97,5 +103,5 @@ export function readScript(text: string): Script {
     if (token.startsWith("\\")) finish();
   }
   finish();
-  return { statements };
+  return { statements, omittedAt };
 }

@@ -39,6 +39,8 @@ test("a plan folds tenants into one entry, says what becomes of the union, and f
     false,
     true,
   ]);
+  const allowing = ["rank", "projects.r*", "t_*.projects.rank", "t_a.projects.rank", "proj*"];
+  expect(allowing.map((column) => planFails(guarded, "clear", [column]))).toEqual([false, false, false, true, true]);
 
   const file = `${pipe.env.WALHOUSE_CONFIG}.sql`;
   onTestFinished(() => fs.rmSync(file));

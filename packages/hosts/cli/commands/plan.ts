@@ -75,24 +75,33 @@ function summary(tables: TablePlan[]): Line {
   return [`Plan: ${counts.join(", ")}.${bytes > 0 ? ` It copies ${volume({ rows, bytes })}.` : ""}`, "bold"];
 }
 
+interface Guards {
+  failOn?: FailOn[];
+  allow?: string[];
+}
+
 /** What must be said last, where a reader looks for the verdict. */
-function reservations({ refusedWrites, brokenViews, complete }: Plan, alike: Alike[], failOn: FailOn[]): Line[] {
+function reservations(
+  { refusedWrites, brokenViews, complete, tables }: Plan,
+  { failOn = [], allow = [] }: Guards,
+): Line[] {
   const refused = refusedWrites.map(({ table }) => table).join(", ");
   const lines: Line[] = [];
   if (!complete) lines.push(["This plan cannot tell all that the migration does. The warnings say why.", "yellow"]);
   for (const { view, table, reason } of brokenViews)
     lines.push([`This plan fails: view ${view}, which reads ${table}, would break. ${reason}`, "red"]);
   if (refused) lines.push([`This plan fails: Postgres would refuse the application's writes to ${refused}.`, "red"]);
-  const exposed = alike.flatMap(({ plan }) => exposedColumns(plan, failOn).map(({ name }) => `${plan.table}.${name}`));
+  const failing = tables.map((table) => ({ ...table, newColumns: exposedColumns(table, failOn, allow) }));
+  const exposed = foldAlike(failing).flatMap(({ plan }) => plan.newColumns.map(({ name }) => `${plan.table}.${name}`));
   if (exposed.length > 0)
     lines.push([
-      `This plan fails: ${exposed.join(", ")} would be copied in the clear. In \`overrides\`, name each under \`exclude\` or \`hash\`, or under \`include\` to let it in.`,
+      `This plan fails: ${exposed.join(", ")} would be copied in the clear. Name each under \`exclude\` or \`hash\` in \`overrides\`, or let it in with --allow.`,
       "red",
     ]);
   return lines;
 }
 
-export function planLines(plan: Plan, failOn: FailOn[] = []): Line[] {
+export function planLines(plan: Plan, guards: Guards = {}): Line[] {
   const { refusal, refusedAt, tables, unions, warnings } = plan;
   const notes = warnings.flatMap((warning): Line[] => [[`Warning: ${warning}`, "yellow"], [""]]);
   if (refusedAt) {
@@ -104,13 +113,12 @@ export function planLines(plan: Plan, failOn: FailOn[] = []): Line[] {
       ...safer,
     ];
   }
-  const alike = foldAlike(tables);
-  const last = reservations(plan, alike, failOn);
+  const last = reservations(plan, guards);
   if (tables.length > 0)
     return [
       ["After this migration:"],
       [""],
-      ...alike.flatMap(tableLines),
+      ...foldAlike(tables).flatMap(tableLines),
       ...unions.flatMap(unionLines),
       ...notes,
       summary(tables),
@@ -119,12 +127,17 @@ export function planLines(plan: Plan, failOn: FailOn[] = []): Line[] {
   return last.length > 0 ? [...notes, ...last] : [...notes, ["No changes. No replicated table is affected.", "green"]];
 }
 
-/** The option may be repeated, or hold a list with commas. */
-export function parseFailOn(text: string, earlier: FailOn[] = []): FailOn[] {
-  const asked = text.split(",").map((word) => FAIL_ON.find((each) => each === word.trim()));
+/** For an option that may be repeated, or hold a list with commas. */
+export const parseList = (text: string, earlier: string[] = []): string[] => [
+  ...earlier,
+  ...text.split(",").map((word) => word.trim()),
+];
+
+export function parseFailOn(text: string, earlier?: FailOn[]): FailOn[] {
+  const asked = parseList(text, earlier).map((word) => FAIL_ON.find((each) => each === word));
   if (!asked.every((each) => each !== undefined))
     throw new InvalidArgumentError(`Allowed choices are ${FAIL_ON.join(", ")}.`);
-  return [...earlier, ...asked];
+  return asked;
 }
 
 const INTERRUPTED = 130;
@@ -144,7 +157,7 @@ async function migrationsIn(files: string[]): Promise<Migration[]> {
 export async function plan(
   pipe: Pipe,
   files: string[],
-  { json, failOn }: { json?: boolean; failOn?: FailOn[] },
+  { json, failOn, allow }: Guards & { json?: boolean },
 ): Promise<void> {
   const migrations = await migrationsIn(files);
   const interruption = new AbortController();
@@ -152,8 +165,8 @@ export async function plan(
   try {
     const result = await pipe.plan(migrations, { signal: interruption.signal });
     if (json) sayJson(result);
-    else for (const line of planLines(result, failOn)) say(...line);
-    if (planFails(result, failOn)) process.exitCode = 1;
+    else for (const line of planLines(result, { failOn, allow })) say(...line);
+    if (planFails(result, failOn, allow)) process.exitCode = 1;
   } catch (error) {
     if (!interruption.signal.aborted) throw error;
     process.exitCode = INTERRUPTED;
