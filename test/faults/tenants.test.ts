@@ -1,7 +1,9 @@
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { WalhouseError } from "../../packages/common/errors.ts";
+import { Lease } from "../../packages/state/document.ts";
 import { columnsOf, lines, migrate } from "../support/expectations.ts";
 import { ROWS, saas, tenant } from "../support/tenants.ts";
+import { invoke, pollOnce } from "./support/fixtures.ts";
 import { interceptCalls } from "./support/outside-calls.ts";
 
 const WAYS = [
@@ -87,3 +89,32 @@ test.each(WAYS)(
     expect(plan.join().match(/(?<=ReadFromMergeTree \(\w+\.)\w+/g)).toEqual(["t_b_projects__versions"]);
   },
 );
+
+test("a new tenant joins the union, and no other's state or definition is read", async () => {
+  const pipe = await saas(["a", "b", "c"].map((name) => tenant(name)).join(""));
+  await pipe.postgres(tenant("new"));
+  const [loaded, listed] = [new Set(), new Set()];
+  const load = Reflect.get(Lease.prototype, "load");
+  using _spy = vi.spyOn(Lease.prototype, "load").mockImplementation(async function (oids) {
+    const result = await load.call(this, oids);
+    for (const { source } of result.entries.values()) if (source) loaded.add(source.schema);
+    return result;
+  });
+  interceptCalls(async ({ text }, proceed) => {
+    const result = await proceed();
+    if (text.includes("create_table_query")) for (const { name } of result) listed.add(/^t_([a-z]+)/.exec(name)?.[1]);
+    return result;
+  });
+  await expect
+    .poll(
+      async () => {
+        await pollOnce(pipe);
+        await invoke(pipe, "batch-sync");
+        await invoke(pipe, "copy", { trigger: "request" });
+        return lines(pipe, "SELECT _schema FROM projects WHERE _schema = 't_new'");
+      },
+      { timeout: 60_000 },
+    )
+    .toEqual(["t_new"]);
+  expect([[...loaded], [...listed].filter(Boolean)]).toEqual([["t_new"], ["new"]]);
+});

@@ -7,7 +7,8 @@ import { newPipe } from "../../support/new-pipe.ts";
 import { lendShadow } from "../../support/shadow.ts";
 import { tenant } from "../../support/tenants.ts";
 
-const forAll = (change) => ["a", "b", "c"].map((name) => `ALTER TABLE t_${name}.projects ${change};`).join("");
+const forAll = (change) =>
+  ["a", "b", "c"].map((name) => `SET search_path = t_${name}; ALTER TABLE projects ${change};`).join("");
 
 test("a plan folds tenants into one entry, says what becomes of the union, and fails a column in the clear", async () => {
   const overrides = { "t_*.*": { union: "{table}" } };
