@@ -18,6 +18,7 @@ import { tables } from "./tables.ts";
 import { tenants } from "./tenants.ts";
 import { ttl } from "./ttl.ts";
 import { usage } from "./usage.ts";
+import { manyWatched, watched } from "./watched.ts";
 
 const BENCHMARKS = {
   inserts,
@@ -43,6 +44,8 @@ const BENCHMARKS = {
   tables,
   tenants,
   usage,
+  watched,
+  "watched-tables": manyWatched,
 };
 const QUICK = ["inserts", "pgbench", "bundles", "stages", "sort-key", "keyless", "plan", "tables"];
 

@@ -5,6 +5,7 @@ import { expect, onTestFinished, test } from "vitest";
 import { Journal } from "../../packages/state/journal.ts";
 import { interceptCalls } from "../faults/support/outside-calls.ts";
 import { begin } from "../support/expectations.ts";
+import { withHashKey } from "../support/hashing.ts";
 import { newPipe } from "../support/new-pipe.ts";
 import { onEmbeddedStore, openPipe, postgres } from "../support/pipe.ts";
 import { startTestStack } from "../support/stack.ts";
@@ -20,7 +21,7 @@ const namesOn = (page) => expect.poll(() => page.locator(".tables tbody th").all
 
 test("a healthy pipe: its charts outlast a restart, and a table shows its columns and its migrations", async () => {
   const pipe = await newPipe({ ...QUICK, overrides: { "public.users": { exclude: ["secret"], hash: ["email"] } } });
-  await begin(pipe, TWO_TABLES);
+  await begin(await withHashKey(pipe), TWO_TABLES);
   const journal = new Journal(pipe.host.services.stores.state);
   for (let ago = 1; ago < 1440; ago++) {
     const toMs = Date.now() - ago * 60_000;
@@ -68,6 +69,19 @@ test("a healthy pipe: its charts outlast a restart, and a table shows its column
   await shared.getByRole("button", { name: "Dark theme" }).click();
   await shared.reload();
   await expect.poll(() => shared.locator("html").getAttribute("data-theme")).toBe("dark");
+});
+
+test("a table shows the stretch that its history has missed, and the page the gap that caused it", async () => {
+  const pipe = await newPipe({ overrides: { "public.orders": { history: true } } });
+  await begin(pipe, TWO_TABLES);
+  await pipe.postgres(`UPDATE orders SET n = 2; SELECT pg_drop_replication_slot('${pipe.slot}')`);
+  await pipe.sync();
+  const page = await openPage(`${(await serve(pipe, "ui")).url}#table=public.orders`);
+  await headlineOf(page).toBe("Changes were missed");
+  await textOf(page.locator(".remark")).toMatch(
+    /Its history begins at .*Its history may have missed changes from .*slot/s,
+  );
+  await lookAt(page, "history");
 });
 
 test("a first copy shows its progress, and then streams", async () => {
@@ -144,7 +158,7 @@ test("a database that is down is named, though the pipe is idle", async () => {
   await headlineOf(page).toBe("Healthy");
   await stack.clickhouse.kill();
   try {
-    await headlineOf(page).toMatch(/^Out of reach/);
+    await headlineOf(page).toMatch(/^A database is out of reach/);
     await textOf(page.locator(".problem")).toContain("CLICKHOUSE_UNAVAILABLE");
     await lookAt(page, "unreachable");
   } finally {

@@ -20,8 +20,8 @@ export async function serve(pipe, method, { env, ...options } = {}) {
 }
 
 /** Starts a command that logs until it is stopped. `lines` are its log so far, and `url` is that of its page. */
-export function startCommand(env, args, nodeOptions = []) {
-  const child = spawn(process.execPath, [...nodeOptions, CLI, ...args], { env: { ...process.env, ...env } });
+export function startCommand(env, args) {
+  const child = spawn(process.execPath, [CLI, ...args], { env: { ...process.env, ...env } });
   const [lines, listening, closed] = [[], Promise.withResolvers(), once(child, "close")];
   for (const input of [child.stdout, child.stderr])
     createInterface({ input }).on("line", (line) => {

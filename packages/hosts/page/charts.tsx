@@ -23,6 +23,12 @@ const SCALES = {
   rate: { print: (value: number) => compact.format(value), steps: undefined },
 };
 
+/** A value with no neighbour makes no line, so it is drawn as a dot. */
+function lonePoints({ data: [, values = []] }: uPlot): number[] {
+  const isKnown = (place: number): boolean => typeof values[place] === "number";
+  return [...values.keys()].filter((place) => isKnown(place) && !isKnown(place - 1) && !isKnown(place + 1));
+}
+
 interface ChartProps {
   title: string;
   scale: keyof typeof SCALES;
@@ -47,7 +53,7 @@ function Chart({ title, scale, unit, now, seconds, values, theme }: ChartProps):
     const options: uPlot.Options = {
       width: element.clientWidth,
       height: HEIGHT,
-      padding: [8, 14, 0, 0],
+      padding: [8, 18, 0, 0],
       legend: { show: false },
       cursor: { y: false, drag: { x: false, y: false } },
       scales: { y: { range: (_, __, most) => [0, Math.max(2, (most ?? 0) * 1.15)] } },
@@ -62,7 +68,15 @@ function Chart({ title, scale, unit, now, seconds, values, theme }: ChartProps):
           values: (_, ticks) => ticks.map(print),
         },
       ],
-      series: [{}, { stroke: colour("--accent"), fill: colour("--accent-wash"), width: 1.5, points: { show: false } }],
+      series: [
+        {},
+        {
+          stroke: colour("--accent"),
+          fill: colour("--accent-wash"),
+          width: 1.5,
+          points: { show: false, filter: lonePoints, size: 4, fill: colour("--accent") },
+        },
+      ],
       hooks: { setCursor: [({ cursor }) => point(cursor.idx ?? null)] },
     };
     const made = new uPlot(options, [[], []], element);

@@ -58,7 +58,7 @@ function Facts({ status, nowMs }: { status: TableStatus; nowMs: number }): JSX.E
       )}
       {notes.map((note) => (
         <p class="remark" key={note}>
-          <Prose text={note} />
+          <Prose text={note.replace(/^(its?|the|column) /, (word) => word.charAt(0).toUpperCase() + word.slice(1))} />
         </p>
       ))}
     </section>

@@ -60,6 +60,8 @@ export class Binding {
   /** The pipe's addresses when this command last found that its URLs lead to the same databases. */
   #accepted: PipeConfig["addresses"] | undefined;
   #foundNoStores = false;
+  /** `ui` opens the pipe again for each look. */
+  #hasWarned = false;
   readonly #isOnAws: boolean;
 
   constructor(services: PipeServices, given: Settings | undefined, isOnAws: boolean) {
@@ -86,8 +88,11 @@ export class Binding {
     const stored = known.config && parseSettings(JSON.parse(known.config.settings), "the pipe's settings");
     const given = this.#deployed && intent !== "preview" ? undefined : this.#given;
     // A link leaves out what only a deploy reads.
-    if (this.#given && !given && JSON.stringify({ ...this.#given, aws: {} }) !== known.config?.settings)
+    const isOverruled = this.#given && !given && JSON.stringify({ ...this.#given, aws: {} }) !== known.config?.settings;
+    if (isOverruled && !this.#hasWarned) {
       services.telemetry.log("warn", "The deployed settings are used: on a stage, only a deploy changes them");
+      this.#hasWarned = true;
+    }
     if (stored && (!given || this.#deployed)) services.settings = given ?? stored;
 
     const runs = intent === "run" || intent === "setup";

@@ -17,10 +17,13 @@ import {
 import { type Status, type StatusOptions, statusOf } from "../status/status.ts";
 import { assessUnread, type Health } from "./rules.ts";
 
-/** A reading is used for this long. A costly one lasts longer: so many times as long as it took, or so long for each table. */
-const FRESH_MS = { state: 1000, postgres: 5000, clickhouse: 10_000 };
-const REST_FACTOR = 50;
+/** A reading is used for this long, and that of the state for a little more with each table. */
+const FRESH_MS = { state: 1000, database: 5000 };
 const MS_PER_TABLE = 2;
+
+/** A slow reading is used for so many times as long as it took, up to a multiple of its usual time. */
+const REST_FACTOR = 50;
+const MOST_STRETCH = 3;
 const STALEST_MS = 15_000;
 
 /** A caller waits this long for a new reading, and then makes do with the last, if that is not too old. */
@@ -60,11 +63,9 @@ export class Reading<Value, Input = void> {
     const timer = setTimeout(resolve, patienceMs).unref();
     void this.#read(input).then((value) => {
       const atMs = performance.now();
-      this.#last = {
-        value,
-        atMs,
-        freshMs: Math.min(Math.max(this.#freshMs(value), REST_FACTOR * (atMs - startMs)), STALEST_MS),
-      };
+      const usualMs = this.#freshMs(value);
+      const restMs = Math.max(usualMs, REST_FACTOR * (atMs - startMs));
+      this.#last = { value, atMs, freshMs: Math.min(restMs, MOST_STRETCH * usualMs, STALEST_MS) };
       this.#underWay = undefined;
       clearTimeout(timer);
       resolve();
@@ -106,12 +107,12 @@ export class Monitor {
     }));
     this.#source = new Reading(
       (saved) => askSource(services, saved),
-      () => FRESH_MS.postgres,
+      () => FRESH_MS.database,
       () => sourceFailed(new WalhouseError("POSTGRES_UNAVAILABLE", "Postgres does not answer")),
     );
     this.#target = new Reading(
       (saved) => askTarget(services, saved),
-      () => FRESH_MS.clickhouse,
+      () => FRESH_MS.database,
       () => targetFailed(new WalhouseError("CLICKHOUSE_UNAVAILABLE", "ClickHouse does not answer")),
     );
   }

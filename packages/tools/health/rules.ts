@@ -108,8 +108,11 @@ function silence({ polledAt, heartbeatAt }: Facts, limits: Limits, nowMs: number
   // A poll that came well after the last heartbeat was made by `sync` or on Lambda, which keep no heartbeat.
   const isRun =
     heartbeatAt !== null && Date.parse(heartbeatAt) > Date.parse(polledAt ?? heartbeatAt) - 5 * HEARTBEAT_MS;
-  const last = isRun ? heartbeatAt : polledAt;
-  if (last === null) return [ofPipe("The pipe is not running: nothing has polled yet", remedy, "walhouse run")];
+  const last = [heartbeatAt, polledAt]
+    .filter((time) => time !== null)
+    .sort()
+    .at(-1);
+  if (!last) return [ofPipe("The pipe is not running: nothing has polled yet", remedy, "walhouse run")];
   const seconds = secondsSince(last, nowMs);
   if (seconds <= (isRun ? limits.heartbeatSeconds : limits.lagSeconds)) return [];
   return [ofPipe(`The pipe is not running: nothing has polled for ${duration(seconds)}`, remedy, "walhouse run")];
@@ -172,7 +175,7 @@ function leftOutTables({ leftOut, tables }: Facts): Cause[] {
 /** The likelier causes come before their effects. */
 export const RULES = {
   unreachable: {
-    title: "Out of reach",
+    title: "A database is out of reach",
     causes: ({ sourceProblem, targetProblem }) =>
       [sourceProblem, targetProblem].flatMap((problem) => (problem ? ofProblem(problem) : [])),
     alarm: { sharedWith: "function-errors" },

@@ -8,7 +8,7 @@ import { Journal } from "../../state/journal.ts";
 import { type Alert, type AlertStates, nextAlerts } from "./alerts.ts";
 import type { Monitor } from "./monitor.ts";
 
-const LOOK_MS = 2000;
+const LOOK_MS = 1000;
 const ANSWER_MS = 10_000;
 const FIRST_RETRY_MS = 1000;
 const LONGEST_RETRY_MS = 60_000;

@@ -66,11 +66,14 @@ export async function deployLocally({ stackEnv, settings, secrets, cleanUp }) {
     throw new Error(`Never came true: ${done}\n${lastLines.join("\n")}`);
   }
 
-  /** The CLI, with what `sst shell` would give it, and `more` variables. */
+  const { folder } = stack.functions.poller.build;
+  const login = { AWS_REGION: REGION, AWS_ACCESS_KEY_ID: "cli", AWS_SECRET_ACCESS_KEY: "local" };
+  /** What `sst shell` would give a command. */
+  const shellEnv = { ...stack.shellEnv, ...front.env, ...login, HOME: folder };
+
+  /** The CLI, under `sst shell` and with `more` variables. */
   async function walhouseWith(more, ...args) {
-    const { folder } = stack.functions.poller.build;
-    const credentials = { AWS_REGION: REGION, AWS_ACCESS_KEY_ID: "cli", AWS_SECRET_ACCESS_KEY: "local" };
-    const env = { ...stack.shellEnv, ...front.env, ...credentials, HOME: folder, ...more };
+    const env = { ...shellEnv, ...more };
     const command = [path.join(ROOT, "packages/hosts/cli/launcher.js"), ...args];
     return (await promisify(execFile)(process.execPath, command, { env, cwd: folder })).stdout;
   }
@@ -84,5 +87,16 @@ export async function deployLocally({ stackEnv, settings, secrets, cleanUp }) {
     await sqs.purgeQueue({ QueueUrl: stack.queueOf("Ticks").url }).finally(() => sqs.destroy());
   }
 
-  return { stack, front, lambda, tick, tickUntil, dropTicks, deliverTicks: mapping.deliver, walhouse, walhouseWith };
+  return {
+    stack,
+    front,
+    lambda,
+    shellEnv,
+    tick,
+    tickUntil,
+    dropTicks,
+    deliverTicks: mapping.deliver,
+    walhouse,
+    walhouseWith,
+  };
 }
