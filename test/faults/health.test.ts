@@ -47,7 +47,7 @@ const CASES = {
     whileClearing: (pipe) => pipe.postgres("SELECT pg_current_xact_id(); CHECKPOINT"),
   },
   "function-errors": {
-    async fail(pipe) {
+    fail: async (pipe) => {
       await allowConnections(pipe, false);
       await expect(poll(pipe)).rejects.toThrow("accepting connections");
       await allowConnections(pipe, true);
@@ -57,7 +57,7 @@ const CASES = {
   "paused-table": { fail: refuseRow, says: /^public.t: .*small.* → walhouse sync/, mend: acceptRow },
   "refresh-needed": {
     settings: { refresh: "manual" },
-    async fail(pipe) {
+    fail: async (pipe) => {
       await pipe.postgres("ALTER TABLE t ALTER n TYPE bigint USING n + 1");
       await pipe.api.sync();
     },
@@ -70,7 +70,7 @@ const CASES = {
     mend: (pipe, { command }) => pipe.postgres(command),
   },
   "broken-view": {
-    async fail(pipe) {
+    fail: async (pipe) => {
       await pipe.clickhouse("CREATE VIEW totals AS SELECT sum(n) FROM t");
       await migrate(pipe, "ALTER TABLE t RENAME n TO m");
     },
@@ -83,7 +83,7 @@ const CASES = {
     passes: true,
   },
   "repaired-rows": {
-    async fail(pipe) {
+    fail: async (pipe) => {
       pipe.isDamaged = true;
       await pipe.clickhouse("ALTER TABLE t__versions UPDATE n = 7 WHERE id = 1 SETTINGS mutations_sync = 2");
       await pipe.api.verify([], { repair: true });
@@ -130,4 +130,24 @@ test.each(RULE_IDS)("%s fails, and then clears", async (rule) => {
   }
   await expect.poll(afterSync, PATIENTLY).toBeUndefined();
   if (!passes) expect((await pipe.status()).health.failing).toEqual([]);
+});
+
+test("a refresh that begins by itself fails no rule at any step", async () => {
+  const pipe = await newPipe();
+  await begin(pipe, "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 1)");
+  await pipe.postgres(
+    "ALTER TABLE t ADD fee int DEFAULT 1, DROP n; ALTER TABLE t ADD tag uuid DEFAULT gen_random_uuid()",
+  );
+  const seen = new Set();
+  const store = pipe.host.services.stores.state;
+  const commit = store.commit.bind(store);
+  store.commit = async (...args) => {
+    const isSaved = await commit(...args);
+    const { health, tables } = await pipe.status();
+    seen.add(`${tables[0].waitsFor}: ${health.healthy}`);
+    return isSaved;
+  };
+  await pipe.sync();
+  expect([...seen].join()).toContain("a refresh: true");
+  expect([...seen].filter((each) => each.endsWith("false"))).toEqual([]);
 });

@@ -4,6 +4,7 @@ import http from "node:http";
 import net from "node:net";
 import { json, text } from "node:stream/consumers";
 import { expect, onTestFinished, test, vi } from "vitest";
+import { Monitor } from "../../packages/tools/health/monitor.ts";
 import { walhouse } from "../support/cli.ts";
 import { begin, lines } from "../support/expectations.ts";
 import { newPipe } from "../support/new-pipe.ts";
@@ -150,9 +151,30 @@ test("the databases are asked no more for fifty viewers than for one, and not at
   expect(await loadOf(0)).toEqual({ postgres: 0, clickhouse: 0 });
 });
 
+test("the webhook's looks let an idle ClickHouse sleep", async () => {
+  const pipe = await streamingPipe();
+  const monitor = new Monitor(pipe.host.services, {});
+  await monitor.look({ letsIdle: true });
+  const asked = new Set();
+  interceptCalls(({ service }, proceed) => {
+    asked.add(service);
+    return proceed();
+  });
+  for (const clock of [Date, performance]) {
+    const laterMs = clock.now() + 300_000;
+    const spy = vi.spyOn(clock, "now").mockReturnValue(laterMs);
+    onTestFinished(() => spy.mockRestore());
+  }
+  await monitor.look({ letsIdle: true });
+  expect([...asked]).toEqual(["postgres"]);
+  await monitor.look();
+  expect([...asked]).toEqual(["postgres", "clickhouse"]);
+});
+
 test("a webhook that hangs and fails holds nothing up, and is told once of a failure and once of its end", async () => {
   const pipe = await streamingPipe();
-  const [received, held] = [[], Promise.withResolvers()];
+  const received = [];
+  const held = Promise.withResolvers();
   let tries = 0;
   const hook = http.createServer((request, response) => {
     if (++tries === 1) return held.resolve(request);

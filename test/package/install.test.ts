@@ -1,8 +1,11 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
 import fs from "node:fs";
 import path from "node:path";
+import { createInterface } from "node:readline";
 import { pathToFileURL } from "node:url";
 import pg from "pg";
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { FUNCTIONS } from "../infra/support/bundle.ts";
 import { linkedToFunction } from "../infra/support/links.ts";
 import { cannotGoOffline } from "../infra/support/offline.ts";
@@ -98,6 +101,16 @@ describe.each([
       await postgres.query("INSERT INTO notes VALUES (2, 'streamed')");
       await run(app, [walhouse, "sync"], dev.env);
       expect(await bodiesIn("notes")).toBe("copied\nstreamed\n");
+    });
+
+    test("`ui` serves the page that the package has built", async () => {
+      const ui = spawn(walhouse, ["ui", "--listen", "0"], { cwd: app, env: { ...process.env, ...dev.env } });
+      onTestFinished(() => void ui.kill());
+      const [line] = await once(createInterface({ input: ui.stdout }), "line");
+      const get = async (file) => (await fetch(JSON.parse(line).url + file)).text();
+      expect(await get("")).toContain("<title");
+      expect(await get("app.js")).toContain("Lost contact");
+      expect(await get("metrics")).toContain('walhouse_table_state{table="public.notes"');
     });
 
     test("a TypeScript program type-checks, and replicates on the embedded store without the AWS SDK", async () => {

@@ -78,6 +78,7 @@ test("a table shows the stretch that its history has missed, and the page the ga
   await pipe.sync();
   const page = await openPage(`${(await serve(pipe, "ui")).url}#table=public.orders`);
   await headlineOf(page).toBe("Changes were missed");
+  await textOf(page.locator(".command code")).toBe("walhouse verify");
   await textOf(page.locator(".remark")).toMatch(
     /Its history begins at .*Its history may have missed changes from .*slot/s,
   );

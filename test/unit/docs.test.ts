@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { RULE_IDS } from "../../packages/tools/health/rules.ts";
 
 const ROOT = path.resolve(import.meta.dirname, "../..");
-const PAGES = ["README.md", ...fs.readdirSync(path.join(ROOT, "docs")).map((name) => `docs/${name}`)];
+const PAGES = ["README.md", ...fs.globSync("docs/*.md", { cwd: ROOT })];
 
 const read = (page) => fs.readFileSync(path.join(ROOT, page), "utf8");
 const exists = (...parts) => fs.existsSync(path.join(ROOT, ...parts));

@@ -89,13 +89,16 @@ function App(): JSX.Element {
         </section>
         {overview && (
           <div class={`views ${failure ? "outdated" : isHalted ? "halted" : ""}`}>
+            {overview.failing
+              // A table's view has its own problems, and those of the whole pipe.
+              .filter(({ causes }) => !route.table || causes.every(({ table }) => table === null))
+              .map((failing) => (
+                <Problem key={failing.rule} {...failing} />
+              ))}
             {route.table ? (
               <Table name={route.table} route={route} nowMs={overview.atMs} />
             ) : (
               <>
-                {overview.failing.map((failing) => (
-                  <Problem key={failing.rule} {...failing} />
-                ))}
                 <Charts
                   overview={overview}
                   range={route.range}
