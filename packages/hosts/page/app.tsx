@@ -6,7 +6,7 @@ import { count, counted, duration } from "../../common/units.ts";
 import type { Overview, TableRow } from "../http/overview.ts";
 import { Charts } from "./charts.tsx";
 import { type Polled, usePolled, useRoute, useTheme } from "./hooks.ts";
-import { Problem, STATES, type Tone } from "./parts.tsx";
+import { Problem, Prose, STATES, type Tone } from "./parts.tsx";
 import { Table } from "./table.tsx";
 import { Tables } from "./tables.tsx";
 
@@ -18,6 +18,10 @@ interface Verdict {
   headline: string;
   detail: string;
 }
+
+/** While it is, the tables' last known states say little. */
+const isHalted = ({ failing }: Overview): boolean =>
+  failing.some(({ rule }) => rule === "silent-poller" || rule === "unreachable");
 
 function howTablesAre(tables: TableRow[]): string {
   const groups = Map.groupBy(tables, ({ state }) => state);
@@ -36,7 +40,7 @@ function verdictOf({ value, failure, atMs }: Polled<Overview>): Verdict {
   if (!value) return { tone: "quiet", mark: "…", headline: "Connecting", detail: "" };
   const { failing, lagSeconds, tables } = value;
   const lag = lagSeconds === null ? "Nothing has been applied yet." : `ClickHouse is ${duration(lagSeconds)} behind.`;
-  const detail = tables ? `${lag} ${howTablesAre(tables)}` : "Nothing is known of its tables.";
+  const detail = tables ? `${lag} ${isHalted(value) ? "" : howTablesAre(tables)}` : "Nothing is known of its tables.";
   if (failing[0]) {
     const others = failing.length > 1 ? `, and ${counted(failing.length - 1, "more problem")}` : "";
     return { tone: "bad", mark: "!", headline: failing[0].title + others, detail };
@@ -60,7 +64,6 @@ function App(): JSX.Element {
   const [theme, toggleTheme] = useTheme();
   const { value: overview, failure } = polled;
   const { tone, mark, headline, detail } = verdictOf(polled);
-  const isHalted = overview?.failing.some(({ rule }) => rule === "silent-poller" || rule === "unreachable");
   useEffect(() => {
     document.title = [`${mark} ${headline}`, overview?.name, "walhouse"].filter(Boolean).join(" · ");
   }, [mark, headline, overview?.name]);
@@ -84,11 +87,13 @@ function App(): JSX.Element {
           </span>
           <div>
             <h1 aria-live="polite">{headline}</h1>
-            <p>{detail}</p>
+            <p>
+              <Prose text={detail} />
+            </p>
           </div>
         </section>
         {overview && (
-          <div class={`views ${failure ? "outdated" : isHalted ? "halted" : ""}`}>
+          <div class={`views ${failure ? "outdated" : isHalted(overview) ? "halted" : ""}`}>
             {overview.failing
               // A table's view has its own problems, and those of the whole pipe.
               .filter(({ causes }) => !route.table || causes.every(({ table }) => table === null))

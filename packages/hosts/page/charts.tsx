@@ -91,7 +91,7 @@ function Chart({ title, scale, unit, now, seconds, values, theme }: ChartProps):
   useEffect(() => plot.current?.setData([seconds, values]), [seconds, values, theme]);
 
   const known = values.filter((value) => value !== null);
-  const peak = known.length > 0 ? `peak ${print(Math.max(...known))}` : "no samples yet";
+  const peak = known.length > 0 ? `peak ${print(Math.max(now ?? 0, ...known))}` : "no samples yet";
   const shown = pointed === null ? now : values[pointed];
   return (
     <figure class={known.length > 0 ? "card chart" : "card chart blank"}>

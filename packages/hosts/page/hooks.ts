@@ -44,7 +44,7 @@ async function ask<Value>(path: string, signal: AbortSignal): Promise<Polled<Val
     if (!answer.ok) return { failure: `The server answered with status ${answer.status}.` };
     return { value: (await answer.json()) as Value, atMs: Date.now(), failure: undefined };
   } catch {
-    return { failure: "The server does not answer. If it was walhouse run, the pipe may have stopped with it." };
+    return { failure: "The server does not answer. The pipe may have stopped with it: run `walhouse status --check`." };
   }
 }
 
