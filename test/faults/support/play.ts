@@ -100,7 +100,10 @@ class Player {
       await services.source.close();
       services.source.close = async () => {};
     }
-    if (woken.length > 0) await this.#run("batch-sync");
+    if (woken.length === 0) return;
+    // A worker that woke may have taken the lease, and not got as far as to release it.
+    await lapseLeases(this.#pipe.host.services, ["batch-sync"]);
+    await this.#run("batch-sync");
   }
 }
 
