@@ -6,8 +6,10 @@ import path from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { walhouse } from "../support/cli.ts";
 import { expectSame, lines, withoutCopying } from "../support/expectations.ts";
-import { newPipe } from "../support/new-pipe.ts";
+import { newAwsPipe, newPipe } from "../support/new-pipe.ts";
+import { asCommands } from "../support/user.ts";
 import { startCommand } from "../support/watching.ts";
+import { interceptCalls } from "./support/outside-calls.ts";
 
 const PAGE = fs.readFileSync(path.resolve(import.meta.dirname, "../../docs/running.md"), "utf8");
 const stepsUnder = (heading) => /```sh\n(.*?)\n```/s.exec(PAGE.split(`# ${heading}\n`)[1])[1].split("\n");
@@ -98,4 +100,36 @@ test("a pipe moves to another machine with no new copy, and the old one cannot t
   });
   await expectSame(pipe, "SELECT id FROM t ORDER BY id");
   expect(await walhouse(other.env, "status", "--check")).toMatchObject({ code: 0 });
+});
+
+test("an import that is cut short, one call to DynamoDB later each time, ends well", async () => {
+  const pipe = await newAwsPipe();
+  const folder = pipe.env.WALHOUSE_STATE_DIR;
+  await pipe.postgres("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)");
+  await asCommands(pipe, { settings: {}, stateDir: folder }).sync();
+  await pipe.host.services.stores.provide();
+  let [tries, calls] = [0, 0];
+  const stop = interceptCalls(({ service, text }, proceed) =>
+    // A lease that is not given back would only make the next try wait.
+    service === "dynamodb" && !text.includes("REMOVE") && ++calls === tries
+      ? Promise.reject(new Error("cut"))
+      : proceed(),
+  );
+  await withoutCopying(pipe, "t", async () => {
+    for (let hasMoved = false; !hasMoved && tries < 100; ) {
+      [tries, calls] = [tries + 1, 0];
+      const outcome = await pipe.api.import(folder).then(
+        () => "moved",
+        ({ message }) => message,
+      );
+      expect(outcome).toMatch(/cut|moved|has a state here already/);
+      hasMoved = !outcome.includes("cut");
+    }
+    stop();
+    await pipe.postgres("INSERT INTO t VALUES (2)");
+    await pipe.sync();
+  });
+  expect(tries).toBeGreaterThan(5);
+  await expectSame(pipe, "SELECT id FROM t ORDER BY id");
+  expect(pipe.metrics.Gaps).toBe(0);
 });
