@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { WalhouseError } from "../../packages/common/errors.ts";
+import { lockTable } from "../../packages/postgres/scan/lock-table.ts";
 import { expectSame } from "../support/expectations.ts";
 import { batch, keylessPipe, reloadsOf, untilBatchesBring } from "../support/keyless.ts";
 import { openSession } from "../support/session.ts";
@@ -88,4 +89,25 @@ test("a copy that is known to have missed an update starts over", async () => {
   await pipe.host.call("copy", { retry: true });
   await batch(pipe, ["poller", "batch-sync"]);
   await expectSame(pipe, COUNTS);
+});
+
+test("a worker can lock a table whose schema was renamed after the snapshot", async () => {
+  const pipe = await keylessPipe();
+  await pipe.postgres("CREATE SCHEMA old; CREATE TABLE old.log (n int)");
+  const [[oid]] = await pipe.postgres("SELECT 'old.log'::regclass::oid");
+  const holder = await openSession(pipe);
+  await holder.query("BEGIN ISOLATION LEVEL REPEATABLE READ; LOCK old.log IN ACCESS SHARE MODE");
+  const { rows } = await holder.query("SELECT pg_export_snapshot() AS name");
+  await pipe.postgres(`ALTER SCHEMA old RENAME TO "New one"`);
+  let tries = 0;
+  const table = await pipe.host.services.source.session(async (session) => {
+    const locked = await lockTable(session, Number(oid), Number(oid), () => {
+      expect(++tries).toBe(1);
+      return session.query(`SET TRANSACTION SNAPSHOT '${rows[0].name}'`);
+    });
+    await session.query("COMMIT");
+    return locked;
+  });
+  await holder.query("COMMIT");
+  expect(table.from).toBe('ONLY "New one"."log"');
 });

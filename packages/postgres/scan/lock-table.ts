@@ -59,9 +59,11 @@ async function settingsToRead(session: Session, oid: number): Promise<SessionSet
 
 /**
  * A materialized view can be locked only by a query, which takes its snapshot before its lock. `current` is false if
- * the table was rewritten in between.
+ * the table was rewritten in between. No lock on a table keeps its schema from being renamed, and an imported snapshot
+ * would show the old name for ever. So that name comes from a function, which sees the catalog as it is now.
  */
-const NAME = `SELECT nspname AS schema, relname AS name, relkind AS kind, relfilenode AS filenode, relispopulated AS populated,
+const NAME = `SELECT coalesce((pg_identify_object_as_address(n.tableoid, n.oid, 0)).object_names[1], nspname) AS schema,
+    relname AS name, relkind AS kind, relfilenode AS filenode, relispopulated AS populated,
     relfilenode = coalesce(pg_relation_filenode(c.oid), 0) AS current
   FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1`;
 type NameRow = TableName & { kind: string; filenode: number; populated: boolean; current: boolean };
