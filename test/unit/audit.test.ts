@@ -3,7 +3,15 @@ import { LAMBDA_PACE, PROCESS_PACE } from "../../packages/engine/schedule/cadenc
 import { rangeOf, startsAbove, withProven } from "../../packages/features/audit/compare/proven.ts";
 import { verdictOnKey } from "../../packages/features/audit/compare/settle.ts";
 import { remedyFor, summaryOf } from "../../packages/features/audit/repair.ts";
-import { budgetMs, charge, inTurn, nextWork, resultAfter, termsOf } from "../../packages/features/audit/schedule.ts";
+import {
+  auditToRun,
+  budgetMs,
+  charge,
+  inTurn,
+  nextWork,
+  resultAfter,
+  termsOf,
+} from "../../packages/features/audit/schedule.ts";
 
 const row = (text) => text && { digest: text[0], stamp: text[1] };
 
@@ -151,4 +159,11 @@ test("proven ranges join while they are small, and their sums wrap as ClickHouse
   ]);
   expect(ranges[0].sums).toEqual([String(2n ** 64n - 2n), "0"]);
   expect(startsAbove(ranges, "20")).toEqual(["40"]);
+});
+
+test("a new pass takes over the proven ranges, unless there was DDL since the last one began", () => {
+  const saved = { mark: { at: "5" }, proven: [{ upTo: "10" }] };
+  const next = (revision) => auditToRun(saved, { oid: 1, basis: "", revision }, { at: "9" });
+  expect(next("4")).toMatchObject({ mark: { at: "9" }, proven: saved.proven });
+  expect(next("6")).toMatchObject({ mark: { at: "9" }, proven: undefined });
 });

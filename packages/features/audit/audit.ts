@@ -13,6 +13,7 @@ import { canAdvance } from "./compare/pass.ts";
 import type { Mark } from "./compare/sides.ts";
 import { repairCopies } from "./repair.ts";
 import {
+  auditToRun,
   budgetMs,
   charge,
   inTurn,
@@ -152,7 +153,7 @@ class Slice {
       const turn = { invocation, table, stream, identity: overview?.identity, endMs };
       const basis = basisFor(turn);
       const valid = saved?.basis === basis ? saved : undefined;
-      const begun = valid && !valid.proven ? valid : mark && { oid, basis, mark, repaired: 0, proven: valid?.proven };
+      const begun = auditToRun(valid, { oid, basis, revision: table.revision }, mark);
       const { audit, outcome }: TurnResult = begun ? await takeTurn(turn, begun) : { audit: valid };
       if (audit !== saved || this.#lease.summaries.has(oid) !== Boolean(audit)) this.#changed.set(oid, audit);
       const before = this.#results[oid];

@@ -5,7 +5,7 @@ import type { SyncCheckpoint } from "../../engine/stream/checkpoints.ts";
 import type { Position } from "../../engine/stream/position.ts";
 import type { Settings } from "../../settings/schema.ts";
 import type { Mark } from "./compare/sides.ts";
-import type { AuditHead, AuditResult } from "./state.ts";
+import type { AuditHead, AuditResult, TableAudit } from "./state.ts";
 
 /**
  * Where nothing is paid for, it reads whenever it has a little budget. On Lambda it saves up for a whole slice, since each
@@ -74,6 +74,20 @@ export function inTurn(candidates: AuditedTable[], sinceMs: number, nowMs: numbe
   return candidates
     .filter(({ result }) => mayHaveTurn(result, nowMs))
     .sort((a, b) => rank(a) - rank(b) || lastTurn(a) - lastTurn(b) || a.oid - b.oid);
+}
+
+/**
+ * The pass that is under way, or else a new one if there is a mark. DDL can change how rows read without writing them,
+ * which no fingerprint shows. So a pass that follows DDL, at `revision`, takes over no proven ranges.
+ */
+export function auditToRun(
+  saved: TableAudit | undefined,
+  { oid, basis, revision }: { oid: number; basis: string; revision: Position },
+  mark: Mark | undefined,
+): TableAudit | undefined {
+  if (saved && !saved.proven) return saved;
+  const proven = saved && saved.mark.at > revision ? saved.proven : undefined;
+  return mark && { oid, basis, mark, repaired: 0, proven };
 }
 
 export type TurnOutcome =

@@ -281,7 +281,8 @@ export async function advance(comparison: Comparison, pass: Pass, limits = PASS_
     const size = resize(pass.size, 2 * (performance.now() - startMs), limits.mostRows);
     return { ...next, size: next.full || !(next.large || next.stage === "digest") ? Math.min(size, next.size) : size };
   } catch (error) {
-    if (pass.size === 1 || !(tookTooLong(error) || hasCode(error, "CLICKHOUSE_BUSY"))) throw error;
+    // A proven range is read whole, whatever the size, so giving it up still makes the step smaller.
+    if ((pass.size === 1 && !range) || !(tookTooLong(error) || hasCode(error, "CLICKHOUSE_BUSY"))) throw error;
     return smallerAgain(pass);
   }
 }
