@@ -17,6 +17,9 @@ export const textList = (texts: string[]): string => ["", ...new Set(texts)].map
 
 export const nameList = (columns: { name: string }[]): string => columns.map(({ name }) => quoteName(name)).join(", ");
 
+/** Hashes the values of some expressions by their text, in which NULL and NaN equal themselves. */
+export const hashOfValues = (values: string[]): string => `sipHash128(toString(tuple(${values.join(", ")})))`;
+
 /** An alias that no column can have, since it is longer than any name in Postgres. */
 export const safeAlias = (name: string): string => `walhouse_${name}`.padEnd(64, "_");
 

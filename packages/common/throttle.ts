@@ -40,5 +40,5 @@ export function nextWindowLimit(
   return next < usual ? next : undefined;
 }
 
-/** How long to leave the slot alone after work that took `elapsedMs`, and that will have to be done again. */
+/** How long to leave the source alone after work that took `elapsedMs`, and that will have to be done again. */
 export const throttleAfterRepeating = (elapsedMs: number): number => Math.ceil(elapsedMs / REPEATED_SHARE - elapsedMs);

@@ -43,7 +43,7 @@ const hourOf = (timeMs: number): number => Math.floor(timeMs / HOUR_MS);
 const highest = (a?: number, b?: number): number | undefined => (a === undefined || (b ?? a) > a ? b : a);
 
 /** Samples that end within the same `grainMs` become one, which bounds the size of an hour's record. */
-export function withSample(earlier: Sample[], next: Sample, grainMs: number): Sample[] {
+function withSample(earlier: Sample[], next: Sample, grainMs: number): Sample[] {
   const ofHour = earlier.filter(({ toMs }) => hourOf(toMs) === hourOf(next.toMs));
   const twin = ofHour.find(({ toMs }) => Math.floor(toMs / grainMs) === Math.floor(next.toMs / grainMs));
   if (!twin) return [...ofHour, next];

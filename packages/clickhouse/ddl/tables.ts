@@ -111,3 +111,6 @@ export function moveSql({ kind, from, to }: NameChange): string {
 
 export const dropTable = (target: Target, name: string): Promise<void> =>
   target.command(`DROP TABLE IF EXISTS ${quoteName(name)} SETTINGS max_table_size_to_drop = 0`);
+
+export const dropViewSql = (name: string): string =>
+  `DROP VIEW IF EXISTS ${quoteName(name)} SETTINGS check_table_dependencies = 0`;

@@ -7,7 +7,7 @@ import { type Layout, type LayoutColumn, metadataNames } from "../../engine/tabl
 import { widenFormat } from "../../engine/table/widening.ts";
 import { fits, literalOf } from "../ddl/default-literal.ts";
 import { olderThan } from "../ddl/statements.ts";
-import { quoteName, quoteText } from "../quote.ts";
+import { nameList, quoteName, quoteText } from "../quote.ts";
 
 const anyOf = (conditions: string[]): string => (conditions.length > 0 ? `(${conditions.join(" OR ")})` : "0");
 
@@ -21,8 +21,11 @@ const operand = (column: LayoutColumn): string =>
     ? `toInt64(${quoteName(column.name)})`
     : quoteName(column.name);
 
+const typedLiteral = (column: LayoutColumn, text: string): string =>
+  `CAST(${literalOf(column, text)}, ${quoteText(column.target)})`;
+
 const valueSql = (column: LayoutColumn, text: string): string =>
-  holdsIntegers(column) ? String(BigInt(text)) : `CAST(${literalOf(column, text)}, ${quoteText(column.target)})`;
+  holdsIntegers(column) ? String(BigInt(text)) : typedLiteral(column, text);
 
 /** A limit may lie in a year that its column has not needed yet, so it is read in the type that holds them all. */
 const limitSql = (column: LayoutColumn, text: string): string =>
@@ -91,6 +94,15 @@ export const liveRowsIn = (table: string, ranges: RowRange[], layout: Layout): s
 export function sweptRows(below: Position, spared: RowRange[], layout: Layout): string {
   const isDeleted = quoteName(metadataNames(layout.metadataPrefix).isDeleted);
   return `(${olderThan(layout, below)}${spared.length > 0 ? ` AND NOT ${isDeleted} AND NOT ${inRanges(spared, layout)}` : ""})`;
+}
+
+/** The rows that have one of these keys, each given as Postgres prints its columns. */
+export function hasKeyAmong(key: LayoutColumn[], keys: string[][]): string {
+  const tuples = keys.map(
+    (texts) => `(${key.map((column, part) => typedLiteral(column, texts[part] as string)).join()})`,
+  );
+  // A list of one tuple would be read as a list of its parts.
+  return `(${nameList(key)}) IN (${[...tuples, tuples[0]].join()})`;
 }
 
 /** In a table with no key, the transaction that wrote a row. */

@@ -1,7 +1,8 @@
 import { hasCode, WalhouseError } from "../../common/errors.ts";
+import { metadataNames, placeColumns, timeColumns } from "../../engine/table/layout.ts";
 import type { TargetTable } from "../../engine/table/target-table.ts";
-import { alterSql } from "../ddl/statements.ts";
-import { quoteName, quoteText } from "../quote.ts";
+import { alterSql, fenceSetting } from "../ddl/statements.ts";
+import { nameList, quoteName, quoteText } from "../quote.ts";
 import type { Target } from "../target.ts";
 
 type Named = Pick<TargetTable, "currentName" | "uuid">;
@@ -54,4 +55,22 @@ export async function mutationFailure(target: Target, { currentName }: TargetTab
     if (hasCode(error, "CLICKHOUSE_REJECTED")) return undefined;
     throw error;
   }
+}
+
+/**
+ * Inserts a tombstone for each row that `from` gives, whose version is `hidden`. It gets the version just above, which is
+ * below that of any later change. So the statement is harmless to repeat, and a row that comes back outranks it.
+ */
+export function tombstonesSql(
+  { currentName, layout, fence }: TargetTable,
+  hidden: string,
+  from: string,
+  settings: string[] = [],
+): string {
+  const { version, isDeleted } = metadataNames(layout.metadataPrefix);
+  const place = placeColumns(layout);
+  const times = timeColumns(layout).filter((column) => !place.includes(column));
+  return `INSERT INTO ${quoteName(currentName)} (${nameList([...place, ...times])}, ${quoteName(version)}, ${quoteName(isDeleted)})
+    SETTINGS ${[fenceSetting(fence), ...settings].join(", ")}
+    SELECT ${[nameList(place), ...times.map(() => "now64(6)")].join(", ")}, ${hidden} + 1, 1 FROM ${from}`;
 }

@@ -95,7 +95,7 @@ export function exactColumnOf({ attnum, exact, missingExact, dropped }: LayoutCo
 export const storedColumns = ({ columns }: Pick<Layout, "columns">): LayoutColumn[] =>
   columns.flatMap((column) => [column, exactColumnOf(column) ?? []].flat());
 
-const columnsAt = ({ columns }: Layout, attnums: number[]): LayoutColumn[] =>
+export const columnsAt = ({ columns }: Layout, attnums: number[]): LayoutColumn[] =>
   attnums.flatMap((attnum) => columns.filter((column) => column.attnum === attnum));
 
 /** NaN, and an array's NULL elements, sort in ClickHouse but do not equal themselves. */

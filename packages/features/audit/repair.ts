@@ -3,13 +3,12 @@
 
 import { hash } from "node:crypto";
 import * as z from "zod/mini";
-import { literalOf } from "../../clickhouse/ddl/default-literal.ts";
 import { fenceSetting, olderThan } from "../../clickhouse/ddl/statements.ts";
 import { wireType } from "../../clickhouse/encode/column.ts";
 import { rowPolicyFindings } from "../../clickhouse/preflight.ts";
 import { nameList, quoteName, quoteText } from "../../clickhouse/quote.ts";
-import { inRanges } from "../../clickhouse/rows/conditions.ts";
-import { deleteRows } from "../../clickhouse/rows/deletion.ts";
+import { hasKeyAmong, inRanges } from "../../clickhouse/rows/conditions.ts";
+import { deleteRows, tombstonesSql } from "../../clickhouse/rows/deletion.ts";
 import type { Target } from "../../clickhouse/target.ts";
 import { WalhouseError } from "../../common/errors.ts";
 import { strings, validate } from "../../common/stored.ts";
@@ -20,14 +19,7 @@ import type { Feature, Invocation, TimeSlice } from "../../engine/extensions.ts"
 import { type Position, storedPosition, versionBytes } from "../../engine/stream/position.ts";
 import { isCurrent } from "../../engine/table/blockers.ts";
 import { type Draft, extensionState, ownRowsOf, type TableContext } from "../../engine/table/hooks.ts";
-import {
-  keyColumns,
-  type LayoutColumn,
-  metadataNames,
-  placeColumns,
-  storedColumns,
-  timeColumns,
-} from "../../engine/table/layout.ts";
+import { keyColumns, metadataNames, storedColumns } from "../../engine/table/layout.ts";
 import { queueBackfill, wantBackfill } from "../../engine/table/lifecycle/backfills.ts";
 import type { TableState } from "../../engine/table/table-state.ts";
 import type { TargetTable } from "../../engine/table/target-table.ts";
@@ -167,15 +159,9 @@ export const withRepaired = (pass: Pass, wrong: Sighting[]): Pass => ({
   suspects: [...pass.suspects, ...wrong.map((each) => ({ ...each, looks: 1, repaired: true as const }))],
 });
 
-/** Each tombstone is just above the row that it hides, and so below any later change of its key. */
-function tombstonesSql({ currentName, layout, fence }: TargetTable, condition: string): string {
-  const { version, isDeleted } = metadataNames(layout.metadataPrefix);
-  const place = placeColumns(layout);
-  const times = timeColumns(layout).filter((column) => !place.includes(column));
-  return `INSERT INTO ${quoteName(currentName)} (${nameList([...place, ...times])}, ${quoteName(version)}, ${quoteName(isDeleted)})
-    SETTINGS ${fenceSetting(fence)}
-    SELECT ${[nameList(place), ...times.map(() => "now64(6)")].join(", ")}, ${quoteName(version)} + 1, 1
-    FROM ${quoteName(currentName)} FINAL WHERE ${condition}`;
+function hideRowsSql(table: TargetTable, condition: string): string {
+  const version = quoteName(metadataNames(table.layout.metadataPrefix).version);
+  return tombstonesSql(table, version, `${quoteName(table.currentName)} FINAL WHERE ${condition}`);
 }
 
 /** Takes the values of dropped columns from the rows that are replaced, in the statement that replaces them. */
@@ -191,15 +177,11 @@ function insertKeepingDropped(table: TargetTable, keys: string[][]): string | un
     ...stored.map((column) => `${quoteName(column.name)} ${wireType(column)}`),
     `${metadata[0]} UInt128, ${metadata[1]} UInt8`,
   ];
-  const listed = keys.map(
-    (texts) =>
-      `(${texts.map((text, part) => `CAST(${literalOf(key[part] as LayoutColumn, text)}, ${quoteText(key[part]?.target ?? "")})`).join()})`,
-  );
   const values = stored.map((column) => `${column.dropped ? "earlier" : "copied"}.${quoteName(column.name)}`);
   return `INSERT INTO ${quoteName(currentName)} (${nameList(stored)}, ${metadata.join()}) SETTINGS ${fenceSetting(fence)}
     SELECT ${values.join()}, ${metadata.join()} FROM input(${quoteText(structure.join(", "))}) AS copied
     LEFT ANY JOIN (SELECT ${nameList([...key, ...dropped])} FROM ${quoteName(currentName)} FINAL
-      WHERE (${nameList(key)}) IN (${[...listed, listed[0]].join()})) AS earlier USING (${nameList(key)})
+      WHERE ${hasKeyAmong(key, keys)}) AS earlier USING (${nameList(key)})
     FORMAT Native`;
 }
 
@@ -230,7 +212,7 @@ async function copyKeys(slice: TimeSlice, input: unknown): Promise<"done"> {
   const wrongRows = (keys: string[][]): string =>
     `${keyIn(target.layout, keys)} AND ${olderThan(target.layout, wrongAt)} AND NOT ${inRanges(slice.ownRows, target.layout)}`;
   const charsOf = (texts: string[]): number => idOf(texts).length;
-  for (const keys of inGroups(extra, charsOf)) await resources.target.command(tombstonesSql(target, wrongRows(keys)));
+  for (const keys of inGroups(extra, charsOf)) await resources.target.command(hideRowsSql(target, wrongRows(keys)));
   for (const keys of inGroups(purge, charsOf)) await deleteRows(resources.target, target, wrongRows(keys), "wait");
   return "done";
 }

@@ -107,8 +107,7 @@ export function withKey(history: History, key: number[], firstVersion: Position,
   return withLayout({ ...history, firstVersion, newKey: undefined }, { ...history.layout, columns, key }, planning);
 }
 
-export const isSameKey = (a: number[], b: number[]): boolean =>
-  a.length === b.length && a.every((each) => b.includes(each));
+const isSameKey = (a: number[], b: number[]): boolean => a.length === b.length && a.every((each) => b.includes(each));
 
 function withoutColumns(history: History, gone: LayoutColumn[], planning: Planning): History {
   if (gone.length === 0) return history;

@@ -5,7 +5,7 @@
 // comment, and a table that finds another fence on its history knows that this has been taken from it.
 
 import { alterSql, FSYNC_SETTINGS } from "../../clickhouse/ddl/statements.ts";
-import { dropTable, type ListedTable, moveSql, requireNameFits } from "../../clickhouse/ddl/tables.ts";
+import { dropTable, dropViewSql, type ListedTable, moveSql, requireNameFits } from "../../clickhouse/ddl/tables.ts";
 import { quoteName, selectSql } from "../../clickhouse/quote.ts";
 import { WalhouseError } from "../../common/errors.ts";
 import type { TableWork } from "../../engine/extensions.ts";
@@ -188,9 +188,7 @@ class Keeper {
 
   async #dropView(name: string): Promise<void> {
     if (!this.#described(name)) return;
-    await this.#resources.target.command(
-      `DROP VIEW IF EXISTS ${quoteName(viewNameOf(name))} SETTINGS check_table_dependencies = 0`,
-    );
+    await this.#resources.target.command(dropViewSql(viewNameOf(name)));
     this.#found.delete(viewNameOf(name));
   }
 

@@ -4,7 +4,7 @@
 import { readDefinition } from "../../clickhouse/ddl/definition.ts";
 import { namesIn, renameColumns } from "../../clickhouse/ddl/sql-text.ts";
 import { columnType } from "../../clickhouse/ddl/type-map.ts";
-import { quoteName, quoteText, selectSql } from "../../clickhouse/quote.ts";
+import { hashOfValues, quoteName, quoteText, selectSql } from "../../clickhouse/quote.ts";
 import { inRanges } from "../../clickhouse/rows/conditions.ts";
 import { because } from "../../engine/catalog/reasons.ts";
 import { END, type Position } from "../../engine/stream/position.ts";
@@ -15,7 +15,6 @@ import { lifeUs, openSpanOf, renewalBaseUs, renewed, settled } from "./coverage.
 import { type Doubt, type History, historyColumns, type Moment, tableNameOf } from "./state.ts";
 import {
   blankOf,
-  digestOf,
   identityColumns,
   insertSql,
   lastValue,
@@ -129,10 +128,10 @@ function differencesSql(
   const [compared, identity] = [storedColumns({ columns: liveColumns(layout) }), identityColumns(layout)];
   const storedRows = `${quoteName(work.target.currentName)} FINAL WHERE ${range} AND NOT ${inRanges(work.ownRows, work.target.layout)}`;
   const knownRows = liveRows(history, at.version, baseUs, range);
-  const unknown = `${storedRows} AND ${digestOf(compared.map(storedValue))}
-    NOT IN (SELECT ${lastValue(layout, digestOf(compared.map(nameOf)))} FROM ${knownRows})`;
-  const gone = `${knownRows} AND NOT ${expired} AND ${digestOf(identity.map(nameOf))}
-    NOT IN (SELECT ${digestOf(identity.map(storedValue))} FROM ${storedRows})`;
+  const unknown = `${storedRows} AND ${hashOfValues(compared.map(storedValue))}
+    NOT IN (SELECT ${lastValue(layout, hashOfValues(compared.map(nameOf)))} FROM ${knownRows})`;
+  const gone = `${knownRows} AND NOT ${expired} AND ${hashOfValues(identity.map(nameOf))}
+    NOT IN (SELECT ${hashOfValues(identity.map(storedValue))} FROM ${storedRows})`;
   return [endingSql(history, at, "delete", gone), insertSql(history, storedValue, stampsAt(at, "copy"), unknown)];
 }
 

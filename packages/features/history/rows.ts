@@ -1,9 +1,9 @@
 // The inserts that bring changes into a history.
 
-import { literalOf } from "../../clickhouse/ddl/default-literal.ts";
 import type { ColumnWriter } from "../../clickhouse/encode/block.ts";
 import { wireType } from "../../clickhouse/encode/column.ts";
 import { nameList, quoteName, quoteText, safeAlias } from "../../clickhouse/quote.ts";
+import { hasKeyAmong } from "../../clickhouse/rows/conditions.ts";
 import { viewOf } from "../../common/bytes.ts";
 import { Inserter } from "../../engine/apply/inserter.ts";
 import type { Position } from "../../engine/stream/position.ts";
@@ -91,17 +91,14 @@ export async function writeWithPrevious(on: HistoryWork, after: Position, change
       safeAlias(`previous${column.attnum}`.replace("-", "_")),
     ]),
   );
-  const literals = [...new Set(changes.map((change) => change.origin))].map((json) => {
-    const texts = JSON.parse(json) as string[];
-    return `(${key.map((column, part) => `CAST(${literalOf(column, texts[part] as string)}, ${quoteText(column.target)})`).join()})`;
-  });
+  const origins = [...new Set(changes.map((change) => change.origin))].map((json) => JSON.parse(json) as string[]);
   const { version, operation } = ownColumns(layout);
   const table = quoteName(tableNameOf(name));
   const join = `INNER JOIN (
       SELECT toString(tuple(${nameList(key)})) AS ${safeAlias("key")}, ${[...aliases].map(([column, alias]) => `${quoteName(column)} AS ${alias}`).join(", ")}
       FROM ${table} WHERE ${operation} NOT IN ('delete', 'truncate') AND (${nameList(key)}, ${version}) IN (
         SELECT ${nameList(key)}, max(${version}) FROM ${table}
-        WHERE (${nameList(key)}) IN (${[...literals, literals[0]].join()}) AND ${version} BETWEEN ${versionSql(firstVersion)} AND ${versionSql(after)}
+        WHERE ${hasKeyAmong(key, origins)} AND ${version} BETWEEN ${versionSql(firstVersion)} AND ${versionSql(after)}
         GROUP BY ${nameList(key)})
       LIMIT 1 BY ${safeAlias("key")}) AS previous ON toString(tuple(${nameList(origin)})) = ${safeAlias("key")}`;
   function valueOf(column: LayoutColumn): string {

@@ -19,9 +19,6 @@ export const versionSql = (position: Position): string => `toUInt128('${versionO
 
 export const nameOf = ({ name }: LayoutColumn): string => quoteName(name);
 
-/** As text, NULL and NaN equal themselves. */
-export const digestOf = (values: string[]): string => `sipHash128(toString(tuple(${values.join(", ")})))`;
-
 /** The quoted names of history's own columns. */
 export function ownColumns({ metadataPrefix }: Layout): ReturnType<typeof historyColumns> {
   const { version, committedAt, operation } = historyColumns(metadataPrefix);

@@ -1,11 +1,11 @@
 // Whether a doubt was groundless, so that the times since it arose are covered after all.
 
-import { nameList, quoteName } from "../../clickhouse/quote.ts";
+import { hashOfValues, nameList, quoteName } from "../../clickhouse/quote.ts";
 import { END, latest, type Position, STEP } from "../../engine/stream/position.ts";
 import { type LayoutColumn, liveColumns, storedColumns } from "../../engine/table/layout.ts";
 import { isAtLeast, openSpanOf } from "./coverage.ts";
 import { type Doubt, type History, type Span, tableNameOf } from "./state.ts";
-import { digestOf, identityColumns, isLive, nameOf, ownColumns, rangesOf, timeSql, versionSql } from "./statements.ts";
+import { identityColumns, isLive, nameOf, ownColumns, rangesOf, timeSql, versionSql } from "./statements.ts";
 import type { HistoryWork } from "./work.ts";
 
 /** What follows FROM in a query with one group for each key, of the versions that the span relies on. */
@@ -27,7 +27,7 @@ async function hasVersion({ history, target }: HistoryWork, after: Position, con
  */
 async function hasChangeOutOfTurn({ history, target }: HistoryWork, span: Span, since: Position): Promise<boolean> {
   const { version, operation } = ownColumns(history.layout);
-  const key = digestOf(identityColumns(history.layout).map(nameOf));
+  const key = hashOfValues(identityColumns(history.layout).map(nameOf));
   const hasChanged = `${key} IN (SELECT ${key} FROM ${quoteName(tableNameOf(history.name))} WHERE ${version} > ${versionSql(since)})`;
   const operations = `arrayMap(change -> change.2, arraySort(groupArray((${version}, ${operation}))))`;
   const keys = `${byKey(history, span, hasChanged)} HAVING count() > uniqExact(${version})
@@ -40,7 +40,7 @@ async function hasChangeOutOfTurn({ history, target }: HistoryWork, span: Span, 
 function keptValueSql({ layout }: History, column: LayoutColumn, since: Position): string {
   const { version, operation } = ownColumns(layout);
   const isBlank = `${operation} IN ('delete', 'truncate') OR ${nameOf(column)} IS NULL`;
-  const value = `if(${isBlank}, 0, sipHash64(${digestOf(storedColumns({ columns: [column] }).map(nameOf))}))`;
+  const value = `if(${isBlank}, 0, sipHash64(${hashOfValues(storedColumns({ columns: [column] }).map(nameOf))}))`;
   const then = `argMaxIf(${value}, ${version}, ${version} <= ${versionSql(since)})`;
   const later = `groupUniqArrayIf(${value}, ${version} > ${versionSql(since)})`;
   return `${then} != 0 AND hasAll([${then}], ${later})`;

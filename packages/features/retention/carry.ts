@@ -4,7 +4,7 @@ import type { TableDefinition } from "../../clickhouse/ddl/definition.ts";
 import { fenceSetting } from "../../clickhouse/ddl/statements.ts";
 import { columnType } from "../../clickhouse/ddl/type-map.ts";
 import { wireType } from "../../clickhouse/encode/column.ts";
-import { nameList, quoteName, quoteText } from "../../clickhouse/quote.ts";
+import { hashOfValues, nameList, quoteName, quoteText } from "../../clickhouse/quote.ts";
 import { inRanges, liveRowsIn } from "../../clickhouse/rows/conditions.ts";
 import { keyRanges } from "../../clickhouse/rows/key-ranges.ts";
 import type { Target } from "../../clickhouse/target.ts";
@@ -88,7 +88,7 @@ export function planCarry(
     const values = nameList(storedColumns(oldLayout).filter(({ name }) => types.has(name)));
     columns.push({
       to: rowId,
-      value: `reinterpretAsUInt128(sipHash128(toString(tuple(${values}))))`,
+      value: `reinterpretAsUInt128(${hashOfValues([values])})`,
       isLost: undefined,
     });
   }

@@ -1,7 +1,7 @@
 // Brings one union in ClickHouse up to its members.
 
-import { dropTable, requireNameFits } from "../../clickhouse/ddl/tables.ts";
-import { quoteName, textList } from "../../clickhouse/quote.ts";
+import { dropTable, dropViewSql, requireNameFits } from "../../clickhouse/ddl/tables.ts";
+import { textList } from "../../clickhouse/quote.ts";
 import type { Target } from "../../clickhouse/target.ts";
 import { type Problem, WalhouseError } from "../../common/errors.ts";
 import type { Group } from "../../engine/extensions.ts";
@@ -11,7 +11,7 @@ import { bothNames } from "../../engine/table/placement.ts";
 import type { TableState } from "../../engine/table/table-state.ts";
 import { isOwed } from "../../engine/table/target-table.ts";
 import { namesUnion } from "../../settings/overrides.ts";
-import type { ViewColumn } from "../views/statements.ts";
+import { type FoundColumns, selectableColumnsSql, type ViewColumn, viewColumnsOf } from "../views/statements.ts";
 import { columnsOfLayout, describeOdds, NEEDED_NAMES, SCHEMA_COLUMN, type Shape, unionColumns } from "./columns.ts";
 import { sourcesOf } from "./members.ts";
 import {
@@ -43,13 +43,11 @@ export const findTables = (
 
 /** Each set of columns comes once, however many tables have it. */
 async function readShapes(target: Target, names: string[]): Promise<Shape[]> {
-  const rows = await target.query<{ found: [number, string, string][]; members: string[] }>(
-    `SELECT found, arraySort(groupArray(table)) AS members FROM (
-       SELECT table, arraySort(groupArray((toUInt32(position), name, type))) AS found FROM system.columns
-       WHERE database = currentDatabase() AND table IN (${textList(names)}) AND default_kind != 'EPHEMERAL' GROUP BY table)
+  const rows = await target.query<{ found: FoundColumns; members: string[] }>(
+    `SELECT found, arraySort(groupArray(table)) AS members FROM (${selectableColumnsSql(names)})
      GROUP BY found ORDER BY members`,
   );
-  return rows.map(({ found, members }) => ({ members, columns: found.map(([, name, type]) => ({ name, type })) }));
+  return rows.map(({ found, members }) => ({ members, columns: viewColumnsOf(found) }));
 }
 
 /** What the members are about to be. ALTERs change only replicated columns, so the metadata columns stay as they are. */
@@ -78,7 +76,7 @@ export async function showUnion(
   const [view, merge] = parts.map((each) => (each && isOurs(each, owner) ? each : undefined));
   if (members.length === 0 && !namesUnion(settings.overrides, union)) {
     await confirmLease();
-    if (view) await target.command(`DROP VIEW IF EXISTS ${quoteName(union)} SETTINGS check_table_dependencies = 0`);
+    if (view) await target.command(dropViewSql(union));
     if (merge) await dropTable(target, merge.name);
     return;
   }

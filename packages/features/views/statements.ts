@@ -6,7 +6,7 @@
 import { removedBy, renamedBy } from "../../clickhouse/ddl/fence.ts";
 import { nameDigest } from "../../clickhouse/ddl/tables.ts";
 import { columnType, widens } from "../../clickhouse/ddl/type-map.ts";
-import { quoteName, quoteText, safeAlias } from "../../clickhouse/quote.ts";
+import { quoteName, quoteText, safeAlias, textList } from "../../clickhouse/quote.ts";
 import type { Layout, LayoutColumn } from "../../engine/table/layout.ts";
 import { storedName } from "../../engine/table/placement.ts";
 import type { FencedAlter } from "../../engine/table/target-table.ts";
@@ -20,6 +20,13 @@ export interface ViewColumn {
 export interface BridgedColumn extends ViewColumn {
   sources: string[];
 }
+
+/** Gives each `table` with the columns that a query can select, as `found`. */
+export const selectableColumnsSql = (tables: string[]): string => `
+  SELECT table, arraySort(groupArray((toUInt32(position), name, type))) AS found FROM system.columns
+  WHERE database = currentDatabase() AND table IN (${textList(tables)}) AND default_kind != 'EPHEMERAL' GROUP BY table`;
+export type FoundColumns = [position: number, name: string, type: string][];
+export const viewColumnsOf = (found: FoundColumns): ViewColumn[] => found.map(([, name, type]) => ({ name, type }));
 
 const VIEW_FORMAT = 1;
 

@@ -1,8 +1,8 @@
 // Keeps each table's plain name a view over its stored table. statements.ts says what the views are.
 
 import { isDeepStrictEqual } from "node:util";
-import { listTables, whyTooLong } from "../../clickhouse/ddl/tables.ts";
-import { quoteName, quoteText } from "../../clickhouse/quote.ts";
+import { dropViewSql, listTables, whyTooLong } from "../../clickhouse/ddl/tables.ts";
+import { textList } from "../../clickhouse/quote.ts";
 import type { Target } from "../../clickhouse/target.ts";
 import { WalhouseError } from "../../common/errors.ts";
 import { type Finding, someNames, tableError, tableProblem } from "../../common/finding.ts";
@@ -20,8 +20,11 @@ import {
   bridgeSql,
   currentComment,
   currentViewSql,
+  type FoundColumns,
   isOurView,
+  selectableColumnsSql,
   type ViewColumn,
+  viewColumnsOf,
 } from "./statements.ts";
 
 export interface Listed {
@@ -39,16 +42,12 @@ export async function listWithColumns(
   withColumns: string[],
   only?: string[],
 ): Promise<Map<string, Listed>> {
-  const rows = await target.query<Omit<Listed, "columns"> & { found: [number, string, string][] }>(
-    `SELECT name, comment, dependencies_table AS feeds, found FROM system.tables LEFT JOIN (
-       SELECT table, arraySort(groupArray((toUInt32(position), name, type))) AS found FROM system.columns
-       WHERE database = currentDatabase() AND table IN (${["", ...withColumns].map(quoteText).join()}) AND default_kind != 'EPHEMERAL'
-       GROUP BY table) listed ON listed.table = tables.name
-     WHERE database = currentDatabase() ${only ? `AND tables.name IN (${only.map(quoteText).join()})` : ""}`,
+  const rows = await target.query<Omit<Listed, "columns"> & { found: FoundColumns }>(
+    `SELECT name, comment, dependencies_table AS feeds, found FROM system.tables
+     LEFT JOIN (${selectableColumnsSql(withColumns)}) listed ON listed.table = tables.name
+     WHERE database = currentDatabase() ${only ? `AND tables.name IN (${textList(only)})` : ""}`,
   );
-  return new Map(
-    rows.map(({ found, ...row }) => [row.name, { ...row, columns: found.map(([, name, type]) => ({ name, type })) }]),
-  );
+  return new Map(rows.map(({ found, ...row }) => [row.name, { ...row, columns: viewColumnsOf(found) }]));
 }
 
 /** The name of its view, unless it has a scratch name, or is stored under its plain name. */
@@ -65,8 +64,7 @@ async function publisherFor(
     target,
     tables.flatMap((table) => (viewNameOf(table) && table.target?.currentName) || []),
   );
-  const drop = (name: string): Promise<void> =>
-    target.command(`DROP VIEW IF EXISTS ${quoteName(name)} SETTINGS check_table_dependencies = 0`);
+  const drop = (name: string): Promise<void> => target.command(dropViewSql(name));
   for (const each of existing.values())
     if (isOurView(each, owner) && !existing.has(storedName(each.name))) await drop(each.name);
 

@@ -2,7 +2,7 @@
 
 import type * as z from "zod/mini";
 import { fenceSetting, olderThan } from "../../clickhouse/ddl/statements.ts";
-import { nameList, quoteName } from "../../clickhouse/quote.ts";
+import { hashOfValues, nameList, quoteName } from "../../clickhouse/quote.ts";
 import { seenBy, xidOf } from "../../clickhouse/rows/conditions.ts";
 import { validate } from "../../common/stored.ts";
 import { deleteUntilGone } from "../../engine/apply/operations.ts";
@@ -23,7 +23,7 @@ function keepUnstreamedSql(
   const names = metadataNames(layout.metadataPrefix);
   const [table, rowId] = [currentName, names.rowId].map(quoteName);
   const columns = nameList([...storedColumns(layout), { name: names.version }]);
-  const values = `sipHash128(toString(tuple(${nameList(storedColumns({ columns: liveColumns(layout) }))})))`;
+  const values = hashOfValues([nameList(storedColumns({ columns: liveColumns(layout) }))]);
   const copied = olderThan(layout, justAfter(version));
   return `INSERT INTO ${table} (${columns}, ${rowId}) SETTINGS ${fenceSetting(fence)}
     SELECT ${columns}, bitShiftLeft(toUInt128(${xid}), 64) + toUInt64(${rowId}) FROM ${table}

@@ -60,12 +60,10 @@ export const snapshotRead = z.object({
   timeMs: z.number(),
   readMs: z.number(),
 });
-export type SnapshotRead = z.infer<typeof snapshotRead>;
 
 /**
  * The rows that are there twice after a backfill: its late ones and those of its other tries, which have its `version`,
- * and the streamed
- * rows up to `upTo` that its snapshot saw.
+ * and the streamed rows up to `upTo` that its snapshot saw.
  */
 export const duplicates = z.object({
   xid: z.number(),

@@ -7,6 +7,7 @@ import { hasKey } from "../../engine/catalog/catalog.ts";
 import { publishedOf, type Services } from "../../engine/extensions.ts";
 import { isCurrent } from "../../engine/table/blockers.ts";
 import { ownRowsOf } from "../../engine/table/hooks.ts";
+import { columnsAt } from "../../engine/table/layout.ts";
 import type { TableState } from "../../engine/table/table-state.ts";
 import { postgresSide } from "../../features/audit/compare/postgres-side.ts";
 import type { Query } from "../../features/audit/compare/sides.ts";
@@ -15,7 +16,7 @@ import { rowFilterOf } from "../../postgres/replication/row-filter.ts";
 import { lockTable } from "../../postgres/scan/lock-table.ts";
 import { qualified } from "../../settings/table-names.ts";
 import { conditionFor } from "./condition.ts";
-import { columnsAt, findMatches, type Holder, lacksColumn, type Matches, showsAny } from "./stored-rows.ts";
+import { findMatches, type Holder, lacksColumn, type Matches, showsAny } from "./stored-rows.ts";
 
 /** Their digests are held in the state. */
 const MOST_KEYS = 100_000;

@@ -13,8 +13,8 @@ import { hasCode, WalhouseError } from "../../common/errors.ts";
 import { hasKey } from "../../engine/catalog/catalog.ts";
 import type { Extensions, RowHolder } from "../../engine/extensions.ts";
 import {
+  columnsAt,
   type Layout,
-  type LayoutColumn,
   metadataNames,
   placeColumns,
   storedColumns,
@@ -53,9 +53,6 @@ export function holdersOf(table: TableState, { features }: Extensions, listed: L
     })
     .sort((a, b) => Number(a.isCompanion) - Number(b.isCompanion));
 }
-
-export const columnsAt = ({ columns }: Layout, attnums: number[]): LayoutColumn[] =>
-  attnums.flatMap((attnum) => columns.filter((column) => column.attnum === attnum));
 
 const keyTexts = (layout: Layout, key: number[]): string =>
   array(columnsAt(layout, key).map((column) => keyText(`assumeNotNull(${quoteName(column.name)})`, column)));

@@ -20,7 +20,7 @@ import { withRepaired } from "../../features/audit/repair.ts";
 const LIMITS = { ...PASS_LIMITS, listed: 100 };
 
 /** A table with fewer keys than this between its first and its last is not worth a second connection. */
-const LEAST_LANE_KEYS = 100_000n;
+const LEAST_KEYS_PER_RANGE = 100_000n;
 
 export interface VerifyInput {
   comparison: Comparison;
@@ -44,13 +44,13 @@ export interface Verification extends Tally {
 }
 
 /** Divides the key's values evenly. The first range is open below, and the last above. */
-async function lanesOf({ layout, target }: Comparison, count: number): Promise<Region[]> {
+async function divideKeys({ layout, target }: Comparison, count: number): Promise<Region[]> {
   const [first, last] =
     count > 1 && hasRanges(layout) ? [await target.cut(undefined, 1), await target.cut(undefined, "last")] : [];
   const width = (BigInt(last ?? 0) - BigInt(first ?? 0)) / BigInt(count);
-  if (width < LEAST_LANE_KEYS) return [{}];
-  const cuts = Array.from({ length: count - 1 }, (_, lane) => String(BigInt(first ?? 0) + width * BigInt(lane + 1)));
-  return [undefined, ...cuts].map((after, lane) => ({ after, upTo: cuts[lane] }));
+  if (width < LEAST_KEYS_PER_RANGE) return [{}];
+  const cuts = Array.from({ length: count - 1 }, (_, place) => String(BigInt(first ?? 0) + width * BigInt(place + 1)));
+  return [undefined, ...cuts].map((after, place) => ({ after, upTo: cuts[place] }));
 }
 
 const byKey = new Intl.Collator("en", { numeric: true });
@@ -60,22 +60,24 @@ export async function verifyTable(input: VerifyInput): Promise<Verification> {
   const limits = { ...LIMITS, ...input.limits };
   const mark = await comparison.now();
   await catchUp();
-  const passes = (await lanesOf(comparison, connections)).map((lane) => newPass(comparison.layout, mark, limits, lane));
+  const passes = (await divideKeys(comparison, connections)).map((range) =>
+    newPass(comparison.layout, mark, limits, range),
+  );
   const total = (): Tally => addTallies(...passes.flatMap(({ done, doing }) => [done, doing]));
   const wrong = new Map<KeyId, Sighting>();
   const goesOn = (): boolean => (input.repair ? wrong.size === 0 : wrong.size <= limits.listed);
 
   while (!passes.every(hasEnded) && goesOn()) {
-    await concurrently(passes.keys(), connections, async (lane) => {
-      for (let pass = passes[lane] as Pass; canAdvance(pass); input.progress(total().rows))
-        pass = passes[lane] = await advance(comparison, pass, limits);
+    await concurrently(passes.keys(), connections, async (place) => {
+      for (let pass = passes[place] as Pass; canAdvance(pass); input.progress(total().rows))
+        pass = passes[place] = await advance(comparison, pass, limits);
     });
-    for (const [lane, before] of passes.entries()) {
+    for (const [place, before] of passes.entries()) {
       if (before.suspects.length === 0 || !goesOn()) continue;
       await catchUp();
       const { pass, wrong: found } = await settle(comparison, before);
       const isRepaired = found.length > 0 && (await input.repair?.(found));
-      passes[lane] = isRepaired ? withRepaired(pass, found) : pass;
+      passes[place] = isRepaired ? withRepaired(pass, found) : pass;
       if (!isRepaired) for (const sighting of found) wrong.set(sighting.id, sighting);
     }
   }

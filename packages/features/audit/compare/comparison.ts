@@ -18,6 +18,7 @@ import { type ClickhouseSide, clickhouseSide } from "./clickhouse-side.ts";
 import { expiringColumns, expiryTest, type FindExpired } from "./expiry.ts";
 import { type PostgresSide, postgresSide, type ReadTable } from "./postgres-side.ts";
 import type { Mark, Query } from "./sides.ts";
+
 export interface Comparison {
   /** Without the columns that are not compared. */
   layout: Layout;

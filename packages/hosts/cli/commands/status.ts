@@ -1,6 +1,6 @@
 import { explain } from "../../../common/errors.ts";
 import { shellWord } from "../../../common/printable.ts";
-import { duration } from "../../../common/units.ts";
+import { counted, duration } from "../../../common/units.ts";
 import { describeTransaction } from "../../../engine/stream/transactions.ts";
 import { type Health, inBrief } from "../../../tools/health/rules.ts";
 import type { Status } from "../../../tools/status/status.ts";
@@ -23,9 +23,7 @@ function howReplicated({ replication, keyless, state }: TableStatus): string[] {
   const remedy = replication === "append" ? "a key would make it cheaper" : "streaming it would be cheaper";
   return [
     `${reason}, so ${way}`,
-    ...(reloads > 0
-      ? [`reloaded ${count(reloads)} ${reloads === 1 ? "time" : "times"}${fix ? `; ${remedy}: ${fix}` : ""}`]
-      : []),
+    ...(reloads > 0 ? [`reloaded ${counted(reloads, "time")}${fix ? `; ${remedy}: ${fix}` : ""}`] : []),
   ];
 }
 
