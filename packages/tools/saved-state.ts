@@ -14,6 +14,9 @@ type Stored = Pick<Services, "state">;
 export const notSetUp = ({ settings }: Pick<Services, "settings">): WalhouseError =>
   new WalhouseError("NOT_SET_UP", `Pipe ${settings.name} is not set up`);
 
+export const notReplicated = (name: string): WalhouseError =>
+  new WalhouseError("TABLE_MISSING", `${name} is not a replicated table; \`walhouse status\` lists those`);
+
 /** What the pipe has saved, or `nothing` if even its stores are missing. */
 const unlessNotSetUp = <T, Nothing extends T | [] | undefined>(
   read: () => Promise<T>,
@@ -29,6 +32,9 @@ export async function savedCatalog({ state }: Stored): Promise<{ entries: Source
 
 export const savedTables = ({ state }: Stored): Promise<TableState[]> =>
   unlessNotSetUp(async () => [...(await state.sync.read(allEntries)).entries.values()], []);
+
+export const savedTable = async ({ state }: Stored, oid: number): Promise<TableState | undefined> =>
+  (await state.sync.read(() => [oid])).entries.get(oid);
 
 export async function setPaused(services: Pick<Services, "state" | "settings">, paused: boolean): Promise<void> {
   if (!(await services.state.poller.head())) throw notSetUp(services);
@@ -55,8 +61,7 @@ function findTable(all: FoundTables, name: string): FoundTables {
     bySource.length + leftOut.length > 0 ? bySource : all.tables.filter(({ targetName }) => targetName === name);
   if (tables.length > 0) return { tables, leftOut };
   const [why] = leftOut;
-  if (!why)
-    throw new WalhouseError("TABLE_MISSING", `${name} is not a replicated table; \`walhouse status\` lists those`);
+  if (!why) throw notReplicated(name);
   throw new WalhouseError(
     "TABLE_LEFT_OUT",
     `${why.table} is not replicated: ${why.reason}${why.fix ? `. Fix: ${why.fix}` : ""}`,

@@ -22,7 +22,7 @@ import { isPattern, matcher, qualified } from "../../settings/table-names.ts";
 import { retentionState } from "../retention/ranges.ts";
 import { describeCoverage, doubtFor, renewalDueUs, withDoubt } from "./coverage.ts";
 import { doubtNow, followed, newHistory, newLayout, withAlter, withoutExcluded } from "./follow.ts";
-import { hasChores, isComparable, isReady, keeperFor } from "./keeper.ts";
+import { canReconcile, hasChores, isReady, keeperFor } from "./keeper.ts";
 import { predicts } from "./predict.ts";
 import { recordChanges } from "./record.ts";
 import {
@@ -73,7 +73,7 @@ const hasUnclearRows = (table: TableState): boolean => retentionState.of(table).
 
 function blockers(table: TableState): Blocker[] {
   const { own, isOn } = historyState.of(table);
-  const isComparing = own?.doubt && isComparable(table) && !hasUnclearRows(table);
+  const isComparing = own?.doubt && canReconcile(table) && !hasUnclearRows(table);
   const isBusy = hasChores(table) || isComparing || (own ? !isReady(own, table) : isOn);
   return isBusy ? [{ state: "catching-up", waitsFor: "its history", busy: true }] : [];
 }

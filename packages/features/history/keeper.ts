@@ -33,7 +33,7 @@ import { readViewComment, viewComment, viewSql } from "./view.ts";
 import { type Found, findTables, HistoryWork } from "./work.ts";
 
 /** Whether the stored table has all that Postgres had at the cursor, and nothing else but rows that are known as retained. */
-export function isComparable(table: TableState): boolean {
+export function canReconcile(table: TableState): boolean {
   const { target, stopped, backfills, parked } = table;
   const isSettled = target?.filled && target.pending.every(({ kind }) => kind === "rename" || kind === "publish");
   return historyState.of(table).isOn && isSettled === true && !stopped && !parked && backfills.length === 0;
@@ -158,7 +158,7 @@ class Keeper {
     if (!doubt && !table.parked && (renewal || (renewalDueUs(on.history) ?? Infinity) <= stream.timeMs * 1000))
       await renew(on);
     const waits = hasDiscards(table) || stream.cursor < table.revision || ownRows.some(({ exact }) => !exact);
-    if (doubt && isComparable(table) && !waits) {
+    if (doubt && canReconcile(table) && !waits) {
       on.change((history, { context }) => withWiderColumns(history, needsIn(target.layout), context));
       if (on.history.steps.length === 0) await reconcile(on, doubt);
     }
@@ -256,7 +256,7 @@ export async function keeperFor(
   const concerned = tables.filter((table) => historiesOf(table).length > 0 || names.has(viewNameOf(table.targetName)));
   const hasWork = (table: TableState): boolean =>
     (table.wakeAtMs ?? Infinity) <= Date.now() ||
-    (historyState.of(table).own?.doubt !== undefined && isComparable(table));
+    (historyState.of(table).own?.doubt !== undefined && canReconcile(table));
   if (!concerned.some((table) => listed.length > 0 || hasWork(table))) return undefined;
   const plainNames = concerned.flatMap((table) => [table.targetName, ...historiesOf(table).map(({ name }) => name)]);
   const found = await findTables(

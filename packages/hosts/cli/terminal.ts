@@ -89,8 +89,6 @@ export function progressLines(): (...lines: string[]) => void {
   };
 }
 
-export { count } from "../../common/units.ts";
-
 /** Pads each cell to its column's width. */
 export function alignRows(cells: string[][]): string[] {
   const rows = cells.map((row) => row.map(printable));

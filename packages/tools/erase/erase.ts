@@ -20,7 +20,7 @@ import { matcher, qualified } from "../../settings/table-names.ts";
 import { deleteApplied } from "../../state/segments.ts";
 import { catchUp } from "../catch-up.ts";
 import { commandOf, type LocalHost } from "../local-host.ts";
-import { nameMatcher, notSetUp, savedTables } from "../saved-state.ts";
+import { nameMatcher, notReplicated, notSetUp, savedTables } from "../saved-state.ts";
 import { catchUpExactly } from "../verify/prove-keyless.ts";
 import { keyCount, requireKeysGone, type Search, search } from "./search.ts";
 import {
@@ -67,7 +67,7 @@ function tablesNamed(all: TableState[], name: string): TableState[] {
   const bySource = all.filter(({ source }) => matches(source));
   const tables = bySource.length > 0 ? bySource : all.filter(nameMatcher(name));
   if (tables.length > 0) return tables.sort((a, b) => a.oid - b.oid);
-  throw new WalhouseError("TABLE_MISSING", `${name} is not a replicated table; \`walhouse status\` lists those`);
+  throw notReplicated(name);
 }
 
 function erasuresFor({ matches }: Search, before: Position): Erasure[] {

@@ -3,6 +3,7 @@
 import { rowPolicyFindings } from "../../clickhouse/preflight.ts";
 import { inRanges } from "../../clickhouse/rows/conditions.ts";
 import { WalhouseError } from "../../common/errors.ts";
+import { count } from "../../common/units.ts";
 import { hasKey } from "../../engine/catalog/catalog.ts";
 import { publishedOf, type Services } from "../../engine/extensions.ts";
 import { isCurrent } from "../../engine/table/blockers.ts";
@@ -67,10 +68,9 @@ export async function search(services: Services, table: TableState, holders: Hol
   const unsearched = holders.flatMap((holder) => (searched.has(holder) ? [] : holder.currentName));
   const result = { table, holders, unsearched, matches };
   if (keyCount(result) > MOST_KEYS) {
-    const limit = MOST_KEYS.toLocaleString("en");
     throw new WalhouseError(
       "CONDITION_INVALID",
-      `More than ${limit} keys of ${qualified(table.source)} meet the condition`,
+      `More than ${count(MOST_KEYS)} keys of ${qualified(table.source)} meet the condition`,
     );
   }
   await requireKeysGone(services, result);

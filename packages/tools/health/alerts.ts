@@ -1,7 +1,7 @@
 // When a rule's failure, and its end, are worth a message. All of it is pure.
 
 import { printable } from "../../common/printable.ts";
-import { type BriefRule, type Health, inBrief, RULE_IDS, RULES, type RuleId } from "./rules.ts";
+import { type BriefRule, describeCause, type Health, inBrief, RULE_IDS, RULES, type RuleId } from "./rules.ts";
 
 /** A rule must fail for this long before anyone is told. */
 const FAILING_MS = 5000;
@@ -56,10 +56,7 @@ function alertOf(pipe: string, rule: RuleId, health: Health, nowMs: number): Ale
   const brief = inBrief(failing ?? { rule, title: RULES[rule].title, causes: [] });
   const lines = [
     `walhouse pipe ${pipe} ${failing ? "fails" : "has cleared"} ${rule}: ${brief.title}`,
-    ...brief.causes.map(
-      ({ table, message, remedy, command }) =>
-        `${table ? `${table}: ` : ""}${message.replace(/\.$/, "")}. ${remedy} Run: ${command}`,
-    ),
+    ...brief.causes.map((cause) => `${describeCause(cause)} Run: ${cause.command}`),
     ...(brief.moreCauses > 0 ? [`And ${brief.moreCauses} more.`] : []),
     ...(failing ? [`Runbook: docs/runbook.md#${rule}`] : []),
   ];

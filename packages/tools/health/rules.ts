@@ -387,6 +387,9 @@ export function assessUnread(problem: Problem): Health {
   };
 }
 
+export const describeCause = ({ table, message, remedy }: Cause): string =>
+  `${table ? `${table}: ` : ""}${message.replace(/\.$/, "")}. ${remedy}`;
+
 const MOST_CAUSES = 10;
 
 export type BriefRule = FailingRule & { moreCauses: number };

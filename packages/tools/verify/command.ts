@@ -16,7 +16,7 @@ import { qualified } from "../../settings/table-names.ts";
 import { allEntries } from "../../state/document.ts";
 import { catchUp, oneTable } from "../catch-up.ts";
 import { commandOf, type LocalHost } from "../local-host.ts";
-import { findTables, nameMatcher, notSetUp, staleNames } from "../saved-state.ts";
+import { findTables, nameMatcher, notSetUp, savedTable, staleNames } from "../saved-state.ts";
 import { verifyKeyless } from "./prove-keyless.ts";
 import { type Verification, verifyTable } from "./verify.ts";
 
@@ -52,9 +52,6 @@ function whyNotComparable(table: TableState, services: Services): string | undef
   return isReloading || shownName(table) === targetName ? missingRows : `it waits for ${waitsFor}`;
 }
 
-const latestOf = async ({ state }: Services, { oid }: TableState): Promise<TableState | undefined> =>
-  (await state.sync.read(() => [oid])).entries.get(oid);
-
 async function verifyKeyed(host: LocalHost, table: TableState, options: VerifyOptions): Promise<Verification> {
   const { services } = host;
   const comparison = await openComparison(services, table);
@@ -81,7 +78,7 @@ const MOST_TRIES = 3;
 
 async function compare(host: LocalHost, first: TableState, options: VerifyOptions): Promise<Verification | string> {
   const { services } = host;
-  for (let table = (await latestOf(services, first)) ?? first, tries = 1; ; tries++) {
+  for (let table = (await savedTable(services, first.oid)) ?? first, tries = 1; ; tries++) {
     const reason = whyNotComparable(table, services);
     if (reason || !table.target) return reason ?? "it has not been copied yet";
     const found = await (hasKey(table.target.layout)
@@ -93,7 +90,7 @@ async function compare(host: LocalHost, first: TableState, options: VerifyOption
     });
     if (typeof found !== "string" && found.differences.length === 0) return found;
     await catchUp(host, oneTable(table.oid));
-    const now = await latestOf(services, table);
+    const now = await savedTable(services, table.oid);
     if (!now || fullBasisOf(now, services) === fullBasisOf(table, services) || tries === MOST_TRIES) return found;
     table = now;
   }
@@ -103,7 +100,7 @@ async function verdictOn(host: LocalHost, each: TableState, options: VerifyOptio
   const table = qualified(each.source);
   const found = await compare(host, each, options);
   if (typeof found === "string") return { table, outcome: "unproven", reason: found };
-  const now = options.repair ? await latestOf(host.services, each) : undefined;
+  const now = options.repair ? await savedTable(host.services, each.oid) : undefined;
   return {
     table,
     outcome: "compared",

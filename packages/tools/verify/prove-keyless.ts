@@ -23,6 +23,7 @@ import { LONGEST_SNAPSHOT_MS } from "../../modes/reload/snapshot-copy.ts";
 import { qualified } from "../../settings/table-names.ts";
 import { type CatchUpOptions, type CaughtUp, catchUp, oneTable } from "../catch-up.ts";
 import { commandOf, type LocalHost } from "../local-host.ts";
+import { savedTable } from "../saved-state.ts";
 import type { Verification } from "./verify.ts";
 
 const whyUnprovable = (services: Services, table: TableState): Promise<string | undefined> =>
@@ -132,8 +133,7 @@ export async function verifyKeyless(
   repair = false,
 ): Promise<Verification | string> {
   const { oid } = first;
-  const latest = async (): Promise<TableState> =>
-    (await host.services.state.sync.read(() => [oid])).entries.get(oid) ?? first;
+  const latest = async (): Promise<TableState> => (await savedTable(host.services, oid)) ?? first;
   const reason = await whyUnprovable(host.services, first);
   if (reason) return reason;
 

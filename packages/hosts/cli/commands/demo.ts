@@ -2,10 +2,11 @@ import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
+import { count } from "../../../common/units.ts";
 import { startStack } from "../../../dev/stack.ts";
 import { Host } from "../../process/host.ts";
 import { Pipe } from "../../process/pipe.ts";
-import { alignRows, complain, count, quietTelemetry, say } from "../terminal.ts";
+import { alignRows, complain, quietTelemetry, say } from "../terminal.ts";
 import { planLines } from "./plan.ts";
 
 const SHOP = `

@@ -1,7 +1,7 @@
-import { counted } from "../../../common/units.ts";
+import { count, counted } from "../../../common/units.ts";
 import type { EraseReceipt } from "../../../tools/erase/erase.ts";
 import type { Pipe } from "../../process/pipe.ts";
-import { complain, confirmed, count, remark, say, sayJson } from "../terminal.ts";
+import { complain, confirmed, remark, say, sayJson } from "../terminal.ts";
 
 const describe = ({ tables, notes }: EraseReceipt): string[] => [
   ...tables.map(({ table, keys, rows }) => {

@@ -1,6 +1,7 @@
 import { InvalidArgumentError } from "commander";
 import { WalhouseError } from "../../../common/errors.ts";
 import { someNames } from "../../../common/finding.ts";
+import { count } from "../../../common/units.ts";
 import { type Alike, foldAlike } from "../../../tools/plan/alike.ts";
 import { type Migration, readMigration, readMigrationFiles } from "../../../tools/plan/migration-files.ts";
 import {
@@ -14,7 +15,7 @@ import {
   type UnionPlan,
 } from "../../../tools/plan/report.ts";
 import type { Pipe } from "../../process/pipe.ts";
-import { type Colour, count, say, sayJson, stopSignal } from "../terminal.ts";
+import { type Colour, say, sayJson, stopSignal } from "../terminal.ts";
 
 export type Line = [text: string, colour?: Colour];
 

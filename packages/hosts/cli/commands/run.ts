@@ -1,13 +1,13 @@
 // The commands that drive a pipe and steer it: sync, run, ui, refresh, import, pause, resume and teardown.
 
 import { explain, policyOf, toProblem } from "../../../common/errors.ts";
-import { counted } from "../../../common/units.ts";
+import { count, counted } from "../../../common/units.ts";
 import { PROCESS_PACE } from "../../../engine/schedule/cadence.ts";
 import type { TableStatus } from "../../../tools/status/table-status.ts";
 import type { Pipe } from "../../process/pipe.ts";
 import type { UiOptions } from "../../process/run.ts";
 import { log } from "../log.ts";
-import { complain, confirmed, count, progressLines, say, stopSignal } from "../terminal.ts";
+import { complain, confirmed, progressLines, say, stopSignal } from "../terminal.ts";
 import { describeCopy } from "./status.ts";
 
 function describeProgress(tables: TableStatus[]): string[] {

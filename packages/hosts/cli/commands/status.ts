@@ -1,12 +1,12 @@
 import { explain } from "../../../common/errors.ts";
 import { shellWord } from "../../../common/printable.ts";
-import { counted, duration } from "../../../common/units.ts";
+import { count, counted, duration } from "../../../common/units.ts";
 import { describeTransaction } from "../../../engine/stream/transactions.ts";
-import { type Health, inBrief } from "../../../tools/health/rules.ts";
+import { describeCause, type Health, inBrief } from "../../../tools/health/rules.ts";
 import type { Status } from "../../../tools/status/status.ts";
 import type { TableStatus } from "../../../tools/status/table-status.ts";
 import type { Pipe } from "../../process/pipe.ts";
-import { alignRows, count, say, sayFix, sayJson } from "../terminal.ts";
+import { alignRows, say, sayFix, sayJson } from "../terminal.ts";
 
 const RECENT_CHANGES = 5;
 
@@ -70,9 +70,9 @@ function sayReasons({ healthy, failing }: Health): void {
   if (healthy) say("Healthy: every rule passes.", "green");
   for (const { rule, title, causes, moreCauses } of failing.map(inBrief)) {
     say(`${title} (docs/runbook.md#${rule})`, "red");
-    for (const { table, message, remedy, command } of causes) {
-      say(`    ${table ? `${table}: ` : ""}${message.replace(/\.$/, "")}. ${remedy}`);
-      say(`    Run: ${command}`, "dim");
+    for (const cause of causes) {
+      say(`    ${describeCause(cause)}`);
+      say(`    Run: ${cause.command}`, "dim");
     }
     if (moreCauses > 0) say(`    And ${count(moreCauses)} more, which \`walhouse status --json\` lists.`);
   }

@@ -1,6 +1,7 @@
+import { count } from "../../../common/units.ts";
 import type { Difference, TableVerdict } from "../../../tools/verify/command.ts";
 import type { Pipe } from "../../process/pipe.ts";
-import { complain, count, progressLines, say } from "../terminal.ts";
+import { complain, progressLines, say } from "../terminal.ts";
 
 const MEANINGS = {
   missing: "is missing in ClickHouse",
