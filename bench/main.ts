@@ -10,6 +10,7 @@ import { latency } from "./latency.ts";
 import { RUNS } from "./measure.ts";
 import { inserts, pgbench } from "./peer.ts";
 import { plan } from "./plan.ts";
+import { protocol } from "./protocol.ts";
 import { queries } from "./queries.ts";
 import { scale, stages } from "./scale.ts";
 import { sizes } from "./sizes.ts";
@@ -23,6 +24,7 @@ import { manyWatched, watched } from "./watched.ts";
 const BENCHMARKS = {
   inserts,
   pgbench,
+  protocol,
   latency,
   bundles,
   stages,

@@ -12,8 +12,8 @@ export async function onNewStack(settings, work, envOf = (env) => env) {
   const dir = fs.mkdtempSync(path.join(os.tmpdir(), "walhouse-bench-"));
   const stack = await startTestStack({ dir });
   const pipe = await openPipe(envOf({ ...stack.env, WALHOUSE_STATE_DIR: path.join(dir, "state") }), settings);
-  pipe.pgbench = (...args) =>
-    promisify(execFile)(path.join(stack.postgres.bin, "pgbench"), [...args, pipe.env.WALHOUSE_POSTGRES_URL]);
+  pipe.program = (name) => path.join(stack.postgres.bin, name);
+  pipe.pgbench = (...args) => promisify(execFile)(pipe.program("pgbench"), [...args, pipe.env.WALHOUSE_POSTGRES_URL]);
   try {
     return await work(pipe);
   } finally {

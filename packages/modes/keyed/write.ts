@@ -74,7 +74,6 @@ class ChangeWriter {
       record.stepTo(STEP.row);
     }
     if (op === DELETE) return;
-    this.#noteKey(map, change.new, bytes);
     const lacking = whole ? undefined : map.lacking();
     if (lacking?.length) {
       const key = map.keyText(change.new, bytes);
@@ -93,6 +92,16 @@ class ChangeWriter {
     const { writers } = block;
     for (let index = 0; index < writers.length; index++) map.writeColumn(writers[index] as ColumnWriter, index, bytes);
     block.endRow(version, false);
+    this.#noteKey(map, change.new, bytes);
+  }
+
+  /** Once the partial changes have been written too. */
+  notePartialKeys(): void {
+    for (const { map, op, bytes, start, end } of this.partial.values()) {
+      map.change.read(op, bytes, start, end);
+      map.complete();
+      this.#noteKey(map, map.change.new, bytes);
+    }
   }
 
   #noteKey(map: RowMap, tuple: Tuple, bytes: Buffer): void {
@@ -112,6 +121,7 @@ export async function writeByKey(work: TableWork, changes: ChangesToWrite): Prom
     for (const section of changes.sections) await writer.write(section);
     if (writer.partial.size === 0 || isCovered) return;
     await reread(resources, published, target.layout, [...writer.partial.values()], inserter);
+    writer.notePartialKeys();
   });
   resources.telemetry.metric("Rows", inserter.rows);
   // An insert has no earlier place, unless a row that only ClickHouse holds has its key.

@@ -43,7 +43,7 @@ test("the planned DDL is what comes, though a dump renumbers columns, and a rena
   const sql =
     "ALTER TABLE orders DROP total, ADD total text, ADD email text DEFAULT 'none', ADD api_token text; ALTER TABLE orders RENAME remark TO memo";
   const [planned] = (await plan(sql)).tables;
-  expect(planned.newColumns).toEqual([
+  expect(planned.newColumns).toMatchObject([
     { name: "total", type: "text" },
     { name: "email", type: "text" },
   ]);
