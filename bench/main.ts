@@ -18,7 +18,7 @@ import { sortKey } from "./sort-key.ts";
 import { tables } from "./tables.ts";
 import { tenants } from "./tenants.ts";
 import { ttl } from "./ttl.ts";
-import { usage } from "./usage.ts";
+import { auditUsage, usage } from "./usage.ts";
 import { manyWatched, watched } from "./watched.ts";
 
 const BENCHMARKS = {
@@ -46,6 +46,7 @@ const BENCHMARKS = {
   tables,
   tenants,
   usage,
+  "audit-usage": auditUsage,
   watched,
   "watched-tables": manyWatched,
 };

@@ -3,10 +3,11 @@ import { S3Client } from "@aws-sdk/client-s3";
 import { SQSClient } from "@aws-sdk/client-sqs";
 import { DynamoDBDocumentClient } from "@aws-sdk/lib-dynamodb";
 import { LAMBDA_PACE, pollMs } from "../packages/engine/schedule/cadence.ts";
+import { auditDocument } from "../packages/features/audit/state.ts";
 import { quietTelemetry } from "../packages/hosts/cli/terminal.ts";
 import { Host } from "../packages/hosts/process/host.ts";
 import { listed, seconds } from "./measure.ts";
-import { checkEqual, onNewStack, SALES, salesRows } from "./workloads.ts";
+import { addSales, checkEqual, onNewStack, SALES, salesRows } from "./workloads.ts";
 
 const MINUTES = 2;
 const MINUTES_A_MONTH = 43_800;
@@ -112,16 +113,49 @@ const perMinute = (syncInterval, rowsAMinute) =>
     return totals;
   });
 
+function print(label, totals) {
+  const dollars = Object.entries(PRICES).map(([name, price]) => [name, (totals[name] ?? 0) * price * MINUTES_A_MONTH]);
+  console.log(`${label}, each minute: ${listed(totals, 2, "")}`);
+  console.log(`  a month: ${listed(Object.fromEntries(dollars), 2, "$")}`);
+}
+
+const [AUDITED_ROWS, AUDITED_MINUTES] = [1_000_000, 120];
+
+/**
+ * The copy function's scheduled runs beside a busy table. On Lambda the audit reads only a few times an hour, so its
+ * budget is moved on by a minute in place of the wait.
+ */
+export const auditUsage = () =>
+  onNewStack({}, async (pipe) => {
+    await pipe.postgres(SALES);
+    await addSales(pipe, 0, AUDITED_ROWS);
+    await pipe.setup();
+    await pipe.api.verify();
+    for (const audit of [0, 0.02]) {
+      pipe.configure({ audit });
+      const totals = {};
+      const add = (name, value) => {
+        totals[name] = (totals[name] ?? 0) + value / AUDITED_MINUTES;
+      };
+      for (let minute = 0; minute < AUDITED_MINUTES; minute++) {
+        await pipe.postgres(
+          `UPDATE sales SET buyer = buyer + 1 WHERE id IN (SELECT generate_series(1, ${AUDITED_ROWS}, 8000))`,
+        );
+        await pipe.sync();
+        await auditDocument(pipe.host.services).hold(
+          async (lease) => lease.head && lease.save({ ...lease.head, spentUntilMs: lease.head.spentUntilMs - 60_000 }),
+        );
+        using _counting = countCalls(add);
+        await invoke(pipe.env, add, "copy", {});
+      }
+      print(`audit ${audit}`, totals);
+    }
+  });
+
 export async function usage() {
   for (const syncInterval of [60, 5]) {
     for (const [label, rows] of Object.entries({ idle: 0, "100 GB a month": BUSY_ROWS })) {
-      const totals = await perMinute(syncInterval, rows);
-      const dollars = Object.entries(PRICES).map(([name, price]) => [
-        name,
-        (totals[name] ?? 0) * price * MINUTES_A_MONTH,
-      ]);
-      console.log(`syncInterval ${syncInterval}, ${label}, each minute: ${listed(totals, 2, "")}`);
-      console.log(`  a month: ${listed(Object.fromEntries(dollars), 2, "$")}`);
+      print(`syncInterval ${syncInterval}, ${label}`, await perMinute(syncInterval, rows));
     }
   }
 }
