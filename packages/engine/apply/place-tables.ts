@@ -207,6 +207,13 @@ export async function placeTables(run: SyncRun, willBeUsed: boolean): Promise<"a
   return isDue ? place(run) : undefined;
 }
 
+/** A run that was cut short may have named a new table. A rebuild that replaced it unseen would take it for a user's. */
+export async function findNewTables(run: SyncRun): Promise<"again" | undefined> {
+  const mayHaveName = (table: TableState): boolean =>
+    mayMove(table) && !table.target?.predecessor && !isPaused(table) && !run.located.has(table.oid);
+  return created(run).some(mayHaveName) ? place(run) : undefined;
+}
+
 /** A table that has just been filled can take its name. */
 export async function swapInFilledTables(run: SyncRun): Promise<"again" | undefined> {
   const isDue = run.owesDrops || run.tables.some((table) => table.target?.filled && mayMove(table) && !isPaused(table));

@@ -24,7 +24,7 @@ import { createTables } from "./create-tables.ts";
 import { followCatalog } from "./follow-catalog.ts";
 import { showGroups } from "./groups.ts";
 import { keepFeatureTables, publishTables, runOperations } from "./operations.ts";
-import { adoptRestored, placeTables, swapInFilledTables, watchForLateMoves } from "./place-tables.ts";
+import { adoptRestored, findNewTables, placeTables, swapInFilledTables, watchForLateMoves } from "./place-tables.ts";
 import { SyncRun } from "./run.ts";
 import { applyParked, widenColumns, writeBatch } from "./write.ts";
 
@@ -65,6 +65,7 @@ const tellAll =
   };
 
 const STAGES: LoopStage[] = [
+  findNewTables,
   async (run, { changes, revision }) => {
     await run.load(changes.keys());
     await followCatalog(run, revision);

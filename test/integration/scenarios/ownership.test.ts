@@ -1,5 +1,7 @@
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
+import { WalhouseError } from "../../../packages/common/errors.ts";
 import { begin, expectSame, lines, migrate, tablesOf } from "../../support/expectations.ts";
+import { batch } from "../../support/keyless.ts";
 import { newPipe } from "../../support/new-pipe.ts";
 
 async function twoRows() {
@@ -71,4 +73,22 @@ test("a table that walhouse has renamed is still known after a loss of state", a
   await begin(pipe, "DELETE FROM b WHERE id = 1");
   await expectSame(pipe, "SELECT id FROM b");
   expect(await tablesOf(pipe)).toEqual(["b"]);
+});
+
+test("a new table that a killed run had just named is known, though it must be rebuilt at once", async () => {
+  const pipe = await newPipe();
+  await pipe.setup();
+  await pipe.postgres("CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 2)");
+  const { target } = pipe.host.services;
+  const command = target.command.bind(target);
+  const killing = vi.spyOn(target, "command").mockImplementation(async (sql) => {
+    await command(sql);
+    if (sql.startsWith("RENAME")) throw new WalhouseError("LEASE_LOST", "It was killed");
+  });
+  pipe.host.triggers = false;
+  await expect(batch(pipe, ["poller", "batch-sync"])).rejects.toThrow("It was killed");
+  killing.mockRestore();
+  pipe.host.triggers = true;
+  await migrate(pipe, "ALTER TABLE t DROP id");
+  await expectSame(pipe, "SELECT n FROM t");
 });
