@@ -1,7 +1,9 @@
 import { expect, test } from "vitest";
 import { begin, columnsOf, lines, migrate, tablesOf } from "../support/expectations.ts";
+import { batch } from "../support/keyless.ts";
 import { moment } from "../support/moments.ts";
 import { newPipe } from "../support/new-pipe.ts";
+import { serverVersion } from "../support/session.ts";
 import { lendShadow } from "../support/shadow.ts";
 
 const ON = { overrides: { t: { history: true } } };
@@ -171,6 +173,34 @@ test("the rows of a dropped partition end, though the table retains them", async
   await both.holds();
   await (await moment(pipe, "t")).holds();
   expect(await changes(pipe)).toEqual(["copy | 1 | 10", "insert | 11 | 110", "delete | 1 | NULL"]);
+});
+
+test("a row that comes into a filter without its long value is never missing from an answer", async (context) => {
+  const pipe = await newPipe({ ...ON, tables: ["t"] });
+  if ((await serverVersion(pipe)) < 150000) context.skip();
+  await begin(
+    pipe,
+    `${TABLE}; ALTER TABLE t ALTER note SET STORAGE EXTERNAL; INSERT INTO t VALUES (50, 1, repeat('x', 5000));
+     CREATE PUBLICATION ${pipe.name} FOR TABLE t WHERE (id < 10)`,
+  );
+  await pipe.postgres("UPDATE t SET id = 5 WHERE id = 50");
+  const between = await moment(pipe, "t");
+  await pipe.sync();
+  await between.isRefused();
+  await (await moment(pipe, "t")).holds();
+});
+
+test("the times just before a table lost its key stay covered", async () => {
+  const pipe = await newPipe({ overrides: { "t*": { history: true } } });
+  await begin(pipe, TABLE);
+  const keyed = await moment(pipe, "t");
+  await pipe.sync();
+  await pipe.postgres("ALTER TABLE t DROP CONSTRAINT t_pkey");
+  pipe.host.triggers = false;
+  await batch(pipe, ["poller", "batch-sync"]);
+  pipe.host.triggers = true;
+  await migrate(pipe, "ALTER TABLE t ADD more int");
+  await keyed.holds("SELECT id, n, note FROM $t ORDER BY id");
 });
 
 test("a TTL makes old times errors at once, and rows that never change are kept for later ones", async () => {

@@ -61,8 +61,8 @@ test.for([
   ["_committed_at + toIntervalDay(1) RECOMPRESS CODEC(ZSTD(1))", Infinity],
   ["_committed_at + toIntervalDay(30) WHERE _operation = 'delete'", 0],
   ["made + toIntervalDay(30)", 0],
-])("under TTL %j a change is sure to last %d days", ([ttl, days]) => {
-  expect(lifeUs({ ttl, layout }) / DAY_US).toBe(days);
+])("under TTL %j a change is sure to last %d days, less a second", ([ttl, days]) => {
+  expect(Math.ceil(lifeUs({ ttl, layout }) / DAY_US)).toBe(days);
 });
 
 test("with renewals on time, the last half of the TTL is always covered", () => {

@@ -174,12 +174,12 @@ function completeToMs(
   return Math.min(timeMs, Math.max(Math.min(timeMs, allIdleSinceMs) - mode.lateMs, mode.loadedAtMs?.(table) ?? 0));
 }
 
-/** The freshness after a step. */
-export function nextFreshness(table: TableState, context: StepContext): Freshness {
+/** The freshness after a step. How far a table was complete goes by the mode that it had `before`. */
+export function nextFreshness(before: TableState, table: TableState, context: StepContext): Freshness {
   const { freshness, missingRows } = table;
   if (isCurrent(table, context)) return { kind: "current" };
   if (freshness.kind === "current")
-    return { kind: "behind", sinceMs: completeToMs(table, context, context.streamTime) };
+    return { kind: "behind", sinceMs: completeToMs(before, context, context.streamTime) };
   // A table that is stale again by the end of each backfill still gets fresher with each.
   const loadedMs = missingRows ? undefined : modeOf(context.extensions, table).loadedAtMs?.(table);
   const isFresher = loadedMs !== undefined && (freshness.kind === "empty" || loadedMs > freshness.sinceMs);

@@ -117,12 +117,12 @@ export const SECONDS_BY_UNIT: Record<string, number> = {
 export const ttlPattern = (prefix: string): string =>
   `^(toDateTime[(]|toDate[(])?${historyColumns(prefix).committedAt}[)]? [+] toInterval([A-Za-z]+)[(]([0-9]+)[)]$`;
 
-/** For how long after its commit a change is sure to be kept. It is 0 if that cannot be told. */
+/** For how long after its commit a change is sure to be kept. ClickHouse rounds to the second. It is 0 if that cannot be told. */
 export function lifeUs({ ttl, layout }: Pick<History, "ttl" | "layout">): number {
   const deleting = splitList(ttl).filter((rule) => splitAt(rule, ["TO", "RECOMPRESS"]).length === 1);
   const lives = deleting.map((rule) => {
     const [, rounding, unit = "", count] = new RegExp(ttlPattern(layout.metadataPrefix)).exec(rule) ?? [];
-    return Math.max(0, (SECONDS_BY_UNIT[unit] ?? 0) * Number(count ?? 0) - (rounding === "toDate(" ? DAY : 0));
+    return Math.max(0, (SECONDS_BY_UNIT[unit] ?? 0) * Number(count ?? 0) - (rounding === "toDate(" ? DAY : 1));
   });
   return Math.min(...lives) * 1e6;
 }

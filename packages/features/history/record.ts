@@ -128,6 +128,9 @@ class Stretch {
     if (op === DELETE) return;
     if (map.losesValues)
       return this.#doubt("missed", "columns changed too quickly to tell which one a value was in", record);
+    // Postgres sends an update that brings a row into a filter as an insert, and still leaves out what it did not touch.
+    if (op === INSERT && !isWhole)
+      return this.#doubt("missed", "a row came into the publication's filter without its long values", record);
     if (map.guesses) this.#doubt("if-different", "columns were added and dropped at once", record);
     if (isWhole) {
       map.write(rows.writers, map.change.new, bytes);

@@ -33,7 +33,7 @@ export const TTL_CLAUSE = "extract(engine_full, ' TTL (.*?)(?: SETTINGS .*)?$')"
 function lifeSql(history: History, database: string): string {
   const known = Math.min(lifeUs(history), Number.MAX_SAFE_INTEGER);
   const [units, seconds] = [Object.keys(SECONDS_BY_UNIT).map(quoteText), Object.values(SECONDS_BY_UNIT)];
-  const parsed = `1000000 * (transform(parts[2], [${units.join()}], [${seconds.join()}], 0) * toInt64OrZero(parts[3]) - if(parts[1] = 'toDate(', 86400, 0))`;
+  const parsed = `1000000 * (transform(parts[2], [${units.join()}], [${seconds.join()}], 0) * toInt64OrZero(parts[3]) - if(parts[1] = 'toDate(', 86400, 1))`;
   return `(SELECT min(if(clause IN ('', ${quoteText(history.ttl)}), ${known}, least(${known}, ${parsed})))
     FROM (SELECT ${TTL_CLAUSE} AS clause, extractGroups(clause, ${quoteText(ttlPattern(history.layout.metadataPrefix))}) AS parts
       FROM system.tables WHERE database = ${quoteText(database)} AND name = ${quoteText(tableNameOf(history.name))}))`;

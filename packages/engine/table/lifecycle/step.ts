@@ -266,7 +266,7 @@ export function step(
     if (!(error instanceof WalhouseError) || scopeOf(error.code) !== "table") throw error;
     pause(draft, toProblem(error));
   }
-  draft.set({ freshness: nextFreshness(draft.table, context) });
+  draft.set({ freshness: nextFreshness(before, draft.table, context) });
   const wakeAtMs = isPaused(draft.table)
     ? undefined
     : earliest(draft.hooks.map((hooks) => hooks.wakeAtMs?.(draft.table)));
