@@ -71,3 +71,11 @@ test("whatever is added, dropped and renamed, the steps can run in order, and ea
     }),
   );
 });
+
+test("a dropped column that must give up its name gets one that no other has", () => {
+  const { layout } = plan(
+    snapshot([column(2, "v"), column(3, "v__dropped_2")]),
+    snapshot([column(3, "v__dropped_2"), column(4, "v")]),
+  );
+  expect(layout.columns.slice(1).map(({ name }) => name)).toEqual(["v__dropped_2__dropped_2", "v__dropped_2", "v"]);
+});

@@ -75,11 +75,15 @@ export function columnsLeftBehind(
 ): LayoutColumn[] {
   const present = new Set(table.columns.map((column) => column.attnum));
   const taken = new Set(wanted.columns.map((column) => column.name));
+  const used = taken.union(new Set(current.columns.map((column) => column.name)));
+  // Once columns have been matched by name, an attnum may come up a second time.
+  const setAside = (name: string, attnum: number): string =>
+    used.has(name) ? setAside(`${name}__dropped_${attnum}`, attnum) : name;
   return current.columns
     .filter((column) => !present.has(column.attnum))
     .filter((column) => !policy.keepsOut(table.rules, sourceNameOf(column), column.hashedWith !== undefined))
     .map((column) => {
-      const name = taken.has(column.name) ? `${column.name}__dropped_${column.attnum}` : column.name;
+      const name = taken.has(column.name) ? setAside(column.name, column.attnum) : column.name;
       return { ...column, name, dropped: true, nullable: true };
     });
 }
