@@ -1,3 +1,4 @@
+import path from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { METRIC_NAMESPACE, METRICS } from "../../packages/common/metrics.ts";
 import { RULES } from "../../packages/tools/health/rules.ts";
