@@ -12,6 +12,7 @@ import { type LayoutColumn, liveColumns, metadataNames, storedColumns } from "..
 import { wantBackfill } from "../../engine/table/lifecycle/backfills.ts";
 import { expirySql } from "../additions/expiry.ts";
 import { lifeUs, openSpanOf, renewalBaseUs, renewed, settled } from "./coverage.ts";
+import { withAlter } from "./follow.ts";
 import { type Doubt, type History, historyColumns, type Moment, tableNameOf } from "./state.ts";
 import {
   blankOf,
@@ -127,10 +128,12 @@ function differencesSql(
   }
   const [compared, identity] = [storedColumns({ columns: liveColumns(layout) }), identityColumns(layout)];
   const storedRows = `${quoteName(work.target.currentName)} FINAL WHERE ${range} AND NOT ${inRanges(work.ownRows, work.target.layout)}`;
+  // A statement that lands late would put later changes into the past.
+  const isOnTime = `0 = (SELECT count() FROM ${quoteName(work.target.currentName)} WHERE ${range} AND ${ownColumns(layout).version} > ${versionSql(at.version)})`;
   const knownRows = liveRows(history, at.version, baseUs, range);
-  const unknown = `${storedRows} AND ${hashOfValues(compared.map(storedValue))}
+  const unknown = `${storedRows} AND ${isOnTime} AND ${hashOfValues(compared.map(storedValue))}
     NOT IN (SELECT ${lastValue(layout, hashOfValues(compared.map(nameOf)))} FROM ${knownRows})`;
-  const gone = `${knownRows} AND NOT ${expired} AND ${hashOfValues(identity.map(nameOf))}
+  const gone = `${knownRows} AND ${isOnTime} AND NOT ${expired} AND ${hashOfValues(identity.map(nameOf))}
     NOT IN (SELECT ${hashOfValues(identity.map(storedValue))} FROM ${storedRows})`;
   return [endingSql(history, at, "delete", gone), insertSql(history, storedValue, stampsAt(at, "copy"), unknown)];
 }
@@ -181,10 +184,12 @@ export async function reconcile(on: HistoryWork, doubt: Doubt): Promise<void> {
     on.change((now) => ({ ...now, doubt: { ...doubt, compared: { upTo, baseUs } } }));
   });
   if (!isDone) return;
-  if (await wasRight(on, doubt)) return on.change((now) => settled(now));
-  const next = {
-    fromUs: await coveredFromUs(on, at, doubt),
-    baseUs: Math.max(baseUs, Math.min(at.timeUs, await oldestUs(on))),
-  };
-  on.change((now) => settled(now, next));
+  const next = (await wasRight(on, doubt))
+    ? undefined
+    : {
+        fromUs: await coveredFromUs(on, at, doubt),
+        baseUs: Math.max(baseUs, Math.min(at.timeUs, await oldestUs(on))),
+      };
+  // The new fence keeps out the statements of any earlier try.
+  on.change((now, { context }) => withAlter(settled(now, next), context));
 }

@@ -3,11 +3,12 @@ import { WalhouseError } from "../../../packages/common/errors.ts";
 import { Fifo } from "./fifo.ts";
 import { interceptCalls } from "./outside-calls.ts";
 
-/** The statement without what differs from run to run. */
+/** The statement without what differs from run to run, as the tables that a listing asks about do. */
 const statementOf = ({ service, text }) =>
   `${service} ${text
     .replaceAll(/\b[0-9A-F]+\/[0-9A-F]+\b|[0-9a-fA-F-]{12,}|\d+/g, "#")
     .replaceAll(/\s+/g, " ")
+    .replaceAll(/(?<=FROM system\.tables.*) IN \([^)]*\)/g, " IN #")
     .trim()}`;
 
 /** The services in `busy` report an error that the pipeline may retry on the spot. The others are out of reach. */
