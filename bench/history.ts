@@ -8,7 +8,7 @@ const WITH_HISTORY = { overrides: { sales: { history: true } } };
 /** Two pipes read the same WAL, one after the other. */
 async function catchUp(plain) {
   await plain.postgres(SALES);
-  const kept = await openPipe(plain.env, WITH_HISTORY);
+  const kept = await openPipe({ ...plain.env, WALHOUSE_CLICKHOUSE_URL: plain.clickhouseUrl }, WITH_HISTORY);
   kept.env.WALHOUSE_POSTGRES_URL = plain.env.WALHOUSE_POSTGRES_URL;
   const pipes = Object.entries({ without: plain, with: kept });
   for (const [, each] of pipes) for (const command of ["setup", "sync"]) await cli(each, command);

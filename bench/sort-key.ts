@@ -15,7 +15,10 @@ const measure = (rows) =>
   onNewStack({ overrides: { sales: ORDERS.key } }, async (pipe) => {
     await pipe.postgres(SALES);
     await addSales(pipe, 0, rows);
-    const other = await openPipe(pipe.env, { overrides: { sales: ORDERS.other } });
+    const other = await openPipe(
+      { ...pipe.env, WALHOUSE_CLICKHOUSE_URL: pipe.clickhouseUrl },
+      { overrides: { sales: ORDERS.other } },
+    );
     other.env.WALHOUSE_POSTGRES_URL = pipe.env.WALHOUSE_POSTGRES_URL;
     other.postgres = pipe.postgres;
     const pipes = Object.entries({ key: pipe, other });
