@@ -5,7 +5,7 @@
 // comment, and a table that finds another fence on its history knows that this has been taken from it.
 
 import { alterSql, FSYNC_SETTINGS } from "../../clickhouse/ddl/statements.ts";
-import { dropTable, dropViewSql, type ListedTable, moveSql, requireNameFits } from "../../clickhouse/ddl/tables.ts";
+import { dropViewSql, type ListedTable, moveSql, requireNameFits } from "../../clickhouse/ddl/tables.ts";
 import { quoteName, selectSql } from "../../clickhouse/quote.ts";
 import { WalhouseError } from "../../common/errors.ts";
 import type { TableWork } from "../../engine/extensions.ts";
@@ -28,7 +28,7 @@ import {
   viewNameOf,
 } from "./state.ts";
 import { ownColumns } from "./statements.ts";
-import { runSteps } from "./steps.ts";
+import { dropScratchTables, runSteps } from "./steps.ts";
 import { readViewComment, viewComment, viewSql } from "./view.ts";
 import { type Found, findTables, HistoryWork } from "./work.ts";
 
@@ -180,7 +180,7 @@ class Keeper {
   /** It was dropped, or belongs to another table now. Following the catalog again gives the table a new one. */
   async #letGo(on: HistoryWork, isOwn: boolean): Promise<void> {
     const { name, steps } = on.history;
-    for (const step of steps) if (step.kind === "rebuild") await dropTable(on.target, scratchNameOf(step));
+    for (const step of steps) if (step.kind === "rebuild") await dropScratchTables(on.target, scratchNameOf(step));
     if (!this.#found.has(tableNameOf(name))) await this.#dropView(name);
     on.change(() => undefined);
     if (isOwn && !on.work.table.stopped) on.work.decide((draft) => draft.set({ staleLayout: true }));

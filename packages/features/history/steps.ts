@@ -7,6 +7,8 @@ import { dropTable, moveSql } from "../../clickhouse/ddl/tables.ts";
 import { widens } from "../../clickhouse/ddl/type-map.ts";
 import { parseTarget, spell } from "../../clickhouse/encode/target-type.ts";
 import { quoteName, quoteText } from "../../clickhouse/quote.ts";
+import type { Target } from "../../clickhouse/target.ts";
+import { newId } from "../../common/ids.ts";
 import { type LayoutColumn, renamesBetween, sharedColumns } from "../../engine/table/layout.ts";
 import { adapt, additionsOf } from "../additions/additions.ts";
 import { withDoubt } from "./coverage.ts";
@@ -60,43 +62,67 @@ function carriedClauses(step: StepOf<"rebuild">, old: TableDefinition, owner: st
   return adapt(added, new Map([...renamesBetween(step.was, step.layout), ...own]));
 }
 
-/** The table takes no changes meanwhile. Returns whether the new one has taken its place. */
-async function rebuild(on: HistoryWork, step: StepOf<"rebuild">): Promise<boolean> {
+type Rebuild = StepOf<"rebuild">;
+
+/** The history's table, unless the rebuild is over. */
+async function tableToRebuild(on: HistoryWork, step: Rebuild): Promise<TableDefinition | undefined> {
+  const table = await readDefinition(on.target, tableNameOf(on.history.name));
+  return fenceOf(table) === step.from ? table : undefined;
+}
+
+/** Drops the tables whose names begin so. */
+export async function dropScratchTables(target: Target, prefix: string): Promise<void> {
+  const sql = `SELECT name FROM system.tables WHERE database = currentDatabase() AND startsWith(name, ${quoteText(prefix)})`;
+  for (const { name } of await target.query<{ name: string }>(sql)) await dropTable(target, name);
+}
+
+/** Returns whether there is nothing left to copy. */
+async function fill(on: HistoryWork, step: Rebuild, old: TableDefinition): Promise<boolean> {
   const { target } = on;
   const { owner } = on.work.resources;
-  const [name, scratch] = [tableNameOf(on.history.name), scratchNameOf(step)];
-  const old = await readDefinition(target, name);
-  if (old && fenceOf(old) === step.from) {
-    const { ttl = [], others = [] } = Object.groupBy(carriedClauses(step, old, owner), ({ kind }) =>
-      kind === "ttl" ? kind : "others",
-    );
-    const create = (): Promise<void> => target.command(createSql(scratch, step.layout, step.to, owner, others));
-    const count = (): Promise<number> => target.count(quoteName(scratch));
-    await create();
-    // A statement that was cut short has left rows that no range accounts for.
-    const copied = step.copied?.rows === (await count()) ? step.copied : undefined;
-    if (!copied)
-      await target
-        .command(
-          `DROP TABLE ${quoteName(scratch)} SYNC SETTINGS max_table_size_to_drop = 0`,
-          writerName({ fence: step.to }),
-        )
-        .then(create);
-    const isDone = await on.inRanges(
-      { table: name, layout: step.was, start: copied?.upTo },
-      async (condition, upTo) => {
-        await target.command(copySql(step, name, condition), writerName({ fence: step.to }));
-        const progress = upTo && { rows: await count(), upTo };
-        on.change((history) => ({ ...history, steps: history.steps.with(0, { ...step, copied: progress }) }));
-      },
-    );
-    if (!isDone) return false;
-    for (const { sql } of ttl) await target.command(alterSql(scratch, [`MODIFY TTL ${sql}`]));
-    await target.command(moveSql({ kind: "exchange", from: scratch, to: name }));
+  const scratch = scratchNameOf(step);
+  const writer = writerName({ fence: step.to });
+  const { ttl = [], others = [] } = Object.groupBy(carriedClauses(step, old, owner), ({ kind }) =>
+    kind === "ttl" ? kind : "others",
+  );
+  const create = (): Promise<void> => target.command(createSql(scratch, step.layout, step.to, owner, others));
+  const count = (): Promise<number> => target.count(quoteName(scratch));
+  await create();
+  // A statement that was cut short has left rows that no range accounts for.
+  const copied = step.copied?.rows === (await count()) ? step.copied : undefined;
+  if (!copied)
+    await target
+      .command(`DROP TABLE ${quoteName(scratch)} SYNC SETTINGS max_table_size_to_drop = 0`, writer)
+      .then(create);
+  // A worker that comes late must copy nothing.
+  if (!(await tableToRebuild(on, step))) return true;
+  const ranges = { table: old.name, layout: step.was, start: copied?.upTo };
+  const isDone = await on.inRanges(ranges, async (condition, upTo) => {
+    await target.command(copySql(step, old.name, condition), writer);
+    const progress = upTo && { rows: await count(), upTo };
+    on.change((history) => ({ ...history, steps: history.steps.with(0, { ...step, copied: progress }) }));
+  });
+  if (!isDone || (await count()) < (await target.count(quoteName(old.name)))) return false;
+  for (const { sql } of ttl) await target.command(alterSql(scratch, [`MODIFY TTL ${sql}`]));
+  return true;
+}
+
+/**
+ * The table takes no changes meanwhile. Returns whether the new one has taken its place. That happens from a name which
+ * only this try uses, and which the next try drops first. So an EXCHANGE that lands late finds no table to put in.
+ */
+async function rebuild(on: HistoryWork, step: Rebuild): Promise<boolean> {
+  const { target } = on;
+  const scratch = scratchNameOf(step);
+  await dropScratchTables(target, `${scratch}_`);
+  const old = await tableToRebuild(on, step);
+  if (old && !(await fill(on, step, old))) return false;
+  if (old && (await tableToRebuild(on, step))) {
+    const from = `${scratch}_${newId()}`;
+    await target.command(moveSql({ kind: "rename", from: scratch, to: from }));
+    if (await tableToRebuild(on, step)) await target.command(moveSql({ kind: "exchange", from, to: old.name }));
   }
-  // An exchange that a late worker has repeated would have undone this one.
-  if (fenceOf(await readDefinition(target, name)) === step.from) return false;
-  await dropTable(target, scratch);
+  await dropScratchTables(target, scratch);
   return true;
 }
 
