@@ -1,18 +1,11 @@
 import { expect, test } from "vitest";
-import { begin, columnsOf, lines, migrate, tablesOf } from "../support/expectations.ts";
+import { begin, columnsOf, migrate, tablesOf } from "../support/expectations.ts";
+import { changes, notesOf, ON, TABLE } from "../support/history.ts";
 import { batch } from "../support/keyless.ts";
 import { moment } from "../support/moments.ts";
 import { newPipe } from "../support/new-pipe.ts";
 import { serverVersion } from "../support/session.ts";
 import { lendShadow } from "../support/shadow.ts";
-
-const ON = { overrides: { t: { history: true } } };
-const TABLE =
-  "CREATE TABLE t (id int PRIMARY KEY, n int NOT NULL, note text); INSERT INTO t VALUES (1, 10, 'a'), (2, 20, NULL), (3, 30, 'c')";
-
-const changes = (pipe, columns = "id, n", table = "t") =>
-  lines(pipe, `SELECT _operation, ${columns} FROM ${table}__history ORDER BY _version, 2`);
-const notesOf = async (pipe) => (await pipe.table("public.t")).notes.join("\n");
 
 test("a migration that changes values or the key leaves a stretch that is refused, and the past is kept", async () => {
   const pipe = await newPipe(ON);

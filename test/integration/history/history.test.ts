@@ -1,16 +1,9 @@
 import fs from "node:fs";
 import { expect, test } from "vitest";
-import { begin, columnsOf, lines, migrate } from "../../support/expectations.ts";
+import { begin, columnsOf, migrate } from "../../support/expectations.ts";
+import { changes, notesOf, ON, TABLE } from "../../support/history.ts";
 import { clock, moment, NOT_COVERED } from "../../support/moments.ts";
 import { newPipe } from "../../support/new-pipe.ts";
-
-const ON = { overrides: { t: { history: true } } };
-const TABLE =
-  "CREATE TABLE t (id int PRIMARY KEY, n int NOT NULL, note text); INSERT INTO t VALUES (1, 10, 'a'), (2, 20, NULL), (3, 30, 'c')";
-
-const changes = (pipe, columns = "id, n", table = "t") =>
-  lines(pipe, `SELECT _operation, ${columns} FROM ${table}__history ORDER BY _version, 2`);
-const notesOf = async (pipe) => (await pipe.table("public.t")).notes.join("\n");
 
 test("every moment of one batch can be read, with long values from their own time", async () => {
   const pipe = await newPipe(ON);
