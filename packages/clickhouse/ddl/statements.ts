@@ -33,6 +33,7 @@ export const fenceSetting = (fence: string): string => `log_comment = '${FENCE_P
 
 /** By default ClickHouse acknowledges an insert before it is on disk, and walhouse would then delete its only copy. */
 export const FSYNC_SETTINGS = ["fsync_after_insert = 1", "fsync_part_directory = 1"];
+export const ENABLE_FSYNC = `MODIFY SETTING ${FSYNC_SETTINGS.join(", ")}`;
 
 export const TABLE_FORMAT = 2;
 

@@ -1,6 +1,6 @@
 // Gives each table the name that it should have, and drops those that were replaced. table/placement.ts decides how.
 
-import { alterSql, FSYNC_SETTINGS } from "../../clickhouse/ddl/statements.ts";
+import { alterSql, ENABLE_FSYNC } from "../../clickhouse/ddl/statements.ts";
 import {
   dropTable,
   type ListedTable,
@@ -106,7 +106,7 @@ async function secureTables(run: SyncRun): Promise<void> {
     const needsSeal = !isScratch(name) && !(listed?.ours && listed.name === name);
     const commands = [
       ...(needsSeal ? [sealCommand({ name, uuid }, layout, owner)] : []),
-      ...(listed?.lacksFsync ? [`MODIFY SETTING ${FSYNC_SETTINGS.join(", ")}`] : []),
+      ...(listed?.lacksFsync ? [ENABLE_FSYNC] : []),
     ];
     if (commands.length > 0) await run.attempt(table.oid, () => target.command(alterSql(name, commands)));
   });

@@ -4,7 +4,7 @@
 // That table then takes the history over. So does a pipe that has lost its state. All that either needs is in the view's
 // comment, and a table that finds another fence on its history knows that this has been taken from it.
 
-import { alterSql, FSYNC_SETTINGS } from "../../clickhouse/ddl/statements.ts";
+import { alterSql, ENABLE_FSYNC } from "../../clickhouse/ddl/statements.ts";
 import { dropViewSql, type ListedTable, moveSql, requireNameFits } from "../../clickhouse/ddl/tables.ts";
 import { quoteName, selectSql } from "../../clickhouse/quote.ts";
 import { WalhouseError } from "../../common/errors.ts";
@@ -131,8 +131,7 @@ class Keeper {
       await this.#lookAgain(on.history.name);
     }
     const { ttl = "", lacksFsync } = this.#found.get(tableNameOf(on.history.name)) ?? {};
-    if (lacksFsync)
-      await on.target.command(alterSql(tableNameOf(on.history.name), [`MODIFY SETTING ${FSYNC_SETTINGS.join(", ")}`]));
+    if (lacksFsync) await on.target.command(alterSql(tableNameOf(on.history.name), [ENABLE_FSYNC]));
     on.change((history, { context }) =>
       withTtl(history, ttl, { sinceUs: context.nowMs * 1000, version: context.cursor }),
     );
