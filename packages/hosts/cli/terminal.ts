@@ -48,18 +48,16 @@ export function remarkStack(error: unknown): void {
 }
 
 /** Metrics are for CloudWatch. In a terminal, the log lines and `status` tell the same. */
-export const terminalTelemetry: Telemetry = {
+const telemetryThrough = (print: typeof remark): Telemetry => ({
   log: (level, message, { table } = {}) =>
-    say(table ? `${table}: ${message}` : message, level === "info" ? undefined : "yellow"),
+    print(table ? `${table}: ${message}` : message, level === "info" ? undefined : "yellow"),
   metric: () => {},
-};
+});
+
+export const terminalTelemetry: Telemetry = telemetryThrough(say);
 
 /** For a command whose standard output is its result alone. */
-export const remarkingTelemetry: Telemetry = {
-  log: (level, message, { table } = {}) =>
-    remark(table ? `${table}: ${message}` : message, level === "info" ? undefined : "yellow"),
-  metric: () => {},
-};
+export const remarkingTelemetry: Telemetry = telemetryThrough(remark);
 
 export const quietTelemetry: Telemetry = { log: () => {}, metric: () => {} };
 

@@ -2,7 +2,7 @@
 
 import { explain, policyOf, toProblem } from "../../../common/errors.ts";
 import { count, counted } from "../../../common/units.ts";
-import { PROCESS_PACE } from "../../../engine/schedule/cadence.ts";
+import { PROCESS_PACE, syncSeconds } from "../../../engine/schedule/cadence.ts";
 import type { TableStatus } from "../../../tools/status/table-status.ts";
 import type { Pipe } from "../../process/pipe.ts";
 import type { UiOptions } from "../../process/run.ts";
@@ -58,7 +58,8 @@ export function runUntil(pipe: Pipe, stop: Promise<unknown>, flags: WatchFlags =
 const EXIT_MS = 9000;
 
 export async function run(pipe: Pipe, flags: WatchFlags): Promise<void> {
-  const { name, syncInterval = PROCESS_PACE.syncSeconds, batchSize } = pipe.settings;
+  const { name, batchSize } = pipe.settings;
+  const syncInterval = syncSeconds(pipe.settings, PROCESS_PACE);
   log("info", `Running pipe ${name}. A batch ends after ${syncInterval} s or ${batchSize} changes. Ctrl-C stops it.`);
   await runUntil(pipe, stopSignal(), flags);
   setTimeout(() => process.exit(), EXIT_MS).unref();
