@@ -1,3 +1,10 @@
+/** Part of a buffer. On the paths that take every row, it costs far less than a view does. */
+export interface ByteRange {
+  bytes: Buffer;
+  start: number;
+  end: number;
+}
+
 export const viewOf = (bytes: Uint8Array): DataView => new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
 
 /**

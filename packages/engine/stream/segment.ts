@@ -1,4 +1,4 @@
-import { free, viewOf } from "../../common/bytes.ts";
+import { type ByteRange, free, viewOf } from "../../common/bytes.ts";
 import { ORIGIN, type Position, positionAt, positionOfVersion, STEP, versionBytes } from "./position.ts";
 import { damaged, TRUNCATE } from "./tuple.ts";
 
@@ -73,9 +73,9 @@ export class SectionBuilder {
   }
 
   /** Returns the bytes that the record took. */
-  add(lsn: bigint, step: number, op: number, mapping: ColumnMapping | undefined, tuples: Uint8Array): number {
+  add(lsn: bigint, step: number, op: number, mapping: ColumnMapping | undefined, tuples: ByteRange): number {
     if (mapping && mapping !== this.#lastMapping) this.#useMapping(mapping);
-    const length = HEADER_BYTES + tuples.length;
+    const length = HEADER_BYTES + tuples.end - tuples.start;
     if (this.#used + length > this.#page.length) this.#turnPage(length);
     const view = this.#view;
     const at = this.#used;
@@ -84,7 +84,7 @@ export class SectionBuilder {
     view.setBigUint64(at + 8, lsn, true);
     view.setUint16(at + 16, this.#lastMappingIndex, true);
     view.setUint8(at + 18, op);
-    this.#page.set(tuples, at + HEADER_BYTES);
+    tuples.bytes.copy(this.#page, at + HEADER_BYTES, tuples.start, tuples.end);
     this.#used += length;
     return length;
   }
@@ -95,7 +95,7 @@ export class SectionBuilder {
     this.#lastMentioned = value;
     const bytes = Buffer.allocUnsafe(8);
     bytes.writeBigUInt64LE(BigInt(value));
-    return this.add(lsn, step, op, undefined, bytes);
+    return this.add(lsn, step, op, undefined, { bytes, start: 0, end: bytes.length });
   }
 
   finish(): Section {

@@ -1,5 +1,5 @@
 import { isAscii } from "node:buffer";
-import { int32At } from "../../common/bytes.ts";
+import { type ByteRange, int32At } from "../../common/bytes.ts";
 import { WalhouseError } from "../../common/errors.ts";
 import { HASH_BYTES, type HashKey } from "../../common/hash-key.ts";
 
@@ -15,19 +15,15 @@ export const damaged = (what: string): WalhouseError =>
 /** What leaves Postgres of a cell: its value, NULL, or its hash under a key. */
 export type CellRule = "keep" | "blank" | HashKey;
 
-/** Up to this length, a loop copies faster than a call into Node does. */
-const SHORT_BYTES = 64;
-
-function copyBytes(from: Buffer, start: number, end: number, to: Buffer, at: number): number {
-  if (end - start > SHORT_BYTES) from.copy(to, at, start, end);
-  else for (let index = start; index < end; index++) to[at + index - start] = from[index] as number;
-  return at + end - start;
-}
+/** A tuple starts with its count of cells, and a cell's text follows its kind and its length. */
+const COUNT_BYTES = 2;
+const TEXT_HEADER_BYTES = 5;
 
 /** Where the cells of one pgoutput tuple lie. One instance is reused for every row that has the same columns. */
 export class Tuple {
   readonly starts: Int32Array;
   readonly ends: Int32Array;
+  #start = 0;
 
   constructor(cellCount: number) {
     this.starts = new Int32Array(cellCount);
@@ -37,8 +33,9 @@ export class Tuple {
   /** Returns the offset after the tuple. */
   read(bytes: Buffer, start: number, limit: number): number {
     const { starts, ends } = this;
-    if (start + 2 > limit || bytes.readUInt16BE(start) !== starts.length) throw damaged("its column count is wrong");
-    let offset = start + 2;
+    let offset = start + COUNT_BYTES;
+    if (offset > limit || bytes.readUInt16BE(start) !== starts.length) throw damaged("its column count is wrong");
+    this.#start = start;
     for (let cell = 0; cell < starts.length; cell++) {
       const kind = bytes[offset++];
       if (kind === TEXT_CELL && offset + 4 <= limit) {
@@ -55,22 +52,28 @@ export class Tuple {
 
   /** Writes the tuple that was read from `bytes` to `out`, as `ChangeTuples.withheld` says. Returns the offset after it. */
   rewrite(bytes: Buffer, rules: CellRule[] | undefined, asciiOnly: boolean, out: Buffer, offset: number): number {
-    let at = out.writeUInt16BE(this.starts.length, offset);
+    let at = offset;
+    // Cells that stay as they are, from `kept` up to `end`, are copied together.
+    let kept = this.#start;
+    let end = kept + COUNT_BYTES;
     for (let cell = 0; cell < this.starts.length; cell++) {
       const start = this.starts[cell] as number;
-      const end = this.ends[cell] as number;
+      const before = end;
+      end = start < 0 ? before + 1 : (this.ends[cell] as number);
       const rule = rules?.[cell] ?? "keep";
-      if (start === NULL || rule === "blank") out[at++] = NULL_CELL as number;
-      else if (start === UNCHANGED || (asciiOnly && !isAscii(bytes.subarray(start, end))))
-        out[at++] = UNCHANGED_CELL as number;
-      else if (rule === "keep") at = copyBytes(bytes, start - 5, end, out, at);
+      const isLeftOut = start >= 0 && asciiOnly && !isAscii(bytes.subarray(start, end));
+      if (rule !== "blank" && !isLeftOut && (rule === "keep" || start < 0)) continue;
+      at += bytes.copy(out, at, kept, before);
+      kept = end;
+      if (rule === "blank") out[at++] = NULL_CELL as number;
+      else if (rule === "keep" || isLeftOut) out[at++] = UNCHANGED_CELL as number;
       else {
         out[at] = TEXT_CELL as number;
         out.set(rule.hash(bytes, start, end), out.writeInt32BE(HASH_BYTES, at + 1));
-        at += 5 + HASH_BYTES;
+        at += TEXT_HEADER_BYTES + HASH_BYTES;
       }
     }
-    return at;
+    return at + bytes.copy(out, at, kept, end);
   }
 }
 
@@ -111,13 +114,13 @@ export class ChangeTuples {
    * The change that was just read, with each cell as its rule has it. With `asciiOnly`, any other text is marked as
    * unchanged, which says that the change lacks it. The result is valid until the next call.
    */
-  withheld(op: number, bytes: Buffer, rules: CellRule[] | undefined, asciiOnly: boolean): Uint8Array {
+  withheld(op: number, bytes: Buffer, rules: CellRule[] | undefined, asciiOnly: boolean): ByteRange {
     const most = this.#length + 2 * this.new.starts.length * HASH_BYTES;
     const out = most <= SCRATCH.length ? SCRATCH : Buffer.allocUnsafe(most);
     let at = 0;
     if (this.hasOld) at = this.old.rewrite(bytes, rules, asciiOnly, out, out.writeUInt8(OLD_TAG as number, at));
     if (op !== DELETE) at = this.new.rewrite(bytes, rules, asciiOnly, out, out.writeUInt8(NEW_TAG as number, at));
-    return new Uint8Array(out.buffer, out.byteOffset, at);
+    return { bytes: out, start: 0, end: at };
   }
 }
 

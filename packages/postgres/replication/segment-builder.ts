@@ -53,7 +53,7 @@ export type TableLookup = (oid: number) => SourceTable | undefined | Promise<Sou
 
 type Start = Pick<PollerCheckpoint, "position" | "timeMs" | "committedAtUs">;
 
-const NO_TUPLES = new Uint8Array();
+const NO_TUPLES = { bytes: Buffer.alloc(0), start: 0, end: 0 };
 
 /** Sorts the messages of one slot call into sections by table, without reading their values. */
 export class SegmentBuilder {
@@ -204,7 +204,7 @@ export class SegmentBuilder {
     const tuples =
       placed.rules || this.#unconverted
         ? relation.change.withheld(op, bytes, placed.rules, this.#unconverted)
-        : new Uint8Array(bytes.buffer, bytes.byteOffset + start + TUPLES_AT, end - start - TUPLES_AT);
+        : { bytes, start: start + TUPLES_AT, end };
     const builder = this.#builder(oid);
     // With no key, a row is known by its transaction.
     if (!relation.hasKey) this.bytes += builder.mention(this.#lsn, step, TRANSACTION, this.#xid);
