@@ -7,7 +7,7 @@ import { connect } from "./link.ts";
 
 // One function in a process of its own. What it invokes goes back to the benchmark.
 growHeapFreely();
-const host = new Host({ telemetry: quietTelemetry }, false);
+const host = new Host({ telemetry: quietTelemetry, tuning: { handoverBytes: 0 } }, false);
 const run = host.call.bind(host);
 const proven = new Map();
 async function pass() {

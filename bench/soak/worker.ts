@@ -3,6 +3,7 @@
 import { writeSync } from "node:fs";
 import { enableCompileCache, flushCompileCache } from "node:module";
 import { growHeapFreely } from "../../packages/common/heap.ts";
+import { TUNING } from "../../packages/engine/resources.ts";
 
 enableCompileCache();
 const { Host } = await import("../../packages/hosts/process/host.ts");
@@ -13,7 +14,9 @@ const { terminalTelemetry } = await import("../../packages/hosts/cli/terminal.ts
 flushCompileCache();
 
 growHeapFreely();
-const host = new Host({ telemetry: terminalTelemetry, tuning: { leaseMs: 1500, chunkBytes: 1 << 20 } });
+/** Small, so that kills land within copies, and within reads ahead. */
+const tuning = { leaseMs: 1500, chunkBytes: 1 << 20, ahead: { ...TUNING.ahead, stepBytes: 1 << 16 } };
+const host = new Host({ telemetry: terminalTelemetry, tuning });
 for (const name of ["poller", "sync", "copy"]) {
   const document = host.services.state[name];
   const hold = document.hold.bind(document);

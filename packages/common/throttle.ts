@@ -26,6 +26,15 @@ export function throttleAfterDecoding(elapsedMs: number, rereadBytes: number, ne
   return throttleAfterRepeating((elapsedMs * rereadBytes) / (rereadBytes + newBytes));
 }
 
+/**
+ * The WAL for the next call of a read ahead. Small calls overlap best, but each first reads `rereadBytes` again, which
+ * costs about a sixth of what decoding does. A call that is as wide as that keeps the total linear.
+ */
+export function nextStepBytes(leftBytes: number, rereadBytes: number, leastBytes: number): number {
+  const usual = Math.max(leastBytes, rereadBytes);
+  return leftBytes > usual * 1.25 ? usual : leftBytes;
+}
+
 /** A slot call that takes longer than this is at risk of running out of time. */
 const SLOW_WINDOW_MS = 60_000;
 

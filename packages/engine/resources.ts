@@ -5,6 +5,7 @@ import type { HashKey } from "../common/hash-key.ts";
 import type { Telemetry } from "../common/metrics.ts";
 import { SILENCE_MS, type Source } from "../postgres/connection/source.ts";
 import type { Settings } from "../settings/schema.ts";
+import type { Handover } from "../state/handover.ts";
 import { Journal } from "../state/journal.ts";
 import type { PipeState } from "../state/pipe-state.ts";
 import type { Stores } from "../state/stores.ts";
@@ -20,7 +21,11 @@ export const TUNING = {
   marginMs: 150_000,
   /** WAL per slot call, at the least. Nothing is queued until Postgres has decoded all of it. */
   windowBytes: 48 * MIB,
+  /** Reading ahead: WAL per slot call at the least, WAL between two advances of the slot, and messages held in memory. */
+  ahead: { stepBytes: 16 * MIB, windowBytes: 1024 * MIB, bufferBytes: 64 * MIB },
   segmentBytes: 24 * MIB,
+  /** Of the segments that one process keeps in memory, between the poller and batch-sync. */
+  handoverBytes: 64 * MIB,
   /** Heap and TOAST per copy chunk, at the most. */
   chunkBytes: 32 * MIB,
   /** Heap and TOAST of the largest table with no key that a command compares. That takes one statement. */
@@ -75,6 +80,7 @@ export interface Resources {
   readonly stores: Stores;
   readonly state: PipeState;
   readonly driver: Driver;
+  readonly handover: Handover;
   readonly telemetry: Telemetry;
   /** Reads what the operator wants. A process that has outlived a change of the pipe's settings takes them up here. */
   readControl(): Promise<Control>;

@@ -11,6 +11,7 @@ import { deployed } from "../settings/linked-pipe.ts";
 import { hashesColumns } from "../settings/overrides.ts";
 import { parseSettings, type Settings } from "../settings/schema.ts";
 import { type DatabaseSide, urlVariable } from "../settings/urls.ts";
+import { Handover } from "../state/handover.ts";
 import { PipeState } from "../state/pipe-state.ts";
 import type { Stores } from "../state/stores.ts";
 import { EXTENSIONS } from "./extensions.ts";
@@ -33,6 +34,7 @@ export class PipeServices implements Services {
   readonly extensions = EXTENSIONS;
   readonly tuning: typeof TUNING;
   readonly driver: Driver;
+  readonly handover: Handover;
   readonly telemetry: Telemetry;
   readonly env: NodeJS.ProcessEnv;
   settings: Settings;
@@ -52,6 +54,7 @@ export class PipeServices implements Services {
     this.settings = settings ?? findSettings(env) ?? parseSettings({});
     this.tuning = { ...TUNING, ...tuning };
     this.driver = driver;
+    this.handover = new Handover(this.tuning.handoverBytes);
     this.telemetry = telemetry;
     this.env = env;
     this.#options = options;

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { nextWindowLimit, resize, throttleAfterDecoding } from "../../packages/common/throttle.ts";
+import { nextStepBytes, nextWindowLimit, resize, throttleAfterDecoding } from "../../packages/common/throttle.ts";
 import { fc } from "./support/fixtures.ts";
 
 test("work shrinks when it fails or is slow, and grows back within its bounds", () => {
@@ -29,4 +29,18 @@ test("WAL that is read again takes at most a fifth of the time", async () => {
 test("a slow window of WAL is halved, and the limit then doubles away", () => {
   expect(nextWindowLimit(1000, 90_000, undefined, 1000)).toBe(500);
   expect([nextWindowLimit(200, 5, 200, 1000), nextWindowLimit(500, 5, 500, 1000)]).toEqual([400, undefined]);
+});
+
+test("a read ahead reads its WAL again at most twice, even if the slot's start never moves", async () => {
+  await fc.assert(
+    fc.property(fc.integer({ min: 1, max: 1e9 }), fc.integer({ min: 1, max: 1e8 }), (backlog, least) => {
+      let [done, reread] = [0, 0];
+      while (done < backlog) {
+        reread += done;
+        done += nextStepBytes(backlog - done, done, least);
+      }
+      expect(done).toBe(backlog);
+      expect(reread).toBeLessThanOrEqual(2 * backlog);
+    }),
+  );
 });

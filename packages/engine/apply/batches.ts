@@ -26,7 +26,8 @@ const hideSeconds = (leaseMs: number): number => Math.ceil(leaseMs / 1000);
 /** A segment that cannot be read is passed over. If it held anything new, the next one does not chain. */
 async function load({ services, checkpoint }: SyncRun, message: Message): Promise<Segment | undefined> {
   try {
-    return await unpackSegment(message.body, services.stores.blobs, checkpoint.cursor);
+    const { body } = message;
+    return services.handover.take(body) ?? (await unpackSegment(body, services.stores.blobs, checkpoint.cursor));
   } catch (error) {
     if (!hasCode(error, "SEGMENT_DAMAGED")) throw error;
     services.telemetry.log("warn", error.message, { code: error.code });

@@ -6,7 +6,6 @@ import { packSegment } from "../../state/segments.ts";
 import type { Resources } from "../resources.ts";
 import type { PollerCheckpoint } from "../stream/checkpoints.ts";
 import type { Position } from "../stream/position.ts";
-import { freeSegment } from "../stream/segment.ts";
 
 export type PollerLease = Lease<PollerParts>;
 
@@ -41,7 +40,7 @@ export class PollerProgress {
   }
 }
 
-type Publishing = Pick<Resources, "settings" | "stores" | "driver">;
+type Publishing = Pick<Resources, "settings" | "stores" | "driver" | "handover">;
 
 /**
  * Puts cuts on the queue, in order, while the next ones are read and compressed. The saved position moves only once
@@ -63,16 +62,14 @@ export class SegmentPublisher {
   /** Resolves when the cut before this one is queued, which bounds how many are in memory. */
   publish(cut: Cut): Promise<void> {
     const { to, timeMs, changes, sections } = cut;
-    const { stores, settings } = this.#services;
+    const { stores, settings, handover } = this.#services;
     const progress = this.#progress;
     const previous = this.#sending;
-    const packing = packSegment(
-      { from: this.#end, to, revision: progress.checkpoint.revision, timeMs, sections },
-      stores.blobs,
-    );
+    const segment = { from: this.#end, to, revision: progress.checkpoint.revision, timeMs, sections };
+    const packing = packSegment(segment, stores.blobs);
     this.#end = to;
     this.#sending = Promise.all([packing, previous]).then(async ([body]) => {
-      freeSegment({ sections });
+      handover.offer(body, segment);
       await stores.queue.send(body);
       const waiting = progress.checkpoint.waiting + changes;
       progress.reach(cut);

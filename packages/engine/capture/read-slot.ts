@@ -2,11 +2,18 @@
 // crash at any point loses nothing.
 
 import { toProblem, WalhouseError } from "../../common/errors.ts";
-import { nextWindowLimit, throttleAfterDecoding, throttleAfterRepeating } from "../../common/throttle.ts";
+import {
+  nextStepBytes,
+  nextWindowLimit,
+  throttleAfterDecoding,
+  throttleAfterRepeating,
+} from "../../common/throttle.ts";
+import type { RowHandler } from "../../postgres/connection/copy-frames.ts";
 import { tookTooLong } from "../../postgres/connection/errors.ts";
 import type { Session } from "../../postgres/connection/session.ts";
 import { advance, decodingFailureOf, firstIsTooLarge, outline, peek } from "../../postgres/replication/decoding.ts";
 import { COMMIT, RELATION, readCommit, relationOf } from "../../postgres/replication/pgoutput.ts";
+import { readAhead } from "../../postgres/replication/read-ahead.ts";
 import { SegmentBuilder, type TableLookup } from "../../postgres/replication/segment-builder.ts";
 import { dropSlot, type Marker, readSlot } from "../../postgres/replication/slot.ts";
 import { invalidate } from "../catalog/observe.ts";
@@ -46,37 +53,52 @@ function windowBytes({ services, progress, marker }: PollerPass, reread: number)
   return Math.min(left > usual * 1.25 ? usual : left, progress.checkpoint.windowBytes ?? Infinity);
 }
 
-/** Queues every transaction that commits before `uptoLsn`. Returns false if it had to stop short. */
-async function readWindow(pass: PollerPass, uptoLsn: bigint, unconverted = false): Promise<boolean> {
+/** How far to read ahead, if what is left takes several slot calls, and no window has had to be narrowed. */
+function backlogEnd({ services, progress, marker }: PollerPass, reread: number): bigint | undefined {
+  const { stepBytes, windowBytes } = services.tuning.ahead;
+  const from = lsnOf(progress.checkpoint.position);
+  const left = Number(marker.lsn - from);
+  const isBacklog = progress.checkpoint.windowBytes === undefined && nextStepBytes(left, reread, stepBytes) < left;
+  return isBacklog ? from + BigInt(Math.min(left, Math.max(windowBytes, 2 * reread))) : undefined;
+}
+
+interface Window {
+  uptoLsn: bigint;
+  /** Takes the place of `uptoLsn`, if the slot can be read ahead. */
+  aheadLsn?: bigint;
+  unconverted?: boolean;
+}
+
+/** Queues every transaction that commits before the window's end. Returns false if it had to stop short. */
+async function readWindow(pass: PollerPass, { uptoLsn, aheadLsn, unconverted }: Window): Promise<boolean> {
   const { services, progress, publisher, marker } = pass;
-  const { settings, tuning, hashKey } = services;
-  const builder = new SegmentBuilder(pass.tableOf, pass.snapshot, progress.checkpoint, {
-    unconverted,
-    hashKey,
-  });
+  const { settings, tuning, hashKey, source } = services;
+  const builder = new SegmentBuilder(pass.tableOf, pass.snapshot, progress.checkpoint, { unconverted, hashKey });
+  const call = slotCall(pass, progress.checkpoint);
   let late = false;
+  const isWhole = (): boolean => !late && !builder.blocked;
+  const onMessage: RowHandler = (bytes, start, end) => {
+    if (late) return undefined;
+    const loading = builder.accept(bytes, start, end);
+    if (loading) return loading;
+    if (builder.bytes < tuning.segmentBytes && (builder.changes < settings.batchSize || builder.inTransaction))
+      return undefined;
+    late = pass.timeLeftMs() < 0;
+    return publisher.publish(builder.cut());
+  };
+  const ahead = { ...call, ...tuning.ahead, fromLsn: lsnOf(progress.checkpoint.position), isWanted: isWhole };
+  let endLsn = uptoLsn;
   try {
-    await peek(
-      services.source,
-      { ...slotCall(pass, progress.checkpoint), uptoLsn, unconverted },
-      (bytes, start, end) => {
-        if (late) return undefined;
-        const loading = builder.accept(bytes, start, end);
-        if (loading) return loading;
-        if (builder.bytes < tuning.segmentBytes && (builder.changes < settings.batchSize || builder.inTransaction))
-          return undefined;
-        late = pass.timeLeftMs() < 0;
-        return publisher.publish(builder.cut());
-      },
-    );
+    if (aheadLsn && (await readAhead(source, { ...ahead, uptoLsn: aheadLsn }, onMessage))) endLsn = aheadLsn;
+    else await peek(source, { ...call, uptoLsn, unconverted }, onMessage);
   } catch (error) {
     await publisher.idle();
     throw error;
   }
-  const whole = !late && !builder.blocked;
+  const whole = isWhole();
   const cut = late ? builder.cut() : builder.finish();
-  if (whole) cut.to = latest(cut.to, positionAt(epochOf(cut.to), uptoLsn));
-  cut.timeMs = whole && uptoLsn === marker.lsn ? marker.timeMs : cut.timeMs || progress.checkpoint.timeMs;
+  if (whole) cut.to = latest(cut.to, positionAt(epochOf(cut.to), endLsn));
+  cut.timeMs = whole && endLsn === marker.lsn ? marker.timeMs : cut.timeMs || progress.checkpoint.timeMs;
   if (cut.changes > 0) void publisher.publish(cut);
   await publisher.idle();
   if (cut.changes > 0) return whole;
@@ -91,12 +113,14 @@ async function readWindow(pass: PollerPass, uptoLsn: bigint, unconverted = false
  */
 async function readOrNarrow(pass: PollerPass, width: number, reread: number): Promise<boolean> {
   const { progress, services } = pass;
-  const uptoLsn = lsnOf(progress.checkpoint.position) + BigInt(width);
+  const from = lsnOf(progress.checkpoint.position);
+  const uptoLsn = from + BigInt(width);
   const startMs = Date.now();
   try {
-    const whole = await readWindow(pass, uptoLsn);
+    const whole = await readWindow(pass, { uptoLsn, aheadLsn: backlogEnd(pass, reread) });
+    const read = Math.max(width, Number(lsnOf(progress.checkpoint.position) - from));
     // Time that went into reading old WAL again would only grow with narrower windows.
-    const ownMs = ((Date.now() - startMs) * width) / (width + reread);
+    const ownMs = ((Date.now() - startMs) * width) / (read + reread);
     const limit = nextWindowLimit(width, ownMs, progress.checkpoint.windowBytes, services.tuning.windowBytes);
     progress.note({ windowBytes: uptoLsn < pass.marker.lsn ? limit : undefined });
     return whole;
@@ -113,7 +137,7 @@ async function readOrNarrow(pass: PollerPass, width: number, reread: number): Pr
     }
     await progress.save({ windowBytes: width > 1 ? Math.ceil(width / 8) : undefined });
     if (width > 1) return true;
-    if (failure === "encoding") return readWindow(pass, uptoLsn, true);
+    if (failure === "encoding") return readWindow(pass, { uptoLsn, unconverted: true });
     await skipTransaction(pass, error as WalhouseError);
     return false;
   }

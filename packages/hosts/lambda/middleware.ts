@@ -46,7 +46,8 @@ export function withServices<Event, Result>(): MiddlewareObj<Event, Result, Erro
         if (services) await keepSample(services, sample);
         await services?.close();
       });
-      services = new PipeServices({ telemetry, driver, openStores: awsStores });
+      // Each function has a process of its own, so nobody would take what the poller hands over.
+      services = new PipeServices({ telemetry, driver, openStores: awsStores, tuning: { handoverBytes: 0 } });
       context.invocation = {
         services,
         timeLeftMs: () => context.getRemainingTimeInMillis() - TUNING.marginMs,

@@ -76,8 +76,11 @@ export class Session {
     return (await this.query<Row>(sql, values))[0] as Row;
   }
 
-  /** Runs `COPY … TO STDOUT`, and reads the socket in pg's place while rows come. If `onRow` fails, so does the connection. */
-  copyOut(sql: string, onRow: RowHandler): Promise<void> {
+  /**
+   * Runs `COPY … TO STDOUT`, and reads the socket in pg's place while rows come. If `onRow` fails, so does the connection.
+   * A handler that keeps rows for later takes the socket's chunks over with `onChunkEnd`.
+   */
+  copyOut(sql: string, onRow: RowHandler, onChunkEnd: (chunks: Buffer[]) => void = free): Promise<void> {
     const { promise, resolve, reject } = Promise.withResolvers<void>();
     const socket = this.#client.connection.stream;
     const parse = socket.listeners("data")[0] as (chunk: Buffer) => void;
@@ -98,7 +101,7 @@ export class Session {
         if (stop) {
           socket.on("data", parse).off("data", read);
           parse(stop.rest);
-        } else if (chunk.length === chunk.buffer.byteLength) free([chunk]);
+        } else if (chunk.length === chunk.buffer.byteLength) onChunkEnd([chunk]);
         return true;
       } catch (error) {
         fail(error);

@@ -18,6 +18,8 @@ export interface SlotCall {
   /** Those that it names beside the main one. */
   extraPublications?: PublicationKind[];
   timeoutMs: number;
+  /** The name of a copy of the slot, to read in its place. Nothing depends on a copy, so a read of one consumes. */
+  copy?: string;
 }
 
 export interface Peek extends SlotCall {
@@ -47,32 +49,30 @@ export function decode<T>(
 }
 
 /** With `messages`, even a transaction that holds only a marker has its BEGIN and COMMIT sent. */
-export function changesSql({ pipe, extraPublications = [] }: SlotCall, limits: string, binary: boolean): string {
+export function changesSql({ pipe, extraPublications = [], copy }: SlotCall, limits: string, binary: boolean): string {
   const names = publicationNames(pipe);
   const publications = [names.main, ...extraPublications.map((kind) => names[kind])].map(quoteName).join();
-  return `pg_logical_slot_peek_binary_changes(${quoteText(slotName(pipe))}, ${limits}, 'proto_version', '1',
-    'publication_names', ${quoteText(publications)}, 'messages', 'true', 'binary', '${binary}')`;
+  return `pg_logical_slot_${copy ? "get" : "peek"}_binary_changes(${quoteText(copy ?? slotName(pipe))}, ${limits},
+    'proto_version', '1', 'publication_names', ${quoteText(publications)}, 'messages', 'true', 'binary', '${binary}')`;
 }
 
-/**
- * Streams the pgoutput messages of every transaction whose commit starts before `uptoLsn`, and consumes none.
- * A change past the limit arrives as `X`, then its first five bytes.
- */
-export function peek(
-  source: Source,
-  { uptoLsn, unconverted = false, only, ...call }: Peek,
-  onMessage: RowHandler,
-): Promise<void> {
+/** A COPY of the pgoutput messages. A change past the limit arrives as `X`, then its first five bytes. */
+export function messagesSql({ uptoLsn, only, ...call }: Peek): string {
   const wanted = only ? `IN (${[...Buffer.from(only)].join()})` : "<> ascii('M')";
-  return decode(source, call.timeoutMs, unconverted, (session) =>
-    session.copyOut(
-      `COPY (SELECT CASE WHEN length(data) > ${MAX_ROW_BYTES} THEN 'X' || substr(data, 1, 5) ELSE data END
-       FROM ${changesSql(call, `'${formatLsn(uptoLsn)}', NULL`, only !== undefined)}
-       WHERE get_byte(data, 0) ${wanted}) TO STDOUT (FORMAT binary)`,
-      binaryRows((bytes, start, end) => onMessage(bytes, start + CELL_LENGTH_BYTES, end)),
-    ),
-  );
+  return `COPY (SELECT CASE WHEN length(data) > ${MAX_ROW_BYTES} THEN 'X' || substr(data, 1, 5) ELSE data END
+    FROM ${changesSql(call, `'${formatLsn(uptoLsn)}', NULL`, only !== undefined)}
+    WHERE get_byte(data, 0) ${wanted}) TO STDOUT (FORMAT binary)`;
 }
+
+/** Takes the rows of that COPY. */
+export const messageRows = (onMessage: RowHandler): RowHandler =>
+  binaryRows((bytes, start, end) => onMessage(bytes, start + CELL_LENGTH_BYTES, end));
+
+/** Streams the messages of every transaction whose commit starts before `uptoLsn`, and consumes none. */
+export const peek = (source: Source, call: Peek, onMessage: RowHandler): Promise<void> =>
+  decode(source, call.timeoutMs, call.unconverted ?? false, (session) =>
+    session.copyOut(messagesSql(call), messageRows(onMessage)),
+  );
 
 /** The messages of some kinds, such as "BC" for BEGIN and COMMIT. It gets past most of what makes `peek` fail. */
 export async function outline(source: Source, call: SlotCall, uptoLsn: bigint, only: string): Promise<Buffer[]> {

@@ -319,6 +319,8 @@ export async function runHistory(stackEnv, seed, { pipeLogin, keepsHistory } = {
     windowBytes: random.pick([100_000, 1e7]),
     chunkBytes: random.pick([8192, 1e6]),
     insertBytes: random.pick([10_000, 1e6, 1e6]),
+    ...(seed % 5 === 0 && { ahead: { stepBytes: 20_000, windowBytes: 1e6, bufferBytes: 5000 } }),
+    ...(seed % 7 < 3 && { handoverBytes: 0 }),
   };
   const settings = { ...randomSettings(random), copyConnections: 1, audit: 0.5 };
   if (keepsHistory) settings.overrides["*.*"].history = true;
