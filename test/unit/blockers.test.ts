@@ -49,7 +49,14 @@ test.for([
   ],
   ["is owed a sweep", () => Table.streaming().write({ truncatedAt: at(30_000) }), "catching-up", /ALTER/, ["busy"]],
   ["has parked changes", () => Table.streaming().on(PARKED), "catching-up", /parked/, ["busy"]],
-  ["has missed changes", () => Table.streaming().on(MISSED), "needs-refresh", /^a refresh$/, ["busy", "needsRefresh"]],
+  ["has missed changes", () => Table.streaming().on(MISSED), "copying", /^a refresh$/, ["busy"]],
+  [
+    "is paused before its refresh",
+    () => Table.streaming().on(MISSED).on(FAILED),
+    "paused",
+    /retry/,
+    ["paused", "needsRefresh"],
+  ],
   ["must be asked to refresh", () => manual().on(MISSED), "needs-refresh", /^a refresh$/, ["needsRefresh"]],
   [
     "would lose retained rows",

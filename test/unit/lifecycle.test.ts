@@ -104,7 +104,7 @@ test("an override that cannot work pauses the table", () => {
 
 test.for([
   [300, "streaming"],
-  [250, "needs-refresh"],
+  [250, "copying"],
 ])("parked changes up to 300 that are found up to %i lead to %s", ([found, state]) => {
   const table = Table.streaming().on({ kind: "changes-parked", from: at(200), to: at(300) });
   expect(table.on({ kind: "parked-applied", to: at(found) }).on({ kind: "parked-exhausted" }).state).toBe(state);

@@ -48,13 +48,11 @@ function wantedBlockers(table: TableState, context: TableContext): Blocker[] {
   const wanted = wantedBackfillOf(table);
   if (!wanted || table.stopped) return [];
   const hold = holdOn(table, context);
-  return [
-    {
-      state: wanted.routine && !hold ? "copying" : "needs-refresh",
-      waitsFor: hold ? `a refresh to be asked for, since ${hold}` : "a refresh",
-      busy: isDueForBackfill(table, context),
-    },
-  ];
+  const busy = isDueForBackfill(table, context);
+  // A refresh that is about to begin by itself needs nobody. That of a paused table does not begin.
+  const needsNobody = busy && (wanted.routine || table.health.kind === "ok");
+  const waitsFor = hold ? `a refresh to be asked for, since ${hold}` : "a refresh";
+  return [{ state: needsNobody ? "copying" : "needs-refresh", waitsFor, busy }];
 }
 
 /** Without `progress`, it goes by what batch-sync has last heard from the copy function. */

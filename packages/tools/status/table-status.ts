@@ -4,7 +4,7 @@ import { describeReasons } from "../../engine/catalog/reasons.ts";
 import type { Services } from "../../engine/extensions.ts";
 import type { StreamTime } from "../../engine/stream/checkpoints.ts";
 import { addUnfit, type BackfillProgress, type ProgressById } from "../../engine/table/backfill.ts";
-import { conditionOf, isDueForBackfill, syncedToMs } from "../../engine/table/blockers.ts";
+import { conditionOf, syncedToMs } from "../../engine/table/blockers.ts";
 import { modeOf, type StateName } from "../../engine/table/hooks.ts";
 import {
   backfillsUnderWay,
@@ -111,9 +111,7 @@ export function tableStatus(
 ): TableStatus {
   const { stopped } = table;
   const mode = modeOf(context.extensions, source ?? table);
-  const { state: blockedIn, waitsFor = null, retry } = conditionOf(table, context, progress);
-  // A refresh that is about to begin by itself needs nobody.
-  const state = blockedIn === "needs-refresh" && isDueForBackfill(table, context) ? "copying" : blockedIn;
+  const { state, waitsFor = null, retry } = conditionOf(table, context, progress);
   const backfills = backfillsUnderWay(table);
   const wanted = stopped ? undefined : wantedBackfillOf(table);
   const reports = backfills.flatMap(({ id }) => progress.get(id) ?? []);
