@@ -19,6 +19,8 @@ const HOLD = /^CONSTRAINT (walhouse_hold_[0-9a-f]+_(\w*)) /;
 const SAMPLE_ROWS = 1000;
 const SAMPLED_BY = ["_part", "_part_offset"];
 
+const SMALL_TYPES = ["UInt8", "LowCardinality(String)"];
+
 const isOurSetting = (setting: string): boolean => setting.startsWith(`${SETTING} = `);
 
 function findHold({ elements }: TableDefinition): { marker: string; usersValue: string } | undefined {
@@ -37,11 +39,10 @@ export function settingsWithoutHold(table: TableDefinition): string[] {
 /**
  * A mutation reaches a part only after the merges and mutations before it, so waiting for an empty one waits for them.
  * It names a small column. ClickHouse would otherwise pick one, and fails on any that is named like a virtual column.
+ * Every table of ours has one among its metadata columns, which come after the replicated ones.
  */
 function awaitBackgroundWork(target: Target, { name, columns }: TableDefinition): Promise<void> {
-  const flag = columns.findLast(({ name, type }) =>
-    /_is_deleted UInt8$|_operation LowCardinality/.test(`${name} ${type}`),
-  );
+  const flag = columns.findLast(({ type, computed }) => !computed && SMALL_TYPES.includes(type));
   const never = flag ? `${quoteName(flag.name)} != ${quoteName(flag.name)}` : "0";
   return target.command(`${alterSql(name, [`DELETE WHERE ${never}`])} SETTINGS mutations_sync = 1`);
 }
