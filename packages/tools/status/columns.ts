@@ -1,8 +1,8 @@
 import { columnType } from "../../clickhouse/ddl/type-map.ts";
-import { WalhouseError } from "../../common/errors.ts";
 import type { SourceColumn } from "../../engine/catalog/catalog.ts";
 import type { LayoutColumn } from "../../engine/table/layout.ts";
 import { qualified } from "../../settings/table-names.ts";
+import { notReplicated } from "../saved-state.ts";
 import type { SavedState } from "./facts.ts";
 
 /** One column, as each side has it. */
@@ -29,7 +29,7 @@ function treatmentOf(source: SourceColumn | undefined, stored: LayoutColumn | un
 export function columnsOf({ tables, poller }: SavedState, name: string): ColumnStatus[] {
   const named = tables.filter(({ source }) => qualified(source) === name);
   const table = named.find(({ stopped }) => !stopped) ?? named[0];
-  if (!table) throw new WalhouseError("TABLE_MISSING", `${name} is not a replicated table`);
+  if (!table) throw notReplicated(name);
   const entry = poller.entries.get(table.oid);
   const inSource = new Map(entry?.columns.map((column) => [column.attnum, column]));
   const inTarget = new Map(table.target?.layout.columns.map((column) => [column.attnum, column]));

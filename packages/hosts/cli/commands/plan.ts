@@ -1,7 +1,7 @@
 import { InvalidArgumentError } from "commander";
 import { WalhouseError } from "../../../common/errors.ts";
 import { someNames } from "../../../common/finding.ts";
-import { count } from "../../../common/units.ts";
+import { count, bytes as size } from "../../../common/units.ts";
 import { type Alike, foldAlike } from "../../../tools/plan/alike.ts";
 import { type Migration, readMigration, readMigrationFiles } from "../../../tools/plan/migration-files.ts";
 import {
@@ -24,11 +24,6 @@ const EFFECTS: Record<TablePlan["effect"], { sign: string; verb: string; colour:
   copy: { sign: "+", verb: "will be copied", colour: "yellow" },
   pause: { sign: "!", verb: "will be paused", colour: "red" },
   stop: { sign: "-", verb: "will not be replicated", colour: "red" },
-};
-
-const size = (bytes: number): string => {
-  const power = Math.min(Math.floor(Math.log10(Math.max(bytes, 1)) / 3), 4);
-  return `${Number((bytes / 1000 ** power).toPrecision(3))} ${["bytes", "kB", "MB", "GB", "TB"][power]}`;
 };
 
 const volume = ({ rows, bytes }: Pick<TablePlan, "rows" | "bytes">): string =>

@@ -1,6 +1,6 @@
 import { explain } from "../../../common/errors.ts";
 import { shellWord } from "../../../common/printable.ts";
-import { count, counted, duration } from "../../../common/units.ts";
+import { bytes, count, counted, duration } from "../../../common/units.ts";
 import { describeTransaction } from "../../../engine/stream/transactions.ts";
 import { describeCause, type Health, inBrief } from "../../../tools/health/rules.ts";
 import type { Status } from "../../../tools/status/status.ts";
@@ -29,7 +29,7 @@ function howReplicated({ replication, keyless, state }: TableStatus): string[] {
 
 const howVerified = ({ verifiedAt }: TableStatus): string =>
   verifiedAt
-    ? `found equal ${duration(Math.max(0, Math.round((Date.now() - Date.parse(verifiedAt)) / 1000)))} ago`
+    ? `found equal ${duration(Math.max(0, Date.now() - Date.parse(verifiedAt)) / 1000)} ago`
     : "not yet compared";
 
 function details(status: TableStatus): string[] {
@@ -56,12 +56,7 @@ function recentChanges({ history }: TableStatus): string[] {
 }
 
 function headline({ name, paused, lagSeconds, slotBytes, queueDepth, sourceProblem }: Status): string {
-  const slot =
-    slotBytes === null
-      ? sourceProblem
-        ? "unknown"
-        : "MISSING"
-      : `holds ${(slotBytes / 2 ** 20).toFixed(1)} MiB of WAL`;
+  const slot = slotBytes === null ? (sourceProblem ? "unknown" : "MISSING") : `holds ${bytes(slotBytes)} of WAL`;
   const lag = lagSeconds === null ? "nothing applied yet" : `lag ${count(lagSeconds)} s`;
   return `Pipe ${name}${paused ? " (PAUSED)" : ""}: ${lag}, slot ${slot}, ${count(queueDepth)} queued`;
 }
