@@ -1,7 +1,7 @@
 // What the ClickHouse server and its user must offer. Versions, engines and grants say what to mend, but only the trial
 // of the real statements can say that all is well.
 import { concurrently } from "../common/concurrently.ts";
-import { hasCode, WalhouseError } from "../common/errors.ts";
+import { hasCode, orElse, WalhouseError } from "../common/errors.ts";
 import { type Finding, finding, someNames, sqlFix, stopsSetup, tableError } from "../common/finding.ts";
 import { quoteName } from "./quote.ts";
 import type { Target } from "./target.ts";
@@ -177,11 +177,9 @@ const PLANS_AT_ONCE = 8;
 export async function rowPolicyFindings(target: Target, tables: string[]): Promise<Finding[]> {
   const filtered: string[] = [];
   await concurrently(tables, PLANS_AT_ONCE, async (name) => {
-    const plan = await target.text(`EXPLAIN actions = 1 SELECT 1 FROM ${quoteName(name)}`).catch((error: unknown) => {
-      // A running pipe may have just put the table away.
-      if (hasCode(error, "TARGET_CHANGED")) return "";
-      throw error;
-    });
+    const sql = `EXPLAIN actions = 1 SELECT 1 FROM ${quoteName(name)}`;
+    // A running pipe may have just put the table away.
+    const plan = await target.text(sql).catch(orElse("", "TARGET_CHANGED"));
     if (/Row.level (security )?filter/.test(plan)) filtered.push(name);
   });
   if (filtered.length === 0) return [];

@@ -1,6 +1,6 @@
 // Whether ClickHouse will take a statement is best learnt by sending it, to a table that is made for that and dropped.
 import { concurrently } from "../common/concurrently.ts";
-import { hasCode, WalhouseError } from "../common/errors.ts";
+import { hasCode, orElse, WalhouseError } from "../common/errors.ts";
 import { newId } from "../common/ids.ts";
 import { type Layout, placeColumns } from "../engine/table/layout.ts";
 import type { FencedAlter, TargetTable } from "../engine/table/target-table.ts";
@@ -160,7 +160,7 @@ export async function tryTableLife(target: Target): Promise<{ step: TrialStep; w
       fence: () =>
         insert().then(
           () => Promise.reject(new WalhouseError("CLICKHOUSE_REJECTED", "An insert from before an ALTER was let in")),
-          (error: unknown) => (hasCode(error, "TARGET_CHANGED") ? undefined : Promise.reject(error)),
+          orElse(undefined, "TARGET_CHANGED"),
         ),
       async delete() {
         const [found] = await target.query<{ uuid: string }>(

@@ -190,10 +190,27 @@ export function toProblem(error: unknown): Problem {
   return { code: "INTERNAL", message: error instanceof Error ? error.message : String(error) };
 }
 
+export const toError = ({ code, message }: Problem): WalhouseError => new WalhouseError(code, message);
+
+/** For an error in one table's work: the problem that pauses the table. One that must end the run is thrown again. */
+export function problemOfTable(error: unknown): Problem {
+  const problem = toProblem(error);
+  if (scopeOf(problem.code) !== "table") throw error;
+  return problem;
+}
+
 export const isTransient = (error: unknown): boolean => policyOf(toProblem(error).code) === "retry";
 
 export const hasCode = (error: unknown, ...codes: ErrorCode[]): error is WalhouseError =>
   error instanceof WalhouseError && codes.includes(error.code);
+
+/** For `catch`: an error with one of these codes gives `fallback`, and any other is thrown again. */
+export const orElse =
+  <const T>(fallback: T, ...codes: ErrorCode[]) =>
+  (error: unknown): T => {
+    if (!hasCode(error, ...codes)) throw error;
+    return fallback;
+  };
 
 export const explain = ({ code, message }: Problem): string =>
   `${message.replace(/\.$/, "")}. ${remedyOf(code)} [${code}]`;

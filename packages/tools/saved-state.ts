@@ -1,6 +1,6 @@
 // What the commands read of a pipe's state, and the little that they write to it.
 
-import { hasCode, WalhouseError } from "../common/errors.ts";
+import { orElse, WalhouseError } from "../common/errors.ts";
 import { changeControl } from "../engine/capture/release.ts";
 import type { LeftOut, SourceTable } from "../engine/catalog/catalog.ts";
 import type { Services } from "../engine/extensions.ts";
@@ -17,21 +17,16 @@ export const notSetUp = ({ settings }: Pick<Services, "settings">): WalhouseErro
 export const notReplicated = (name: string): WalhouseError =>
   new WalhouseError("TABLE_MISSING", `${name} is not a replicated table; \`walhouse status\` lists those`);
 
-/** What the pipe has saved, or `nothing` if even its stores are missing. */
-const unlessNotSetUp = <T, Nothing extends T | [] | undefined>(
-  read: () => Promise<T>,
-  nothing: Nothing,
-): Promise<T | Nothing> =>
-  Promise.try(read).catch((error: unknown) => (hasCode(error, "NOT_SET_UP") ? nothing : Promise.reject(error)));
-
 /** What the pipe has seen so far: the settings follow renames by it, and no script may publish whole what was filtered. */
 export async function savedCatalog({ state }: Stored): Promise<{ entries: SourceTable[]; filtered: string[] }> {
-  const saved = await unlessNotSetUp(() => state.poller.read(allEntries), undefined);
+  const saved = await state.poller.read(allEntries).catch(orElse(undefined, "NOT_SET_UP"));
   return { entries: [...(saved?.entries.values() ?? [])], filtered: saved?.overview?.filtered ?? [] };
 }
 
-export const savedTables = ({ state }: Stored): Promise<TableState[]> =>
-  unlessNotSetUp(async () => [...(await state.sync.read(allEntries)).entries.values()], []);
+export async function savedTables({ state }: Stored): Promise<TableState[]> {
+  const saved = await state.sync.read(allEntries).catch(orElse(undefined, "NOT_SET_UP"));
+  return [...(saved?.entries.values() ?? [])];
+}
 
 export const savedTable = async ({ state }: Stored, oid: number): Promise<TableState | undefined> =>
   (await state.sync.read(() => [oid])).entries.get(oid);

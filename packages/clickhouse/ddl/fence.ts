@@ -1,11 +1,11 @@
-import { hasCode, isTransient, WalhouseError } from "../../common/errors.ts";
+import { isTransient, orElse, WalhouseError } from "../../common/errors.ts";
 import { metadataColumns, storedColumns } from "../../engine/table/layout.ts";
 import type { FencedAlter, TargetTable } from "../../engine/table/target-table.ts";
 import type { Target } from "../target.ts";
 import { readDefinition, type TableDefinition } from "./definition.ts";
 import { releaseMerges, renameWithMergesHeld } from "./merge-hold.ts";
 import { nameIn, topLevel } from "./sql-text.ts";
-import { FENCE_PREFIX, fencedSql, removeCommand } from "./statements.ts";
+import { FENCE_PREFIX, fencedSql, removeCommand, whileFenceIs } from "./statements.ts";
 
 const FENCE = new RegExp(`^CONSTRAINT ${FENCE_PREFIX}([0-9a-f]{16}) CHECK`);
 
@@ -52,9 +52,7 @@ async function removeWhatCanBe(
   const commands = removableAtOnce(alters.slice(done)).map(removeCommand);
   if (commands.length > 0) await before([...alters.slice(0, done), { from: fence, to: fence, commands }]);
   for (const command of commands)
-    await target.command(fencedSql(table, { from: fence, to: fence, commands: [command] })).catch((error: unknown) => {
-      if (!hasCode(error, "CLICKHOUSE_REJECTED")) throw error;
-    });
+    await target.command(whileFenceIs(table, fence, [command])).catch(orElse(undefined, "CLICKHOUSE_REJECTED"));
 }
 
 /** Whether ClickHouse has refused a new type for the sake of an index or a projection, which a new table can have too. */

@@ -10,7 +10,7 @@ import type { FencedAlter } from "../../engine/table/target-table.ts";
 import { quoteName, quoteText, selectSql } from "../quote.ts";
 import type { Target } from "../target.ts";
 import type { TableDefinition } from "./definition.ts";
-import { alterSql, fencedSql } from "./statements.ts";
+import { alterSql, fencedSql, whileFenceIs } from "./statements.ts";
 
 const SETTING = "max_bytes_to_merge_at_max_space_in_pool";
 const HOLD = /^CONSTRAINT (walhouse_hold_[0-9a-f]+_(\w*)) /;
@@ -46,10 +46,6 @@ function awaitBackgroundWork(target: Target, { name, columns }: TableDefinition)
   const never = flag ? `${quoteName(flag.name)} != ${quoteName(flag.name)}` : "0";
   return target.command(`${alterSql(name, [`DELETE WHERE ${never}`])} SETTINGS mutations_sync = 1`);
 }
-
-/** These run only while the table's fence is `fence`, and leave it as it is. */
-const whileFenceIs = (name: string, fence: string, commands: string[]): string =>
-  fencedSql(name, { from: fence, to: fence, commands });
 
 function releaseSql(name: string, fence: string, hold: { marker: string; usersValue: string }): string {
   const restore = hold.usersValue

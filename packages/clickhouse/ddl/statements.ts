@@ -159,6 +159,10 @@ export const alterSql = (table: string, commands: string[]): string =>
 export const fencedSql = (table: string, { from, to, commands }: FencedAlter): string =>
   alterSql(table, [`DROP CONSTRAINT ${FENCE_PREFIX}${from}`, `ADD ${fenceConstraint(to)}`, ...commands]);
 
+/** These run only while the table's fence is `fence`, and leave it as it is. */
+export const whileFenceIs = (table: string, fence: string, commands: string[]): string =>
+  fencedSql(table, { from: fence, to: fence, commands });
+
 export const olderThan = (layout: Layout, position: Position): string =>
   `${quoteName(metadataNames(layout.metadataPrefix).version)} < toUInt128('${versionOf(position)}')`;
 

@@ -4,7 +4,7 @@
 // keep it still has it. So once a table has its name, it gets a seal: a comment with its UUID and a digest of that
 // name. A copy has another UUID, and a renamed table another name.
 import { hash } from "node:crypto";
-import { type Problem, WalhouseError } from "../../common/errors.ts";
+import { type Problem, toError, WalhouseError } from "../../common/errors.ts";
 import { type Layout, metadataNames } from "../../engine/table/layout.ts";
 import { type ExistingTable, isScratch, type NameChange, scratchName } from "../../engine/table/placement.ts";
 import { quoteName, quoteText, textList } from "../quote.ts";
@@ -100,7 +100,7 @@ export function whyTooLong({ database }: Pick<Target, "database">, name: string)
 
 export function requireNameFits(target: Pick<Target, "database">, name: string): void {
   const problem = whyTooLong(target, name);
-  if (problem) throw new WalhouseError(problem.code, problem.message);
+  if (problem) throw toError(problem);
 }
 
 export function moveSql({ kind, from, to }: NameChange): string {

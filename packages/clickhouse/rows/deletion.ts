@@ -1,4 +1,4 @@
-import { hasCode, WalhouseError } from "../../common/errors.ts";
+import { hasCode, orElse, WalhouseError } from "../../common/errors.ts";
 import { metadataNames, placeColumns, timeColumns } from "../../engine/table/layout.ts";
 import type { TargetTable } from "../../engine/table/target-table.ts";
 import { alterSql, fenceSetting } from "../ddl/statements.ts";
@@ -36,25 +36,22 @@ export async function deleteRows(target: Target, table: Named, condition: string
   }
 }
 
+/** What follows FROM in a query of the table's unfinished mutations. We may lack the right to read them. */
+const mutationsOf = ({ currentName }: Named): string =>
+  `system.mutations WHERE database = currentDatabase() AND table = ${quoteText(currentName)} AND NOT is_done`;
+
 /** Whether a mutation of the table is under way, and not failing. It is false if we may not know. */
-export async function isMutating(target: Target, { currentName }: Named): Promise<boolean> {
-  const running = `system.mutations WHERE database = currentDatabase() AND table = ${quoteText(currentName)} AND NOT is_done AND latest_fail_reason = ''`;
-  return target
-    .count(running, 1)
-    .then(Boolean, (error: unknown) => (hasCode(error, "CLICKHOUSE_REJECTED") ? false : Promise.reject(error)));
-}
+export const isMutating = (target: Target, table: Named): Promise<boolean> =>
+  target
+    .count(`${mutationsOf(table)} AND latest_fail_reason = ''`, 1)
+    .then(Boolean, orElse(false, "CLICKHOUSE_REJECTED"));
 
 /** Why an unfinished mutation of the table keeps failing, by ClickHouse's name for the error, if we may know. */
-export async function mutationFailure(target: Target, { currentName }: TargetTable): Promise<string | undefined> {
-  const sql = `SELECT extract(latest_fail_reason, '[(]([A-Z_]{4,})[)]') AS name FROM system.mutations
-    WHERE database = currentDatabase() AND table = ${quoteText(currentName)} AND NOT is_done AND latest_fail_reason != '' LIMIT 1`;
-  try {
-    const [row] = await target.query<{ name: string }>(sql);
-    return row && (row.name || "an error");
-  } catch (error) {
-    if (hasCode(error, "CLICKHOUSE_REJECTED")) return undefined;
-    throw error;
-  }
+export async function mutationFailure(target: Target, table: Named): Promise<string | undefined> {
+  const sql = `SELECT extract(latest_fail_reason, '[(]([A-Z_]{4,})[)]') AS name
+    FROM ${mutationsOf(table)} AND latest_fail_reason != '' LIMIT 1`;
+  const [row] = await target.query<{ name: string }>(sql).catch(orElse([], "CLICKHOUSE_REJECTED"));
+  return row && (row.name || "an error");
 }
 
 /**

@@ -4,7 +4,7 @@
 import { listTables } from "../../clickhouse/ddl/tables.ts";
 import { holdsFarYears } from "../../clickhouse/far-years.ts";
 import { highestVersion } from "../../clickhouse/rows/highest-version.ts";
-import { hasCode, WalhouseError } from "../../common/errors.ts";
+import { orElse, WalhouseError } from "../../common/errors.ts";
 import { Overrides } from "../../settings/overrides.ts";
 import { qualified } from "../../settings/table-names.ts";
 import { allEntries } from "../../state/document.ts";
@@ -107,8 +107,8 @@ async function isStateOutdated(run: SyncRun, { at, certain }: StateDoubt): Promi
   const existing = new Set((await listTables(run.services.target, run.services.owner)).map(({ name }) => name));
   for (const { target } of run.tables) {
     if (!target || !existing.has(target.currentName)) continue;
-    const highest = await highestVersion(run.services.target, target).catch((error: unknown) =>
-      hasCode(error, "CLICKHOUSE_REJECTED", "TARGET_CHANGED") ? ORIGIN : Promise.reject(error),
+    const highest = await highestVersion(run.services.target, target).catch(
+      orElse(ORIGIN, "CLICKHOUSE_REJECTED", "TARGET_CHANGED"),
     );
     if (highest > at) return true;
   }

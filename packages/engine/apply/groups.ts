@@ -3,7 +3,7 @@
 // stay unloaded, since the index has all that is needed of them.
 
 import { hash } from "node:crypto";
-import { explain, type Problem, scopeOf, toProblem } from "../../common/errors.ts";
+import { explain, type Problem, problemOfTable } from "../../common/errors.ts";
 import type { Group, GroupMember } from "../extensions.ts";
 import { isPaused, membershipOf, type TableState } from "../table/table-state.ts";
 import { isOwed } from "../table/target-table.ts";
@@ -63,8 +63,7 @@ export async function showGroups(run: SyncRun, checksAll: boolean): Promise<void
         await feature.showGroup?.(services, group, () => run.lease.confirm());
       shown.set(name, digest);
     } catch (error) {
-      const problem = toProblem(error);
-      if (scopeOf(problem.code) !== "table") throw error;
+      const problem = problemOfTable(error);
       shown.set(name, "");
       await holdUp(run, group, problem);
     }

@@ -11,7 +11,7 @@ import {
   sealSql,
 } from "../../clickhouse/ddl/tables.ts";
 import { concurrently } from "../../common/concurrently.ts";
-import { hasCode, scopeOf, toProblem } from "../../common/errors.ts";
+import { hasCode, problemOfTable } from "../../common/errors.ts";
 import { newId } from "../../common/ids.ts";
 import {
   bothNames,
@@ -131,8 +131,7 @@ async function makeMove(run: SyncRun, placement: Placement, table: TableState, m
     placement.record(move);
     return placement;
   } catch (error) {
-    const problem = toProblem(error);
-    if (scopeOf(problem.code) !== "table") throw error;
+    const problem = problemOfTable(error);
     if (problem.code === "CLICKHOUSE_BUSY") watchNames(run);
     const now = await listExisting(run);
     if (now.some(({ name, uuid }) => name === move.from && uuid === placement.withName(name)?.uuid))

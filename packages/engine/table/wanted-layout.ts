@@ -1,4 +1,4 @@
-import { hasCode, WalhouseError } from "../../common/errors.ts";
+import { hasCode, toError, WalhouseError } from "../../common/errors.ts";
 import { expressionTokens } from "../../settings/overrides.ts";
 import { qualified } from "../../settings/table-names.ts";
 import type { SourceColumn, SourceTable, ValueType } from "../catalog/catalog.ts";
@@ -32,7 +32,7 @@ export const hashedKeyColumn = (table: SourceTable, name: string): WalhouseError
 
 /** The layout that a new ClickHouse table would get. It throws if the table or its overrides cannot work. */
 export function wantedLayout(table: SourceTable, types: TypeRules): Layout {
-  if (table.clash) throw new WalhouseError(table.clash.code, table.clash.message);
+  if (table.clash) throw toError(table.clash);
   if (table.doubt) refuseOverride(table, table.doubt);
   const reserved = metadataColumns(table);
   const columns: LayoutColumn[] = [];

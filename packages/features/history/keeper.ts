@@ -7,7 +7,7 @@
 import { alterSql, ENABLE_FSYNC } from "../../clickhouse/ddl/statements.ts";
 import { dropViewSql, type ListedTable, moveSql, requireNameFits } from "../../clickhouse/ddl/tables.ts";
 import { quoteName, selectSql } from "../../clickhouse/quote.ts";
-import { WalhouseError } from "../../common/errors.ts";
+import { toError } from "../../common/errors.ts";
 import type { TableWork } from "../../engine/extensions.ts";
 import type { Resources } from "../../engine/resources.ts";
 import { foreignTable } from "../../engine/table/placement.ts";
@@ -65,11 +65,6 @@ const fencesOf = ({ fence, steps }: History): string[] => [
   fence,
   ...steps.flatMap((step) => ("from" in step ? [step.from, step.to] : step.to)),
 ];
-
-function refuse(name: string): never {
-  const { code, message } = foreignTable(name);
-  throw new WalhouseError(code, message);
-}
 
 /** One look at ClickHouse, and the work that follows from it. */
 class Keeper {
@@ -169,7 +164,7 @@ class Keeper {
     const { owner } = this.#resources;
     const view = this.#found.get(viewNameOf(history.name));
     if (view?.comment !== viewComment(history, owner)) {
-      if (view && !this.#described(history.name)) refuse(view.name);
+      if (view && !this.#described(history.name)) throw toError(foreignTable(view.name));
       await target.command(viewSql(history, target.database, owner, view !== undefined));
       await this.#lookAgain(history.name);
     }
@@ -193,7 +188,7 @@ class Keeper {
 
   #requireFree(name: string): void {
     requireNameFits(this.#resources.target, tableNameOf(name));
-    if (this.#found.has(viewNameOf(name)) && !this.#described(name)) refuse(viewNameOf(name));
+    if (this.#found.has(viewNameOf(name)) && !this.#described(name)) throw toError(foreignTable(viewNameOf(name)));
   }
 
   async #noteRename(on: HistoryWork): Promise<void> {
@@ -222,7 +217,7 @@ class Keeper {
     if (this.#tables.some((other) => (other.oid === oid || !isPaused(other)) && isHeld(other))) return;
     const described = this.#described(name);
     if (described?.fence === there.fence) return this.#adopt(work, described);
-    if (own || isOn) refuse(there.name);
+    if (own || isOn) throw toError(foreignTable(there.name));
   }
 
   async #adopt(work: TableWork, described: Description): Promise<void> {

@@ -4,7 +4,7 @@ import { isDeepStrictEqual } from "node:util";
 import { dropViewSql, listTables, whyTooLong } from "../../clickhouse/ddl/tables.ts";
 import { textList } from "../../clickhouse/quote.ts";
 import type { Target } from "../../clickhouse/target.ts";
-import { WalhouseError } from "../../common/errors.ts";
+import { toError } from "../../common/errors.ts";
 import { type Finding, someNames, tableError, tableProblem } from "../../common/finding.ts";
 import type { SourceTable } from "../../engine/catalog/catalog.ts";
 import type { Feature, TableWork } from "../../engine/extensions.ts";
@@ -75,8 +75,7 @@ async function publisherFor(
     if (name === undefined || !columns) return;
     if (holder && !isOurView(holder, owner)) {
       if (table.stopped) return;
-      const { code, message } = foreignTable(name);
-      throw new WalhouseError(code, message);
+      throw toError(foreignTable(name));
     }
     // A table that lacks rows would give wrong answers. With no view, readers get an error instead.
     if (!filled) return holder && drop(name);

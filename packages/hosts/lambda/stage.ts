@@ -1,6 +1,6 @@
 // What a deploy and a removal ask of the poller. The slot lives in Postgres, where SST does not see it, and a slot that
 // nobody reads fills the disk. The poller is the one part of a stage that is sure to reach it, from inside a VPC too.
-import { hasCode } from "../../common/errors.ts";
+import { orElse } from "../../common/errors.ts";
 import { releaseSource } from "../../engine/capture/release.ts";
 import type { Services } from "../../engine/extensions.ts";
 
@@ -19,10 +19,7 @@ export async function answerStage(services: Services, event: StageEvent): Promis
     const [checkpoint, control] = await Promise.all([services.state.poller.head(), services.state.control.head()]);
     return { hasSlot: checkpoint !== undefined && !control?.tornDown };
   }
-  if (event.tf.action !== "delete") return {};
-  await releaseSource(services).catch((error: unknown) => {
-    // Its new reader keeps that slot from growing.
-    if (!hasCode(error, "SLOT_TAKEN")) throw error;
-  });
+  // A slot that another deployment has taken is kept from growing by its new reader.
+  if (event.tf.action === "delete") await releaseSource(services).catch(orElse(undefined, "SLOT_TAKEN"));
   return {};
 }

@@ -1,7 +1,7 @@
 // A command may be run from any folder, with any settings file or none, and with any URLs. The pipe's own settings and
 // databases are stored in its state. This holds the one against the other before a command does anything.
 
-import { hasCode, toProblem, WalhouseError } from "../../common/errors.ts";
+import { hasCode, toError, toProblem, WalhouseError } from "../../common/errors.ts";
 import { changedKey, requireKey } from "../../common/hash-key.ts";
 import { changeControl, refuseOthersSlot } from "../../engine/capture/release.ts";
 import type { PipeConfig, PollerCheckpoint } from "../../engine/stream/checkpoints.ts";
@@ -101,7 +101,7 @@ export class Binding {
       ...(known.isLive ? await this.#moves(known, intent === "read" || mayChange) : []),
       ...(given && intent !== "control" && !known.isTornDown ? await this.#lifts(stored, given, runs) : []),
     ];
-    if (problems[0] && !mayChange) throw new WalhouseError(problems[0].code, problems[0].message);
+    if (problems[0] && !mayChange) throw toError(problems[0]);
     if (runs || intent === "preview") problems.push(...this.#keyChanges(known, given ?? services.settings, intent));
     if (given && runs && (stored || !known.checkpoint)) await this.#requireNames(stored, given);
     if (intent === "run" && !known.checkpoint)
@@ -206,7 +206,7 @@ export class Binding {
     const [problem] = await whyNamesRefused(this.#services, stored, given).catch((error: unknown) =>
       error instanceof WalhouseError ? [] : Promise.reject(error),
     );
-    if (problem) throw new WalhouseError(problem.code, problem.message);
+    if (problem) throw toError(problem);
   }
 
   /** Whatever is at the pipe's own address is its database. Another address may be another way to the same one. */

@@ -9,7 +9,7 @@ import { quoteText } from "../../clickhouse/quote.ts";
 import { liveRowsIn } from "../../clickhouse/rows/conditions.ts";
 import type { Target } from "../../clickhouse/target.ts";
 import { tryLayouts, whyAltersRefused } from "../../clickhouse/trial.ts";
-import { WalhouseError } from "../../common/errors.ts";
+import { toError, WalhouseError } from "../../common/errors.ts";
 import { hasKey } from "../../engine/catalog/catalog.ts";
 import { type Layout, metadataColumns, renamesBetween, storedColumns } from "../../engine/table/layout.ts";
 import { foreignTable, type Placement } from "../../engine/table/placement.ts";
@@ -115,10 +115,7 @@ export async function tryInClickHouse(
   const holder = placement.withName(wanted);
   // The view of its plain name goes with its stored table.
   const foreign = holder ? !holder.ours && holder : placement.withName(after.targetName);
-  if (foreign) {
-    const { code, message } = foreignTable(foreign.name);
-    throw new WalhouseError(code, message);
-  }
+  if (foreign) throw toError(foreignTable(foreign.name));
   // With no state, the table is found by its name.
   const name = old?.uuid
     ? old.currentName
