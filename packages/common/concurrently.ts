@@ -16,3 +16,9 @@ export async function concurrently<T>(
   await Promise.all(Array.from({ length: limit }, worker));
   if (failures.length > 0) throw failures[0];
 }
+
+/** Like `Promise.all`, but it fails only when all have ended, so that no work outlives the call. */
+export async function allEnded<const All extends Promise<unknown>[]>(all: All) {
+  await Promise.allSettled(all);
+  return Promise.all(all);
+}

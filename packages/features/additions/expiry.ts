@@ -5,6 +5,7 @@ import { olderThan } from "../../clickhouse/ddl/statements.ts";
 import { nameList, quoteBytes, quoteName, safeAlias, selectSql } from "../../clickhouse/quote.ts";
 import { deleteRows } from "../../clickhouse/rows/deletion.ts";
 import type { Target } from "../../clickhouse/target.ts";
+import { slicesOf } from "../../common/lists.ts";
 import type { Position } from "../../engine/stream/position.ts";
 import { isComparable, keyColumns, metadataNames, placeColumns } from "../../engine/table/layout.ts";
 import type { TargetTable } from "../../engine/table/target-table.ts";
@@ -73,8 +74,7 @@ export async function deleteExposed(
   const tuples = rows.map(
     (row) => `(${[...row.key.map((hex) => quoteBytes(Buffer.from(hex, "hex"))), `'${row.version}'`].join(", ")})`,
   );
-  for (let first = 0; first < tuples.length; first += ROWS_PER_MUTATION) {
-    const some = tuples.slice(first, first + ROWS_PER_MUTATION);
+  for (const some of slicesOf(tuples, ROWS_PER_MUTATION)) {
     // A list of one tuple would be read as a list of its parts.
     await deleteRows(target, table, `(${columns}) IN (${[...some, some[0]].join(", ")})`, "wait");
   }

@@ -11,6 +11,7 @@ import { hasKeyAmong, inRanges } from "../../clickhouse/rows/conditions.ts";
 import { deleteRows, tombstonesSql } from "../../clickhouse/rows/deletion.ts";
 import type { Target } from "../../clickhouse/target.ts";
 import { WalhouseError } from "../../common/errors.ts";
+import { slicesOf, sumOf } from "../../common/lists.ts";
 import { strings, validate } from "../../common/stored.ts";
 import { applyEvent } from "../../engine/apply/run.ts";
 import { copiedRows } from "../../engine/backfill/copied-rows.ts";
@@ -60,10 +61,12 @@ export function remedyFor(wrong: Pick<Sighting, "repaired">[], earlier: number, 
   return earlier + wrong.length > Math.max(FEW_ROWS, tableRows * LARGEST_SHARE) ? "refresh" : "repair";
 }
 
+const rowsIn = (differences: Difference[]): number => sumOf(differences, ({ rows = 1 }) => rows);
+
 /** It names columns, and never a key or a value. */
 export function summaryOf(differences: Difference[]): string {
   const kinds = Map.groupBy(differences, ({ kind }) => kind);
-  const counts = [...kinds].map(([kind, all]) => `${all.reduce((sum, { rows = 1 }) => sum + rows, 0)} ${kind}`);
+  const counts = [...kinds].map(([kind, all]) => `${rowsIn(all)} ${kind}`);
   const columns = new Set(differences.flatMap((difference) => difference.columns ?? []));
   return `${counts.join(", ")}${columns.size > 0 ? `, in columns ${[...columns].join(", ")}` : ""}`;
 }
@@ -99,7 +102,7 @@ async function report(
 ): Promise<boolean> {
   const { services } = invocation;
   await requireMendable(services.target, table.target as TargetTable);
-  const count = differences.reduce((sum, { rows = 1 }) => sum + rows, 0);
+  const count = rowsIn(differences);
   let isReported = false;
   function decide(draft: Draft): void {
     if (fullBasisOf(draft.table, services) !== fullBasisOf(table, services) || !isCurrent(draft.table, services))
@@ -192,8 +195,7 @@ async function copyKeys(slice: TimeSlice, input: unknown): Promise<"done"> {
   const { reread, extra, purge, wrongAt } = validate(repairOrder, input);
   const version = versionBytes(backfill.stage.version);
   const key = keyColumns(target.layout);
-  for (let first = 0; first < reread.length; first += KEYS_PER_READ) {
-    const keys = reread.slice(first, first + KEYS_PER_READ);
+  for (const keys of slicesOf(reread, KEYS_PER_READ)) {
     const { inserter, columns, writeCells } = copiedRows(resources, target, {
       binary: false,
       sql: insertKeepingDropped(target, keys),

@@ -4,6 +4,7 @@
 // may give a later value. So here they come from the row's previous version: in the same batch, or else in ClickHouse.
 
 import type { ColumnWriter } from "../../clickhouse/encode/block.ts";
+import { slicesOf } from "../../common/lists.ts";
 import { reachableNeeds } from "../../engine/apply/write.ts";
 import {
   epochOf,
@@ -65,8 +66,7 @@ class Stretch {
     });
     const { doubt } = this.#on.history;
     if (doubt?.kind === "missed" && !doubt.compared) return;
-    for (let first = 0; first < completed.length; first += KEYS_PER_INSERT)
-      await writeWithPrevious(this.#on, this.#after, completed.slice(first, first + KEYS_PER_INSERT));
+    for (const some of slicesOf(completed, KEYS_PER_INSERT)) await writeWithPrevious(this.#on, this.#after, some);
   }
 
   #doubt(kind: Doubt["kind"], why: string, { committedAtUs }: ChangeReader): void {

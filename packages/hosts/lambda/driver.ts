@@ -1,6 +1,7 @@
 import { InvokeCommand, LambdaClient } from "@aws-sdk/client-lambda";
 import { SendMessageBatchCommand, SQSClient } from "@aws-sdk/client-sqs";
 import { WalhouseError } from "../../common/errors.ts";
+import { slicesOf } from "../../common/lists.ts";
 import type { Driver, FunctionName } from "../../engine/resources.ts";
 import { LAMBDA_PACE } from "../../engine/schedule/cadence.ts";
 import { deployed } from "../../settings/linked-pipe.ts";
@@ -57,8 +58,8 @@ export class LambdaDriver implements Driver {
 
   /** SQS takes whole seconds, and the queue keeps a tick for two minutes. */
   async delayPolls(delaysSeconds: number[]): Promise<void> {
-    for (let first = 0; first < delaysSeconds.length; first += MESSAGES_PER_BATCH) {
-      const Entries = delaysSeconds.slice(first, first + MESSAGES_PER_BATCH).map((delay, index) => {
+    for (const some of slicesOf(delaysSeconds, MESSAGES_PER_BATCH)) {
+      const Entries = some.map((delay, index) => {
         const DelaySeconds = Math.max(0, Math.round(delay));
         return { Id: String(index), DelaySeconds, MessageBody: tickBody(DelaySeconds, Date.now()) };
       });

@@ -3,6 +3,7 @@
 import { WalhouseError } from "../../common/errors.ts";
 import { someNames } from "../../common/finding.ts";
 import { newId } from "../../common/ids.ts";
+import { slicesOf } from "../../common/lists.ts";
 import { changeControl, refuseOthersSlot, untilFree } from "../../engine/capture/release.ts";
 import { auditDocument } from "../../features/audit/state.ts";
 import { liftedBy } from "../../features/withholding/lifting.ts";
@@ -54,8 +55,7 @@ async function copyDocument(to: StateStore, id: string, document: StoredDocument
 
 async function copyState(from: StateStore, to: StateStore, leaseMs: number): Promise<void> {
   const ids = (await from.ids()).filter((id) => !HANDLED_APART.test(id));
-  for (let start = 0; start < ids.length; start += ITEMS_AT_ONCE) {
-    const some = ids.slice(start, start + ITEMS_AT_ONCE);
+  for (const some of slicesOf(ids, ITEMS_AT_ONCE)) {
     const items = await from.getItems(some);
     await to.putItems(items);
     for (const id of some.filter((each) => !items.has(each))) {

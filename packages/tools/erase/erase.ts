@@ -8,6 +8,7 @@ import { namesIn } from "../../clickhouse/ddl/sql-text.ts";
 import { listTables } from "../../clickhouse/ddl/tables.ts";
 import { hasCode, WalhouseError } from "../../common/errors.ts";
 import { newId } from "../../common/ids.ts";
+import { slicesOf } from "../../common/lists.ts";
 import { applyEvent } from "../../engine/apply/run.ts";
 import type { Services } from "../../engine/extensions.ts";
 import { END, type Position } from "../../engine/stream/position.ts";
@@ -71,14 +72,10 @@ function tablesNamed(all: TableState[], name: string): TableState[] {
 }
 
 function erasuresFor({ matches }: Search, before: Position): Erasure[] {
-  return matches.flatMap(({ key, found }) =>
-    Array.from({ length: Math.ceil(found.length / KEYS_PER_MUTATION) }, (_, part) => ({
-      id: newId(),
-      key,
-      digests: found.slice(part * KEYS_PER_MUTATION, (part + 1) * KEYS_PER_MUTATION).map(({ digest }) => digest),
-      before,
-    })),
-  );
+  return matches.flatMap(({ key, found }) => {
+    const all = found.map(({ digest }) => digest);
+    return slicesOf(all, KEYS_PER_MUTATION).map((digests) => ({ id: newId(), key, digests, before }));
+  });
 }
 
 /** The stream has passed `goal`, and the tables have no work under way. */

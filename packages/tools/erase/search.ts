@@ -3,6 +3,7 @@
 import { rowPolicyFindings } from "../../clickhouse/preflight.ts";
 import { inRanges } from "../../clickhouse/rows/conditions.ts";
 import { WalhouseError } from "../../common/errors.ts";
+import { slicesOf, sumOf } from "../../common/lists.ts";
 import { count } from "../../common/units.ts";
 import { hasKey } from "../../engine/catalog/catalog.ts";
 import { publishedOf, type Services } from "../../engine/extensions.ts";
@@ -33,7 +34,7 @@ export interface Search {
   matches: (Matches & { holder?: Holder })[];
 }
 
-export const keyCount = ({ matches }: Search): number => matches.reduce((sum, { found }) => sum + found.length, 0);
+export const keyCount = ({ matches }: Search): number => sumOf(matches, ({ found }) => found.length);
 
 /** It throws if Postgres still has one of the rows. */
 export async function search(services: Services, table: TableState, holders: Holder[], where: string): Promise<Search> {
@@ -120,8 +121,8 @@ async function requireMatchGone(
   holder: Holder,
   { key, found }: Matches,
 ): Promise<void> {
-  for (let first = 0; first < found.length; first += KEYS_PER_LOOKUP) {
-    const keys = found.slice(first, first + KEYS_PER_LOOKUP).map(({ texts }) => texts);
+  for (const some of slicesOf(found, KEYS_PER_LOOKUP)) {
+    const keys = some.map(({ texts }) => texts);
     const isThere = await hasAnyKey(services, table, holder, key, keys).catch((error: unknown) =>
       // A table that is replicated no more may have lost its grants.
       table.stopped && error instanceof PostgresError && error.state === INSUFFICIENT_PRIVILEGE

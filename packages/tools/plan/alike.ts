@@ -1,6 +1,6 @@
 // Folds the tables of many tenants into one entry, where a migration does the same to them all.
 
-import type { TablePlan } from "./report.ts";
+import { type TablePlan, totalVolume } from "./report.ts";
 
 export interface Alike {
   /** For several tables, `{schema}` stands for each one's schema, and the rows and the bytes are their sums. */
@@ -35,9 +35,8 @@ export function foldAlike(tables: TablePlan[]): Alike[] {
   });
   return [...groups.values()].map((alike) => {
     const first = alike[0] as TablePlan;
-    const sum = (unit: "rows" | "bytes"): number => alike.reduce((total, plan) => total + plan[unit], 0);
     return {
-      plan: alike.length > 1 ? { ...withoutSchema(first), rows: sum("rows"), bytes: sum("bytes") } : first,
+      plan: alike.length > 1 ? { ...withoutSchema(first), ...totalVolume(alike) } : first,
       schemas: alike.map(schemaOf),
     };
   });

@@ -17,7 +17,7 @@ import type { Migration } from "./migration-files.ts";
 import { findBrokenViews, type Reshaped, RetypeRefused, tryInClickHouse } from "./obstacles.ts";
 import { type Prediction, predict, type Rehearsal, type Saved } from "./predict.ts";
 import { type RehearsalInput, type Rehearsed, rehearse } from "./rehearse.ts";
-import type { Plan, TablePlan } from "./report.ts";
+import { type Plan, type TablePlan, totalVolume } from "./report.ts";
 import { planUnions } from "./unions.ts";
 
 export interface PlanInput extends RehearsalInput {
@@ -135,10 +135,7 @@ export async function planMigrations(input: PlanInput, migrations: Migration[]):
     if (!described) continue;
     const partitions = sourcePartitionsOf(prediction, rehearsal, inSource, migrations);
     const sizes = partitions.length > 0 ? await source.session((session) => tableStatistics(session, partitions)) : [];
-    const [rows, bytes] = (["rows", "bytes"] as const).map((unit) =>
-      sizes.reduce((sum, size) => sum + size[unit], 0),
-    ) as [number, number];
-    const table = { ...described, rows, bytes };
+    const table = { ...described, ...totalVolume(sizes) };
     planned.push({ prediction, table: described.problem ? paused(table, described.problem) : table });
   }
   const [was, now] = [unionsAmong(before), unionsAmong(after)];

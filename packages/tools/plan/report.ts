@@ -1,4 +1,5 @@
 import type { Problem } from "../../common/errors.ts";
+import { sumOf } from "../../common/lists.ts";
 import type { BrokenView } from "../../features/views/dependents.ts";
 import { matchesName } from "../../settings/table-names.ts";
 
@@ -62,6 +63,13 @@ export interface Plan {
   /** Risks that change no table's effect, and all that could not be rehearsed or checked. */
   warnings: string[];
 }
+
+export type Volume = Pick<TablePlan, "rows" | "bytes">;
+
+export const totalVolume = (all: Volume[]): Volume => ({
+  rows: sumOf(all, ({ rows }) => rows),
+  bytes: sumOf(all, ({ bytes }) => bytes),
+});
 
 /** What `--fail-on` takes. */
 export const FAIL_ON = ["copy", "clear", "sensitive"] as const;

@@ -1,4 +1,5 @@
 import { type Problem, remedyOf } from "../../common/errors.ts";
+import { sumOf } from "../../common/lists.ts";
 import type { SourceTable } from "../../engine/catalog/catalog.ts";
 import { describeReasons } from "../../engine/catalog/reasons.ts";
 import type { Services } from "../../engine/extensions.ts";
@@ -74,20 +75,18 @@ export function sourceNotes(source: SourceTable, { extensions }: Context): strin
 
 /** The rate and the time left are null until some pages have been read. */
 function copyStatus(reports: BackfillProgress[]): NonNullable<TableStatus["copy"]> {
-  const sum = (values: (number | undefined)[]): number =>
-    values.reduce((total: number, value) => total + (value ?? 0), 0);
   const paces = reports.flatMap(({ rows, pages, elapsedMs }) =>
     pages?.done && elapsedMs
       ? [{ rate: (1000 * rows) / elapsedMs, left: (elapsedMs / 1000) * (pages.total / pages.done - 1) }]
       : [],
   );
-  const done = sum(reports.map(({ pages }) => pages?.done));
-  const total = sum(reports.map(({ pages }) => pages?.total));
+  const done = sumOf(reports, ({ pages }) => pages?.done);
+  const total = sumOf(reports, ({ pages }) => pages?.total);
   return {
-    rows: sum(reports.map(({ rows }) => rows)),
+    rows: sumOf(reports, ({ rows }) => rows),
     percent: Math.floor((100 * done) / Math.max(1, total)),
-    waitingForTransactions: sum(reports.map(({ writers }) => writers?.length)),
-    rowsPerSecond: paces.length > 0 ? Math.round(sum(paces.map(({ rate }) => rate))) : null,
+    waitingForTransactions: sumOf(reports, ({ writers }) => writers?.length),
+    rowsPerSecond: paces.length > 0 ? Math.round(sumOf(paces, ({ rate }) => rate)) : null,
     secondsLeft: paces.length > 0 ? Math.ceil(Math.max(...paces.map(({ left }) => left))) : null,
   };
 }

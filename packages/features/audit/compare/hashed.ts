@@ -3,6 +3,7 @@
 
 import { hash } from "node:crypto";
 import { type HashKey, requireKey } from "../../../common/hash-key.ts";
+import { sumOf } from "../../../common/lists.ts";
 import type { LayoutColumn } from "../../../engine/table/layout.ts";
 import { array, field, md5, printedOrNull } from "./postgres-text.ts";
 import { byHashing, type Query } from "./sides.ts";
@@ -60,7 +61,5 @@ export async function* inBatches<Row>(query: Query, sql: string, values?: unknow
 
 function charsIn(value: unknown): number {
   if (typeof value === "string") return value.length;
-  return value && typeof value === "object"
-    ? Object.values(value).reduce((sum: number, each) => sum + charsIn(each), 0)
-    : 1;
+  return value && typeof value === "object" ? sumOf(Object.values(value), charsIn) : 1;
 }

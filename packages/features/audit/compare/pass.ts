@@ -11,6 +11,7 @@
 // each side reads piece by piece in its own order. Keys that do not match become suspects, until `settle` has them.
 
 import * as z from "zod/mini";
+import { allEnded } from "../../../common/concurrently.ts";
 import { hasCode } from "../../../common/errors.ts";
 import { flag } from "../../../common/stored.ts";
 import { resize } from "../../../common/throttle.ts";
@@ -158,12 +159,6 @@ const scopeIn = ({ region, mark, large, size }: Pass, now: Mark): ScanScope => (
   piece: large && { from: large.from, rows: size },
 });
 
-/** It fails only when both have stopped, so that no read outlives the call. */
-async function both<T>(first: Promise<T>, second: Promise<T>): Promise<[T, T]> {
-  await Promise.allSettled([first, second]);
-  return Promise.all([first, second]);
-}
-
 const inOrder = (...values: (string | undefined)[]): string[] =>
   values.filter((value) => value !== undefined).sort((a, b) => (BigInt(a) < BigInt(b) ? -1 : 1));
 
@@ -172,7 +167,7 @@ async function fingerprintsOf(
   region: Region,
   mostRows: number,
 ): Promise<ProvenRange | undefined> {
-  return rangeOf(region, await both(source.fingerprint(region, mostRows), target.fingerprint(region, mostRows)));
+  return rangeOf(region, await allEnded([source.fingerprint(region, mostRows), target.fingerprint(region, mostRows)]));
 }
 
 /** A range that has changed on either side is forgotten, and so is compared by the next step. */
@@ -194,15 +189,13 @@ async function digestRegion(comparison: Comparison, pass: Pass, now: Mark): Prom
   for (const side of [target, source]) {
     const cut = await side.cut(after, pass.size);
     if (cut !== undefined)
-      end ??= inOrder(cut, ...(await both(source.cut(after, "last"), target.cut(after, "last")))).at(-1);
+      end ??= inOrder(cut, ...(await allEnded([source.cut(after, "last"), target.cut(after, "last")]))).at(-1);
     [upTo] = inOrder(upTo, cut, end);
     const ranged = { ...pass, end, region: { after, upTo } };
     // They come first, so that a change between the two shows the next time.
     const range = pass.proven && upTo !== undefined && (await fingerprintsOf(comparison, ranged.region, mostRows));
-    const [ours, theirs] = await both(
-      source.digest(scopeIn(ranged, now), mostRows),
-      target.digest(scopeIn(ranged, now), mostRows),
-    );
+    const scope = scopeIn(ranged, now);
+    const [ours, theirs] = await allEnded([source.digest(scope, mostRows), target.digest(scope, mostRows)]);
     if (ours.rows === mostRows || theirs.rows === mostRows) continue;
     if (ours.digest !== theirs.digest) return { ...ranged, stage: "add-target" };
     const isWhole = range && ours.recent + theirs.recent === 0;

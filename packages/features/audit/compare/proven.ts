@@ -3,6 +3,7 @@
 // transactions that wrote the rows, and in ClickHouse of their values. While both stay the same, the range is still equal.
 
 import * as z from "zod/mini";
+import { sumOf } from "../../../common/lists.ts";
 import type { Fingerprint, Region } from "./sides.ts";
 
 export const provenRange = z.object({
@@ -21,13 +22,7 @@ const MOST_RANGES = 100;
 /** A smaller table is soon compared, and is not worth a place in the state. */
 const FEWEST_ROWS = 100_000;
 
-const wrapped = (...sums: string[]): string =>
-  String(
-    BigInt.asUintN(
-      64,
-      sums.map(BigInt).reduce((a, b) => a + b),
-    ),
-  );
+const wrapped = (a: string, b = "0"): string => String(BigInt.asUintN(64, BigInt(a) + BigInt(b)));
 
 /** Undefined unless both sides have the same number of rows. */
 export function rangeOf({ after, upTo }: Region, [ours, theirs]: [Fingerprint, Fingerprint]): ProvenRange | undefined {
@@ -50,5 +45,4 @@ export const startsAbove = (ranges: ProvenRange[], after: string | undefined): s
     range.after !== undefined && (after === undefined || BigInt(range.after) > BigInt(after)) ? range.after : [],
   );
 
-export const isWorthKeeping = (ranges: ProvenRange[]): boolean =>
-  ranges.reduce((sum, { rows }) => sum + rows, 0) >= FEWEST_ROWS;
+export const isWorthKeeping = (ranges: ProvenRange[]): boolean => sumOf(ranges, ({ rows }) => rows) >= FEWEST_ROWS;

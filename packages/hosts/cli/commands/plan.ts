@@ -12,7 +12,9 @@ import {
   type Plan,
   planFails,
   type TablePlan,
+  totalVolume,
   type UnionPlan,
+  type Volume,
 } from "../../../tools/plan/report.ts";
 import type { Pipe } from "../../process/pipe.ts";
 import { type Colour, say, sayJson, stopSignal } from "../terminal.ts";
@@ -26,7 +28,7 @@ const EFFECTS: Record<TablePlan["effect"], { sign: string; verb: string; colour:
   stop: { sign: "-", verb: "will not be replicated", colour: "red" },
 };
 
-const volume = ({ rows, bytes }: Pick<TablePlan, "rows" | "bytes">): string =>
+const volume = ({ rows, bytes }: Volume): string =>
   bytes > 0 ? `${rows > 0 ? `about ${count(rows)} rows, ` : ""}${size(bytes)}` : "no existing rows";
 
 const labelled = (label: string, texts: (string | null)[], tint?: Colour): Line[] =>
@@ -64,11 +66,8 @@ function summary(tables: TablePlan[]): Line {
   const counts = Object.keys(EFFECTS).map(
     (kind) => `${tables.filter(({ effect }) => effect === kind).length} to ${kind}`,
   );
-  const copied = tables.filter(({ effect }) => effect === "copy");
-  const [rows = 0, bytes = 0] = (["rows", "bytes"] as const).map((unit) =>
-    copied.reduce((sum, table) => sum + table[unit], 0),
-  );
-  return [`Plan: ${counts.join(", ")}.${bytes > 0 ? ` It copies ${volume({ rows, bytes })}.` : ""}`, "bold"];
+  const copied = totalVolume(tables.filter(({ effect }) => effect === "copy"));
+  return [`Plan: ${counts.join(", ")}.${copied.bytes > 0 ? ` It copies ${volume(copied)}.` : ""}`, "bold"];
 }
 
 interface Guards {

@@ -3,6 +3,7 @@ import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
 import pg from "pg";
+import { allEnded } from "../../../common/concurrently.ts";
 import { findPrograms } from "../../../dev/postgres-bin.ts";
 import { clientConfig } from "../../../postgres/connection/config.ts";
 import { postgresError } from "../../../postgres/connection/errors.ts";
@@ -90,12 +91,10 @@ export async function prepareShadow(request: ShadowRequest, cleanUp: AsyncDispos
 
   const site = { dir, bin, facts, cleanUp };
   const env = libpqEnv(clientConfig(postgresUrl, settings.tls.postgresCa), dir);
-  const both = [
+  const [server, dump] = await allEnded([
     shadowUrl ? borrowShadow(shadowUrl, site) : startShadow(site),
     dumpSchema(bin, env, unreadable, signal),
-  ] as const;
-  await Promise.allSettled(both);
-  const [server, dump] = await Promise.all(both);
+  ]);
 
   const administrator = await connect(server.administrator, cleanUp, signal);
   const client = await connect(server.migrator, cleanUp, signal);
