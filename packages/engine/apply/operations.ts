@@ -4,6 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { forbidsRetype, runFenced } from "../../clickhouse/ddl/fence.ts";
 import { sweptRows } from "../../clickhouse/rows/conditions.ts";
 import { deleteRows, hasRows, mutationFailure } from "../../clickhouse/rows/deletion.ts";
+import { type KeyRange } from "../../clickhouse/rows/key-ranges.ts";
 import { concurrently } from "../../common/concurrently.ts";
 import { hasCode, WalhouseError } from "../../common/errors.ts";
 import { because } from "../catalog/reasons.ts";
@@ -20,7 +21,7 @@ import {
 } from "../table/target-table.ts";
 import { findPredecessor } from "./create-tables.ts";
 import { survey } from "./place-tables.ts";
-import type { SyncRun } from "./run.ts";
+import { type SyncRun, TABLE_SLICE_MS } from "./run.ts";
 
 /** A mutation that has shown no end for this long may have been killed, and is started again. */
 const RESTART_MS = 30 * 60_000;
@@ -48,6 +49,20 @@ export async function deleteUntilGone(
     "CLICKHOUSE_REJECTED",
     `Old rows cannot be deleted: a mutation of ${table.currentName} fails with ${failure} (see system.mutations)`,
   );
+}
+
+/** Runs `act` on one range after another, and returns whether it got through them all before its time slice ended. */
+export async function workThrough(
+  work: TableWork,
+  ranges: AsyncIterable<KeyRange>,
+  act: (range: KeyRange) => Promise<void>,
+  endMs = Date.now() + TABLE_SLICE_MS,
+): Promise<boolean> {
+  for await (const range of ranges) {
+    await act(range);
+    if (range.upTo && (Date.now() > endMs || work.timeLeftMs() < 0)) return false;
+  }
+  return true;
 }
 
 /** The ALTERs must have been saved: after a crash, the table's fence is looked up among them. */

@@ -104,6 +104,10 @@ export interface TableSnapshot extends z.infer<typeof tableFacts> {
 /** For a table in Postgres, or the layout of one in ClickHouse. */
 export const hasKey = ({ key }: { key: number[] }): boolean => key.length > 0;
 
+/** Whether two keys have the same attnums, in whatever order. */
+export const isSameKey = (a: number[], b: number[]): boolean =>
+  a.length === b.length && a.every((each) => b.includes(each));
+
 const leftOut = z.object({
   table: z.string(),
   /** `table` in its parts, which a dot in either makes it impossible to read back. Unset if there is no such table. */

@@ -6,7 +6,7 @@ import * as z from "zod/mini";
 import { fenceSetting, olderThan } from "../../clickhouse/ddl/statements.ts";
 import { nameList, quoteName, quoteText, safeAlias } from "../../clickhouse/quote.ts";
 import { keyRanges } from "../../clickhouse/rows/key-ranges.ts";
-import { TABLE_SLICE_MS } from "../../engine/apply/run.ts";
+import { workThrough } from "../../engine/apply/operations.ts";
 import { hasKey } from "../../engine/catalog/catalog.ts";
 import type { Feature, FoundPredecessor, TableWork } from "../../engine/extensions.ts";
 import { justAfter, type Position, storedPosition } from "../../engine/stream/position.ts";
@@ -133,13 +133,11 @@ async function refill(work: TableWork, { predecessor, definition }: FoundPredece
   );
   if (!version || predecessor.sameSource === "no" || !hasValues || matching.length === 0) return true;
   const ranged = { name: target.currentName, layout: { ...target.layout, key: matching, sortKey: undefined } };
-  const endMs = Date.now() + TABLE_SLICE_MS;
-  for await (const { condition, upTo } of keyRanges((sql) => clickhouse.query(sql), ranged, ROWS_PER_INSERT, start)) {
+  const ranges = keyRanges((sql) => clickhouse.query(sql), ranged, ROWS_PER_INSERT, start);
+  return workThrough(work, ranges, async ({ condition, upTo }) => {
     await clickhouse.command(refillSql(target, old, version, condition));
     work.decide((draft) => droppedState.set(draft, upTo ? { upTo } : { version: undefined, upTo }));
-    if (upTo && (Date.now() > endMs || work.timeLeftMs() < 0)) return false;
-  }
-  return true;
+  });
 }
 
 export const droppedColumns: Feature = {

@@ -7,7 +7,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { convertDefault } from "../../clickhouse/ddl/default-literal.ts";
 import { WalhouseError } from "../../common/errors.ts";
-import type { SourceTable } from "../../engine/catalog/catalog.ts";
+import { isSameKey, type SourceTable } from "../../engine/catalog/catalog.ts";
 import { describeReasons } from "../../engine/catalog/reasons.ts";
 import { justAfter, ORIGIN, type Position } from "../../engine/stream/position.ts";
 import { planAlter, sourceNameOf, stepsBetween, whyRebuild } from "../../engine/table/alter-plan.ts";
@@ -106,8 +106,6 @@ export function withKey(history: History, key: number[], firstVersion: Position,
   );
   return withLayout({ ...history, firstVersion, newKey: undefined }, { ...history.layout, columns, key }, planning);
 }
-
-const isSameKey = (a: number[], b: number[]): boolean => a.length === b.length && a.every((each) => b.includes(each));
 
 function withoutColumns(history: History, gone: LayoutColumn[], planning: Planning): History {
   if (gone.length === 0) return history;

@@ -38,7 +38,7 @@ export async function changeKey(
 
   const { name, layout } = history;
   const isYetToCopy = `max(${ownColumns(layout).version}) < ${versionSql(from.version)}`;
-  const isDone = await on.inRanges({ table: tableNameOf(name), layout, start }, async (range, upTo) => {
+  const isDone = await on.inRanges({ table: tableNameOf(name), layout, start }, async ({ condition: range, upTo }) => {
     await on.target.command(copyAgainSql(history, from, range, isYetToCopy), writerName(history));
     on.change((now) => ({ ...now, newKey: { key, from, upTo } }));
   });

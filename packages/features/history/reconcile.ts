@@ -50,7 +50,7 @@ export async function recordTruncate(on: HistoryWork, at: Moment): Promise<boole
   const { truncation, layout, name } = history;
   if (truncation && truncation.version > at.version) return true;
   const start = truncation?.version === at.version ? truncation.upTo : undefined;
-  return on.inRanges({ table: tableNameOf(name), layout, start }, async (condition, upTo) => {
+  return on.inRanges({ table: tableNameOf(name), layout, start }, async ({ condition, upTo }) => {
     const rows = liveRows(history, at.version, openSpanOf(history)?.baseUs ?? 0, condition);
     await on.target.command(endingSql(history, at, "truncate", rows), writerName(history));
     on.change((now) => ({ ...now, truncation: upTo && { version: at.version, upTo } }));
@@ -85,7 +85,7 @@ export async function renew(on: HistoryWork): Promise<void> {
   const at = await momentOf(on);
   const { baseUs, upTo: start } = history.renewal ?? { baseUs: renewalBaseUs(history, at.timeUs) };
   const isOld = `max(${ownColumns(layout).committedAt}) < ${timeSql(baseUs)}`;
-  const isDone = await on.inRanges({ table: tableNameOf(name), layout, start }, async (range, upTo) => {
+  const isDone = await on.inRanges({ table: tableNameOf(name), layout, start }, async ({ condition: range, upTo }) => {
     await on.target.command(copyAgainSql(history, at, range, isOld), writerName(history));
     on.change((now) => ({ ...now, renewal: { baseUs, upTo } }));
   });
@@ -179,10 +179,13 @@ export async function reconcile(on: HistoryWork, doubt: Doubt): Promise<void> {
   const tables = [work.target.currentName, tableNameOf(history.name)] as const;
   const [storedRows = 0, knownRows = 0] = await Promise.all(tables.map((name) => target.count(quoteName(name))));
   const larger = tables[storedRows > knownRows ? 0 : 1];
-  const isDone = await on.inRanges({ table: larger, layout: history.layout, start }, async (range, upTo) => {
-    for (const sql of differencesSql(on, at, baseUs, expired, range)) await target.command(sql, writerName(history));
-    on.change((now) => ({ ...now, doubt: { ...doubt, compared: { upTo, baseUs } } }));
-  });
+  const isDone = await on.inRanges(
+    { table: larger, layout: history.layout, start },
+    async ({ condition: range, upTo }) => {
+      for (const sql of differencesSql(on, at, baseUs, expired, range)) await target.command(sql, writerName(history));
+      on.change((now) => ({ ...now, doubt: { ...doubt, compared: { upTo, baseUs } } }));
+    },
+  );
   if (!isDone) return;
   const next = (await wasRight(on, doubt))
     ? undefined

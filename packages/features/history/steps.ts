@@ -97,7 +97,7 @@ async function fill(on: HistoryWork, step: Rebuild, old: TableDefinition): Promi
   // A worker that comes late must copy nothing.
   if (!(await tableToRebuild(on, step))) return true;
   const ranges = { table: old.name, layout: step.was, start: copied?.upTo };
-  const isDone = await on.inRanges(ranges, async (condition, upTo) => {
+  const isDone = await on.inRanges(ranges, async ({ condition, upTo }) => {
     await target.command(copySql(step, old.name, condition), writer);
     const progress = upTo && { rows: await count(), upTo };
     on.change((history) => ({ ...history, steps: history.steps.with(0, { ...step, copied: progress }) }));

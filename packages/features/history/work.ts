@@ -2,8 +2,9 @@
 
 import { FENCE_PREFIX } from "../../clickhouse/ddl/statements.ts";
 import { quoteText } from "../../clickhouse/quote.ts";
-import type { Limit } from "../../clickhouse/rows/key-ranges.ts";
+import { type KeyRange, type Limit } from "../../clickhouse/rows/key-ranges.ts";
 import type { Target } from "../../clickhouse/target.ts";
+import { workThrough } from "../../engine/apply/operations.ts";
 import { TABLE_SLICE_MS } from "../../engine/apply/run.ts";
 import type { TableWork } from "../../engine/extensions.ts";
 import type { Draft } from "../../engine/table/hooks.ts";
@@ -64,14 +65,10 @@ export class HistoryWork {
    * Runs `act` for each range of the key above `start`, and returns whether it got through them in its time slice. The
    * ranges are those of `table`, whose key is that of `layout`.
    */
-  async inRanges(
+  inRanges(
     { table, layout, start }: { table: string; layout: History["layout"]; start?: Limit },
-    act: (condition: string, upTo: Limit | undefined) => Promise<void>,
+    act: (range: KeyRange) => Promise<void>,
   ): Promise<boolean> {
-    for await (const { condition, upTo } of rangesOf(this.target, table, layout, start)) {
-      await act(condition, upTo);
-      if (upTo && (Date.now() > this.#endMs || this.work.timeLeftMs() < 0)) return false;
-    }
-    return true;
+    return workThrough(this.work, rangesOf(this.target, table, layout, start), act, this.#endMs);
   }
 }

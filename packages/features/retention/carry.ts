@@ -9,7 +9,7 @@ import { inRanges, liveRowsIn } from "../../clickhouse/rows/conditions.ts";
 import { keyRanges } from "../../clickhouse/rows/key-ranges.ts";
 import type { Target } from "../../clickhouse/target.ts";
 import { hasCode, WalhouseError } from "../../common/errors.ts";
-import { TABLE_SLICE_MS } from "../../engine/apply/run.ts";
+import { workThrough } from "../../engine/apply/operations.ts";
 import type { RowRange } from "../../engine/catalog/bounds.ts";
 import { hasKey } from "../../engine/catalog/catalog.ts";
 import type { FoundPredecessor, TableWork } from "../../engine/extensions.ts";
@@ -170,13 +170,11 @@ export async function carryRetained(work: TableWork, found: FoundPredecessor): P
     return false;
   }
   const carry = planCarry(definition, layout, successor, retained);
-  const endMs = Date.now() + TABLE_SLICE_MS;
-  for await (const { condition, upTo } of keyRanges((sql) => target.query(sql), old, ROWS_PER_INSERT, start)) {
+  const ranges = keyRanges((sql) => target.query(sql), old, ROWS_PER_INSERT, start);
+  return workThrough(work, ranges, async ({ condition, upTo }) => {
     await carry.run(target, condition);
     work.decide((draft) => retentionState.set(draft, { carried: upTo && { into: successor.uuid ?? "", upTo } }));
-    if (upTo && (Date.now() > endMs || work.timeLeftMs() < 0)) return false;
-  }
-  return true;
+  });
 }
 
 // Retained rows cannot be read from Postgres again. So where a new table is narrower than their values, because it has

@@ -5,7 +5,7 @@ import { inRanges } from "../../clickhouse/rows/conditions.ts";
 import { WalhouseError } from "../../common/errors.ts";
 import { slicesOf, sumOf } from "../../common/lists.ts";
 import { count } from "../../common/units.ts";
-import { hasKey } from "../../engine/catalog/catalog.ts";
+import { hasKey, isSameKey } from "../../engine/catalog/catalog.ts";
 import { publishedOf, type Services } from "../../engine/extensions.ts";
 import { isCurrent } from "../../engine/table/blockers.ts";
 import { ownRowsOf } from "../../engine/table/hooks.ts";
@@ -63,7 +63,7 @@ export async function search(services: Services, table: TableState, holders: Hol
   const matches = [...Map.groupBy(all, ({ key }) => key.join()).values()].map((group) => {
     const { key } = group[0] as Matches;
     const found = new Map(group.flatMap((each) => each.found).map((row) => [row.digest, row]));
-    const holder = holders.find(({ layout }) => new Set(key).symmetricDifference(new Set(layout.key)).size === 0);
+    const holder = holders.find(({ layout }) => isSameKey(key, layout.key));
     return { key, holder, found: [...found.values()] };
   });
   const unsearched = holders.flatMap((holder) => (searched.has(holder) ? [] : holder.currentName));

@@ -10,7 +10,7 @@ import { nameList, quoteName, quoteText, selectSql } from "../../clickhouse/quot
 import { deleteRows, isMutating } from "../../clickhouse/rows/deletion.ts";
 import type { Target } from "../../clickhouse/target.ts";
 import { hasCode, WalhouseError } from "../../common/errors.ts";
-import { hasKey } from "../../engine/catalog/catalog.ts";
+import { hasKey, isSameKey } from "../../engine/catalog/catalog.ts";
 import type { Extensions, RowHolder } from "../../engine/extensions.ts";
 import {
   columnsAt,
@@ -166,7 +166,7 @@ export async function showsAny(target: Target, holder: Holder, condition: string
 /** The condition for an erasure's rows. It is undefined for a table that never had that key. */
 export function erasedRows(holder: Holder, { key, digests, before }: Omit<Erasure, "id">): string | undefined {
   const { layout } = holder;
-  const keying = keyingsOf(holder).find((each) => new Set(key).symmetricDifference(new Set(each.key)).size === 0);
+  const keying = keyingsOf(holder).find((each) => isSameKey(key, each.key));
   const isListed = (): string => `${digestOf(layout, key)} IN (${digests.map(quoteText).join()})`;
   return keying && `${keying.rows} AND ${olderThan(layout, before)} AND ${isListed()}`;
 }
