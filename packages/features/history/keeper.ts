@@ -6,7 +6,6 @@
 
 import { alterSql, ENABLE_FSYNC } from "../../clickhouse/ddl/statements.ts";
 import { dropViewSql, type ListedTable, moveSql, requireNameFits } from "../../clickhouse/ddl/tables.ts";
-import { quoteName, selectSql } from "../../clickhouse/quote.ts";
 import { toError } from "../../common/errors.ts";
 import type { TableWork } from "../../engine/extensions.ts";
 import type { Resources } from "../../engine/resources.ts";
@@ -27,7 +26,7 @@ import {
   tableNameOf,
   viewNameOf,
 } from "./state.ts";
-import { ownColumns } from "./statements.ts";
+import { commitTimeUs } from "./statements.ts";
 import { dropScratchTables, runSteps } from "./steps.ts";
 import { readViewComment, viewComment, viewSql } from "./view.ts";
 import { type Found, findTables, HistoryWork } from "./work.ts";
@@ -222,15 +221,12 @@ class Keeper {
 
   async #adopt(work: TableWork, described: Description): Promise<void> {
     const name = work.table.targetName;
-    const last = `toString(toUnixTimestamp64Micro(max(${ownColumns(described.layout).committedAt})))`;
-    const [row] = await work.resources.target.query<{ us: string }>(
-      selectSql({ us: last }, quoteName(tableNameOf(name))),
-    );
+    const lastUs = (await commitTimeUs(work.resources.target, { name, layout: described.layout }, "max")) ?? 0;
     work.decide((draft) => {
       const { own, retired } = historyState.of(draft.table);
       const doubt = doubtNow(draft, "missed", "the pipe lost track of it");
       // Nothing shows for how long after its last change it was kept up.
-      const toUs = Math.max(Number(row?.us), openSpanOf(described)?.fromUs ?? 0);
+      const toUs = Math.max(lastUs, openSpanOf(described)?.fromUs ?? 0);
       const spans = endSpans(described.spans, toUs, doubt.why);
       const adopted: History = { ...described, name, spans, steps: [], xmins: {}, doubt, foreign: true };
       const earlier = own && isCreated(own) ? [{ ...own, doubt: own.doubt ?? doubt, unpublished: true as const }] : [];

@@ -6,9 +6,9 @@
 
 import { isAtLeast, rekeyed, withDoubt } from "./coverage.ts";
 import { doubtNow, withKey } from "./follow.ts";
-import { copyAgainSql, momentOf } from "./reconcile.ts";
-import { type History, type Moment, tableNameOf } from "./state.ts";
-import { ownColumns, versionSql, writerName } from "./statements.ts";
+import { momentOf, stampLiveRows } from "./reconcile.ts";
+import { type History, type Moment } from "./state.ts";
+import { ownColumns, versionSql } from "./statements.ts";
 import { wasRight } from "./verdict.ts";
 import type { HistoryWork } from "./work.ts";
 
@@ -36,12 +36,10 @@ export async function changeKey(
       withDoubt(withKey(now, key, from.version, draft.context), doubtNow(draft, "missed", "its key changed")),
     );
 
-  const { name, layout } = history;
-  const isYetToCopy = `max(${ownColumns(layout).version}) < ${versionSql(from.version)}`;
-  const isDone = await on.inRanges({ table: tableNameOf(name), layout, start }, async ({ condition: range, upTo }) => {
-    await on.target.command(copyAgainSql(history, from, range, isYetToCopy), writerName(history));
-    on.change((now) => ({ ...now, newKey: { key, from, upTo } }));
-  });
+  const having = `max(${ownColumns(history.layout).version}) < ${versionSql(from.version)}`;
+  const isDone = await stampLiveRows(on, { at: from, operation: "copy", having, start }, (upTo) => ({
+    newKey: { key, from, upTo },
+  }));
   if (!isDone) return;
   // The doubt stays until the comparison, which has only the versions after the copies to judge.
   on.change((now, { context }) => ({

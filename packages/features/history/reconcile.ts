@@ -4,8 +4,9 @@
 import { readDefinition } from "../../clickhouse/ddl/definition.ts";
 import { namesIn, renameColumns } from "../../clickhouse/ddl/sql-text.ts";
 import { columnType } from "../../clickhouse/ddl/type-map.ts";
-import { hashOfValues, quoteName, quoteText, selectSql } from "../../clickhouse/quote.ts";
+import { hashOfValues, quoteName, quoteText } from "../../clickhouse/quote.ts";
 import { inRanges } from "../../clickhouse/rows/conditions.ts";
+import { type Limit } from "../../clickhouse/rows/key-ranges.ts";
 import { because } from "../../engine/catalog/reasons.ts";
 import { END, type Position } from "../../engine/stream/position.ts";
 import { type LayoutColumn, liveColumns, metadataNames, storedColumns } from "../../engine/table/layout.ts";
@@ -16,6 +17,7 @@ import { withAlter } from "./follow.ts";
 import { type Doubt, type History, historyColumns, type Moment, tableNameOf } from "./state.ts";
 import {
   blankOf,
+  commitTimeUs,
   identityColumns,
   insertSql,
   lastValue,
@@ -36,59 +38,64 @@ const stampsAt = ({ version, timeUs }: Moment, operation: Operation): ReturnType
   operation: quoteText(operation),
 });
 
-/** Ends the rows that `from` gives, as `liveRows` does. */
-function endingSql(history: History, at: Moment, operation: Operation, from: string): string {
-  const identity = identityColumns(history.layout).map(({ attnum }) => attnum);
-  const valueOf = (column: LayoutColumn): string =>
-    identity.includes(column.attnum) ? nameOf(column) : blankOf(column);
+/** Adds a version to each row that `from` gives, as `liveRows` does: a copy of its last one, or else its end. */
+function nextVersionsSql(history: History, at: Moment, operation: Operation, from: string): string {
+  const { layout } = history;
+  const identity = identityColumns(layout).map(({ attnum }) => attnum);
+  function valueOf(column: LayoutColumn): string {
+    if (identity.includes(column.attnum)) return nameOf(column);
+    return operation === "copy" ? lastValue(layout, nameOf(column)) : blankOf(column);
+  }
   return insertSql(history, valueOf, stampsAt(at, operation), from);
+}
+
+/**
+ * Does that for the rows that are live at a moment, from `start` on. `having` chooses among them, by their versions.
+ * `note` records how far it has come. Returns whether it is done.
+ */
+export function stampLiveRows(
+  on: HistoryWork,
+  { at, operation, having = "1", start }: { at: Moment; operation: Operation; having?: string; start?: Limit },
+  note: (upTo: Limit | undefined) => Partial<History>,
+): Promise<boolean> {
+  const { history } = on;
+  return on.inRanges(
+    { table: tableNameOf(history.name), layout: history.layout, start },
+    async ({ condition, upTo }) => {
+      const rows = liveRows(history, at.version, openSpanOf(history)?.baseUs ?? 0, condition);
+      await on.target.command(nextVersionsSql(history, at, operation, `${rows} AND ${having}`), writerName(history));
+      on.change((now) => ({ ...now, ...note(upTo) }));
+    },
+  );
 }
 
 /** A TRUNCATE becomes a row for each key that it ends, so that no query needs to know of it. Returns whether it is done. */
 export async function recordTruncate(on: HistoryWork, at: Moment): Promise<boolean> {
-  const { history } = on;
-  const { truncation, layout, name } = history;
+  const { truncation } = on.history;
   if (truncation && truncation.version > at.version) return true;
   const start = truncation?.version === at.version ? truncation.upTo : undefined;
-  return on.inRanges({ table: tableNameOf(name), layout, start }, async ({ condition, upTo }) => {
-    const rows = liveRows(history, at.version, openSpanOf(history)?.baseUs ?? 0, condition);
-    await on.target.command(endingSql(history, at, "truncate", rows), writerName(history));
-    on.change((now) => ({ ...now, truncation: upTo && { version: at.version, upTo } }));
-  });
+  return stampLiveRows(on, { at, operation: "truncate", start }, (upTo) => ({
+    truncation: upTo && { version: at.version, upTo },
+  }));
 }
 
 /** The stream's time counts in milliseconds, so the last change may be just past it. */
-export async function momentOf({ history: { name, layout }, target, work }: HistoryWork): Promise<Moment> {
+export async function momentOf({ history, target, work }: HistoryWork): Promise<Moment> {
   const { cursor, timeMs } = work.stream;
-  const { version, committedAt } = ownColumns(layout);
-  const latest = `${quoteName(tableNameOf(name))} WHERE ${committedAt} > ${timeSql(timeMs * 1000)} AND ${version} <= ${versionSql(cursor)}`;
-  const [row] = await target.query<{ us: string }>(
-    selectSql({ us: `toString(toUnixTimestamp64Micro(max(${committedAt})))` }, latest),
-  );
-  return { version: cursor, timeUs: Math.max(timeMs * 1000, Number(row?.us)) };
-}
-
-/** Writes the live rows in a range once more, as copies. `having` chooses among them, by their versions. */
-export function copyAgainSql(history: History, at: Moment, range: string, having: string): string {
-  const { layout } = history;
-  const identity = identityColumns(layout).map(({ attnum }) => attnum);
-  const valueOf = (column: LayoutColumn): string =>
-    identity.includes(column.attnum) ? nameOf(column) : lastValue(layout, nameOf(column));
-  const rows = liveRows(history, at.version, openSpanOf(history)?.baseUs ?? 0, range);
-  return insertSql(history, valueOf, stampsAt(at, "copy"), `${rows} AND ${having}`);
+  const { version, committedAt } = ownColumns(history.layout);
+  const isPast = `${committedAt} > ${timeSql(timeMs * 1000)} AND ${version} <= ${versionSql(cursor)}`;
+  return { version: cursor, timeUs: (await commitTimeUs(target, history, "max", isPast)) ?? timeMs * 1000 };
 }
 
 /** Writes the rows that have not changed for long once more, before a TTL takes their only versions. */
 export async function renew(on: HistoryWork): Promise<void> {
   const { history } = on;
-  const { layout, name } = history;
   const at = await momentOf(on);
   const { baseUs, upTo: start } = history.renewal ?? { baseUs: renewalBaseUs(history, at.timeUs) };
-  const isOld = `max(${ownColumns(layout).committedAt}) < ${timeSql(baseUs)}`;
-  const isDone = await on.inRanges({ table: tableNameOf(name), layout, start }, async ({ condition: range, upTo }) => {
-    await on.target.command(copyAgainSql(history, at, range, isOld), writerName(history));
-    on.change((now) => ({ ...now, renewal: { baseUs, upTo } }));
-  });
+  const having = `max(${ownColumns(history.layout).committedAt}) < ${timeSql(baseUs)}`;
+  const isDone = await stampLiveRows(on, { at, operation: "copy", having, start }, (upTo) => ({
+    renewal: { baseUs, upTo },
+  }));
   // Rows may have expired while it ran. The next look at the TTL then finds that the open span has lapsed.
   const hasLapsed = (openSpanOf(history)?.baseUs ?? 0) + lifeUs(history) <= Date.now() * 1000;
   if (isDone && !hasLapsed) on.change((now) => renewed(now, { fromUs: at.timeUs, baseUs }));
@@ -135,7 +142,7 @@ function differencesSql(
     NOT IN (SELECT ${lastValue(layout, hashOfValues(compared.map(nameOf)))} FROM ${knownRows})`;
   const gone = `${knownRows} AND ${isOnTime} AND NOT ${expired} AND ${hashOfValues(identity.map(nameOf))}
     NOT IN (SELECT ${hashOfValues(identity.map(storedValue))} FROM ${storedRows})`;
-  return [endingSql(history, at, "delete", gone), insertSql(history, storedValue, stampsAt(at, "copy"), unknown)];
+  return [nextVersionsSql(history, at, "delete", gone), insertSql(history, storedValue, stampsAt(at, "copy"), unknown)];
 }
 
 /** A run that was cut short may have written part of the next batch. Versions that no batch can have call for a rebuild. */
@@ -157,12 +164,6 @@ async function coveredFromUs({ work }: HistoryWork, at: Moment, { rereads }: Dou
   return Math.max(at.timeUs, (now.getTime() + 1) * 1000);
 }
 
-async function oldestUs({ history: { name, layout }, target }: HistoryWork): Promise<number> {
-  const oldest = `toString(toUnixTimestamp64Micro(minOrNull(${ownColumns(layout).committedAt})))`;
-  const [row] = await target.query<{ us: string | null }>(selectSql({ us: oldest }, quoteName(tableNameOf(name))));
-  return Number(row?.us ?? Infinity);
-}
-
 /** Settles a doubt, or gets on with that. The stored table must be complete up to the cursor. */
 export async function reconcile(on: HistoryWork, doubt: Doubt): Promise<void> {
   const { target, work } = on;
@@ -179,19 +180,17 @@ export async function reconcile(on: HistoryWork, doubt: Doubt): Promise<void> {
   const tables = [work.target.currentName, tableNameOf(history.name)] as const;
   const [storedRows = 0, knownRows = 0] = await Promise.all(tables.map((name) => target.count(quoteName(name))));
   const larger = tables[storedRows > knownRows ? 0 : 1];
-  const isDone = await on.inRanges(
-    { table: larger, layout: history.layout, start },
-    async ({ condition: range, upTo }) => {
-      for (const sql of differencesSql(on, at, baseUs, expired, range)) await target.command(sql, writerName(history));
-      on.change((now) => ({ ...now, doubt: { ...doubt, compared: { upTo, baseUs } } }));
-    },
-  );
+  const isDone = await on.inRanges({ table: larger, layout: history.layout, start }, async ({ condition, upTo }) => {
+    for (const sql of differencesSql(on, at, baseUs, expired, condition))
+      await target.command(sql, writerName(history));
+    on.change((now) => ({ ...now, doubt: { ...doubt, compared: { upTo, baseUs } } }));
+  });
   if (!isDone) return;
   const next = (await wasRight(on, doubt))
     ? undefined
     : {
         fromUs: await coveredFromUs(on, at, doubt),
-        baseUs: Math.max(baseUs, Math.min(at.timeUs, await oldestUs(on))),
+        baseUs: Math.max(baseUs, Math.min(at.timeUs, (await commitTimeUs(target, history, "min")) ?? Infinity)),
       };
   // The new fence keeps out the statements of any earlier try.
   on.change((now, { context }) => withAlter(settled(now, next), context));

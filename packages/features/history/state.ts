@@ -29,7 +29,7 @@ const step = z.discriminatedUnion("kind", [
   }),
 ]);
 export type Step = z.infer<typeof step>;
-export type StepOf<Kind extends Step["kind"]> = Extract<Step, { kind: Kind }>;
+export type Rebuild = Extract<Step, { kind: "rebuild" }>;
 
 /** A stretch of time, in Unix microseconds, for which the history has the table as it stood. The last may have no end. */
 const span = z.object({
@@ -124,7 +124,7 @@ export const HISTORY_FORMAT = 1;
 
 export const tableNameOf = (name: string): string => `${name}__history`;
 export const viewNameOf = (name: string): string => `${name}__at`;
-export const scratchNameOf = ({ to }: StepOf<"rebuild">): string => `_walhouse_history_${to}`;
+export const scratchNameOf = ({ to }: Rebuild): string => `_walhouse_history_${to}`;
 
 export const historyColumns = (prefix: string): Record<"version" | "committedAt" | "operation", string> => ({
   version: metadataNames(prefix).version,

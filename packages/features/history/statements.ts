@@ -1,12 +1,12 @@
 // The table NAME__history, and the parts that its statements share.
 
 import { type Clause, fenceSetting, type TableDesign, tableSql } from "../../clickhouse/ddl/statements.ts";
-import { nameList, quoteName } from "../../clickhouse/quote.ts";
+import { nameList, quoteName, selectSql } from "../../clickhouse/quote.ts";
 import { keyRanges, type Limit } from "../../clickhouse/rows/key-ranges.ts";
 import type { Target } from "../../clickhouse/target.ts";
 import { type Position, versionOf } from "../../engine/stream/position.ts";
 import { keyColumns, type Layout, type LayoutColumn, storedColumns } from "../../engine/table/layout.ts";
-import { HISTORY_FORMAT, type History, historyColumns, tableNameOf } from "./state.ts";
+import { HISTORY_FORMAT, type History, historyColumns, type Span, tableNameOf } from "./state.ts";
 
 export const OPERATIONS = ["copy", "insert", "update", "delete", "truncate"] as const;
 export type Operation = (typeof OPERATIONS)[number];
@@ -76,19 +76,39 @@ export const isLive = (layout: Layout): string =>
   `${lastValue(layout, ownColumns(layout).operation)} NOT IN ('delete', 'truncate')`;
 
 /**
- * What follows FROM in a query with one group for each row that was live at version `at`, among those that meet
- * `condition`. Versions from before `baseUs` are left out, since a TTL may have taken the deletes that ended them.
+ * What follows FROM in a query with one group for each key, of the versions that meet `condition`. Those from before
+ * `baseUs` are left out, since a TTL may have taken the deletes that ended them.
  */
-export function liveRows(
-  { name, layout, firstVersion }: History,
-  at: Position,
-  baseUs: number,
+export function byKey(
+  { name, layout }: History,
+  { firstVersion, baseUs }: Pick<Span, "firstVersion" | "baseUs">,
   condition: string,
 ): string {
   const { version, committedAt } = ownColumns(layout);
   return `${quoteName(tableNameOf(name))}
-    WHERE ${version} BETWEEN ${versionSql(firstVersion)} AND ${versionSql(at)} AND ${committedAt} >= ${timeSql(baseUs)} AND ${condition}
-    GROUP BY ${nameList(identityColumns(layout))} HAVING ${isLive(layout)}`;
+    WHERE ${version} >= ${versionSql(firstVersion)} AND ${committedAt} >= ${timeSql(baseUs)} AND ${condition}
+    GROUP BY ${nameList(identityColumns(layout))}`;
+}
+
+/** The same, for the rows that were live at version `at`. */
+export function liveRows(history: History, at: Position, baseUs: number, condition: string): string {
+  const { layout, firstVersion } = history;
+  const until = `${ownColumns(layout).version} <= ${versionSql(at)} AND ${condition}`;
+  return `${byKey(history, { firstVersion, baseUs }, until)} HAVING ${isLive(layout)}`;
+}
+
+/** The earliest or the latest commit time, in microseconds, among the changes that meet `condition`, if there are any. */
+export async function commitTimeUs(
+  target: Target,
+  { name, layout }: Pick<History, "name" | "layout">,
+  which: "min" | "max",
+  condition = "1",
+): Promise<number | undefined> {
+  const us = `toString(toUnixTimestamp64Micro(${which}OrNull(${ownColumns(layout).committedAt})))`;
+  const [row] = await target.query<{ us: string | null }>(
+    selectSql({ us }, `${quoteName(tableNameOf(name))} WHERE ${condition}`),
+  );
+  return row?.us ? Number(row.us) : undefined;
 }
 
 /** Bounds the memory that one statement takes in ClickHouse. */

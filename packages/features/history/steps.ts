@@ -13,7 +13,7 @@ import { type LayoutColumn, renamesBetween, sharedColumns } from "../../engine/t
 import { adapt, additionsOf } from "../additions/additions.ts";
 import { withDoubt } from "./coverage.ts";
 import { doubtNow } from "./follow.ts";
-import { historyColumns, type Step, type StepOf, scratchNameOf, tableNameOf } from "./state.ts";
+import { historyColumns, type Rebuild, type Step, scratchNameOf, tableNameOf } from "./state.ts";
 import { createSql, markOf, writerName } from "./statements.ts";
 import type { HistoryWork } from "./work.ts";
 
@@ -31,13 +31,13 @@ function converted(was: LayoutColumn, now: LayoutColumn): { value: string; exact
   return { value, exact: `if(toString(${value}) = ${text}, NULL, ${text})` };
 }
 
-function ownRenames({ was, layout }: StepOf<"rebuild">): [from: string, to: string][] {
+function ownRenames({ was, layout }: Rebuild): [from: string, to: string][] {
   const names = Object.values(historyColumns(layout.metadataPrefix));
   return Object.values(historyColumns(was.metadataPrefix)).map((name, place) => [name, names[place] as string]);
 }
 
 /** A column that is new gets its default. */
-function copySql(step: StepOf<"rebuild">, from: string, condition: string): string {
+function copySql(step: Rebuild, from: string, condition: string): string {
   const values = new Map(ownRenames(step).map(([old, name]) => [name, quoteName(old)]));
   const before = sharedColumns(step.was.columns, step.layout.columns);
   for (const column of step.layout.columns) {
@@ -52,7 +52,7 @@ function copySql(step: StepOf<"rebuild">, from: string, condition: string): stri
 }
 
 /** What users have added to the old table, for the new one. */
-function carriedClauses(step: StepOf<"rebuild">, old: TableDefinition, owner: string): Clause[] {
+function carriedClauses(step: Rebuild, old: TableDefinition, owner: string): Clause[] {
   const own = ownRenames(step);
   const mark = quoteText(markOf(owner));
   const added = additionsOf(old, { uuid: old.uuid, layout: step.was, sameSource: "known" }).filter(
@@ -61,8 +61,6 @@ function carriedClauses(step: StepOf<"rebuild">, old: TableDefinition, owner: st
   );
   return adapt(added, new Map([...renamesBetween(step.was, step.layout), ...own]));
 }
-
-type Rebuild = StepOf<"rebuild">;
 
 /** The history's table, unless the rebuild is over. */
 async function tableToRebuild(on: HistoryWork, step: Rebuild): Promise<TableDefinition | undefined> {

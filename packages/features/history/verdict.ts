@@ -1,20 +1,12 @@
 // Whether a doubt was groundless, so that the times since it arose are covered after all.
 
-import { hashOfValues, nameList, quoteName } from "../../clickhouse/quote.ts";
+import { hashOfValues, quoteName } from "../../clickhouse/quote.ts";
 import { END, latest, type Position, STEP } from "../../engine/stream/position.ts";
 import { type LayoutColumn, liveColumns, storedColumns } from "../../engine/table/layout.ts";
 import { isAtLeast, openSpanOf } from "./coverage.ts";
 import { type Doubt, type History, type Span, tableNameOf } from "./state.ts";
-import { identityColumns, isLive, nameOf, ownColumns, rangesOf, timeSql, versionSql } from "./statements.ts";
+import { byKey, identityColumns, isLive, nameOf, ownColumns, rangesOf, versionSql } from "./statements.ts";
 import type { HistoryWork } from "./work.ts";
-
-/** What follows FROM in a query with one group for each key, of the versions that the span relies on. */
-function byKey({ name, layout }: History, span: Span, condition: string): string {
-  const { version, committedAt } = ownColumns(layout);
-  return `${quoteName(tableNameOf(name))}
-    WHERE ${version} >= ${versionSql(span.firstVersion)} AND ${committedAt} >= ${timeSql(span.baseUs)} AND ${condition}
-    GROUP BY ${nameList(identityColumns(layout))}`;
-}
 
 async function hasVersion({ history, target }: HistoryWork, after: Position, condition = "1"): Promise<boolean> {
   const isLater = `${ownColumns(history.layout).version} > ${versionSql(after)}`;
