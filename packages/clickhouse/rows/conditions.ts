@@ -3,10 +3,11 @@
 import type { Bound, RangeBound, RowRange } from "../../engine/catalog/bounds.ts";
 import type { Position } from "../../engine/stream/position.ts";
 import { parseSnapshot } from "../../engine/stream/transactions.ts";
-import { type Layout, type LayoutColumn, metadataNames } from "../../engine/table/layout.ts";
+import { keyColumns, type Layout, type LayoutColumn, metadataNames } from "../../engine/table/layout.ts";
 import { widenFormat } from "../../engine/table/widening.ts";
 import { fits, literalOf } from "../ddl/default-literal.ts";
 import { olderThan } from "../ddl/statements.ts";
+import { KeySets } from "../encode/key-sets.ts";
 import { nameList, quoteName, quoteText } from "../quote.ts";
 
 const anyOf = (conditions: string[]): string => (conditions.length > 0 ? `(${conditions.join(" OR ")})` : "0");
@@ -21,11 +22,8 @@ const operand = (column: LayoutColumn): string =>
     ? `toInt64(${quoteName(column.name)})`
     : quoteName(column.name);
 
-const typedLiteral = (column: LayoutColumn, text: string): string =>
-  `CAST(${literalOf(column, text)}, ${quoteText(column.target)})`;
-
 const valueSql = (column: LayoutColumn, text: string): string =>
-  holdsIntegers(column) ? String(BigInt(text)) : typedLiteral(column, text);
+  holdsIntegers(column) ? String(BigInt(text)) : `CAST(${literalOf(column, text)}, ${quoteText(column.target)})`;
 
 /** A limit may lie in a year that its column has not needed yet, so it is read in the type that holds them all. */
 const limitSql = (column: LayoutColumn, text: string): string =>
@@ -97,12 +95,14 @@ export function sweptRows(below: Position, spared: RowRange[], layout: Layout): 
 }
 
 /** The rows that have one of these keys, each given as Postgres prints its columns. */
-export function hasKeyAmong(key: LayoutColumn[], keys: string[][]): string {
-  const tuples = keys.map(
-    (texts) => `(${key.map((column, part) => typedLiteral(column, texts[part] as string)).join()})`,
-  );
-  // A list of one tuple would be read as a list of its parts.
-  return `(${nameList(key)}) IN (${[...tuples, tuples[0]].join()})`;
+export function hasKeyAmong(layout: Layout, keys: string[][]): string {
+  const sets = new KeySets(layout);
+  for (const texts of keys) {
+    for (const [part, text] of texts.entries())
+      sets.writers[part]?.write(Buffer.from(text), 0, Buffer.byteLength(text));
+    sets.endKey();
+  }
+  return anyOf(sets.finish().map((set) => `(${nameList(keyColumns(layout))}) IN ${set}`));
 }
 
 /** In a table with no key, the transaction that wrote a row. */

@@ -184,7 +184,7 @@ function insertKeepingDropped(table: TargetTable, keys: string[][]): string | un
   return `INSERT INTO ${quoteName(currentName)} (${nameList(stored)}, ${metadata.join()}) SETTINGS ${fenceSetting(fence)}
     SELECT ${values.join()}, ${metadata.join()} FROM input(${quoteText(structure.join(", "))}) AS copied
     LEFT ANY JOIN (SELECT ${nameList([...key, ...dropped])} FROM ${quoteName(currentName)} FINAL
-      WHERE ${hasKeyAmong(key, keys)}) AS earlier USING (${nameList(key)})
+      WHERE ${hasKeyAmong(layout, keys)}) AS earlier USING (${nameList(key)})
     FORMAT Native`;
 }
 

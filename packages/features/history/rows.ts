@@ -98,7 +98,7 @@ export async function writeWithPrevious(on: HistoryWork, after: Position, change
       SELECT toString(tuple(${nameList(key)})) AS ${safeAlias("key")}, ${[...aliases].map(([column, alias]) => `${quoteName(column)} AS ${alias}`).join(", ")}
       FROM ${table} WHERE ${operation} NOT IN ('delete', 'truncate') AND (${nameList(key)}, ${version}) IN (
         SELECT ${nameList(key)}, max(${version}) FROM ${table}
-        WHERE ${hasKeyAmong(key, origins)} AND ${version} BETWEEN ${versionSql(firstVersion)} AND ${versionSql(after)}
+        WHERE ${hasKeyAmong(layout, origins)} AND ${version} BETWEEN ${versionSql(firstVersion)} AND ${versionSql(after)}
         GROUP BY ${nameList(key)})
       LIMIT 1 BY ${safeAlias("key")}) AS previous ON toString(tuple(${nameList(origin)})) = ${safeAlias("key")}`;
   function valueOf(column: LayoutColumn): string {
