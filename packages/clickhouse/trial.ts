@@ -5,7 +5,7 @@ import { newId } from "../common/ids.ts";
 import { type Layout, placeColumns } from "../engine/table/layout.ts";
 import type { FencedAlter, TargetTable } from "../engine/table/target-table.ts";
 import { type Clause, createSql, fencedSql, insertSql } from "./ddl/statements.ts";
-import { dropTable, moveSql } from "./ddl/tables.ts";
+import { dropTable, moveSql, tablesWhere } from "./ddl/tables.ts";
 import { Block } from "./encode/block.ts";
 import { quoteName, quoteText } from "./quote.ts";
 import { deleteRows } from "./rows/deletion.ts";
@@ -95,11 +95,8 @@ export const whyCreateRefused = (target: Target, table: TargetTable, clauses: Cl
 
 /** A check that was killed may have left a table. Dropping one that another check has just made harms nothing. */
 async function dropLeftovers(target: Target): Promise<void> {
-  const leftovers = await target.query<{ name: string }>(
-    `SELECT name FROM system.tables WHERE database = currentDatabase() AND startsWith(name, '${TRIAL_PREFIX}')
-       AND endsWith(comment, ${quoteText(TRIAL_OWNER)})`,
-  );
-  for (const { name } of leftovers) await drop(target, name);
+  const isLeftover = `startsWith(name, '${TRIAL_PREFIX}') AND endsWith(comment, ${quoteText(TRIAL_OWNER)})`;
+  for (const { name } of await tablesWhere(target, isLeftover)) await drop(target, name);
 }
 
 /** Tries each layout. Returns ClickHouse's words for those that it refuses. */
@@ -163,9 +160,7 @@ export async function tryTableLife(target: Target): Promise<{ step: TrialStep; w
           orElse(undefined, "TARGET_CHANGED"),
         ),
       async delete() {
-        const [found] = await target.query<{ uuid: string }>(
-          `SELECT toString(uuid) AS uuid FROM system.tables WHERE database = currentDatabase() AND name = ${quoteText(name)}`,
-        );
+        const [found] = await tablesWhere(target, `name = ${quoteText(name)}`);
         await deleteRows(target, { ...table, ...found }, "id = 'row'");
       },
       async rename() {

@@ -37,6 +37,12 @@ export function sealCommand(table: Identified, layout: Pick<Layout, "metadataPre
 export const sealSql = (table: Identified, layout: Pick<Layout, "metadataPrefix">, owner: string): string =>
   alterSql(table.name, [sealCommand(table, layout, owner)]);
 
+/** The tables and views of the database that meet a condition on `system.tables`, whoever's they are. */
+export const tablesWhere = (target: Target, condition = "1"): Promise<(Identified & { comment: string })[]> =>
+  target.query(
+    `SELECT name, toString(uuid) AS uuid, comment FROM system.tables WHERE database = currentDatabase() AND ${condition}`,
+  );
+
 export interface ListOptions {
   /** The tables of a deployed pipe of the same name count as ours too. */
   anyStage?: boolean;

@@ -3,7 +3,7 @@
 import { readDefinition, type TableDefinition } from "../../clickhouse/ddl/definition.ts";
 import { fenceOf, runFenced } from "../../clickhouse/ddl/fence.ts";
 import { alterSql, type Clause } from "../../clickhouse/ddl/statements.ts";
-import { dropTable, moveSql } from "../../clickhouse/ddl/tables.ts";
+import { dropTable, moveSql, tablesWhere } from "../../clickhouse/ddl/tables.ts";
 import { widens } from "../../clickhouse/ddl/type-map.ts";
 import { parseTarget, spell } from "../../clickhouse/encode/target-type.ts";
 import { quoteName, quoteText } from "../../clickhouse/quote.ts";
@@ -70,8 +70,8 @@ async function tableToRebuild(on: HistoryWork, step: Rebuild): Promise<TableDefi
 
 /** Drops the tables whose names begin so. */
 export async function dropScratchTables(target: Target, prefix: string): Promise<void> {
-  const sql = `SELECT name FROM system.tables WHERE database = currentDatabase() AND startsWith(name, ${quoteText(prefix)})`;
-  for (const { name } of await target.query<{ name: string }>(sql)) await dropTable(target, name);
+  for (const { name } of await tablesWhere(target, `startsWith(name, ${quoteText(prefix)})`))
+    await dropTable(target, name);
 }
 
 /** Returns whether there is nothing left to copy. */

@@ -1,6 +1,7 @@
 // The `statusTable`: one row for each replicated table, for those who watch freshness with SQL.
 
 import { alterSql } from "../../clickhouse/ddl/statements.ts";
+import { tablesWhere } from "../../clickhouse/ddl/tables.ts";
 import { quoteName, quoteText } from "../../clickhouse/quote.ts";
 import type { Target } from "../../clickhouse/target.ts";
 import { explain, toProblem, WalhouseError } from "../../common/errors.ts";
@@ -36,9 +37,7 @@ async function findStatusTable(
   name: string,
   owner: string,
 ): Promise<"ours" | "format-1" | "foreign" | undefined> {
-  const [found] = await target.query<{ comment: string }>(
-    `SELECT comment FROM system.tables WHERE database = currentDatabase() AND name = ${quoteText(name)}`,
-  );
+  const [found] = await tablesWhere(target, `name = ${quoteText(name)}`);
   if (found?.comment === statusComment(owner, 1)) return "format-1";
   return found && (found.comment === statusComment(owner) ? "ours" : "foreign");
 }

@@ -1,5 +1,6 @@
 // Asks the databases what the state alone cannot tell: whether they are the pipe's own, and what it was set up with.
 
+import { tablesWhere } from "../../clickhouse/ddl/tables.ts";
 import type { Target } from "../../clickhouse/target.ts";
 import type { SourceTable } from "../../engine/catalog/catalog.ts";
 import type { Services } from "../../engine/extensions.ts";
@@ -35,7 +36,6 @@ export async function isOwnPostgres(
 }
 
 const DATABASE_UUID = "SELECT toString(uuid) AS id FROM system.databases WHERE name = currentDatabase()";
-const TABLE_UUIDS = "SELECT toString(uuid) AS id FROM system.tables WHERE database = currentDatabase()";
 
 export const clickhouseIdOf = async (target: Target): Promise<string | undefined> =>
   (await target.query<{ id: string }>(DATABASE_UUID))[0]?.id;
@@ -49,7 +49,7 @@ export async function isOwnClickhouse(
   if (id !== undefined) return id === (await clickhouseIdOf(services.target));
   const own = new Set((await savedTables(services)).flatMap(({ target }) => target?.uuid ?? []));
   if (own.size === 0) return !onStage;
-  return (await services.target.query<{ id: string }>(TABLE_UUIDS)).some((table) => own.has(table.id));
+  return (await tablesWhere(services.target)).some(({ uuid }) => own.has(uuid));
 }
 
 const hasOverrides = ({ rules, columns, targetName, ...name }: SourceTable): boolean =>
