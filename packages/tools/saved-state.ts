@@ -1,11 +1,12 @@
 // What the commands read of a pipe's state, and the little that they write to it.
 
 import { orElse, WalhouseError } from "../common/errors.ts";
-import { changeControl } from "../engine/capture/release.ts";
+import { changeControl, untilFree } from "../engine/capture/release.ts";
 import type { LeftOut, SourceTable } from "../engine/catalog/catalog.ts";
 import type { Services } from "../engine/extensions.ts";
 import { shownName } from "../engine/table/placement.ts";
 import type { TableState } from "../engine/table/table-state.ts";
+import { auditDocument } from "../features/audit/state.ts";
 import { matcher, parseTableName } from "../settings/table-names.ts";
 import { allEntries } from "../state/document.ts";
 
@@ -13,6 +14,22 @@ type Stored = Pick<Services, "state">;
 
 export const notSetUp = ({ settings }: Pick<Services, "settings">): WalhouseError =>
   new WalhouseError("NOT_SET_UP", `Pipe ${settings.name} is not set up`);
+
+export async function requireSetUp(services: Pick<Services, "state" | "settings">): Promise<void> {
+  if (!(await services.state.poller.head())) throw notSetUp(services);
+}
+
+/**
+ * Runs `work` while no function but the poller can write the state. The audit's lease is taken first, since the audit may
+ * wait for batch-sync's while it has its own.
+ */
+export function withWritersLocked<T>(services: Services, work: () => Promise<T>): Promise<T> {
+  const { sync, copy } = services.state;
+  return [auditDocument(services), sync, copy].reduceRight(
+    (inner, document) => () => untilFree(() => document.lock(inner)),
+    work,
+  )();
+}
 
 export const notReplicated = (name: string): WalhouseError =>
   new WalhouseError("TABLE_MISSING", `${name} is not a replicated table; \`walhouse status\` lists those`);
@@ -32,7 +49,7 @@ export const savedTable = async ({ state }: Stored, oid: number): Promise<TableS
   (await state.sync.read(() => [oid])).entries.get(oid);
 
 export async function setPaused(services: Pick<Services, "state" | "settings">, paused: boolean): Promise<void> {
-  if (!(await services.state.poller.head())) throw notSetUp(services);
+  await requireSetUp(services);
   await changeControl(services, (wanted) => ({ ...wanted, paused }));
 }
 

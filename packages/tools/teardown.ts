@@ -7,8 +7,8 @@ import {
   untilFree,
 } from "../engine/capture/release.ts";
 import type { Services } from "../engine/extensions.ts";
-import { auditDocument } from "../features/audit/state.ts";
 import type { Queue } from "../state/stores.ts";
+import { withWritersLocked } from "./saved-state.ts";
 
 const AFTER_EVERY_KEY = "~";
 const HIDE_SECONDS = 30;
@@ -45,12 +45,7 @@ async function clearStores(services: Services, dropSource: () => Promise<unknown
   await untilFree(() =>
     state.poller.lock(async () => {
       await dropSource();
-      // The audit comes first, as it may wait for batch-sync's lease while it has its own.
-      const documents = [auditDocument(services), state.sync, state.copy];
-      await documents.reduceRight<() => Promise<void>>(
-        (inner, document) => () => untilFree(() => document.lock(inner)),
-        () => state.clear(),
-      )();
+      await withWritersLocked(services, () => state.clear());
     }),
   );
   await emptyQueue(stores.queue);

@@ -2,7 +2,7 @@ import type { SyncResult } from "../engine/apply/sync.ts";
 import { untilFree } from "../engine/capture/release.ts";
 import { moveBehindViews, type UpgradeReport } from "../features/views/upgrade.ts";
 import type { LocalHost } from "./local-host.ts";
-import { notSetUp, savedTables } from "./saved-state.ts";
+import { requireSetUp, savedTables } from "./saved-state.ts";
 
 export interface UpgradeOptions {
   /** Only says what it would do. */
@@ -11,7 +11,7 @@ export interface UpgradeOptions {
 
 export async function upgrade(host: LocalHost, { dryRun = false }: UpgradeOptions): Promise<UpgradeReport> {
   const { services } = host;
-  if (!(await services.state.poller.head())) throw notSetUp(services);
+  await requireSetUp(services);
   if (dryRun) return moveBehindViews(services, await savedTables(services), true);
   await host.provide("run");
   // The lease keeps batch-sync from writing to a name while it turns into a view.

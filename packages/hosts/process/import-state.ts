@@ -5,14 +5,13 @@ import { someNames } from "../../common/finding.ts";
 import { newId } from "../../common/ids.ts";
 import { slicesOf } from "../../common/lists.ts";
 import { changeControl, refuseOthersSlot, untilFree } from "../../engine/capture/release.ts";
-import { auditDocument } from "../../features/audit/state.ts";
 import { liftedBy } from "../../features/withholding/lifting.ts";
 import { deployed } from "../../settings/linked-pipe.ts";
 import { parseSettings } from "../../settings/schema.ts";
 import { qualified } from "../../settings/table-names.ts";
 import { embeddedStores } from "../../state/embedded/embedded-stores.ts";
 import type { StateStore, StoredDocument } from "../../state/stores.ts";
-import { notSetUp, savedCatalog, savedTables } from "../../tools/saved-state.ts";
+import { notSetUp, requireSetUp, savedCatalog, savedTables, withWritersLocked } from "../../tools/saved-state.ts";
 import type { PipeServices } from "../services.ts";
 import { isOwnClickhouse, isOwnPostgres } from "./recognize.ts";
 
@@ -92,15 +91,11 @@ export async function importState(to: PipeServices, folder: string): Promise<Imp
     });
   try {
     // This also fails, before anything is made, if the folder has no pipe of this name.
-    if (!(await from.state.poller.head())) throw notSetUp(from);
+    await requireSetUp(from);
     if (from.stores.deployment === to.stores.deployment)
       throw refusal("That folder is this pipe's own. Run this under `sst shell`");
     await to.stores.provide();
-    const writers = [from.state.poller, auditDocument(from), from.state.sync, from.state.copy];
-    return await writers.reduceRight<() => Promise<ImportReport>>(
-      (inner, document) => () => untilFree(() => document.lock(inner)),
-      () => untilFree(move),
-    )();
+    return await untilFree(() => from.state.poller.lock(() => withWritersLocked(from, () => untilFree(move))));
   } finally {
     await from.close();
   }

@@ -21,7 +21,7 @@ import { matcher, qualified } from "../../settings/table-names.ts";
 import { deleteApplied } from "../../state/segments.ts";
 import { catchUp } from "../catch-up.ts";
 import { commandOf, type LocalHost } from "../local-host.ts";
-import { nameMatcher, notReplicated, notSetUp, savedTables } from "../saved-state.ts";
+import { nameMatcher, notReplicated, requireSetUp, savedTables } from "../saved-state.ts";
 import { catchUpExactly } from "../verify/prove-keyless.ts";
 import { keyCount, requireKeysGone, type Search, search } from "./search.ts";
 import {
@@ -246,7 +246,7 @@ export async function erase(host: LocalHost, name: string, options: EraseOptions
   const { where, dryRun } = { ...options };
   if (typeof where !== "string" || where.trim() === "")
     throw new WalhouseError("CONDITION_INVALID", "The condition is empty");
-  if (!(await host.services.state.poller.head())) throw notSetUp(host.services);
+  await requireSetUp(host.services);
   await host.provide("run");
   const eraser = new Eraser(host, name, await parseCondition(host.services.target, where));
   return dryRun ? eraser.preview() : eraser.erase();

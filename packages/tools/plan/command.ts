@@ -20,14 +20,6 @@ export async function plan(
   // No other command needs what starts a server.
   const { planMigrations } = await import("./plan.ts");
   const [{ entries, filtered }, tables] = await Promise.all([savedCatalog(services), savedTables(services)]);
-  const input = {
-    ...options,
-    settings,
-    extensions,
-    source,
-    postgresUrl,
-    owner,
-    filtered,
-  };
-  return planMigrations({ ...input, saved: { entries, tables }, openTarget: () => services.target }, migrations);
+  const input = { ...options, settings, extensions, source, postgresUrl, owner, filtered, saved: { entries, tables } };
+  return planMigrations({ ...input, openTarget: () => services.target }, migrations);
 }

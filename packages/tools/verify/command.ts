@@ -8,29 +8,26 @@ import { modeOf } from "../../engine/table/hooks.ts";
 import { shownName } from "../../engine/table/placement.ts";
 import { type TableState, wantedBackfillOf } from "../../engine/table/table-state.ts";
 import { markNow, openComparison } from "../../features/audit/compare/comparison.ts";
-import type { Difference, Sighting } from "../../features/audit/compare/settle.ts";
+import type { Sighting } from "../../features/audit/compare/settle.ts";
 import type { Mark } from "../../features/audit/compare/sides.ts";
 import { fullBasisOf, mend, repairState } from "../../features/audit/repair.ts";
 import { recordVerified } from "../../features/audit/state.ts";
 import { qualified } from "../../settings/table-names.ts";
-import { allEntries } from "../../state/document.ts";
 import { catchUp, oneTable } from "../catch-up.ts";
 import { commandOf, type LocalHost } from "../local-host.ts";
-import { findTables, nameMatcher, notSetUp, savedTable, staleNames } from "../saved-state.ts";
+import { findTables, nameMatcher, requireSetUp, savedTable, savedTables, staleNames } from "../saved-state.ts";
 import { verifyKeyless } from "./prove-keyless.ts";
 import { type Verification, verifyTable } from "./verify.ts";
 
-export type { Difference };
+export type TableVerdict = { table: string } & Outcome;
 
-export type TableVerdict = {
-  table: string;
-} /** `repaired` counts the rows that were found wrong and mended. `differences` are those that are left. */ & (
+type Outcome =
+  /** `repaired` counts the rows that were found wrong and mended. `differences` are those that are left. */
   | ({ outcome: "compared"; repaired: number } & Verification)
   /** ClickHouse has rows under its name that cannot be shown to be right, or lacks a table that it should have. */
   | { outcome: "unproven"; reason: string }
   /** It is selected, but is of a kind that is not replicated, and never was. */
-  | { outcome: "left-out"; reason: string }
-);
+  | { outcome: "left-out"; reason: string };
 
 export interface VerifyOptions {
   /** Has the rows that differ mended. */
@@ -111,15 +108,14 @@ async function verdictOn(host: LocalHost, each: TableState, options: VerifyOptio
 
 /** Catches up, and compares the tables that `names` mean, or all. It fails if there is none to compare. */
 export async function verify(host: LocalHost, names: string[], options: VerifyOptions): Promise<TableVerdict[]> {
-  const { state } = host.services;
-  if (!(await state.poller.head())) throw notSetUp(host.services);
+  await requireSetUp(host.services);
   await host.provide("run");
   const matchers = names.map(nameMatcher);
   await catchUp(host, { only: (each) => names.length === 0 || matchers.some((matches) => matches(each)) });
   const { tables, leftOut } = await findTables(host.services, names);
-  const { entries } = await state.sync.read(allEntries);
-  const stale = new Set(staleNames([...entries.values()], leftOut));
-  const stopped = new Set(entries.values().map(({ source }) => qualified(source)));
+  const all = await savedTables(host.services);
+  const stale = new Set(staleNames(all, leftOut));
+  const stopped = new Set(all.map(({ source }) => qualified(source)));
 
   const verdicts: TableVerdict[] = [];
   const give = (verdict: TableVerdict): void => {

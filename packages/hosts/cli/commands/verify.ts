@@ -1,5 +1,6 @@
 import { count } from "../../../common/units.ts";
-import type { Difference, TableVerdict } from "../../../tools/verify/command.ts";
+import { type Difference } from "../../../features/audit/compare/settle.ts";
+import type { TableVerdict } from "../../../tools/verify/command.ts";
 import type { Pipe } from "../../process/pipe.ts";
 import { complain, progressLines, say } from "../terminal.ts";
 
