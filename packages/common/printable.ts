@@ -27,3 +27,7 @@ export function shellWord(name: string): string {
   if (printable(name) === name) return `'${name.replaceAll("'", "'\\''")}'`;
   return `$'${printable(name.replace(/['\\]/g, "\\$&"))}'`;
 }
+
+/** A command of walhouse's on one table, ready to be pasted. */
+export const commandOn = (command: string, table: string): string =>
+  `walhouse ${command} ${table.startsWith("-") ? "-- " : ""}${shellWord(table)}`;

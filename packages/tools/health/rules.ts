@@ -5,7 +5,7 @@ import { quoteText } from "../../clickhouse/quote.ts";
 import { type ErrorCode, type Problem, remedyOf } from "../../common/errors.ts";
 import { readFix } from "../../common/finding.ts";
 import type { MetricName } from "../../common/metrics.ts";
-import { printableSql, shellWord } from "../../common/printable.ts";
+import { commandOn, printableSql } from "../../common/printable.ts";
 import { bytes, counted, duration } from "../../common/units.ts";
 import { describeTransaction } from "../../engine/stream/transactions.ts";
 import type { Facts } from "../status/facts.ts";
@@ -85,9 +85,6 @@ const secondsSince = (time: string, nowMs: number): number => (nowMs - Date.pars
 const isRecent = (time: string | null, nowMs: number): boolean => time !== null && nowMs - Date.parse(time) < EVENT_MS;
 
 const ofPipe = (message: string, remedy: string, command: string): Cause => ({ table: null, message, remedy, command });
-
-const commandOn = (command: string, table: string): string =>
-  `walhouse ${command} ${table.startsWith("-") ? "-- " : ""}${shellWord(table)}`;
 
 const ofProblem = ({ code, message }: Problem, lead = ""): Cause =>
   ofPipe(`${lead}${message} [${code}]`, remedyOf(code), code === "NOT_SET_UP" ? "walhouse setup" : "walhouse check");

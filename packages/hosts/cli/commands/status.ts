@@ -1,5 +1,5 @@
 import { explain } from "../../../common/errors.ts";
-import { shellWord } from "../../../common/printable.ts";
+import { commandOn } from "../../../common/printable.ts";
 import { bytes, count, counted, duration } from "../../../common/units.ts";
 import { describeTransaction } from "../../../engine/stream/transactions.ts";
 import { describeCause, type Health, inBrief } from "../../../tools/health/rules.ts";
@@ -39,7 +39,7 @@ function details(status: TableStatus): string[] {
     ...(waitsFor ? [`${syncedTo ? `complete up to ${syncedTo}` : "not complete yet"}; waits for ${waitsFor}`] : []),
     ...(problem ? [`${explain(problem)} Next try: ${problem.retryAt}`] : []),
     ...(copy ? [describeCopy(copy)] : []),
-    ...(refreshNeeded ? [`${refreshNeeded}. Run \`walhouse refresh ${shellWord(table)}\`.`] : []),
+    ...(refreshNeeded ? [`${refreshNeeded}. Run \`${commandOn("refresh", table)}\`.`] : []),
     ...Object.entries(unfitValues).map(
       ([column, values]) => `column ${column}: ${count(values)} values did not fit; its __exact column has their text`,
     ),

@@ -1,3 +1,4 @@
+import { commandOn } from "../../../common/printable.ts";
 import { count } from "../../../common/units.ts";
 import { type Difference } from "../../../features/audit/compare/settle.ts";
 import type { TableVerdict } from "../../../tools/verify/command.ts";
@@ -33,7 +34,7 @@ function sayVerdict(verdict: TableVerdict): void {
   ];
   if (differences.length === 0) return say(`${table} is equal (${remarks.join("; ")})`, "green");
   complain(
-    `${table} differs. \`walhouse verify --repair\` mends its rows, and \`walhouse refresh ${table}\` copies it again.`,
+    `${table} differs. \`walhouse verify --repair\` mends its rows, and \`${commandOn("refresh", table)}\` copies it again.`,
   );
   for (const difference of differences) complain(`  ${describe(difference)}`);
   if (more) complain("  and more");
