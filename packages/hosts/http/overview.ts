@@ -3,7 +3,7 @@
 import type { Snapshot } from "../../tools/health/monitor.ts";
 import { type BriefRule, type Cause, inBrief } from "../../tools/health/rules.ts";
 import { type ColumnStatus, columnsOf } from "../../tools/status/columns.ts";
-import type { TableStatus } from "../../tools/status/table-status.ts";
+import { onePerName, type TableStatus } from "../../tools/status/table-status.ts";
 
 export interface TableRow {
   table: string;
@@ -36,24 +36,22 @@ export interface TableDetail {
   columns: ColumnStatus[];
 }
 
-/** One for each name. A table that has been replaced gives way to its successor. */
+/** One for each name. A stopped table that is left out is shown as that. */
 function rowsOf({ status, health }: Snapshot): Map<string, TableRow> {
   const named = new Set(health.failing.flatMap(({ causes }) => causes.map(({ table }) => table)));
   const rows = new Map<string, TableRow>();
-  const isFree = (table: string): boolean => [undefined, "stopped"].includes(rows.get(table)?.state);
-  for (const { table, state, syncedTo, verifiedAt, waitsFor, copy } of status?.tables ?? [])
-    if (isFree(table))
-      rows.set(table, {
-        table,
-        state,
-        needsAttention: named.has(table),
-        syncedTo: syncedTo ?? undefined,
-        verifiedAt: verifiedAt ?? undefined,
-        waitsFor: waitsFor ?? undefined,
-        copy: copy ?? undefined,
-      });
+  for (const { table, state, syncedTo, verifiedAt, waitsFor, copy } of onePerName(status?.tables ?? []).values())
+    rows.set(table, {
+      table,
+      state,
+      needsAttention: named.has(table),
+      syncedTo: syncedTo ?? undefined,
+      verifiedAt: verifiedAt ?? undefined,
+      waitsFor: waitsFor ?? undefined,
+      copy: copy ?? undefined,
+    });
   for (const { table, reason } of status?.leftOut ?? [])
-    if (isFree(table))
+    if ((rows.get(table)?.state ?? "stopped") === "stopped")
       rows.set(table, { ...rows.get(table), table, state: "left-out", needsAttention: true, waitsFor: reason });
   return rows;
 }
@@ -70,8 +68,7 @@ export const overviewOf = (snapshot: Snapshot, about: Pick<Overview, "name" | "v
 export function detailOf(snapshot: Snapshot, name: string): TableDetail | null {
   const row = rowsOf(snapshot).get(name);
   if (!row || !snapshot.status) return null;
-  const named = snapshot.status.tables.filter(({ table }) => table === name);
-  const status = named.find(({ state }) => state !== "stopped") ?? named[0] ?? null;
+  const status = onePerName(snapshot.status.tables).get(name) ?? null;
   return {
     row,
     causes: snapshot.health.failing.flatMap(({ rule, title, causes }) =>

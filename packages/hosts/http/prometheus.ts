@@ -4,11 +4,12 @@ import { Counter, Gauge, Registry } from "prom-client";
 import { METRICS, type MetricName } from "../../common/metrics.ts";
 import { printable } from "../../common/printable.ts";
 import { appliedMs } from "../../engine/schedule/poll.ts";
+import { earliest } from "../../engine/table/blockers.ts";
 import type { Snapshot } from "../../tools/health/monitor.ts";
 import { RULE_IDS, RULES } from "../../tools/health/rules.ts";
 import type { SavedState } from "../../tools/status/facts.ts";
 import type { Status } from "../../tools/status/status.ts";
-import type { TableStatus } from "../../tools/status/table-status.ts";
+import { onePerName, type TableStatus } from "../../tools/status/table-status.ts";
 
 export const METRICS_TYPE = Registry.PROMETHEUS_CONTENT_TYPE;
 
@@ -16,15 +17,10 @@ const ageOf = (timeMs: number, { atMs }: SavedState): number => Math.max(0, atMs
 const reachedMs = ({ poller, sync }: SavedState): number => appliedMs(poller.head, sync.head);
 
 function oldestVerified({ tables }: Status, saved: SavedState): number | null {
-  const times = tables.flatMap(({ state, verifiedAt }) =>
-    verifiedAt && state !== "stopped" ? Date.parse(verifiedAt) : [],
+  const oldestMs = earliest(
+    tables.flatMap(({ state, verifiedAt }) => (verifiedAt && state !== "stopped" ? Date.parse(verifiedAt) : [])),
   );
-  return times.length > 0
-    ? ageOf(
-        times.reduce((a, b) => Math.min(a, b)),
-        saved,
-      )
-    : null;
+  return oldestMs === undefined ? null : ageOf(oldestMs, saved);
 }
 
 /** Those of `METRICS` that are gauges. A value that is not known is null, and is left out. The rest are counters. */
@@ -91,9 +87,7 @@ export function renderMetrics(
 
   gauge("queue_depth", "Messages on the queue.", [[{}, status.queueDepth]]);
   gauge("queue_age_seconds", "How far the poller is ahead of batch-sync.", [[{}, status.queueSeconds]]);
-  // A table that has been replaced shares its name with its successor, which then stands for both.
-  const stoppedFirst = status.tables.toSorted((a, b) => Number(b.state === "stopped") - Number(a.state === "stopped"));
-  const tables = [...new Map(stoppedFirst.map((each) => [printable(each.table), each]))];
+  const tables = [...onePerName(status.tables.map((each) => ({ ...each, table: printable(each.table) })))];
   const ofTables = (read: (table: TableStatus) => number | null): [Labels, number | null][] =>
     tables.map(([table, each]) => [{ table }, read(each)]);
   gauge(

@@ -54,6 +54,14 @@ export interface TableStatus {
   history: HistoryEntry[];
 }
 
+/** By name. A table that has been replaced shares its name with its successor, which then stands for both. */
+export function onePerName(tables: TableStatus[]): Map<string, TableStatus> {
+  const byName = new Map<string, TableStatus>();
+  for (const each of tables)
+    if ((byName.get(each.table)?.state ?? "stopped") === "stopped") byName.set(each.table, each);
+  return byName;
+}
+
 type Context = Pick<Services, "settings" | "extensions">;
 
 /** What `status` and `check` say of a table's entry in the catalog. */
