@@ -79,6 +79,25 @@ test("an erase that is killed after any of its writes is finished by the next", 
     expect([...killedAt]).toContainEqual(expect.stringMatching(write));
 });
 
+test("an erase that was cut short fails a health rule in time, and any later erase ends it", async () => {
+  const pipe = await withTable(await newPipe(SETTINGS));
+  await addPerson(pipe);
+  const stop = interceptCalls(({ text }, proceed) =>
+    /DELETE WHERE.*sipHash128/s.test(text) ? Promise.reject(killed()) : proceed(),
+  );
+  await expect(pipe.api.erase("t", { where })).rejects.toThrow("killed");
+  stop();
+  const causes = async (maxLagSeconds) =>
+    (await pipe.api.status({ maxLagSeconds })).health.failing.find(({ rule }) => rule === "stale-table")?.causes;
+  expect(await causes()).toBeUndefined();
+  expect(await causes(0.001)).toContainEqual(
+    expect.objectContaining({ table: "public.t", command: "walhouse erase --where false --yes public.t" }),
+  );
+  await pipe.api.erase("public.t", { where: "false" });
+  await expectErased(pipe);
+  expect(await causes(0.001)).toBeUndefined();
+});
+
 /** Runs `between` once, just before the first call that matches. */
 function before(pattern, between) {
   let done = false;

@@ -6,6 +6,7 @@ import { numbers, strings } from "../../common/stored.ts";
 import type { Feature } from "../../engine/extensions.ts";
 import { storedPosition } from "../../engine/stream/position.ts";
 import { type Draft, extensionState } from "../../engine/table/hooks.ts";
+import { type TableState } from "../../engine/table/table-state.ts";
 import { withAlter } from "../../engine/table/target-table.ts";
 
 const erasure = z.object({
@@ -20,9 +21,12 @@ export type Erasure = z.infer<typeof erasure>;
 
 export const erasureState = extensionState("erasure", z.object({ begun: z.array(erasure) }), { begun: [] });
 
+const BEGAN = "an erase began";
+
 /** The fences move too, so that no insert that was held up can bring a row back. */
 export function beginErasures(draft: Draft, added: Erasure[]): void {
   erasureState.set(draft, { begun: [...erasureState.of(draft.table).begun, ...added] });
+  if (added.length > 0) draft.remember({ changes: [BEGAN] });
   draft.changeTarget((target) => withAlter(target, draft.context.newId()));
   for (const hooks of draft.hooks) hooks.fencing?.(draft);
 }
@@ -32,6 +36,12 @@ export function endErasures(draft: Draft, ids: ReadonlySet<string>): void {
   if (!begun.some(({ id }) => ids.has(id))) return;
   erasureState.set(draft, { begun: begun.filter(({ id }) => !ids.has(id)) });
   draft.remember({ changes: ["rows were erased"] });
+}
+
+/** When an erase that has not ended began. If the table's log no longer reaches back that far, this is where it starts. */
+export function erasingSince(table: TableState): string | undefined {
+  if (erasureState.of(table).begun.length === 0) return undefined;
+  return (table.log.findLast(({ changes }) => changes.includes(BEGAN)) ?? table.log[0])?.at;
 }
 
 export const erasing: Feature = {

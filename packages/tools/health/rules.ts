@@ -155,6 +155,20 @@ function staleTables({ tables }: Facts, limits: Limits, nowMs: number): Cause[] 
   });
 }
 
+/** Nothing tells an erase that was cut short from one that is under way, so it gets as long as a table may be stale. */
+function unendedErasures({ tables }: Facts, limits: Limits, nowMs: number): Cause[] {
+  return tables.flatMap(({ table, erasingSince }) => {
+    const seconds = erasingSince ? secondsSince(erasingSince, nowMs) : 0;
+    if (seconds <= limits.staleSeconds) return [];
+    return {
+      table,
+      message: `An erase began ${duration(seconds)} ago and has not ended, so its rows may still be stored`,
+      remedy: "If it was cut short, run it again. It has saved the keys, so any condition will do.",
+      command: commandOn("erase --where false --yes", table),
+    };
+  });
+}
+
 function leftOutTables({ leftOut, tables }: Facts): Cause[] {
   const listed = new Set(leftOut.map(({ table }) => table));
   // A stopped table waits for something only if the settings still ask for it.
@@ -346,7 +360,7 @@ export const RULES = {
   },
   "stale-table": {
     title: "A table is stale",
-    causes: staleTables,
+    causes: (...facts) => [...staleTables(...facts), ...unendedErasures(...facts)],
     alarm: {
       says: ({ staleSeconds }) => `A table lacks changes that are more than ${staleSeconds} seconds old.`,
       metric: "StalestTableSeconds",

@@ -17,6 +17,7 @@ import {
 import { repairState } from "../../features/audit/repair.ts";
 import { auditNotes } from "../../features/audit/schedule.ts";
 import type { AuditResult } from "../../features/audit/state.ts";
+import { erasingSince } from "../../features/erasure/erasure.ts";
 import { qualified } from "../../settings/table-names.ts";
 
 /** Part of what `walhouse status --json` prints. Fields may be added; none is renamed or removed. */
@@ -37,6 +38,8 @@ export interface TableStatus {
   repairedRows: number;
   /** When the last of those was found. */
   repairedAt: string | null;
+  /** When an `erase` that has not ended began. */
+  erasingSince: string | null;
   /** What keeps it from being as fresh as the pipe. */
   waitsFor: string | null;
   problem: (Problem & { remedy: string; attempts: number; retryAt: string }) | null;
@@ -139,6 +142,7 @@ export function tableStatus(
     verifiedAt: audited?.verifiedAtMs ? new Date(audited.verifiedAtMs).toISOString() : null,
     repairedRows: repairs.rows,
     repairedAt: repairs.atMs ? new Date(repairs.atMs).toISOString() : null,
+    erasingSince: erasingSince(table) ?? null,
     waitsFor,
     problem: retry
       ? {
