@@ -158,8 +158,8 @@ export function Table({ name, route, nowMs }: { name: string; route: Route; nowM
         </div>
       </div>
       {detail === null && <p class="card empty muted">Nothing is known of a table of this name.</p>}
-      {detail?.causes.map(({ rule, title, ...cause }) => (
-        <Problem key={rule} rule={rule} title={title} causes={[{ ...cause, table: null }]} />
+      {detail?.causes.map(({ rule, title, ...cause }, place) => (
+        <Problem key={place} rule={rule} title={title} causes={[{ ...cause, table: null }]} />
       ))}
       {detail?.status && (
         <>
