@@ -20,8 +20,8 @@ export async function requireSetUp(services: Pick<Services, "state" | "settings"
 }
 
 /**
- * Runs `work` while no function but the poller can write the state. The audit's lease is taken first, since the audit may
- * wait for batch-sync's while it has its own.
+ * Runs `work` while no function but the poller can write the state. The audit's lease is taken first, since the audit
+ * may wait for batch-sync's while it has its own.
  */
 export function withWritersLocked<T>(services: Services, work: () => Promise<T>): Promise<T> {
   const { sync, copy } = services.state;

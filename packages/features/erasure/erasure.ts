@@ -38,7 +38,7 @@ export function endErasures(draft: Draft, ids: ReadonlySet<string>): void {
   draft.remember({ changes: ["rows were erased"] });
 }
 
-/** When an erase that has not ended began. If the table's log no longer reaches back that far, this is where it starts. */
+/** When an erase that has not ended began. If the log no longer has that, it is the time of its oldest entry. */
 export function erasingSince(table: TableState): string | undefined {
   if (erasureState.of(table).begun.length === 0) return undefined;
   return (table.log.findLast(({ changes }) => changes.includes(BEGAN)) ?? table.log[0])?.at;

@@ -97,7 +97,7 @@ export function liveRows(history: History, at: Position, baseUs: number, conditi
   return `${byKey(history, { firstVersion, baseUs }, until)} HAVING ${isLive(layout)}`;
 }
 
-/** The earliest or the latest commit time, in microseconds, among the changes that meet `condition`, if there are any. */
+/** The earliest or the latest commit time, in microseconds, of the changes that meet `condition`, if any do. */
 export async function commitTimeUs(
   target: Target,
   { name, layout }: Pick<History, "name" | "layout">,
