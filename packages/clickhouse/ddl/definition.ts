@@ -1,4 +1,4 @@
-import { quoteText } from "../quote.ts";
+import { textList } from "../quote.ts";
 import type { Target } from "../target.ts";
 import { nameIn, splitAt, splitList, topLevel } from "./sql-text.ts";
 
@@ -18,6 +18,8 @@ export interface TableDefinition {
   name: string;
   uuid: string;
   engine: string;
+  /** Every version counts. It is null where ClickHouse does not know, as for a view. */
+  storedRows: number | null;
   columns: ColumnDefinition[];
   /** Indexes, projections and constraints, each with its keyword. */
   elements: string[];
@@ -27,6 +29,9 @@ export interface TableDefinition {
   /** As a literal. */
   comment?: string;
 }
+
+/** What `system.tables` has in columns of their own. */
+type Listed = "name" | "uuid" | "engine" | "storedRows";
 
 const COMPUTED = ["DEFAULT", "MATERIALIZED", "ALIAS", "EPHEMERAL"];
 const OPTIONS = ["COMMENT", "CODEC", "STATISTICS", "TTL", "SETTINGS"];
@@ -46,7 +51,7 @@ function parseColumn(element: string): ColumnDefinition {
 }
 
 /** ClickHouse prints keywords in capitals, and the name of every column that it defines in backticks. */
-export function parseCreate(sql: string): Omit<TableDefinition, "name" | "uuid" | "engine"> {
+export function parseCreate(sql: string): Omit<TableDefinition, Listed> {
   const pieces = topLevel(sql);
   const place = pieces.findIndex((piece) => piece.startsWith("("));
   const elements = splitList(pieces[place]?.slice(1, -1) ?? "");
@@ -62,10 +67,14 @@ export function parseCreate(sql: string): Omit<TableDefinition, "name" | "uuid" 
   };
 }
 
-export async function readDefinition(target: Target, name: string): Promise<TableDefinition | undefined> {
-  const [row] = await target.query<{ uuid: string; engine: string; sql: string }>(
-    `SELECT toString(uuid) AS uuid, engine, create_table_query AS sql FROM system.tables
-     WHERE database = currentDatabase() AND name = ${quoteText(name)}`,
+/** By name. One query for many tables costs ClickHouse little more than one for each does. */
+export async function readDefinitions(target: Target, names: string[]): Promise<Map<string, TableDefinition>> {
+  const rows = await target.query<Pick<TableDefinition, Listed> & { sql: string }>(
+    `SELECT name, toString(uuid) AS uuid, engine, toFloat64(total_rows) AS storedRows, create_table_query AS sql
+     FROM system.tables WHERE database = currentDatabase() AND name IN (${textList(names)})`,
   );
-  return row && { name, uuid: row.uuid, engine: row.engine, ...parseCreate(row.sql) };
+  return new Map(rows.map(({ sql, ...listed }) => [listed.name, { ...listed, ...parseCreate(sql) }]));
 }
+
+export const readDefinition = async (target: Target, name: string): Promise<TableDefinition | undefined> =>
+  (await readDefinitions(target, [name])).get(name);

@@ -4,7 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import { clickhouseDialect } from "../../clickhouse/ddl/dialect.ts";
 import type { ListedTable } from "../../clickhouse/ddl/tables.ts";
-import { policyOf, scopeOf, toProblem } from "../../common/errors.ts";
+import { policyOf, problemOfTable } from "../../common/errors.ts";
 import { newId } from "../../common/ids.ts";
 import { printStored } from "../../common/stored.ts";
 import { qualified } from "../../settings/table-names.ts";
@@ -166,8 +166,7 @@ export class SyncRun implements Invocation {
         await work(this.#workOn(table));
         return true;
       } catch (error) {
-        const problem = toProblem(error);
-        if (scopeOf(problem.code) !== "table") throw error;
+        const problem = problemOfTable(error);
         const waitMs = QUICK_RETRY_MS[tries];
         if (waitMs && policyOf(problem.code) === "retry" && Date.now() - startMs < QUICK_FAILURE_MS)
           await sleep(waitMs);

@@ -1,7 +1,7 @@
 // Copies a table in chunks of pages, as many at a time as there are workers.
 
 import { concurrently } from "../../common/concurrently.ts";
-import { hasCode, type Problem, toProblem, WalhouseError } from "../../common/errors.ts";
+import { hasCode, type Problem, toError, toProblem } from "../../common/errors.ts";
 import { resize } from "../../common/throttle.ts";
 import { tookTooLong } from "../../postgres/connection/errors.ts";
 import type { Chunk, PagesRead } from "../../postgres/scan/scans.ts";
@@ -110,8 +110,7 @@ class ChunkedCopy {
     const report = await this.#plan.copy(chunk);
     switch (report.outcome) {
       case "failed":
-        if (!report.tookTooLong || pagesIn([chunk.pages]) === 1)
-          throw new WalhouseError(report.problem.code, report.problem.message);
+        if (!report.tookTooLong || pagesIn([chunk.pages]) === 1) throw toError(report.problem);
         this.#resize(chunk, "failed");
         this.stop ??= "again";
         return this.#save();

@@ -1,7 +1,7 @@
 // One backfill's turn at copying. Its mode or a feature reads the rows. What comes before and after is the same for all.
 
 import { setTimeout as sleep } from "node:timers/promises";
-import { explain, scopeOf, toProblem } from "../../common/errors.ts";
+import { explain, problemOfTable } from "../../common/errors.ts";
 import { emitMarker, nextXid } from "../../postgres/replication/slot.ts";
 import { writersOf } from "../../postgres/scan/tables.ts";
 import { qualified } from "../../settings/table-names.ts";
@@ -114,8 +114,7 @@ export async function runTimeSlice(
       await reporter.save({ retry: undefined, tooNarrow: { fence: work.target.fence, needs: error.needs } });
       return "later";
     }
-    const problem = toProblem(error);
-    if (scopeOf(problem.code) !== "table") throw error;
+    const problem = problemOfTable(error);
     if (!(await work.isStillOpen())) return "again";
     const retry = nextRetry(problem, reporter.progress.retry, Date.now());
     await reporter.save({ retry: { ...retry, retryAtMs: retry.retryAtMs + throttleMs } });

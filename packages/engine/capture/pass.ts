@@ -1,6 +1,6 @@
 // One pass of the poller: commit a marker, read the catalog, read the slot up to the marker, and perhaps end the batch.
 
-import { WalhouseError } from "../../common/errors.ts";
+import { toError } from "../../common/errors.ts";
 import type { Session } from "../../postgres/connection/session.ts";
 import { emitMarker, readSlot } from "../../postgres/replication/slot.ts";
 import { claimSlot } from "../../postgres/replication/slot-owner.ts";
@@ -65,7 +65,7 @@ async function read(opened: Opened, requested: boolean): Promise<boolean> {
   // A transaction that was too large is not decoded again at once, unless someone waits for the answer.
   if (Date.now() < (first.throttledUntilMs ?? 0) && !requested) {
     const [last] = (await services.state.lastErrors.read(["poller"])).values();
-    if (last?.code === "POSTGRES_LIMIT") throw new WalhouseError(last.code, last.message);
+    if (last?.code === "POSTGRES_LIMIT") throw toError(last);
   }
   if (!requested && (await staysQuiet(opened))) return true;
   if (!(await readOnce(opened, requested))) return false;

@@ -1,13 +1,14 @@
 // One table's turn in the audit. It never waits for the stream: what needs that is saved, and taken up in a later turn.
 
-import { policyOf, scopeOf, toProblem } from "../../common/errors.ts";
+import { policyOf, problemOfTable } from "../../common/errors.ts";
 import type { Invocation } from "../../engine/extensions.ts";
 import type { SyncCheckpoint } from "../../engine/stream/checkpoints.ts";
 import { syncedToMs } from "../../engine/table/blockers.ts";
 import { modeOf } from "../../engine/table/hooks.ts";
 import type { TableState } from "../../engine/table/table-state.ts";
-import { openComparison } from "./compare/comparison.ts";
-import { compareCensus, differenceIn, takeCensus, whyNoCensus } from "./compare/keyless.ts";
+import type { TargetTable } from "../../engine/table/target-table.ts";
+import { definitionOf, openComparison } from "./compare/comparison.ts";
+import { compareCensus, type DefinedTable, differenceIn, takeCensus, whyNoCensus } from "./compare/keyless.ts";
 import { advance, canAdvance, hasEnded, newPass, settle } from "./compare/pass.ts";
 import { isWorthKeeping } from "./compare/proven.ts";
 import { basisOf, fullBasisOf, mend, reloadWrongTable, withRepaired } from "./repair.ts";
@@ -65,15 +66,20 @@ async function keylessTurn(turn: Turn, audit: TableAudit): Promise<TurnResult> {
   const { invocation, table } = turn;
   const { census, mark } = audit;
   const { services } = invocation;
+  const withDefinition = async (): Promise<DefinedTable> => ({
+    table,
+    definition: await definitionOf(services.target, table.target as TargetTable),
+  });
   if (!census) {
-    const problem = await whyNoCensus(services, table, CENSUS.mostBytes);
+    const defined = await withDefinition();
+    const problem = await whyNoCensus(services, defined, CENSUS.mostBytes);
     if (problem) return { outcome: { kind: "failed", problem, isPassing: false } };
-    const taken = await takeCensus(services, table, { byColumn: false, timeoutMs: CENSUS.timeoutMs });
+    const taken = await takeCensus(services, defined, { byColumn: false, timeoutMs: CENSUS.timeoutMs });
     return { audit: taken && { ...audit, census: taken } };
   }
   const isComplete = hasReached(turn, census.seenAtMs);
   if (turn.stream.timeMs < census.seenAtMs || (audit.differs && !isComplete)) return { audit };
-  const found = await compareCensus(services, table, census);
+  const found = await compareCensus(services, await withDefinition(), census);
   if (found.equal) return { outcome: { kind: "equal", mark, repaired: 0 } };
   if (!isComplete) return { audit: { ...audit, differs: true } };
   // Rows that were counted may have expired since.
@@ -92,8 +98,7 @@ export async function takeTurn(turn: Turn, audit: TableAudit): Promise<TurnResul
   try {
     return await (hasKeys(turn) ? keyedTurn(turn, audit) : keylessTurn(turn, audit));
   } catch (error) {
-    const { code, message } = toProblem(error);
-    if (scopeOf(code) !== "table") throw error;
+    const { code, message } = problemOfTable(error);
     const table = (await turn.invocation.services.state.sync.read(() => [turn.table.oid])).entries.get(turn.table.oid);
     if (!table || basisFor({ ...turn, table }) !== audit.basis) return {};
     const isPassing = policyOf(code) === "retry" || table.target?.fence !== turn.table.target?.fence;

@@ -1,9 +1,9 @@
 // Brings one union in ClickHouse up to its members.
 
-import { dropTable, dropViewSql, requireNameFits } from "../../clickhouse/ddl/tables.ts";
+import { dropTable, dropViewSql, requireNameFits, tablesWhere } from "../../clickhouse/ddl/tables.ts";
 import { textList } from "../../clickhouse/quote.ts";
 import type { Target } from "../../clickhouse/target.ts";
-import { type Problem, WalhouseError } from "../../common/errors.ts";
+import { type Problem, toError } from "../../common/errors.ts";
 import type { Group } from "../../engine/extensions.ts";
 import type { Resources } from "../../engine/resources.ts";
 import { metadataColumns } from "../../engine/table/layout.ts";
@@ -15,7 +15,6 @@ import { type FoundColumns, selectableColumnsSql, type ViewColumn, viewColumnsOf
 import { columnsOfLayout, describeOdds, NEEDED_NAMES, SCHEMA_COLUMN, type Shape, unionColumns } from "./columns.ts";
 import { sourcesOf } from "./members.ts";
 import {
-  type Commented,
   isCurrent,
   isOurs,
   mergeTableName,
@@ -31,14 +30,10 @@ export const nameTaken = (union: string, name: string): Problem => ({
 });
 
 /** The tables that have one of these names or UUIDs. */
-export const findTables = (
-  target: Target,
-  names: string[],
-  uuids: string[] = [],
-): Promise<(Commented & { id: string })[]> =>
-  target.query(
-    `SELECT name, toString(uuid) AS id, comment FROM system.tables WHERE database = currentDatabase()
-       AND (name IN (${textList(names)})${uuids.length > 0 ? ` OR toString(uuid) IN (${textList(uuids)})` : ""})`,
+export const findTables = (target: Target, names: string[], uuids: string[] = []): ReturnType<typeof tablesWhere> =>
+  tablesWhere(
+    target,
+    `(name IN (${textList(names)})${uuids.length > 0 ? ` OR toString(uuid) IN (${textList(uuids)})` : ""})`,
   );
 
 /** Each set of columns comes once, however many tables have it. */
@@ -82,14 +77,11 @@ export async function showUnion(
   }
   if (members.length === 0 && !view) return;
   const foreign = parts.find((each) => each && !isOurs(each, owner));
-  if (foreign) {
-    const { code, message } = nameTaken(union, foreign.name);
-    throw new WalhouseError(code, message);
-  }
+  if (foreign) throw toError(nameTaken(union, foreign.name));
   requireNameFits(target, mergeTableName(union));
 
   const shown = view ? tablesReadBy(view, owner) : [];
-  const uuids = new Map(found.map(({ name, id }) => [name, id]));
+  const uuids = new Map(found.map(({ name, uuid }) => [name, uuid]));
   const { schemas, isFilling } = sourcesOf(members, { uuids, shown: new Set(shown) });
   // A union of the first few tenants would give wrong answers. With no view, readers get an error instead.
   if (!view && isFilling) return;

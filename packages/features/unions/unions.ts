@@ -3,7 +3,7 @@
 import { clickhouseDialect } from "../../clickhouse/ddl/dialect.ts";
 import { whyTooLong } from "../../clickhouse/ddl/tables.ts";
 import { missingGrant, UNION_GRANT } from "../../clickhouse/preflight.ts";
-import { type Problem, WalhouseError } from "../../common/errors.ts";
+import { type Problem, toError } from "../../common/errors.ts";
 import { type Finding, problemFinding } from "../../common/finding.ts";
 import type { SourceTable } from "../../engine/catalog/catalog.ts";
 import { selectTables } from "../../engine/catalog/selection.ts";
@@ -124,7 +124,7 @@ async function checkUnions(resources: Resources, sources: SourceTable[]): Promis
 export const unions: Feature = {
   following(draft, source) {
     const clash = clashOf(source);
-    if (clash) throw new WalhouseError(clash.code, clash.message);
+    if (clash) throw toError(clash);
     join(draft, source.rules);
   },
   unfollowed: join,

@@ -9,6 +9,7 @@ import {
 } from "@aws-sdk/client-s3";
 import { WalhouseError } from "../../common/errors.ts";
 import { newId } from "../../common/ids.ts";
+import { slicesOf } from "../../common/lists.ts";
 import type { BlobStore } from "../stores.ts";
 import { CLIENT_OPTIONS, call, type LocalEndpoint, named } from "./clients.ts";
 
@@ -66,8 +67,8 @@ export class Bucket implements BlobStore {
   async discard(): Promise<void> {}
 
   async delete(keys: string[]): Promise<void> {
-    for (let first = 0; first < keys.length; first += KEYS_PER_DELETE) {
-      const Objects = keys.slice(first, first + KEYS_PER_DELETE).map((Key) => ({ Key }));
+    for (const some of slicesOf(keys, KEYS_PER_DELETE)) {
+      const Objects = some.map((Key) => ({ Key }));
       const request = new DeleteObjectsCommand({ Bucket: this.#name, Delete: { Objects, Quiet: true } });
       const [refusal] = (await call("S3", this.#client.send(request))).Errors ?? [];
       if (refusal) throw new WalhouseError("AWS_REJECTED", `S3 did not delete ${refusal.Key}: ${refusal.Code}`);

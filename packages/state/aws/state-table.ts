@@ -11,6 +11,7 @@ import {
 } from "@aws-sdk/lib-dynamodb";
 import { concurrently } from "../../common/concurrently.ts";
 import { WalhouseError } from "../../common/errors.ts";
+import { slicesOf } from "../../common/lists.ts";
 import type { Claim, StateStore, StoredDocument } from "../stores.ts";
 import { CLIENT_OPTIONS, call, type LocalEndpoint, named } from "./clients.ts";
 
@@ -39,10 +40,7 @@ function inBatches<Request>(
   size: number,
   send: (batch: Request[]) => Promise<Request[]>,
 ): Promise<void> {
-  const batches = Array.from({ length: Math.ceil(requests.length / size) }, (_, n) =>
-    requests.slice(n * size, (n + 1) * size),
-  );
-  return concurrently(batches, PARALLEL_BATCHES, async (batch) => {
+  return concurrently(slicesOf(requests, size), PARALLEL_BATCHES, async (batch) => {
     for (let rest = batch, stalls = 0; rest.length > 0; ) {
       const left = await send(rest);
       stalls = left.length < rest.length ? 0 : stalls + 1;

@@ -1,17 +1,21 @@
 // Postgres's counters come late, so they cannot show that a table with no key is equal now. Reading it can.
 
 import { setTimeout as sleep } from "node:timers/promises";
+import { readDefinitions } from "../../clickhouse/ddl/definition.ts";
 import { liveRowsIn } from "../../clickhouse/rows/conditions.ts";
 import { concurrently } from "../../common/concurrently.ts";
-import { hasCode } from "../../common/errors.ts";
+import { orElse } from "../../common/errors.ts";
 import { applyEvent } from "../../engine/apply/run.ts";
 import type { Services } from "../../engine/extensions.ts";
 import { isCurrent } from "../../engine/table/blockers.ts";
 import { modeOf, ownRowsOf } from "../../engine/table/hooks.ts";
 import type { TableState } from "../../engine/table/table-state.ts";
+import type { TargetTable } from "../../engine/table/target-table.ts";
+import { definitionOf } from "../../features/audit/compare/comparison.ts";
 import {
   type Census,
   compareCensus,
+  type DefinedTable,
   differenceIn,
   type KeylessComparison,
   takeCensus,
@@ -26,33 +30,44 @@ import { commandOf, type LocalHost } from "../local-host.ts";
 import { savedTable } from "../saved-state.ts";
 import type { Verification } from "./verify.ts";
 
-const whyUnprovable = (services: Services, table: TableState): Promise<string | undefined> =>
-  whyNoCensus(services, table, services.tuning.snapshotBytes);
+const whyUnprovable = (services: Services, defined: DefinedTable): Promise<string | undefined> =>
+  whyNoCensus(services, defined, services.tuning.snapshotBytes);
 
-function unlessAltered(error: unknown): undefined {
-  if (!hasCode(error, "TARGET_CHANGED", "POSTGRES_BUSY")) throw error;
-  return undefined;
+const unlessAltered = orElse(undefined, "TARGET_CHANGED", "POSTGRES_BUSY");
+
+/** It leaves out a table that is gone from ClickHouse, or is another table there now. */
+async function withDefinitions({ target }: Services, tables: TableState[]): Promise<DefinedTable[]> {
+  const names = tables.flatMap((table) => table.target?.currentName ?? []);
+  const found = names.length > 0 ? await readDefinitions(target, names) : undefined;
+  return tables.flatMap((table) => {
+    const definition = found?.get(table.target?.currentName ?? "");
+    return definition && definition.uuid === table.target?.uuid ? { table, definition } : [];
+  });
 }
 
 /** By OID. A table that was altered meanwhile, on either side, has no result. One catch-up serves them all. */
 async function compareTables(
   host: LocalHost,
-  tables: TableState[],
+  tables: DefinedTable[],
   byColumn = false,
 ): Promise<Map<number, KeylessComparison | undefined>> {
   const { services } = host;
   const { copyConnections } = services.settings;
-  const censuses = new Map<number, [TableState, Census]>();
-  await concurrently(tables, copyConnections, async (table) => {
-    const census = await takeCensus(services, table, { byColumn, timeoutMs: LONGEST_SNAPSHOT_MS }).catch(unlessAltered);
-    if (census) censuses.set(table.oid, [table, census]);
+  const censuses = new Map<number, Census>();
+  await concurrently(tables, copyConnections, async (defined) => {
+    const census = await takeCensus(services, defined, { byColumn, timeoutMs: LONGEST_SNAPSHOT_MS }).catch(
+      unlessAltered,
+    );
+    if (census) censuses.set(defined.table.oid, census);
   });
   const results = new Map<number, KeylessComparison | undefined>();
   const only = ({ oid }: TableState): boolean => censuses.has(oid);
   if (censuses.size === 0 || !(await catchUp(host, { only, checked: true }).catch(unlessAltered))) return results;
-  await concurrently(censuses.values(), copyConnections, async ([table, census]) =>
-    results.set(table.oid, await compareCensus(services, table, census).catch(unlessAltered)),
-  );
+  const counted = tables.map(({ table }) => table).filter(only);
+  await concurrently(await withDefinitions(services, counted), copyConnections, async (defined) => {
+    const { oid } = defined.table;
+    results.set(oid, await compareCensus(services, defined, censuses.get(oid) as Census).catch(unlessAltered));
+  });
   return results;
 }
 
@@ -60,7 +75,8 @@ const compareTable = async (
   host: LocalHost,
   table: TableState,
   byColumn = false,
-): Promise<KeylessComparison | undefined> => (await compareTables(host, [table], byColumn)).get(table.oid);
+): Promise<KeylessComparison | undefined> =>
+  (await compareTables(host, await withDefinitions(host.services, [table]), byColumn)).get(table.oid);
 
 /** Has the tables reloaded now, whatever wait they owe, and waits for that. */
 async function reloadNow(host: LocalHost, oids: number[], options: CatchUpOptions): Promise<CaughtUp> {
@@ -86,18 +102,21 @@ export async function catchUpExactly(
     (table) =>
       !isLoadedSince(table, goal) && table.health.kind === "ok" && !table.stopped && options.only?.(table) !== false,
   );
-  const current = doubted.filter((table) => isCurrent(table, services));
-  const reasons = new Map<TableState, string | undefined>();
-  await concurrently(current, services.settings.copyConnections, async (table) =>
-    reasons.set(table, await whyUnprovable(services, table)),
+  const current = await withDefinitions(
+    services,
+    doubted.filter((table) => isCurrent(table, services)),
   );
-  const unproven = current.flatMap((table) => {
+  const reasons = new Map<TableState, string | undefined>();
+  await concurrently(current, services.settings.copyConnections, async (defined) =>
+    reasons.set(defined.table, await whyUnprovable(services, defined)),
+  );
+  const unproven = current.flatMap(({ table }) => {
     const reason = reasons.get(table);
     return reason ? `${qualified(table.source)} may lack its latest updates and deletes, as ${reason}` : [];
   });
   const found = await compareTables(
     host,
-    current.filter((table) => !reasons.get(table)),
+    current.filter(({ table }) => !reasons.get(table)),
   );
   const differing = doubted.flatMap((table) => (reasons.get(table) || found.get(table.oid)?.equal ? [] : table.oid));
   return { ...(differing.length > 0 ? await reloadNow(host, differing, { ...options, goal }) : caughtUp), unproven };
@@ -134,7 +153,8 @@ export async function verifyKeyless(
 ): Promise<Verification | string> {
   const { oid } = first;
   const latest = async (): Promise<TableState> => (await savedTable(host.services, oid)) ?? first;
-  const reason = await whyUnprovable(host.services, first);
+  const definition = await definitionOf(host.services.target, first.target as TargetTable);
+  const reason = await whyUnprovable(host.services, { table: first, definition });
   if (reason) return reason;
 
   for (let round = 0; round < ROUNDS; round++) {

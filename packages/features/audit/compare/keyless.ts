@@ -2,12 +2,14 @@
 // the rows that this snapshot saw. Equal rows each add their digest, so their number counts.
 
 import * as z from "zod/mini";
+import type { TableDefinition } from "../../../clickhouse/ddl/definition.ts";
 import { quoteName, selectSql } from "../../../clickhouse/quote.ts";
 import { inRanges, seenBy } from "../../../clickhouse/rows/conditions.ts";
 import { keyRanges } from "../../../clickhouse/rows/key-ranges.ts";
 import type { Target } from "../../../clickhouse/target.ts";
 import type { HashKey } from "../../../common/hash-key.ts";
 import { strings } from "../../../common/stored.ts";
+import { bytes } from "../../../common/units.ts";
 import { publishedOf, type Services } from "../../../engine/extensions.ts";
 import { epochOf } from "../../../engine/stream/position.ts";
 import { ownRowsOf } from "../../../engine/table/hooks.ts";
@@ -17,7 +19,7 @@ import type { TargetTable } from "../../../engine/table/target-table.ts";
 import { type SnapshotView, underOneSnapshot } from "../../../postgres/scan/snapshot.ts";
 import { tableBytes } from "../../../postgres/scan/tables.ts";
 import * as clickhouse from "./clickhouse-text.ts";
-import { definitionOf, markNow } from "./comparison.ts";
+import { markNow } from "./comparison.ts";
 import { type Expiry, expiringColumns, expiryOf } from "./expiry.ts";
 import { hasherOf, inBatches, splitDigest, type Texts } from "./hashed.ts";
 import * as postgres from "./postgres-text.ts";
@@ -102,25 +104,32 @@ async function addUpPostgres(
 interface KeylessPlan {
   layout: Layout;
   name: string;
+  /** Whether one query can add it all up. */
+  isSmall: boolean;
   compared: LayoutColumn[];
   /** All the compared columns together, and with `byColumn` each alone. */
   groups: LayoutColumn[][];
   expiry: Expiry | undefined;
 }
 
-async function planFor(
+/** A table with its definition in ClickHouse. The caller reads that, so that one query can serve many tables. */
+export interface DefinedTable {
+  table: TableState;
+  definition: TableDefinition;
+}
+
+function planFor(
   { target }: Services,
-  table: TableState,
+  { table, definition }: DefinedTable,
   { untilMs, byColumn }: Pick<Census, "untilMs" | "byColumn">,
-): Promise<KeylessPlan> {
-  const stored = table.target as TargetTable;
-  const { layout } = stored;
-  const definition = await definitionOf(target, stored);
+): KeylessPlan {
+  const { layout } = table.target as TargetTable;
   const expiring = expiringColumns(definition);
   const compared = liveColumns(layout).filter(({ name }) => !expiring.includes(name));
   return {
     layout,
     name: definition.name,
+    isSmall: (definition.storedRows ?? Infinity) < ROWS_PER_RANGE,
     compared,
     groups: [compared, ...(byColumn ? compared.map((column) => [column]) : [])],
     expiry: expiryOf((sql) => target.query(sql), definition, layout, {
@@ -132,46 +141,48 @@ async function planFor(
 
 async function addUpClickHouse(
   target: Target,
-  { name, layout, groups }: KeylessPlan,
+  { name, layout, groups, isSmall }: KeylessPlan,
   condition: string,
 ): Promise<Totals> {
   const totals = new Totals();
   const sums = groups.map((group) => `toString(sum(toInt128(${clickhouse.rowDigest(group)})))`);
   const select = { rows: "toString(count())", sums: clickhouse.array(sums) };
-  for await (const range of keyRanges((sql) => target.query(sql), { name, layout }, ROWS_PER_RANGE)) {
+  const ranges = isSmall
+    ? [{ condition: "1" }]
+    : keyRanges((sql) => target.query(sql), { name, layout }, ROWS_PER_RANGE);
+  for await (const range of ranges) {
     const from = `${quoteName(name)} FINAL WHERE ${range.condition} AND ${condition}`;
     for (const row of await target.query<Sums>(selectSql(select, from))) totals.add(row);
   }
   return totals;
 }
 
-const gibibytes = (bytes: number): string => `${Number((bytes / 2 ** 30).toPrecision(3))} GiB`;
-
 /** Why a table with no key cannot be compared, by one who reads no more than `mostBytes` under one snapshot. */
 export async function whyNoCensus(
   services: Services,
-  table: TableState,
+  defined: DefinedTable,
   mostBytes: number,
 ): Promise<string | undefined> {
+  const { table } = defined;
   if (ownRowsOf(table, services).some(({ exact }) => !exact)) return "its retained rows cannot be told from the others";
-  const { expiry } = await planFor(services, table, { untilMs: Date.now() + EXPIRY_MARGIN_MS, byColumn: false });
+  const { expiry } = planFor(services, defined, { untilMs: Date.now() + EXPIRY_MARGIN_MS, byColumn: false });
   if (expiry?.isOpaque && (expiry.inputs.length > 0 || (await expiry.find([[]])).size > 0))
     return "its TTL depends on when rows arrived, so nothing tells which should be left";
-  const bytes = await services.source.session((session) => tableBytes(session, table.oid));
-  if (bytes <= mostBytes) return undefined;
-  return `it has no key and holds ${gibibytes(bytes)}, and one snapshot can cover ${gibibytes(mostBytes)}`;
+  const size = await services.source.session((session) => tableBytes(session, table.oid));
+  if (size <= mostBytes) return undefined;
+  return `it has no key and holds ${bytes(size)}, and one snapshot can cover ${bytes(mostBytes)}`;
 }
 
 /** The result is undefined if the table in Postgres no longer has the layout's columns. */
 export async function takeCensus(
   services: Services,
-  table: TableState,
+  defined: DefinedTable,
   { byColumn, timeoutMs }: { byColumn: boolean; timeoutMs: number },
 ): Promise<Census | undefined> {
   const untilMs = Date.now() + EXPIRY_MARGIN_MS;
-  const plan = await planFor(services, table, { untilMs, byColumn });
+  const plan = planFor(services, defined, { untilMs, byColumn });
   const columns = liveColumns(plan.layout);
-  const published = publishedOf(services, table);
+  const published = publishedOf(services, defined.table);
   const read = await underOneSnapshot(services.source, { published, columns, timeoutMs }, async (view) => ({
     snapshot: view.snapshot,
     ...(await addUpPostgres(view, columns, plan, services.hashKey)),
@@ -188,10 +199,14 @@ export async function takeCensus(
 }
 
 /** The stream must have brought all that was committed before the census. */
-export async function compareCensus(services: Services, table: TableState, census: Census): Promise<KeylessComparison> {
-  const plan = await planFor(services, table, census);
+export async function compareCensus(
+  services: Services,
+  defined: DefinedTable,
+  census: Census,
+): Promise<KeylessComparison> {
+  const plan = planFor(services, defined, census);
   const { layout, compared, expiry } = plan;
-  const conditions = [seenBy(census.snapshot, layout), `NOT ${inRanges(ownRowsOf(table, services), layout)}`];
+  const conditions = [seenBy(census.snapshot, layout), `NOT ${inRanges(ownRowsOf(defined.table, services), layout)}`];
   if (expiry) conditions.push(`NOT ${expiry.condition}`);
   const found = await addUpClickHouse(services.target, plan, conditions.join(" AND "));
   const differs = (group: number): boolean => BigInt(census.totals.sums[group] ?? 0) !== (found.sums[group] ?? 0n);
