@@ -60,17 +60,9 @@ export class RowMap {
     this.#uncertain = this.#cells.includes(UNCERTAIN);
   }
 
-  /** Takes what it can of the unchanged TOAST values from the old tuple. Returns whether the new one is then whole. */
+  /** As `ChangeTuples.complete`, but a value that is in doubt counts as lacking too. */
   complete(): boolean {
-    const { old, new: now, hasOld } = this.change;
-    let whole = !this.#uncertain;
-    for (let cell = 0; cell < now.starts.length; cell++) {
-      if (now.starts[cell] !== UNCHANGED) continue;
-      if (hasOld && (old.starts[cell] as number) >= 0)
-        [now.starts[cell], now.ends[cell]] = [old.starts[cell] as number, old.ends[cell] as number];
-      else whole = false;
-    }
-    return whole;
+    return this.change.complete() && !this.#uncertain;
   }
 
   /** The indexes of the live columns for which the new tuple has no value. */
@@ -95,8 +87,8 @@ export class RowMap {
     return true;
   }
 
-  keyText({ starts, ends }: Tuple, bytes: Buffer): string[] {
-    return this.#keyCells.map((cell) => bytes.toString("utf8", starts[cell], ends[cell]));
+  keyText(tuple: Tuple, bytes: Buffer): string[] {
+    return tuple.texts(this.#keyCells, bytes);
   }
 
   /** `writers` are parallel to the layout's key. */
@@ -106,10 +98,7 @@ export class RowMap {
   }
 
   keyChanged(bytes: Buffer): boolean {
-    const { old, new: now } = this.change;
-    return this.#keyCells.some(
-      (cell) => bytes.compare(bytes, old.starts[cell], old.ends[cell], now.starts[cell], now.ends[cell]) !== 0,
-    );
+    return this.change.differIn(this.#keyCells, bytes);
   }
 
   writeColumn(writer: ColumnWriter, index: number, bytes: Buffer): void {

@@ -50,6 +50,10 @@ export class Tuple {
     return offset;
   }
 
+  texts(cells: number[], bytes: Buffer): string[] {
+    return cells.map((cell) => bytes.toString("utf8", this.starts[cell], this.ends[cell]));
+  }
+
   /** Writes the tuple that was read from `bytes` to `out`, as `ChangeTuples.withheld` says. Returns the offset after it. */
   rewrite(bytes: Buffer, rules: CellRule[] | undefined, asciiOnly: boolean, out: Buffer, offset: number): number {
     let at = offset;
@@ -108,6 +112,27 @@ export class ChangeTuples {
       offset = this.new.read(bytes, offset + 1, end);
     } else if (!this.hasOld) throw damaged("it has no old key");
     if (offset !== end) throw damaged("bytes are left over");
+  }
+
+  /** Takes what it can of the unchanged TOAST values from the old tuple. Returns whether the new one is then whole. */
+  complete(): boolean {
+    const { old, new: now, hasOld } = this;
+    let whole = true;
+    for (let cell = 0; cell < now.starts.length; cell++) {
+      if (now.starts[cell] !== UNCHANGED) continue;
+      if (hasOld && (old.starts[cell] as number) >= 0)
+        [now.starts[cell], now.ends[cell]] = [old.starts[cell] as number, old.ends[cell] as number];
+      else whole = false;
+    }
+    return whole;
+  }
+
+  /** Whether the two tuples differ in one of these cells. Both must have text in all of them. */
+  differIn(cells: number[], bytes: Buffer): boolean {
+    const { old, new: now } = this;
+    return cells.some(
+      (cell) => bytes.compare(bytes, old.starts[cell], old.ends[cell], now.starts[cell], now.ends[cell]) !== 0,
+    );
   }
 
   /**

@@ -52,17 +52,8 @@ export class CellMap {
   /** Reads a change, and takes what it can of the unchanged values from the old tuple. Returns whether the new one is whole. */
   read({ op, bytes, start, end }: ChangeReader): boolean {
     const { change } = this;
-    const { old, new: now } = change;
     change.read(op, bytes, start, end);
-    if (op === DELETE) return true;
-    for (
-      let cell = now.starts.indexOf(UNCHANGED);
-      cell >= 0 && change.hasOld;
-      cell = now.starts.indexOf(UNCHANGED, cell + 1)
-    )
-      if ((old.starts[cell] as number) >= 0)
-        [now.starts[cell], now.ends[cell]] = [old.starts[cell] as number, old.ends[cell] as number];
-    return !now.starts.includes(UNCHANGED) || this.cells.every((cell) => now.starts[cell] !== UNCHANGED);
+    return op === DELETE || change.complete() || this.cells.every((cell) => change.new.starts[cell] !== UNCHANGED);
   }
 
   /** Whether the change that was read says which rows it concerns. */
@@ -75,19 +66,13 @@ export class CellMap {
   }
 
   changesKey(bytes: Buffer): boolean {
-    const { old, new: now, hasOld } = this.change;
-    return (
-      hasOld &&
-      this.#keyCells.some(
-        (cell) => bytes.compare(bytes, old.starts[cell], old.ends[cell], now.starts[cell], now.ends[cell]) !== 0,
-      )
-    );
+    return this.change.hasOld && this.change.differIn(this.#keyCells, bytes);
   }
 
   /** The key of the row after the change that was read, or before it, as JSON. */
   keyOf(side: "old" | "new", bytes: Buffer): string {
-    const { starts, ends } = this.change[side === "old" && this.change.hasOld ? "old" : "new"];
-    return JSON.stringify(this.#keyCells.map((cell) => bytes.toString("utf8", starts[cell], ends[cell])));
+    const tuple = this.change[side === "old" && this.change.hasOld ? "old" : "new"];
+    return JSON.stringify(tuple.texts(this.#keyCells, bytes));
   }
 
   /** An old tuple has only the columns of the replica identity. */
