@@ -78,7 +78,7 @@ test("a detached partition keeps its parent's exclusions", async () => {
 });
 
 test("a virtual column under REPLICA IDENTITY FULL does not make the application's updates fail", async ({ skip }) => {
-  const pipe = await newPipe();
+  const pipe = await newPipe({ keyless: "skip" });
   const [[version]] = await pipe.postgres("SHOW server_version_num");
   skip(Number(version) < 180000, "Virtual columns came with Postgres 18");
   await pipe.postgres(`CREATE TABLE t (id int PRIMARY KEY, twice int GENERATED ALWAYS AS (id * 2) VIRTUAL);
