@@ -1,10 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { auditDocument } from "../packages/features/audit/state.ts";
 import { quietTelemetry } from "../packages/hosts/cli/terminal.ts";
 import { Host } from "../packages/hosts/process/host.ts";
 import { Pipe } from "../packages/hosts/process/pipe.ts";
 import { provision } from "../packages/tools/setup.ts";
 import { passApart, syncApart } from "./apart.ts";
-import { listed, medians, seconds } from "./measure.ts";
+import { listed, medians, RUNS, seconds } from "./measure.ts";
 import { addSales, checkEqual, cli, onNewStack, SALES, SALES_TOTALS } from "./workloads.ts";
 
 const ROWS = Number(process.env.WALHOUSE_BENCH_ROWS ?? 10_000_000);
@@ -43,14 +44,16 @@ async function beside(pipe, audit, added) {
   pipe.configure({ audit, syncInterval: 1 });
   await addSales(pipe, added, BACKLOG_ROWS);
   const [host, stop] = [new Host({ telemetry: quietTelemetry, env: pipe.env }, false), new AbortController()];
-  const startMs = Date.now();
+  const spentUntil = async () => (await auditDocument(host.services).head())?.spentUntilMs;
+  const [startMs, spentBefore] = [Date.now(), await spentUntil()];
   const running = new Pipe(host).run({ signal: stop.signal });
   try {
     const catchUp = await seconds(async () => {
       while ((await host.services.state.sync.head()).timeMs < startMs) await sleep(50);
     });
+    const readInCatchUp = Number(((await spentUntil()) ?? 0) > (spentBefore ?? 0));
     const { stdout } = await pipe.pgbench("--no-vacuum", "--client=2", `--time=${PGBENCH_SECONDS}`);
-    return { catchUp, tps: Number(/tps = ([\d.]+)/.exec(stdout)[1]) };
+    return { catchUp, readInCatchUp, tps: Number(/tps = ([\d.]+)/.exec(stdout)[1]) };
   } finally {
     stop.abort();
     await running.finally(() => host.close());
@@ -62,18 +65,25 @@ async function cost(pipe) {
   await pipe.postgres(SALES);
   await addSales(pipe, 0, BACKLOG_ROWS);
   await pipe.setup();
-  let round = 0;
+  let [round, reads] = [0, 0];
   const figures = await medians(async () => {
     const found = {};
-    for (const audit of round % 4 ? [0.02, 0] : [0, 0.02]) {
-      const { catchUp, tps } = await beside(pipe, audit, ++round * BACKLOG_ROWS);
-      Object.assign(found, { [`catch-up at ${audit}`]: catchUp, [`tps at ${audit}`]: tps });
-    }
-    return found;
+    for (const audit of round % 4 ? [0.02, 0] : [0, 0.02])
+      found[audit ? "on" : "off"] = await beside(pipe, audit, ++round * BACKLOG_ROWS);
+    const { on, off } = found;
+    reads += on.readInCatchUp;
+    return {
+      "catch-up with the audit": on.catchUp,
+      without: off.catchUp,
+      "their ratio": on.catchUp / off.catchUp,
+      "tps with the audit": on.tps,
+      "tps without": off.tps,
+      "the ratio of those": on.tps / off.tps,
+    };
   });
   await pipe.sync();
   await checkEqual(pipe, SALES_TOTALS);
-  console.log(`By the audit's share: ${listed(figures, 1, "")}`);
+  console.log(`${listed(figures, 2, "")}; the audit had read by the end of ${reads} of ${RUNS} catch-ups`);
 }
 
 export const auditPass = () => onNewStack({}, passes);
