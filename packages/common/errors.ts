@@ -7,7 +7,11 @@ export type ErrorScope = "table" | "run";
 /** Every error has a stable code. This is the one place that says what each does, and how to mend it. */
 export const ERRORS = {
   SETTINGS_INVALID: ["stop", "run", "Correct the setting; docs/settings.md lists them."],
-  SETTINGS_EXIST: ["stop", "run", "Move it away first, or run `walhouse check --sql` for the script that suits it."],
+  SETTINGS_EXIST: [
+    "stop",
+    "run",
+    "Move the settings file away first, or run `walhouse check --sql` for the script that suits it.",
+  ],
   SETTINGS_UNKNOWN: [
     "stop",
     "run",
@@ -34,7 +38,11 @@ export const ERRORS = {
     "run",
     "Use the pipe's own settings, or none. To let that in, run `walhouse setup` with these, or deploy them.",
   ],
-  HASH_KEY_UNFIT: ["stop", "run", "Set it to the pipe's key. For a new pipe, `openssl rand -hex 32` makes one."],
+  HASH_KEY_UNFIT: [
+    "stop",
+    "run",
+    "Set `WALHOUSE_HASH_KEY` to the pipe's key. For a new pipe, `openssl rand -hex 32` makes one.",
+  ],
   HASH_KEY_CHANGED: [
     "stop",
     "table",
@@ -113,7 +121,7 @@ export const ERRORS = {
 
   AWS_UNAVAILABLE: ["retry", "run", "It is tried again. In a VPC, check the route to SQS, S3, DynamoDB and Lambda."],
   AWS_REJECTED: ["stop", "run", "Check the AWS credentials, region and permissions."],
-  DISK_FULL: ["retry", "run", "Free some space there. Nothing is lost: changes wait in the slot meanwhile."],
+  DISK_FULL: ["retry", "run", "Free some space on that disk. Nothing is lost: changes wait in the slot meanwhile."],
   STATE_DIR_UNUSABLE: [
     "stop",
     "run",
@@ -137,7 +145,7 @@ export const ERRORS = {
   ERASE_BLOCKED: [
     "stop",
     "run",
-    "Mend that, and run `walhouse erase` again. Until it prints a receipt, the rows may still be there.",
+    "Mend what the message names, and run `walhouse erase` again. Until it prints a receipt, the rows may still be there.",
   ],
   NAME_CLASH: ["pause", "table", "Rename one of them, or set `target` or `exclude` in `overrides`."],
   NAME_TOO_LONG: ["pause", "table", "Set a shorter `target` for it in `overrides`."],

@@ -47,7 +47,7 @@ const command = (usage: string, description: string): Command => program.command
 command("demo", "take a short tour on a temporary local stack").action(async () =>
   (await import("./commands/demo.ts")).demo(),
 );
-command("dev", "start the local stack and the pipeline, and serve the status page of a live demo")
+command("dev", "start the local stack and a pipe, and serve the status page of a live demo")
   .option("--dir <folder>", "where to keep the data and write the env file", ".walhouse")
   .option("--idle", "start the stack alone")
   .option("--no-demo", "serve the page of your own pipe, and run no demo")
@@ -62,7 +62,7 @@ command("check", "check both databases, and print the fix for each finding")
   .action(withPipe(check));
 command("setup", "create the publication and the slot").action(withPipe(setup));
 command("sync", "run until all that is committed now is in ClickHouse").action(withPipe(sync));
-command("run", "run the functions on their triggers until stopped")
+command("run", "keep ClickHouse up to date until stopped")
   .option("--listen <[host:]port>", "serve the status page, /metrics, /healthz and /status.json")
   .addOption(maxLag())
   .action(withLog(run));

@@ -2,6 +2,7 @@
 
 import { isDeepStrictEqual } from "node:util";
 import { someNames } from "../../../common/finding.ts";
+import { counted } from "../../../common/units.ts";
 import type { Partition, SourceTable } from "../../catalog/catalog.ts";
 import { because, describeReasons, type Reason } from "../../catalog/reasons.ts";
 import { justAfter, latest, ORIGIN, type Position } from "../../stream/position.ts";
@@ -155,7 +156,7 @@ export function noteProgress(draft: Draft, id: string, progress: BackfillProgres
   draft.set({ unfit: addUnfit(draft.table.unfit, progress.unfit) });
   if (isWhole(backfill)) sweepBelow(draft, backfill.stage.version);
   for (const hooks of draft.hooks) hooks.backfillEnded?.(draft, backfill, progress, others);
-  draft.log(`Copied ${progress.rows} rows`);
+  draft.log(`Copied ${counted(progress.rows, "row")}`);
 }
 
 /**

@@ -81,5 +81,7 @@ export async function setup(pipe: Pipe): Promise<void> {
   }
   findings.filter((finding) => finding.level !== "ok").forEach(sayFinding);
   const listed = tables.length <= MOST_TABLES_LISTED ? tables.join(", ") : `${tables.length} tables`;
-  say(`Pipe ${pipe.settings.name} is set up for ${listed || "no table yet"}.`, "green");
+  const isBlocked = findings.some(({ level }) => level === "error");
+  say(`Pipe ${pipe.settings.name} is set up for ${listed || "no table yet"}.`, isBlocked ? "yellow" : "green");
+  if (isBlocked) say("The tables that have an error above are not replicated until it is fixed.", "yellow");
 }
