@@ -296,7 +296,8 @@ class History {
     const retaining = noting("rows are kept");
     if (retaining.length > 0) {
       assert.deepEqual(await pipe.differences(), [], "Rows differ that are not retained");
-      await pipe.refresh(...retaining.map(({ table }) => table));
+      // The rewrite of an empty partition looks like its truncation. That retains no row, so the tables must be equal.
+      if (!this.harmless) await pipe.refresh(...retaining.map(({ table }) => table));
     }
     await assertEqual(pipe, database);
     // One with no key would take as long as Postgres's counters can be late.
