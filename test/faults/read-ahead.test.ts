@@ -32,14 +32,14 @@ async function withBacklog(tuning = SMALL) {
   return pipe;
 }
 
-/** Catches up, and returns how many calls read ahead. */
-async function stepsOfSync(pipe) {
+/** How many of its calls read ahead. */
+async function stepsOf(work) {
   let steps = 0;
   const stop = interceptCalls(({ text }, proceed) => {
     if (isStep(text)) steps++;
     return proceed();
   });
-  await pipe.sync().finally(stop);
+  await work().finally(stop);
   return steps;
 }
 
@@ -51,8 +51,8 @@ test("reading ahead gives the rows and the versions that peeking does, and leave
   await begin(ahead, TABLE);
   await plain.setup();
   await addBacklog(ahead);
-  expect(await stepsOfSync(ahead)).toBeGreaterThan(3);
-  expect(await stepsOfSync(plain)).toBe(0);
+  expect(await stepsOf(() => ahead.sync())).toBeGreaterThan(3);
+  expect(await stepsOf(() => plain.sync())).toBe(0);
   // The top 32 bits are the epoch, which is each pipe's own.
   const rows = "SELECT id, v, bitShiftLeft(_version, 32) FROM t ORDER BY id";
   expect(await lines(ahead, rows)).toEqual(await lines(plain, rows));
@@ -80,13 +80,25 @@ test.for([
   expect(pipe.metrics).toMatchObject({ Gaps: 0, Refreshes: 0 });
 });
 
+test("with no time left it makes one call, and the next poll carries on from there", async () => {
+  const pipe = await withBacklog();
+  const hurried = Object.assign(pipe.newHost({ marginMs: 1e6, segmentBytes: 1e9 }), { triggers: false });
+  const { position: before } = await hurried.services.state.poller.head();
+  let polled;
+  expect(await stepsOf(async () => (polled = await hurried.call("poller", { trigger: "request" })))).toBe(1);
+  expect([polled.outcome, polled.position > before]).toEqual(["behind", true]);
+  await pipe.sync();
+  await expectEqual(pipe);
+  expect(pipe.metrics).toMatchObject({ Gaps: 0, Refreshes: 0 });
+});
+
 test("it takes none of the server's last two slots", async () => {
   const pipe = await withBacklog();
   const others = "pg_replication_slots WHERE starts_with(slot_name, 'other_')";
   onTestFinished(() => pipe.postgres(`SELECT pg_drop_replication_slot(slot_name) FROM ${others}`));
   await pipe.postgres(`SELECT pg_create_physical_replication_slot('other_' || n) FROM generate_series(1,
     current_setting('max_replication_slots')::int - 2 - (SELECT count(*) FROM pg_replication_slots)) n`);
-  expect(await stepsOfSync(pipe)).toBe(0);
+  expect(await stepsOf(() => pipe.sync())).toBe(0);
   await expectEqual(pipe);
 });
 

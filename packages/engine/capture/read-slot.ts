@@ -1,5 +1,5 @@
-// Reads the slot a window of WAL at a time. It peeks, queues, saves its position, and only then advances the slot, so a
-// crash at any point loses nothing.
+// Reads the slot a window of WAL at a time. It peeks or reads ahead, queues, saves its position, and only then advances
+// the slot, so a crash at any point loses nothing.
 
 import { toProblem, WalhouseError } from "../../common/errors.ts";
 import {
@@ -76,7 +76,6 @@ async function readWindow(pass: PollerPass, { uptoLsn, aheadLsn, unconverted }: 
   const builder = new SegmentBuilder(pass.tableOf, pass.snapshot, progress.checkpoint, { unconverted, hashKey });
   const call = slotCall(pass, progress.checkpoint);
   let late = false;
-  const isWhole = (): boolean => !late && !builder.blocked;
   const onMessage: RowHandler = (bytes, start, end) => {
     if (late) return undefined;
     const loading = builder.accept(bytes, start, end);
@@ -86,16 +85,18 @@ async function readWindow(pass: PollerPass, { uptoLsn, aheadLsn, unconverted }: 
     late = pass.timeLeftMs() < 0;
     return publisher.publish(builder.cut());
   };
-  const ahead = { ...call, ...tuning.ahead, fromLsn: lsnOf(progress.checkpoint.position), isWanted: isWhole };
-  let endLsn = uptoLsn;
+  const goesOn = (): boolean => !builder.blocked && pass.timeLeftMs() >= 0;
+  const ahead = { ...call, ...tuning.ahead, fromLsn: lsnOf(progress.checkpoint.position), goesOn };
+  let endLsn: bigint | undefined;
   try {
-    if (aheadLsn && (await readAhead(source, { ...ahead, uptoLsn: aheadLsn }, onMessage))) endLsn = aheadLsn;
-    else await peek(source, { ...call, uptoLsn, unconverted }, onMessage);
+    if (aheadLsn) endLsn = await readAhead(source, { ...ahead, uptoLsn: aheadLsn }, onMessage);
+    if (!endLsn) await peek(source, { ...call, uptoLsn, unconverted }, onMessage);
+    endLsn ??= uptoLsn;
   } catch (error) {
     await publisher.idle();
     throw error;
   }
-  const whole = isWhole();
+  const whole = !late && !builder.blocked;
   const cut = late ? builder.cut() : builder.finish();
   if (whole) cut.to = latest(cut.to, positionAt(epochOf(cut.to), endLsn));
   cut.timeMs = whole && endLsn === marker.lsn ? marker.timeMs : cut.timeMs || progress.checkpoint.timeMs;

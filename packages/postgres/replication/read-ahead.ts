@@ -20,8 +20,8 @@ export interface ReadAhead extends SlotCall {
   stepBytes: number;
   /** How much may wait for the handler. */
   bufferBytes: number;
-  /** It starts no further call once this is false. */
-  isWanted: () => boolean;
+  /** Asked after each call. */
+  goesOn: () => boolean;
 }
 
 /** The copy is made only if this many slots stay free for others. */
@@ -46,35 +46,36 @@ async function copySlot(session: Session, pipe: string): Promise<string | undefi
   }
 }
 
-async function readSteps(session: Session, call: ReadAhead & { copy: string }, buffer: RowBuffer): Promise<void> {
+async function readSteps(session: Session, call: ReadAhead & { copy: string }, buffer: RowBuffer): Promise<bigint> {
   const freeOnceHandled = (chunks: Buffer[]): void =>
     void buffer.afterRows().then(
       () => free(chunks),
       () => {},
     );
-  for (let at = call.fromLsn; at < call.uptoLsn && call.isWanted(); ) {
+  let at = call.fromLsn;
+  do {
     const { restart } = await session.one<{ restart: string }>(
       "SELECT restart_lsn AS restart FROM pg_replication_slots WHERE slot_name = $1",
       [call.copy],
     );
     at += BigInt(nextStepBytes(Number(call.uptoLsn - at), Number(at - parseLsn(restart)), call.stepBytes));
     await session.copyOut(messagesSql({ ...call, uptoLsn: at }), messageRows(buffer.add), freeOnceHandled);
-  }
+  } while (at < call.uptoLsn && call.goesOn());
   await session.query("SELECT pg_drop_replication_slot($1)", [call.copy]);
+  return at;
 }
 
 /**
- * Gives the same messages as `peek`, and leaves the slot where it is too. It returns false, having read nothing, if the
- * slot cannot be copied. Postgres drops the copy by itself at any error, and when the connection ends.
+ * Gives the same messages as `peek`, and leaves the slot where it is too. It returns the LSN that it has read up to, or
+ * undefined if the slot cannot be copied. Postgres drops the copy by itself at any error, and when the connection ends.
  */
-export async function readAhead(source: Source, call: ReadAhead, onMessage: RowHandler): Promise<boolean> {
+export async function readAhead(source: Source, call: ReadAhead, onMessage: RowHandler): Promise<bigint | undefined> {
   const buffer = new RowBuffer(onMessage, call.bufferBytes);
   try {
     return await decode(source, call.timeoutMs, false, (session) =>
       session.with({ idle_session_timeout: IDLE_MS }, async () => {
         const copy = await copySlot(session, call.pipe);
-        if (copy) await readSteps(session, { ...call, copy }, buffer);
-        return copy !== undefined;
+        return copy ? readSteps(session, { ...call, copy }, buffer) : undefined;
       }),
     );
   } finally {
