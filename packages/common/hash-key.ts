@@ -6,6 +6,7 @@
 import { createHash, createHmac } from "node:crypto";
 import { int32At, viewOf } from "./bytes.ts";
 import { WalhouseError } from "./errors.ts";
+import { sha256 } from "./sha256-block.ts";
 
 export const SHORTEST_KEY = 32;
 export const HASH_BYTES = 64;
@@ -14,66 +15,14 @@ const BLOCK_BYTES = 64;
 /** From about here on, node:crypto is the faster. */
 const LONG_BYTES = 256;
 
-const PRIMES = Array.from({ length: 310 }, (_, index) => index + 2).filter((number, _, all) =>
-  all.every((other) => other >= number || number % other !== 0),
-);
-const fractionOf = (root: number): number => (root % 1) * 2 ** 32;
-/** SHA-256's constants, as FIPS 180-4 defines them. */
-const ROUND_CONSTANTS = Int32Array.from(PRIMES, (prime) => fractionOf(Math.cbrt(prime)));
-const FIRST_STATE = Int32Array.from(PRIMES.slice(0, 8), (prime) => fractionOf(Math.sqrt(prime)));
-
-/** A block's 16 words, and room for the rest of its schedule. */
-const words = new Int32Array(64);
-
-const rotate = (word: number, bits: number): number => (word >>> bits) | (word << (32 - bits));
-
-/** Takes the block in `words` from one state to the next. */
-function compress(from: Int32Array, to: Int32Array): void {
-  let a = from[0] as number;
-  let b = from[1] as number;
-  let c = from[2] as number;
-  let d = from[3] as number;
-  let e = from[4] as number;
-  let f = from[5] as number;
-  let g = from[6] as number;
-  let h = from[7] as number;
-  for (let round = 0; round < 64; round++) {
-    let word = words[round] as number;
-    if (round >= 16) {
-      const x = words[round - 15] as number;
-      const y = words[round - 2] as number;
-      const mixed = ((rotate(x, 7) ^ rotate(x, 18) ^ (x >>> 3)) + (rotate(y, 17) ^ rotate(y, 19) ^ (y >>> 10))) | 0;
-      word = words[round] = (mixed + (words[round - 16] as number) + (words[round - 7] as number)) | 0;
-    }
-    const chosen = ((rotate(e, 6) ^ rotate(e, 11) ^ rotate(e, 25)) + (g ^ (e & (f ^ g)))) | 0;
-    const first = (h + chosen + (ROUND_CONSTANTS[round] as number) + word) | 0;
-    const second = ((rotate(a, 2) ^ rotate(a, 13) ^ rotate(a, 22)) + ((a & b) | (c & (a | b)))) | 0;
-    h = g;
-    g = f;
-    f = e;
-    e = (d + first) | 0;
-    d = c;
-    c = b;
-    b = a;
-    a = (first + second) | 0;
-  }
-  to[0] = (from[0] as number) + a;
-  to[1] = (from[1] as number) + b;
-  to[2] = (from[2] as number) + c;
-  to[3] = (from[3] as number) + d;
-  to[4] = (from[4] as number) + e;
-  to[5] = (from[5] as number) + f;
-  to[6] = (from[6] as number) + g;
-  to[7] = (from[7] as number) + h;
-}
-
 function stateAfterKey(key: Buffer, pad: number): Int32Array {
-  const block = Buffer.alloc(BLOCK_BYTES);
-  block.set(key.length > BLOCK_BYTES ? createHash("sha256").update(key).digest() : key);
-  for (let word = 0; word < 16; word++) words[word] = int32At(block, 4 * word) ^ pad;
-  const state = new Int32Array(8);
-  compress(FIRST_STATE, state);
-  return state;
+  const { firstState, state, block, compress } = sha256();
+  const padded = Buffer.alloc(BLOCK_BYTES);
+  padded.set(key.length > BLOCK_BYTES ? createHash("sha256").update(key).digest() : key);
+  for (let word = 0; word < 16; word++) block[word] = int32At(padded, 4 * word) ^ pad;
+  state.set(firstState);
+  compress();
+  return state.slice();
 }
 
 /** By byte, its two hex digits. */
@@ -81,7 +30,6 @@ const HEX_PAIRS = Uint16Array.from({ length: 256 }, (_, byte) =>
   Buffer.from(byte.toString(16).padStart(2, "0")).readUInt16BE(),
 );
 
-const state = new Int32Array(8);
 const result = Buffer.alloc(HASH_BYTES);
 const resultView = viewOf(result);
 
@@ -89,6 +37,7 @@ const resultView = viewOf(result);
 export class HashKey {
   /** Tells one key from another. No text in Postgres has this hash, since none holds a NUL. */
   readonly fingerprint: string;
+  readonly #sha256 = sha256();
   readonly #key: Buffer;
   readonly #inner: Int32Array;
   readonly #outer: Int32Array;
@@ -116,21 +65,24 @@ export class HashKey {
       result.write(createHmac("sha256", this.#key).update(bytes.subarray(start, end)).digest("hex"), "latin1");
       return result;
     }
+    const { state, block, compress } = this.#sha256;
+    for (let word = 0; word < 8; word++) state[word] = this.#inner[word] as number;
     // The value is followed by a one bit, by zeros, and by its length in bits at the end of a block.
-    for (let at = start, from = this.#inner, isLast = false; !isLast; from = state) {
+    for (let at = start, isLast = false; !isLast; ) {
       isLast = end - at < BLOCK_BYTES - 8;
       for (let word = 0; word < 16; word++, at += 4)
-        words[word] = at + 4 <= end ? int32At(bytes, at) : at > end ? 0 : lastWord(bytes, at, end);
-      if (isLast) words[15] = 8 * (BLOCK_BYTES + end - start);
-      compress(from, state);
+        block[word] = at + 4 <= end ? int32At(bytes, at) : at > end ? 0 : lastWord(bytes, at, end);
+      if (isLast) block[15] = 8 * (BLOCK_BYTES + end - start);
+      compress();
     }
     for (let word = 0; word < 8; word++) {
-      words[word] = state[word] as number;
-      words[word + 8] = 0;
+      block[word] = state[word] as number;
+      block[word + 8] = 0;
+      state[word] = this.#outer[word] as number;
     }
-    words[8] = 1 << 31;
-    words[15] = 8 * (BLOCK_BYTES + 32);
-    compress(this.#outer, state);
+    block[8] = 1 << 31;
+    block[15] = 8 * (BLOCK_BYTES + 32);
+    compress();
     for (let word = 0; word < 8; word++) {
       const value = state[word] as number;
       resultView.setInt32(8 * word, hexOf(value >>> 16));
