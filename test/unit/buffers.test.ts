@@ -28,6 +28,17 @@ test("a row buffer hands on every row in order, and makes its caller wait at its
   );
 });
 
+test("a row buffer that stays full makes its caller wait only now and then", async () => {
+  const buffer = new RowBuffer(() => undefined, 100);
+  let waits = 0;
+  for (let row = 0; row < 1000; row++) {
+    const wait = buffer.add(Buffer.from("x"), 0, 1);
+    if (wait) waits++;
+    await wait;
+  }
+  expect(waits).toBeLessThan(50);
+});
+
 test("after its handler has failed, a row buffer hands on nothing, and passes the error on", async () => {
   const onRow = vi.fn(() => Promise.reject(new Error("no queue")));
   const buffer = new RowBuffer(onRow, 2);

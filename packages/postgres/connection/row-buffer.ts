@@ -40,9 +40,10 @@ export class RowBuffer {
     return this.#handled;
   }
 
+  /** Each wait ends a run. Waiting only for a little room would cut them ever shorter, down to single rows. */
   async #room(): Promise<void> {
     this.#closeRun();
-    while (this.#heldBytes > this.#mostBytes) await this.#waiting[0];
+    while (this.#heldBytes > this.#mostBytes * 0.75) await this.#waiting[0];
   }
 
   #closeRun(): void {
