@@ -1,6 +1,6 @@
 // The step of SHA-256 that takes in one block (FIPS 180-4, section 6.2.2). node:crypto does not offer it alone.
 //
-// It is the whole cost of a hashed column. So its 64 rounds are written out here as WebAssembly, which takes about half
+// It is most of the cost of a hashed column. So its 64 rounds are written out here as WebAssembly, which takes about half
 // the time of the same loop in JavaScript.
 
 /** Node has this global, but TypeScript declares it only for browsers. */

@@ -27,8 +27,8 @@ export function throttleAfterDecoding(elapsedMs: number, rereadBytes: number, ne
 }
 
 /**
- * The WAL for the next call of a read ahead. Small calls overlap best, but each first reads `rereadBytes` again, which
- * costs about a sixth of what decoding does. A call that is as wide as that keeps the total linear.
+ * The WAL for the next slot call. Each call first reads some WAL again, at about a sixth of the cost of decoding it. So
+ * a call is at least `rereadBytes` wide, which keeps the total linear. A short rest is taken along.
  */
 export function nextStepBytes(leftBytes: number, rereadBytes: number, leastBytes: number): number {
   const usual = Math.max(leastBytes, rereadBytes);

@@ -67,7 +67,7 @@ export function parseCreate(sql: string): Omit<TableDefinition, Listed> {
   };
 }
 
-/** By name. One query for many tables costs ClickHouse little more than one for each does. */
+/** By name. Most of a query's cost does not depend on how many tables it asks for. */
 export async function readDefinitions(target: Target, names: string[]): Promise<Map<string, TableDefinition>> {
   const rows = await target.query<Pick<TableDefinition, Listed> & { sql: string }>(
     `SELECT name, toString(uuid) AS uuid, engine, toFloat64(total_rows) AS storedRows, create_table_query AS sql

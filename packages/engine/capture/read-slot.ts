@@ -49,8 +49,8 @@ async function rereadBytes({ services, session, progress }: PollerPass): Promise
 /** A window twice as wide as what each call reads again keeps the total linear. */
 function windowBytes({ services, progress, marker }: PollerPass, reread: number): number {
   const left = Number(marker.lsn - lsnOf(progress.checkpoint.position));
-  const usual = Math.max(services.tuning.windowBytes, Math.min(2 * reread, LARGEST_WINDOW_BYTES));
-  return Math.min(left > usual * 1.25 ? usual : left, progress.checkpoint.windowBytes ?? Infinity);
+  const usual = nextStepBytes(left, Math.min(2 * reread, LARGEST_WINDOW_BYTES), services.tuning.windowBytes);
+  return Math.min(usual, progress.checkpoint.windowBytes ?? Infinity);
 }
 
 /** How far to read ahead, if what is left takes several slot calls, and no window has had to be narrowed. */
