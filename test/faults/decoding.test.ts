@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { slotName } from "../../packages/postgres/replication/slot.ts";
 import { begin, lines, migrate } from "../support/expectations.ts";
 import { newAwsPipe } from "../support/new-pipe.ts";
 import { expectEqual, refreshesOf } from "./support/compare.ts";
@@ -18,6 +19,25 @@ test("a connection on which decoding has failed is never used again", async () =
   });
   expect(await pollOnce(pipe)).toMatchObject({ outcome: "reached" });
   expect([failed.size, reused]).toEqual([1, []]);
+});
+
+test("once a call has failed, its slot is free for the next", async () => {
+  const { host, name } = await withTables(await newAwsPipe());
+  const { source } = host.services;
+  const peek = `SELECT pg_logical_slot_peek_binary_changes('${slotName(name)}', NULL, NULL, 'nonsense', '')`;
+  await source.session(async (other) => {
+    for (const call of [(session) => session.query(peek), (session) => session.copyOut(`COPY (${peek}) TO STDOUT`)]) {
+      const failing = source.session(async (session) => {
+        // Postgres reports the error, rolls back, and only then frees the slot. These tables make the rollback slow.
+        await session.query(`BEGIN; DO $$ BEGIN FOR n IN 1..300 LOOP
+          EXECUTE format('CREATE TEMP TABLE slow%s (v text)', n); END LOOP; END $$`);
+        await call(session);
+      });
+      await expect(failing).rejects.toThrow("nonsense");
+      const slots = await other.query("SELECT active FROM pg_replication_slots WHERE slot_name = $1", [slotName(name)]);
+      expect(slots).toEqual([{ active: false }]);
+    }
+  });
 });
 
 const TWO_TABLES = "CREATE TABLE bad (id int PRIMARY KEY, v text); CREATE TABLE good (id int PRIMARY KEY, v text)";

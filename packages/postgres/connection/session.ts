@@ -121,9 +121,26 @@ export class Session {
     return this.#call(promise);
   }
 
-  #call<T>(answer: Promise<T>): Promise<T> {
+  async #call<T>(answer: Promise<T>): Promise<T> {
     this.#callsBegun++;
     this.#callsOpen++;
-    return answer.finally(() => this.#callsOpen--);
+    try {
+      return await answer;
+    } catch (error) {
+      await this.#untilReady();
+      throw error;
+    } finally {
+      this.#callsOpen--;
+    }
+  }
+
+  /** Postgres reports an error first, and frees the call's slot and locks after. Then it says that it is ready, or hangs up. */
+  async #untilReady(): Promise<void> {
+    const { connection, readyForQuery } = this.#client as pg.PoolClient & { readyForQuery: boolean };
+    if (readyForQuery || connection.stream.destroyed) return;
+    const { promise, resolve } = Promise.withResolvers<void>();
+    connection.once("readyForQuery", resolve).stream.once("close", resolve);
+    await promise;
+    connection.stream.off("close", resolve);
   }
 }
